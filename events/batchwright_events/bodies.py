@@ -1,0 +1,312 @@
+"""Every type of event. A body's tag is the event's `type`, and its fields are the event's `data`."""
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from batchwright_events.facts import (
+    Amount,
+    Code,
+    Fact,
+    Failure,
+    KeyedSource,
+    Outcomes,
+    Page,
+    Selection,
+    Spec,
+    Usage,
+    Wait,
+)
+from batchwright_events.options import Options
+from batchwright_events.spans import Spans
+from batchwright_events.statuses import Loss, Outcome, Phase, Status
+
+BODY_TYPES: dict[str, type["Body"]] = {}
+
+
+class Body(Fact):
+    TYPE: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "TYPE" in vars(cls):
+            BODY_TYPES[cls.TYPE] = cls
+
+
+class ServiceStarted(Body):
+    """A process took over the ledger. Ids made from `boot` are used by no other process or ledger."""
+
+    TYPE = "service.started"
+    boot: str
+    version: str
+    slots: int
+
+
+class JobSubmitted(Body):
+    """A job was created, as New."""
+
+    TYPE = "job.submitted"
+    spec: Spec
+    uid: str
+    on_behalf_of: str | None = None  # who created its parent or its schedule
+    parent: str | None = None
+    schedule: str | None = None
+    idempotency_key: str | None = None
+    signature: str | None = None  # equal for equal submissions
+
+
+class StatusChanged(Body):
+    """A job changed its status or, while Scheduled, what it waits for."""
+
+    TYPE = "job.status_changed"
+    previous: Status
+    status: Status
+    wait: Wait | None = None
+    outcome: Outcome | None = None
+    previous_outcome: Outcome | None = None
+
+
+class StopRequested(Body):
+    """A job takes no new work, and goes to `status` once the work in flight is recorded."""
+
+    TYPE = "job.stop_requested"
+    status: Status
+    reason: str | None = None
+    detail: str | None = None
+
+
+class JobHeld(Body):
+    """An active job takes no new work, and goes back to Scheduled once the work in flight is recorded."""
+
+    TYPE = "job.held"
+    wait: Wait
+
+
+class JobMoved(Body):
+    """A job took another place in the flex queue, counted from 0."""
+
+    TYPE = "job.moved"
+    place: int
+
+
+class OptionsChanged(Body):
+    """A job's options were replaced."""
+
+    TYPE = "job.options_changed"
+    options: Options
+
+
+class RunStarted(Body):
+    """An ended job was resumed or retried."""
+
+    TYPE = "job.run_started"
+    run: int
+    finish_again: bool = False
+
+
+class RetryRequested(Body):
+    """Failed requests are to be reopened before the job's next chunk."""
+
+    TYPE = "job.retry_requested"
+    selection: Selection
+
+
+class CodeLoaded(Body):
+    """A run used this code for the first time."""
+
+    TYPE = "job.code_loaded"
+    run: int
+    code: Code
+
+
+class WritesDeclared(Body):
+    """The job is about to write to a database, so lost attempts are looked for there."""
+
+    TYPE = "job.writes_declared"
+    database: str
+    url: str
+
+
+class JobPrepared(Body):
+    """The job's records are fixed."""
+
+    TYPE = "job.prepared"
+    requests: int
+    source: KeyedSource | None = None
+    key: list[str] = []  # the key's columns, where whole rows were stored
+    warnings: list[str] = []
+
+
+class RecordsStored(Body):
+    """A page of records, the payload, was staged. It counts once `requests.added` or `job.prepared` follows."""
+
+    TYPE = "records.stored"
+    first: int
+    count: int
+    due: dict[int, datetime] = {}
+
+
+class RecordsDiscarded(Body):
+    """The staged records were dropped, because their upload or Preparing was cut short."""
+
+    TYPE = "records.discarded"
+
+
+class RequestsAdded(Body):
+    """The staged records became requests of a New job, which now has this many."""
+
+    TYPE = "requests.added"
+    requests: int
+
+
+class RequestsDeferred(Body):
+    """A thread passed these requests over, to take each when it is due."""
+
+    TYPE = "requests.deferred"
+    thread: int
+    numbers: Spans
+
+
+class RequestsReopened(Body):
+    """Failed requests of one block became Pending again, listed by thread."""
+
+    TYPE = "requests.reopened"
+    block: int
+    numbers: dict[int, Spans] = {}
+
+
+class RetryBegan(Body):
+    """Every request that the retry takes has been reopened."""
+
+    TYPE = "job.retry_began"
+
+
+class InputCorrected(Body):
+    """A failed request got a new input, the payload."""
+
+    TYPE = "request.input_corrected"
+    number: int
+
+
+class ThreadStarted(Body):
+    """A thread took a range of requests: from those that no thread had, or from the end of another thread's."""
+
+    TYPE = "thread.started"
+    thread: int
+    first: int
+    last: int
+    split_from: int | None = None
+
+
+class ThreadEnded(Body):
+    """A thread has no Pending request left."""
+
+    TYPE = "thread.ended"
+    thread: int
+
+
+class AttemptStarted(Body):
+    """A chunk's requests, or a step, went to a worker."""
+
+    TYPE = "attempt.started"
+    attempt: str
+    phase: Phase
+    thread: int | None = None
+    numbers: Spans = []
+    about: int | None = None  # for on_error: the position of the event with the errors
+
+
+class AttemptLost(Body):
+    """An attempt will not report. Its receipts, or their absence, will say how it ended."""
+
+    TYPE = "attempt.lost"
+    attempt: str
+    loss: Loss
+    boot: str  # of the process that is settling it
+    detail: str = ""
+
+
+class AttemptEnded(Body, kw_only=True):
+    """What the two ways of ending share. The payload, if any, is a stateful job's new state."""
+
+    attempt: str
+    thread: int | None = None
+    duration_ms: float = 0
+    counters: dict[str, Amount] = {}
+    usage: Usage = {}
+    loss: Loss | None = None  # set where the attempt was settled and did not report
+    crashes: int = 0  # how many workers the work that is left has killed
+
+
+class RequestsEnded(AttemptEnded, kw_only=True):
+    """An attempt at a chunk ended. The `returned` requests are Pending again and run next, in halves if `halve`."""
+
+    TYPE = "attempt.requests_ended"
+    outcomes: Outcomes
+    retry_at: dict[int, datetime] = {}  # failed requests that have attempts left
+    returned: Spans = []
+    halve: bool = False
+
+
+class StepEnded(AttemptEnded, kw_only=True):
+    """An attempt at `start`, `finish` or a hook ended: `done`, with a `failure`, or neither and so to be run again."""
+
+    TYPE = "attempt.step_ended"
+    phase: Phase
+    done: bool = False
+    failure: Failure | None = None
+    result: Any = None
+
+
+class EmailQueued(Body):
+    """An email, the payload, entered the outbox."""
+
+    TYPE = "email.queued"
+
+
+class EmailEnded(Body):
+    """The email queued at that position left the outbox: sent, or refused for good."""
+
+    TYPE = "email.ended"
+    email: int
+    error: str | None = None
+
+
+class ScheduleCreated(Body):
+    """A named schedule was created."""
+
+    TYPE = "schedule.created"
+    name: str
+    cron: str
+    timezone: str
+    missed: Literal["skip", "latest", "all"]
+    overlap: bool
+    spec: Spec
+    next_at: datetime | None
+    pages: list[Page] = []
+
+
+class ScheduleFired(Body):
+    """A schedule submitted a job for the time `due`."""
+
+    TYPE = "schedule.fired"
+    name: str
+    due: datetime
+    job: str
+    next_at: datetime | None
+
+
+class ScheduleSkipped(Body):
+    """A schedule let `count` of its times pass, from `due` on."""
+
+    TYPE = "schedule.skipped"
+    name: str
+    due: datetime
+    count: int
+    reason: Literal["missed", "overlap"]
+    next_at: datetime | None
+
+
+class ScheduleDeleted(Body):
+    """A schedule was deleted. The jobs that it submitted go on."""
+
+    TYPE = "schedule.deleted"
+    name: str

@@ -1,0 +1,79 @@
+"""Sets of whole numbers as ascending, inclusive spans: a chunk of 200 requests is one pair."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+Spans = list[tuple[int, int]]
+
+
+def pack(ascending: Iterable[int]) -> Spans:
+    spans: Spans = []
+    first = last = None
+    for number in ascending:
+        if last is None or number != last + 1:
+            if first is not None and last is not None:
+                spans.append((first, last))
+            first = number
+        last = number
+    if first is not None and last is not None:
+        spans.append((first, last))
+    return spans
+
+
+def unpack(spans: Spans) -> list[int]:
+    numbers: list[int] = []
+    for first, last in spans:
+        numbers.extend(range(first, last + 1))
+    return numbers
+
+
+def size(spans: Spans) -> int:
+    return sum(last - first + 1 for first, last in spans)
+
+
+def without(spans: Spans, removed: Spans) -> Spans:
+    if spans == removed:
+        return []
+    return pack(sorted(set(unpack(spans)).difference(unpack(removed))))
+
+
+def halves(spans: Spans) -> list[Spans]:
+    numbers = unpack(spans)
+    middle = (len(numbers) + 1) // 2
+    return [pack(half) for half in (numbers[:middle], numbers[middle:]) if half]
+
+
+def contains(spans: Spans, number: int) -> bool:
+    index = _seek(spans, number)
+    return index < len(spans) and spans[index][0] <= number
+
+
+def first_from(spans: Spans, number: int) -> int | None:
+    """The lowest member that is not below `number`."""
+    index = _seek(spans, number)
+    return max(spans[index][0], number) if index < len(spans) else None
+
+
+def add(spans: Spans, number: int) -> None:
+    if contains(spans, number):
+        return
+    start = end = _seek(spans, number)
+    first = last = number
+    if start > 0 and spans[start - 1][1] == number - 1:
+        start -= 1
+        first = spans[start][0]
+    if end < len(spans) and spans[end][0] == number + 1:
+        last = spans[end][1]
+        end += 1
+    spans[start:end] = [(first, last)]
+
+
+def discard(spans: Spans, number: int) -> None:
+    if contains(spans, number):
+        index = _seek(spans, number)
+        first, last = spans[index]
+        spans[index : index + 1] = [(a, b) for a, b in ((first, number - 1), (number + 1, last)) if a <= b]
+
+
+def _seek(spans: Spans, number: int) -> int:
+    return bisect_left(spans, number, key=lambda span: span[1])

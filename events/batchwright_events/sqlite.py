@@ -1,0 +1,171 @@
+"""The ledger in a SQLite file: one writer under a lock file, and any number of read-only readers."""
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+
+from batchwright_events.event import GENESIS, Entry, Head, LedgerError
+from batchwright_events.store import FORMAT, Commit
+
+_APPLICATION_ID = 0x42575254
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY, job TEXT, type TEXT NOT NULL, at TEXT NOT NULL, actor TEXT NOT NULL,
+    data BLOB, payload_hash BLOB, hash BLOB NOT NULL,
+    data_hash BLOB  -- stands in for data that was erased
+);
+CREATE INDEX events_by_job ON events (job);
+CREATE TABLE payloads (position INTEGER PRIMARY KEY, job TEXT, data BLOB NOT NULL);
+CREATE TABLE views (name TEXT NOT NULL, scope TEXT NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE UNIQUE INDEX views_by_key ON views (name, scope, number);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM events"
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+
+
+class LedgerInUse(LedgerError):
+    pass
+
+
+class SqliteStore:
+    """Only one long-lived task may call `commit`: a cancelled await does not withdraw its statement."""
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+
+    async def head(self) -> Head:
+        rows = await self._read("SELECT position, hash FROM events ORDER BY position DESC LIMIT 1")
+        return Head(*rows[0]) if rows else GENESIS
+
+    async def entries(self, after: int, limit: int, job: str | None = None) -> list[Entry]:
+        of_job = "" if job is None else "AND job = :job"
+        sql = f"{_ENTRIES} WHERE position > :after {of_job} ORDER BY position LIMIT :limit"
+        return [Entry(*row) for row in await self._read(sql, {"after": after, "limit": limit, "job": job})]
+
+    async def entries_at(self, positions: Sequence[int]) -> list[Entry]:
+        sql = f"{_ENTRIES} WHERE position {_IN_LIST} ORDER BY position"
+        return [Entry(*row) for row in await self._read(sql, [json.dumps(positions)])]
+
+    async def payload(self, position: int) -> bytes | None:
+        rows = await self._read("SELECT data FROM payloads WHERE position = ?", [position])
+        return rows[0][0] if rows else None
+
+    async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]:
+        sql = f"SELECT number, data FROM views WHERE name = ? AND scope = ? AND number {_IN_LIST}"
+        return dict(await self._read(sql, [table, scope, json.dumps(numbers)]))
+
+    async def scan(
+        self, table: str, scope: str, after: int | None, limit: int, *, descending: bool = False
+    ) -> dict[int, bytes]:
+        beyond, order, edge = ("<", "DESC", 2**62) if descending else (">", "ASC", -1)
+        sql = f"SELECT number, data FROM views WHERE name = ? AND scope = ? AND number {beyond} ? ORDER BY 1 {order}"
+        return dict(await self._read(f"{sql} LIMIT ?", [table, scope, edge if after is None else after, limit]))
+
+    async def commit(self, commit: Commit) -> None:
+        statements: dict[str, Sequence[Sequence[Any]]] = {
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)": commit.entries,
+            "INSERT INTO payloads VALUES (?, ?, ?)": commit.payloads,
+            "DELETE FROM payloads WHERE job = ? AND position BETWEEN ? AND ?": commit.erasures,
+            "INSERT INTO views VALUES (?, ?, ?, ?) ON CONFLICT (name, scope, number) DO UPDATE SET data = ?4": [
+                (*key, data) for key, data in commit.rows.items() if data is not None
+            ],
+            "DELETE FROM views WHERE name = ? AND scope = ? AND number = ?": [
+                key for key, data in commit.rows.items() if data is None
+            ],
+        }
+        try:
+            for sql, rows in statements.items():
+                if rows:
+                    await self._connection.executemany(sql, rows)
+            await self._connection.commit()
+        except sqlite3.Error as error:
+            await self._connection.rollback()
+            raise LedgerError(f"The ledger cannot be written: {error}.") from error
+
+    async def _read(self, sql: str, params: Any = ()) -> list[Any]:
+        # One call fetches everything, because a half-read cursor would stop the WAL from being checkpointed.
+        try:
+            return list(await self._connection.execute_fetchall(sql, params))
+        except sqlite3.Error as error:
+            raise LedgerError(f"The ledger cannot be read: {error}.") from error
+
+
+@asynccontextmanager
+async def open_writer(path: Path) -> AsyncIterator[SqliteStore]:
+    with _sole_writer(path):
+        async with _connect(path, "rwc") as connection:
+            yield SqliteStore(connection)
+
+
+@asynccontextmanager
+async def open_reader(path: Path) -> AsyncIterator[SqliteStore]:
+    async with _connect(path, "ro") as connection:
+        yield SqliteStore(connection)
+
+
+def has_writer(path: Path) -> bool:
+    try:
+        with _sole_writer(path):
+            return False
+    except LedgerInUse:
+        return True
+
+
+@contextmanager
+def _sole_writer(path: Path) -> Iterator[None]:
+    with path.with_suffix(".lock").open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise LedgerInUse(
+                f"The data folder {path.parent} is in use by process {lock.read().strip()}. "
+                "Send the work to it with `batchwright submit`, or choose another --data-dir."
+            ) from None
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+        yield
+
+
+@asynccontextmanager
+async def _connect(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]:
+    connection = aiosqlite.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, isolation_level="IMMEDIATE")
+    try:
+        try:
+            await connection
+            await _set_up(connection, path, writer=mode != "ro")
+        except sqlite3.Error as error:
+            raise LedgerError(f"The ledger {path} cannot be opened: {error}.") from error
+        yield connection
+    finally:
+        with anyio.CancelScope(shield=True):  # an open connection's thread would keep the process alive
+            await connection.close()
+
+
+async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool) -> None:
+    [(application, version, tables)] = await connection.execute_fetchall(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    )
+    if application != _APPLICATION_ID and (tables or not writer):
+        raise LedgerError(f"{path} is not a Batchwright ledger.")
+    if version > FORMAT:
+        raise LedgerError(
+            f"The ledger {path} has format {version}, and this version of Batchwright reads up to format {FORMAT}. "
+            "Upgrade Batchwright."
+        )
+    if writer:
+        await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        if not tables:
+            await connection.executescript(_SCHEMA)

@@ -1,0 +1,69 @@
+"""The states of jobs and requests, and the phases in which job code runs."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    NEW = "New"
+    SCHEDULED = "Scheduled"
+    HOLDING = "Holding"
+    QUEUED = "Queued"
+    PREPARING = "Preparing"
+    PROCESSING = "Processing"
+    PAUSED = "Paused"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    ABORTED = "Aborted"
+
+
+ACTIVE = frozenset({Status.QUEUED, Status.PREPARING, Status.PROCESSING})
+ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.ABORTED})
+
+
+class Outcome(StrEnum):
+    SUCCESS = "Success"
+    ERRORS = "Errors"
+    INCOMPLETE = "Incomplete"
+
+
+class RequestStatus(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+
+
+# A column of request statuses is a string with one of these letters for each request.
+PENDING, RUNNING, SUCCEEDED, FAILED, SKIPPED = "PRSFK"
+STATUS_OF_LETTER = dict(zip("PRSFK", RequestStatus, strict=True))
+
+
+class Kind(StrEnum):
+    BATCHABLE = "Batchable"
+    REQUEST_JOB = "RequestJob"
+    QUEUEABLE = "Queueable"
+
+
+class Phase(StrEnum):
+    """What an attempt runs. Every phase but CHUNK is a step, named after the method that it calls."""
+
+    START = "start"
+    BEFORE_JOB = "before_job"
+    BEFORE_THREAD = "before_thread"
+    CHUNK = "execute"
+    AFTER_THREAD = "after_thread"
+    FINISH = "finish"
+    AFTER_JOB = "after_job"
+    ON_ERROR = "on_error"
+    ON_END = "on_end"
+
+
+class Loss(StrEnum):
+    """Why an attempt never reported."""
+
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"
+    RESTART = "restart"
+    CONNECTION = "connection"

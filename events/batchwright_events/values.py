@@ -1,0 +1,197 @@
+"""The one gate for users' values: records, keys, binds and state come back as they went in, or are refused."""
+
+import dataclasses
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+from itertools import chain
+from pathlib import PosixPath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec.msgpack import Ext
+
+MAX_NESTING = 64
+
+
+class UnstorableValue(ValueError):
+    pass
+
+
+def encode(value: Any, *, typed: bool = False) -> bytes:
+    """With `typed`, the reader has an annotation to rebuild from, so structs and enums may be stored as plain data."""
+    try:
+        try:
+            return _encoder.encode(_lower(value, 0, typed, quick=True))
+        except OverflowError:  # an integer beyond 64 bits, which the quick pass does not look for
+            return _encoder.encode(_lower(value, 0, typed, quick=False))
+    except UnicodeEncodeError as error:
+        raise UnstorableValue(f"the text {ascii(error.object[:40])} is not valid Unicode") from None
+
+
+def decode(data: bytes | msgspec.Raw) -> Any:
+    return _decoder.decode(data)
+
+
+def to_json(value: Any, depth: int = 0) -> Any:
+    """A value as JSON can show it. What JSON has no form for, NaN included, becomes text."""
+    if depth > MAX_NESTING:
+        raise UnstorableValue(_TOO_DEEP)
+    if isinstance(value, Enum):
+        return to_json(value.value, depth)
+    if isinstance(value, str):
+        return printable(value)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if value in _INT64 else str(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if (fields := _fields(value)) is not None:
+        return {str(to_json(key, depth + 1)): to_json(item, depth + 1) for key, item in fields.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [to_json(item, depth + 1) for item in value]
+    if type(value) in _AS_TEXT or isinstance(value, bytes | datetime | timedelta):
+        return msgspec.to_builtins(value, enc_hook=str)
+    raise UnstorableValue(_unknown(value))
+
+
+def printable(text: str) -> str:
+    """Text that can be encoded: a lone surrogate becomes its escape."""
+    return str(text) if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+_TOO_DEEP = f"the value is nested more than {MAX_NESTING} levels deep, or contains itself"
+_INT64 = range(-(2**63), 2**64)
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+
+# The codes are part of the ledger's format.
+_AS_TEXT: dict[type, tuple[int, Callable[[str], Any]]] = {
+    Decimal: (1, Decimal),
+    UUID: (2, UUID),
+    date: (3, date.fromisoformat),
+    time: (4, time.fromisoformat),
+    PosixPath: (5, PosixPath),
+    IPv4Address: (6, IPv4Address),
+    IPv6Address: (7, IPv6Address),
+    IPv4Interface: (8, IPv4Interface),
+    IPv6Interface: (9, IPv6Interface),
+    IPv4Network: (10, IPv4Network),
+    IPv6Network: (11, IPv6Network),
+}
+_AS_LIST: dict[type, tuple[int, Callable[[list[Any]], Any]]] = {
+    tuple: (20, tuple),
+    set: (21, set),
+    frozenset: (22, frozenset),
+    Counter: (23, lambda pairs: Counter(dict(pairs))),
+    OrderedDict: (24, OrderedDict),
+    timedelta: (25, lambda parts: timedelta(*parts)),
+    datetime: (26, lambda parts: _datetime(*parts)),
+    int: (27, lambda parts: int(parts[0], 16)),
+    defaultdict: (28, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
+}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, Decimal, Counter)}
+_FROM_TEXT = dict(_AS_TEXT.values())
+_FROM_LIST = dict(_AS_LIST.values())
+
+
+def _lower(value: Any, depth: int, typed: bool, quick: bool) -> Any:
+    kind = type(value)
+    if kind in _PLAIN and (kind is not int or value in _INT64):
+        return value
+    if depth > MAX_NESTING:
+        raise UnstorableValue(_TOO_DEEP)
+    depth += 1
+    if kind is list:
+        return value if quick and _is_flat(value) else [_lower(item, depth, typed, quick) for item in value]
+    if kind is dict:
+        return {_lower_key(k, depth, typed, quick): _lower(v, depth, typed, quick) for k, v in value.items()}
+    if kind in _AS_TEXT:
+        return Ext(_AS_TEXT[kind][0], str(value).encode())
+    if kind in _AS_LIST:
+        return Ext(_AS_LIST[kind][0], _encoder.encode(_lower(_parts(value), depth - 1, typed, quick)))
+    if typed and isinstance(value, Enum):
+        return _lower(value.value, depth, typed, quick)
+    if typed and (fields := _fields(value)) is not None:
+        return _lower(fields, depth - 1, typed, quick)
+    if typed and isinstance(value, tuple):
+        return _lower(tuple(value), depth - 1, typed, quick)
+    raise UnstorableValue(_unknown(value))
+
+
+class _Key:
+    """An extension value as a dict key: `Ext` itself cannot be hashed."""
+
+    def __init__(self, ext: Ext) -> None:
+        self.ext = ext
+
+
+def _lower_key(key: Any, depth: int, typed: bool, quick: bool) -> Any:
+    lowered = _lower(key, depth, typed, quick)
+    if isinstance(lowered, dict):
+        raise UnstorableValue(f"a {type(key).__name__} cannot be stored as a key of a dict; use a tuple")
+    return _Key(lowered) if isinstance(lowered, Ext) else lowered
+
+
+def _is_flat(items: list[Any]) -> bool:
+    """Whether a list holds only plain values or only plain rows, found out at C speed."""
+    kinds = set(map(type, items))
+    if kinds == {dict}:
+        return _PLAIN.issuperset(map(type, chain(*items, *map(dict.values, items))))
+    if kinds == {list}:
+        return _PLAIN.issuperset(map(type, chain.from_iterable(items)))
+    return kinds <= _PLAIN
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case timedelta():
+            return [value.days, value.seconds, value.microseconds]
+        case datetime():
+            return [value.isoformat(), value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None]
+        case int():
+            return [hex(value)]
+        case defaultdict():
+            name = getattr(value.default_factory, "__name__", "")
+            if _FACTORIES.get(name) is not value.default_factory or not name:
+                raise UnstorableValue(f"a defaultdict can be stored only with one of {', '.join(_FACTORIES)}")
+            return [name, dict(value)]
+        case dict():
+            return [list(pair) for pair in value.items()]
+    return list(value)
+
+
+def _datetime(text: str, zone: str | None) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+
+
+def _fields(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, msgspec.Struct):
+        return dict(zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _unknown(value: Any) -> str:
+    return (
+        f"a value of type {type(value).__name__} cannot be stored; use numbers, text, bytes, dates and times, "
+        "Decimal, UUID, or lists, tuples, sets and dicts of them"
+    )
+
+
+def _raise(code: int, data: memoryview) -> Any:
+    return _FROM_TEXT[code](str(data, "utf-8")) if code in _FROM_TEXT else _FROM_LIST[code](_decoder.decode(data))
+
+
+_encoder = msgspec.msgpack.Encoder(enc_hook=lambda key: key.ext)
+_decoder = msgspec.msgpack.Decoder(ext_hook=_raise)

@@ -1,0 +1,215 @@
+"""The row of a job, and the fold of the events that concern the job as a whole."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct, structs
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Event
+from batchwright_events.facts import Amount, Code, KeyedSource, Selection, Spec, Usage, Wait
+from batchwright_events.options import Fixed, Options, Until
+from batchwright_events.spans import Spans
+from batchwright_events.statuses import ACTIVE, ENDED, Outcome, Phase, Status
+from batchwright_projections.rows import Rows, Table
+
+_TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90
+
+
+class Counts(Struct):
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+    @property
+    def done(self) -> int:
+        return self.succeeded + self.failed + self.skipped
+
+
+class Attempt(Struct):
+    """An attempt that has started and not ended."""
+
+    position: int
+    at: datetime
+    phase: Phase
+    thread: int | None
+    numbers: Spans
+    crashes: int  # workers that this work killed before
+    lost: e.AttemptLost | None = None
+
+
+class Run(Struct, omit_defaults=True):
+    """What starts afresh when an ended job is resumed or retried."""
+
+    number: int = 1
+    began_at: datetime | None = None
+    succeeded: int = 0
+    failed: int = 0
+    steps_done: list[Phase] = []
+    step_crashes: int = 0
+    failed_steps: list[int] = []  # positions
+    fingerprints: list[str] = []
+    poisoned_in_a_row: int = 0
+    finish_again: bool = False
+
+
+class Job(Struct, omit_defaults=True):
+    id: str
+    uid: str
+    spec: Spec
+    code: Code
+    created_by: str
+    created_at: datetime
+    run: Run
+    counts: Counts
+    parent: str | None = None
+    schedule: str | None = None
+    signature: str | None = None
+    position: int = 0
+
+    status: Status = Status.NEW
+    timeline: list[tuple[Status, datetime]] = []
+    wait: Wait | None = None
+    hold: Wait | None = None
+    stop: e.StopRequested | None = None
+    stopped: e.StopRequested | None = None
+    outcome: Outcome | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    setbacks: int = 0  # times in a row that something it needs was unavailable
+
+    requests: int = 0
+    staged: int = 0
+    staged_from: int | None = None
+    dated: bool = False
+    prepared: bool = False
+    source: KeyedSource | None = None
+    key: list[str] = []
+    warnings: list[str] = []
+    writes: list[str] = []
+    state_at: int | None = None  # the position of the payload with the latest state
+
+    assigned: int = 0  # requests up to this one have a thread
+    threads: int = 0
+    open_threads: list[int] = []
+    retrying: Selection | None = None
+    retry_from_block: int = 0
+    attempts: dict[str, Attempt] = {}
+    served_at: int = 0
+    trial_over: bool = False  # pause_after has paused it once
+    unreported: list[int] = []  # positions of failures that on_error has yet to see
+
+    chunks_done: int = 0
+    chunks_failed: int = 0
+    chunks_ahead: int = 0
+    first_error: str | None = None
+    result: Any = None
+    result_run: int | None = None
+    counters: dict[str, Amount] = {}
+    usage: Usage = {}
+    peak_usage: Usage = {}
+    pace: list[tuple[datetime, int]] = []  # recent moments, with the number of requests done by then
+    rate: float | None = None
+
+    @property
+    def options(self) -> Options:
+        return self.spec.options
+
+    @property
+    def pending(self) -> int:
+        return self.requests - self.counts.done
+
+    @property
+    def running(self) -> int:
+        """Attempts that hold a slot."""
+        return sum(attempt.lost is None for attempt in self.attempts.values())
+
+    @property
+    def deadline(self) -> datetime | None:
+        limit, began = self.options.time_limit, self.run.began_at
+        if isinstance(limit, Fixed) and began:
+            return began + timedelta(seconds=limit.seconds)
+        return limit.at if isinstance(limit, Until) else None
+
+
+JOBS = Table("jobs", Job)
+
+
+def job_id(number: int) -> str:
+    return f"JOB-{number:06}"
+
+
+def job_number(id: str) -> int:
+    return int(id.removeprefix("JOB-"))
+
+
+def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
+    job = Job(id, body.uid, body.spec, body.spec.code, body.on_behalf_of or actor, at, Run(), Counts())
+    job.parent, job.schedule, job.signature = body.parent, body.schedule, body.signature
+    return job
+
+
+def fold_job(rows: Rows, event: Event) -> None:
+    if event.job is None:
+        return
+    if isinstance(event.body, e.JobSubmitted):
+        rows.put(JOBS, event.job, 0, new_job(event.job, event.body, event.actor, event.at))
+    job = rows.edit(JOBS, event.job)
+    job.position = event.position
+    match event.body:
+        case e.StatusChanged() as change:
+            _change_status(job, change, event.at)
+        case e.StopRequested() as stop:
+            job.stop = stop
+        case e.JobHeld(wait=wait):
+            job.hold = wait
+            job.setbacks += wait.reason == "unavailable"
+        case e.OptionsChanged(options=options):
+            job.spec = structs.replace(job.spec, options=options)
+        case e.RunStarted(run=number, finish_again=finish_again):
+            job.run = Run(number, finish_again=finish_again)
+            job.first_error = job.first_error if job.counts.failed else None
+        case e.RetryRequested(selection=selection):
+            job.retrying, job.retry_from_block = selection, 0
+        case e.RetryBegan():
+            job.retrying = None
+        case e.CodeLoaded(code=code):
+            job.code = code
+            job.run.fingerprints.append(code.fingerprint)
+        case e.WritesDeclared(database=name, url=url):
+            job.writes.append(name)
+            job.spec = structs.replace(job.spec, databases=job.spec.databases | {name: url})
+        case e.RecordsStored(first=first, count=count, due=due):
+            job.staged = first + count - 1
+            job.staged_from = job.staged_from or event.position
+            job.dated |= bool(due)
+        case e.RecordsDiscarded() if job.staged_from:
+            rows.erase_payloads(job.id, job.staged_from, event.position)
+            job.staged, job.staged_from = job.requests, None
+        case e.RequestsAdded(requests=requests):
+            job.requests, job.staged_from = requests, None
+            job.spec = structs.replace(job.spec, origin="requests")
+        case e.JobPrepared() as prepared:
+            job.requests, job.staged_from, job.prepared = prepared.requests, None, True
+            job.source, job.key, job.warnings = prepared.source, prepared.key, prepared.warnings
+
+
+def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
+    status = change.status
+    if status is not job.status or not job.timeline:
+        job.timeline.append((status, at))
+        del job.timeline[_TIMELINE_HEAD:-_TIMELINE_TAIL]
+    job.stopped = job.stop if job.stop and job.stop.status is status else None
+    if job.stopped:
+        job.stop = None
+        job.trial_over |= job.stopped.reason == "PauseAfter"
+    job.status, job.wait, job.hold, job.outcome = status, change.wait, None, change.outcome
+    job.ended_at = at if status in ENDED else None
+    if status in (Status.PREPARING, Status.PROCESSING):
+        job.started_at = job.started_at or at
+        job.run.began_at = job.run.began_at or at
+    job.pace = [(at, job.counts.done)] if status is Status.PROCESSING else []
+    if status in ENDED and job.run.began_at and at > job.run.began_at:
+        job.rate = (job.run.succeeded + job.run.failed) / (at - job.run.began_at).total_seconds()
+    elif status not in ACTIVE:
+        job.rate = None

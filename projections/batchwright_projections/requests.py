@@ -1,0 +1,186 @@
+"""Requests as users see them, unpacked from the events that their block points to."""
+
+from bisect import bisect_right
+from collections.abc import AsyncGenerator, Iterator
+from datetime import timedelta
+from typing import Any
+
+from msgspec import Struct
+
+from batchwright_events import bodies as e
+from batchwright_events import spans, values
+from batchwright_events.event import Event
+from batchwright_events.records import decode_records
+from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
+from batchwright_events.store import Store
+from batchwright_projections.blocks import BLOCK_SIZE, BLOCKS, EXCEPTIONS, Block, block_of
+from batchwright_projections.jobs import Job
+from batchwright_projections.rows import Rows
+from batchwright_projections.views import RequestEvent, RequestView
+
+
+class RequestFilter(Struct):
+    status: RequestStatus | None = None
+    key: str | None = None
+    repeated: bool | None = None
+
+
+class Requests:
+    """The requests of one job. `rows` says how they stand; `store` has their events and records."""
+
+    def __init__(self, store: Store, rows: Rows, job: Job) -> None:
+        self._store, self._rows, self._job = store, rows, job
+
+    async def one(self, number: int) -> RequestView:
+        [view] = await self._views(await self._block(block_of(number)), [number])
+        return view
+
+    async def history(self, number: int) -> list[RequestEvent]:
+        return (await self._histories(await self._block(block_of(number)), [number]))[number]
+
+    async def select(self, wanted: RequestFilter, after: int = 0) -> AsyncGenerator[list[RequestView]]:
+        """The requests that pass the filter, a block at a time."""
+        candidates = await self._candidate_blocks(wanted)
+        index = spans.first_from(candidates, block_of(after + 1))
+        while index is not None:
+            block = await self._block(index)
+            numbers = [number for number in self._matching(block, index, wanted) if number > after]
+            if numbers and wanted.key is not None:
+                inputs = await self._inputs(block, numbers)
+                numbers = [number for number in numbers if _key_text(self._key(inputs[number])) == wanted.key]
+            if numbers:
+                yield await self._views(block, numbers)
+            self._rows.forget_unused()
+            index = spans.first_from(candidates, index + 1)
+
+    async def _block(self, index: int) -> Block:
+        return await self._rows.resolve(self._rows.get, BLOCKS, self._job.id, index)
+
+    async def _candidate_blocks(self, wanted: RequestFilter) -> spans.Spans:
+        exceptions = await self._rows.resolve(self._rows.get, EXCEPTIONS, self._job.id)
+        if wanted.status is RequestStatus.FAILED:
+            return exceptions.failed
+        if wanted.status is RequestStatus.SKIPPED:
+            return exceptions.skipped
+        if wanted.status is RequestStatus.RUNNING:
+            running = sorted(span for attempt in self._job.attempts.values() for span in attempt.numbers)
+            return spans.pack(sorted({block_of(number) for number in spans.unpack(running)}))
+        if wanted.repeated:
+            return exceptions.repeated
+        nothing = not self._job.requests or (wanted.status is RequestStatus.PENDING and not self._job.pending)
+        return [] if nothing else [(0, block_of(self._job.requests))]
+
+    def _matching(self, block: Block, index: int, wanted: RequestFilter) -> list[int]:
+        first = index * BLOCK_SIZE + 1
+        letters = block.letters()[: self._job.requests - first + 1]
+        accepted = {letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status)}
+        if accepted.isdisjoint(letters):
+            return []
+        numbers = [number for number, letter in enumerate(letters, first) if letter in accepted]
+        if wanted.repeated is None:
+            return numbers
+        return [number for number in numbers if spans.contains(block.repeated, number) == wanted.repeated]
+
+    async def _views(self, block: Block, numbers: list[int]) -> list[RequestView]:
+        inputs, histories = await self._inputs(block, numbers), await self._histories(block, numbers)
+        dates = {}
+        if self._job.dated:
+            for entry in await self._store.entries_at([position for _, position in block.pages]):
+                if isinstance(body := entry.event().body, e.RecordsStored):
+                    dates |= body.due
+        views = []
+        for number in numbers:
+            view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
+            record = inputs[number]
+            for line in histories[number]:
+                _follow(view, line)
+                if line.type == "corrected" and (payload := await self._store.payload(line.position)):
+                    record = values.decode(payload)
+            view.input = self._shown(record)
+            views.append(view)
+        return views
+
+    async def _inputs(self, block: Block, numbers: list[int]) -> dict[int, Any]:
+        inputs: dict[int, Any] = dict.fromkeys(numbers)  # stays None where the records were erased
+        firsts = [first for first, _ in block.pages]
+        for page in sorted({bisect_right(firsts, number) - 1 for number in numbers}):
+            first, position = block.pages[page]
+            if payload := await self._store.payload(position):
+                records = decode_records(payload).decode()
+                inputs |= {n: records[n - first] for n in numbers if first <= n < first + len(records)}
+        return inputs
+
+    async def _histories(self, block: Block, numbers: list[int]) -> dict[int, list[RequestEvent]]:
+        histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
+        for entry in await self._store.entries_at(block.positions):
+            for number, line in _lines(entry.event(), histories):
+                histories[number].append(line)
+        return histories
+
+    def _key(self, record: Any) -> Any:
+        if self._job.source:
+            return values.to_json(record)
+        if not self._job.key or not isinstance(record, dict):
+            return None
+        parts = [record.get(column) for column in self._job.key]
+        return values.to_json(parts if len(parts) > 1 else parts[0])
+
+    def _shown(self, record: Any) -> Any:
+        if (source := self._job.source) and record is not None:
+            record = dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
+        return values.to_json(record)
+
+
+def _key_text(key: Any) -> str | None:
+    """A key as it is typed in a filter: a composite one has commas between its parts."""
+    return ",".join(map(str, key)) if isinstance(key, list) else None if key is None else str(key)
+
+
+def _follow(view: RequestView, line: RequestEvent) -> None:
+    view.status, view.thread = line.status, line.thread or view.thread
+    view.repeated |= line.repeated
+    if line.type == "started":
+        view.started_at, view.ended_at = line.at, None
+    elif line.type == "returned":
+        view.started_at = None
+    elif line.type == "ended":
+        view.attempts += 1
+        view.ended_at, view.message, view.error_type = line.at, line.message, line.error_type
+        if line.retry_at:
+            view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
+
+
+def _lines(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator[tuple[int, RequestEvent]]:
+    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> Iterator[tuple[int, RequestEvent]]:
+        for number in spans.unpack(numbers):
+            if number in histories:
+                line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status)
+                for name, value in more.items():
+                    setattr(line, name, value)
+                yield number, line
+
+    match body := event.body:
+        case e.AttemptStarted():
+            yield from each(body.numbers, "started", RequestStatus.RUNNING, attempt=body.attempt, thread=body.thread)
+        case e.RequestsReopened():
+            for numbers in body.numbers.values():
+                yield from each(numbers, "reopened", RequestStatus.PENDING)
+        case e.InputCorrected():
+            yield from each([(body.number, body.number)], "corrected", RequestStatus.FAILED)
+        case e.RequestsEnded(outcomes=outcomes):
+            why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
+            for number, line in each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt):
+                line.message, line.repeated = why, spans.contains(outcomes.repeated, number)
+                yield number, line
+            places = {number: place for place, number in enumerate(spans.unpack(outcomes.numbers))}
+            failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
+            for number, line in each(outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt):
+                place, failure = places[number], failures.get(number)
+                line.status, line.retry_at = STATUS_OF_LETTER[outcomes.statuses[place]], body.retry_at.get(number)
+                line.message = outcomes.messages.get(number, failure.message if failure else None)
+                line.error_type = failure.type if failure else None
+                line.repeated = spans.contains(outcomes.repeated, number)
+                if outcomes.began and outcomes.starts_ms:
+                    histories[number][-1].at = outcomes.began + timedelta(milliseconds=outcomes.starts_ms[place])
+                    line.at = outcomes.began + timedelta(milliseconds=outcomes.ends_ms[place])
+                yield number, line

@@ -1,0 +1,117 @@
+"""The rows that folds read and change, held in memory in front of a store.
+
+Folds and decisions are plain functions that do no I/O. When one asks for a row that is not in memory, it is
+interrupted by `NotLoaded`; `Rows.resolve` fetches the row and calls the function again. So there is one rule:
+**a function reads every row that it needs before it changes any.**
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import msgspec
+
+from batchwright_events.event import LedgerError
+from batchwright_events.store import Commit, Erasure, RowKey, Store
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_CACHED_ROWS = 256
+
+
+class Table(Generic[T]):
+    """Rows of one type, each found by a scope (a job's id, a name) and a number."""
+
+    def __init__(self, name: str, row_type: type[T], *, blank: Callable[[], T] | None = None, ahead: int = 0) -> None:
+        self.name = name
+        self.blank = blank  # what a row that was never written holds
+        self.ahead = ahead  # how many following rows to fetch along with one
+        self.decode: Callable[[bytes], T] = msgspec.msgpack.Decoder(row_type).decode
+
+
+class NotLoaded(Exception):
+    def __init__(self, table: Table[Any], scope: str, numbers: list[int]) -> None:
+        self.table, self.scope, self.numbers = table, scope, numbers
+
+
+class Rows:
+    """Without a store, every row is in memory and nothing is ever fetched."""
+
+    def __init__(self, store: Store | None = None) -> None:
+        self._store = store
+        self._recent: dict[RowKey, Any] = {}
+        self._older: dict[RowKey, Any] = {}
+        self._changed: set[RowKey] = set()
+        self._erasures: list[Erasure] = []
+
+    def find(self, table: Table[T], scope: str = "", number: int = 0) -> T | None:
+        key = (table.name, scope, number)
+        row: T | None
+        if key in self._recent:
+            row = self._recent[key]
+        elif key in self._older:
+            row = self._recent[key] = self._older.pop(key)
+        elif self._store is None:
+            row = None
+        else:
+            raise NotLoaded(table, scope, [number])
+        if row is None and table.blank:
+            row = self._recent[key] = table.blank()
+        return row
+
+    def get(self, table: Table[T], scope: str = "", number: int = 0) -> T:
+        row = self.find(table, scope, number)
+        if row is None:
+            raise LedgerError(f"The ledger refers to {table.name} {scope} {number}, which it does not have.")
+        return row
+
+    def many(self, table: Table[T], scope: str, numbers: Iterable[int]) -> dict[int, T]:
+        numbers = list(numbers)
+        try:
+            return {number: self.get(table, scope, number) for number in numbers}
+        except NotLoaded:
+            raise NotLoaded(table, scope, numbers) from None
+
+    def edit(self, table: Table[T], scope: str = "", number: int = 0) -> T:
+        """Get a row in order to change it in place."""
+        row = self.get(table, scope, number)
+        self._changed.add((table.name, scope, number))
+        return row
+
+    def put(self, table: Table[T], scope: str, number: int, row: T | None) -> None:
+        key = (table.name, scope, number)
+        self._older.pop(key, None)
+        self._recent[key] = row
+        self._changed.add(key)
+
+    def erase_payloads(self, job: str, first: int, last: int) -> None:
+        self._erasures.append(Erasure(job, first, last))
+
+    async def resolve(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        while True:
+            try:
+                return function(*args, **kwargs)
+            except NotLoaded as missing:
+                await self._fetch(missing)
+
+    def flush(self, commit: Commit) -> None:
+        """Move the changes into a commit."""
+        for key in self._changed:
+            row = self._recent[key]
+            commit.rows[key] = None if row is None else msgspec.msgpack.encode(row)
+        commit.erasures += self._erasures
+        self._changed, self._erasures = set(), []
+
+    def forget_unused(self) -> None:
+        """Keep memory bounded. The store must already have every change."""
+        if self._store is not None and len(self._recent) > _CACHED_ROWS:
+            self._older, self._recent = self._recent, {}
+
+    async def _fetch(self, missing: NotLoaded) -> None:
+        assert self._store is not None
+        table, scope, last = missing.table, missing.scope, missing.numbers[-1]
+        keys = ((table.name, scope, n) for n in (*missing.numbers, *range(last + 1, last + 1 + table.ahead)))
+        numbers = [key[2] for key in keys if key not in self._recent and key not in self._older]
+        stored = await self._store.rows(table.name, scope, numbers)
+        for number in numbers:
+            self._recent[table.name, scope, number] = table.decode(stored[number]) if number in stored else None

@@ -1,0 +1,9 @@
+def main() -> None:
+    # Imported here because each worker process imports the main script again.
+    from batchwright.cli.app import main
+
+    main()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Users' databases, SQLite and PostgreSQL, as a worker reaches them."""

@@ -1,0 +1,280 @@
+"""One unit of work across a job's databases, and the `ctx.db` that job code gets for each.
+
+A session reaches its database in one of two ways:
+
+- *locked*: the transaction begins with the first statement. On SQLite that takes the write lock; on PostgreSQL,
+  REPEATABLE READ refuses to overwrite a row that has changed since.
+- *optimistic*: each read is on its own and holds nothing afterwards. The first write begins the transaction and repeats
+  the reads; if one gives something else, the work runs again. This is for callouts, and for SQLite jobs that have not
+  written yet.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from hashlib import blake2b
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, Any, Protocol
+
+from batchwright.authoring.context import Key, Params, Row
+from batchwright.authoring.errors import UsageError
+from batchwright.authoring.query import key_columns
+from batchwright.databases import receipts, writes
+from batchwright.databases.connection import Connection, Result
+from batchwright.databases.pool import Pool
+from batchwright.databases.sql import Effect, Statement, bind, effect_of
+from batchwright.databases.troubles import Collision, Trouble
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+Read = Callable[[Connection], Iterable[Result]]
+
+_SAVEPOINT = "batchwright_request"
+
+
+class Host(Protocol):
+    """What a transaction needs from the attempt that it is part of."""
+
+    def pool(self, name: str) -> Pool: ...
+
+    def charge(self, **amounts: float) -> None: ...
+
+    def is_locked(self, pool: Pool) -> bool: ...
+
+    def will_write(self, pool: Pool) -> None:
+        """Raise if this phase may not write; else have the ledger record that the job writes there."""
+
+    def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
+        """The rows without those of failed records."""
+
+
+class Transaction:
+    def __init__(self, host: Host, *, read_only: bool = False) -> None:
+        self.host, self.read_only = host, read_only
+        self.sessions: dict[str, Session] = {}
+        self.writer: Session | None = None
+        self.trouble: BaseException | None = None
+        self.in_request = False
+
+    def session(self, name: str) -> "Session":
+        if name not in self.sessions:
+            self.sessions[name] = Session(self, self.host.pool(name))
+        return self.sessions[name]
+
+    @property
+    def holds_locks(self) -> bool:
+        return any(session.open for session in self.sessions.values())
+
+    def check(self) -> None:
+        """Raise the trouble that the transaction met, even if job code caught it."""
+        for holder in (self, *(session.open for session in self.sessions.values())):
+            if holder and holder.trouble:
+                raise holder.trouble
+
+    def end_request(self, *, keep: bool) -> None:
+        """Keep or undo what was done since `in_request` was set."""
+        for session in self.sessions.values():
+            if session.open and session.in_savepoint:
+                if keep:
+                    session.open.check_usable()
+                else:
+                    session.open.fetch(f"ROLLBACK TO {_SAVEPOINT}")
+                session.open.fetch(f"RELEASE {_SAVEPOINT}")
+                session.in_savepoint = False
+        self.in_request = False
+
+    def commit(self, receipt: Callable[[], receipts.Receipt]) -> bool:
+        """Returns whether anything was written, and so whether there is a receipt."""
+        self.check()
+        for session in self.sessions.values():
+            if session.open and not self.read_only:
+                session.open.check_usable()
+                if session is not self.writer and session.open.has_written():  # as through a function in a SELECT
+                    session.become_writer()
+        if not self.writer or not self.writer.open:
+            return False
+        receipts.write(self.writer.open, receipt())
+        self.writer.open.commit()
+        return True
+
+    def close(self) -> None:
+        for session in self.sessions.values():
+            session.release()
+            session.ended = True
+
+
+class Session:
+    def __init__(self, transaction: Transaction, pool: Pool) -> None:
+        self._transaction, self._host, self._pool = transaction, transaction.host, pool
+        self._reads: list[tuple[Read, bytes]] = []
+        self._locked = self._host.is_locked(pool)
+        self.dialect = pool.address.dialect
+        self.open: Connection | None = None
+        self.in_savepoint = self.ended = False
+
+    def query(self, sql: str, params: Params = None) -> list[Row]:
+        statement = bind(sql, params, self.dialect)
+        if statement.effect is not Effect.READS:
+            return records_of(self._run(statement), statement.spellings)
+        self._host.charge(queries=1)
+        result = self.read(lambda connection: connection.fetch(statement.sql, statement.args))
+        self._host.charge(rows_read=len(result.rows))
+        return records_of(result, statement.spellings)
+
+    def stream(self, sql: str, params: Params = None) -> Iterator[Row]:
+        statement = bind(sql, params, self.dialect)
+        if statement.effect is not Effect.READS:
+            yield from self.query(sql, params)
+            return
+        self._host.charge(queries=1)
+        # The rows wait on disk, so that no cursor is open, and no lock held, while job code goes through them.
+        with SpooledTemporaryFile(2**20) as spool:
+            pages = 0
+            for page in self._read_pages(lambda connection: connection.pages(statement), long=True):
+                self._host.charge(rows_read=len(page.rows))
+                pickle.dump(page, spool)
+                pages += 1
+                if self._transaction.read_only:
+                    self._pool.patience.progress()
+            spool.seek(0)
+            for _ in range(pages):
+                yield from records_of(pickle.load(spool), statement.spellings)
+
+    def execute(self, sql: str, params: Params | Sequence[Mapping[str, Any]] = None) -> int:
+        if params is None or isinstance(params, Mapping):
+            return self._run(bind(sql, params, self.dialect)).changed
+        statements = [bind(sql, each, self.dialect) for each in params]
+        if len({statement.sql for statement in statements}) != 1:
+            return sum(self._run(statement).changed for statement in statements)
+        changed = self._write().run_many(statements[0].sql, [statement.args for statement in statements])
+        self._host.charge(rows_written=changed)
+        return changed
+
+    def insert(self, table: str, rows: Iterable[Any]) -> int:
+        return self._write_rows("insert", table, rows, None)
+
+    def update(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("update", table, rows, key)
+
+    def upsert(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("upsert", table, rows, key)
+
+    def delete(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("delete", table, rows, key)
+
+    @property
+    def connection(self) -> "sqlalchemy.Connection":
+        return self._begin().alchemy(self._notice)
+
+    def read(self, read: Callable[[Connection], Result]) -> Result:
+        [result] = self._read_pages(lambda connection: [read(connection)], long=False)
+        return result
+
+    def become_writer(self) -> None:
+        transaction = self._transaction
+        if transaction.writer is self:
+            return
+        if transaction.writer:
+            raise UsageError(
+                f"This transaction wrote to the database {transaction.writer._pool.name!r}, so it cannot write to "
+                f"{self._pool.name!r} too: only one commit can be exactly-once. Enqueue a Queueable for the other."
+            )
+        with self._remembering_trouble():
+            self._host.will_write(self._pool)
+        transaction.writer = self
+        for other in transaction.sessions.values():  # two workers, each with a turn and wanting the other's, would hang
+            if other is not self and other.dialect == self.dialect == "sqlite":
+                other.release()
+
+    def release(self) -> None:
+        connection, self.open, self._locked, self.in_savepoint = self.open, None, False, False
+        if connection:
+            self._pool.give_back(connection)
+
+    def _write_rows(self, verb: writes.Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
+        if verb != "insert" and not key:
+            raise UsageError(f"{verb} needs a key: the column or columns that identify a row.")
+        listed = [rows] if isinstance(rows, Mapping) else list(rows)
+        mappings = writes.as_rows(self._host.writable(listed, key_columns(key)))
+        if not mappings:
+            return 0
+        connection = self._write()
+        self._host.charge(rows_written=len(mappings))
+        planned = list(writes.plan(connection, verb, table, mappings, key_columns(key)))
+        return sum(writes.run(connection, write) for write in planned)
+
+    def _run(self, statement: Statement) -> Result:
+        if statement.effect is Effect.ADJUSTS:
+            return self._begin().fetch(statement.sql, statement.args)
+        result = self._write().fetch(statement.sql, statement.args)
+        self._host.charge(rows_written=result.changed)
+        return result
+
+    def _notice(self, sql: str, rows: int) -> None:
+        """SQLAlchemy is about to run this."""
+        effect = effect_of(sql, self.dialect)
+        if effect is Effect.WRITES:
+            self._write()
+            self._host.charge(rows_written=rows)
+        else:
+            self._begin()
+            self._host.charge(queries=effect is Effect.READS)
+
+    def _write(self) -> Connection:
+        self.become_writer()
+        self._host.charge(writes=1)
+        return self._begin()
+
+    def _begin(self) -> Connection:
+        with self._remembering_trouble():
+            if self.open is None:
+                self.open = self._pool.take()
+                self.open.begin(write=not self._transaction.read_only)
+                if any(_digest(read(self.open)) != digest for read, digest in self._reads):
+                    raise Collision("what it read had changed by the time it wrote")
+            elif self.dialect == "sqlite":  # what followed a rollback would commit at once, with no receipt
+                self.open.check_usable()
+            if self._transaction.in_request and not self.in_savepoint:
+                self.open.fetch(f"SAVEPOINT {_SAVEPOINT}")
+                self.in_savepoint = True
+            return self.open
+
+    def _read_pages(self, read: Read, *, long: bool) -> Iterator[Result]:
+        if self.open or self._locked:
+            yield from read(self._begin())
+            return
+        digest = blake2b()
+        with self._remembering_trouble(), self._pool.borrow() as connection:
+            if self.dialect == "postgres" or (long and self._transaction.read_only):
+                connection.begin(write=False)
+            for page in read(connection):
+                digest.update(repr(page.rows).encode())
+                yield page
+        self._reads.append((read, digest.digest()))
+
+    @contextmanager
+    def _remembering_trouble(self) -> Iterator[None]:
+        if self.ended:
+            raise UsageError("This ctx.db belongs to a transaction that has ended. Use the ctx that the method is given.")
+        self._transaction.check()
+        try:
+            yield
+        except Trouble as trouble:
+            self._transaction.trouble = trouble
+            raise
+
+
+def records_of(result: Result, spellings: Mapping[str, str]) -> list[Row]:
+    names = [spellings.get(column.lower(), column) for column in result.columns]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UsageError(f"The query returns two columns named {twice}. Rename one with AS.")
+    return [dict(zip(names, row)) for row in result.rows]  # noqa: B905 - strict costs a fifth of this hot line
+
+
+def _digest(pages: Iterable[Result]) -> bytes:
+    digest = blake2b()
+    for page in pages:
+        digest.update(repr(page.rows).encode())
+    return digest.digest()

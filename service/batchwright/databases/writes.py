@@ -1,0 +1,104 @@
+"""The statements behind insert, update, upsert and delete. Every name comes from the catalogue, and is quoted."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.connection import Connection, Table
+from batchwright.databases.sql import placeholder, quote
+from batchwright.refusal import suggest
+
+Verb = Literal["insert", "update", "upsert", "delete"]
+
+
+class Write(NamedTuple):
+    """One statement's worth of rows: each holds the values of `columns`, then those of `key`."""
+
+    verb: Verb
+    table: Table
+    columns: list[str]
+    key: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+def as_rows(rows: Iterable[Any]) -> list[Mapping[str, Any]]:
+    return [row if type(row) is dict else _as_mapping(row) for row in rows]
+
+
+def plan(connection: Connection, verb: Verb, name: str, rows: list[Mapping[str, Any]], key: list[str]) -> Iterator[Write]:
+    for fields, alike in groupby(rows, key=tuple):
+        table = _table(connection, name, [*key, *(() if verb == "delete" else fields)])
+        key_fields = [_field(column, fields) for column in key]
+        key_names = [_column(table, name, field) for field in key_fields]
+        named = {} if verb == "delete" else {f: _column(table, name, f) for f in fields if f not in key_fields}
+        named = {field: column for field, column in named.items() if column not in table.generated}
+        if len({*named.values(), *key_names}) < len(named) + len(key_names):
+            raise UsageError(f"A row names one column twice, in different letter case: {', '.join(fields)}.")
+        if not named and verb in ("insert", "update"):
+            raise UsageError(f"A row for {name} has no column to {verb}{' besides its key' if key else ''}.")
+        pick = itemgetter(*named, *key_fields)
+        values = list(map(pick, alike)) if len(named) + len(key) > 1 else [(pick(row),) for row in alike]
+        yield Write(verb, table, list(named.values()), key_names, values)
+
+
+def run(connection: Connection, write: Write) -> int:
+    return connection.run_many(_sql(connection, write), write.rows)
+
+
+def _sql(connection: Connection, write: Write) -> str:
+    names = [quote(name) for name in (*write.columns, *write.key)]
+    marks = [placeholder(connection.address.dialect, number) for number in range(1, len(names) + 1)]
+    pairs = [f"{name} = {mark}" for name, mark in zip(names, marks, strict=True)]
+    split, table = len(write.columns), write.table.name
+    insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join(marks)})"
+    match write.verb:
+        case "insert":
+            return insert
+        case "upsert":
+            changes = ", ".join(f"{name} = excluded.{name}" for name in names[:split])
+            return f"{insert} ON CONFLICT ({', '.join(names[split:])}) DO {f'UPDATE SET {changes}' if split else 'NOTHING'}"
+        case "update":
+            return f"UPDATE {table} SET {', '.join(pairs[:split])} WHERE {' AND '.join(pairs[split:])}"
+        case "delete":
+            return f"DELETE FROM {table} WHERE {' AND '.join(pairs)}"
+
+
+def _table(connection: Connection, name: str, columns: list[str]) -> Table:
+    table = connection.tables.get(name)
+    if table is None or not all(_match(column, table.columns) for column in columns):
+        found = connection.describe(name)
+        if isinstance(found, list):
+            raise UsageError(f"There is no table {name!r}. {suggest(name, found)}")
+        table = connection.tables[name] = found
+    return table
+
+
+def _column(table: Table, table_name: str, field: str) -> str:
+    if (column := _match(field, table.columns)) is None:
+        raise UsageError(f"The table {table_name} has no column {field!r}. {suggest(str(field), table.columns)}")
+    return column
+
+
+def _field(key: str, fields: Iterable[str]) -> str:
+    if (field := _match(key, fields)) is None:
+        raise UsageError(f"A row has no value for the key {key!r}. It has {', '.join(map(str, fields))}.")
+    return field
+
+
+def _match(name: str, names: Iterable[str]) -> str | None:
+    return name if name in names else next((n for n in names if str(n).lower() == str(name).lower()), None)
+
+
+def _as_mapping(row: Any) -> Mapping[str, Any]:
+    if isinstance(row, Mapping):
+        return row
+    if isinstance(row, msgspec.Struct):
+        return dict(zip(row.__struct_encode_fields__, msgspec.structs.astuple(row), strict=True))
+    if dataclasses.is_dataclass(row) and not isinstance(row, type):
+        return dataclasses.asdict(row)
+    raise UsageError(f"Rows are a list of dicts, structs or dataclasses; one here is a {type(row).__name__}.")

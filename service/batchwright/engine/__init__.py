@@ -1,0 +1,1 @@
+"""Commands, the scheduler and recovery. Nothing here runs a user's code."""

@@ -1,0 +1,168 @@
+"""The single writer: it decides commands, lets the scheduler follow up, commits the lot, and only then tells anyone."""
+
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import anyio
+import structlog
+
+from batchwright.engine.clock import Clock
+from batchwright.engine.feeds import Feeds
+from batchwright.engine.scheduler import NEVER, Scheduler
+from batchwright.engine.state import SYSTEM, Command, Policy, State
+from batchwright.refusal import Unavailable
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft, Event, Head, LedgerError, seal
+from batchwright_events.store import Commit, Store
+from batchwright_projections.folds import fold
+from batchwright_projections.jobs import JOBS
+from batchwright_projections.rows import Rows
+
+log = structlog.get_logger()
+
+_EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
+_RETRY_AFTER = timedelta(seconds=1)
+
+Listener = Callable[[Event], Awaitable[None]]
+
+
+@dataclass
+class _Request:
+    command: Command
+    actor: str
+    done: anyio.Event = field(default_factory=anyio.Event)
+    events: list[Event] = field(default_factory=list)
+    error: Exception | None = None
+
+
+class Engine:
+    def __init__(self, store: Store, head: Head, policy: Policy, clock: Clock, feeds: Feeds, *, attend_all: bool) -> None:
+        self._store, self._head, self.clock, self._feeds = store, head, clock, feeds
+        self.state = State(Rows(store), policy, secrets.token_hex(8), head.position, head.position)
+        self.state.attended = None if attend_all else set()
+        self.listeners: list[Listener] = []  # told of each durable event, within the engine's task
+        self.fault: str | None = None  # why the last commit failed
+        self._scheduler = Scheduler()
+        self._inbox: deque[_Request] = deque()
+        self._wakeup = anyio.Event()
+        self._commit, self._events = Commit(), list[Event]()
+        self._closed = False
+
+    async def execute(self, command: Command, actor: str = SYSTEM) -> list[Event]:
+        """Returns the command's events once they are durable. Cancelling the wait does not withdraw the command."""
+        if self._closed:
+            raise Unavailable("The service is stopping.", "stopping")
+        request = _Request(command, actor)
+        self._inbox.append(request)
+        self._wakeup.set()
+        await request.done.wait()
+        if request.error:
+            raise request.error
+        return request.events
+
+    def attend(self, job: str) -> None:
+        if self.state.attended is not None:
+            self.state.attended.add(job)
+            self._scheduler.reconsider()
+            self._wakeup.set()
+
+    def close(self) -> None:
+        """`run` returns once it has answered the commands that it has."""
+        self._closed = True
+        self._wakeup.set()
+
+    async def run(self) -> None:
+        wake_at = self.clock.now()
+        while self._inbox or not self._closed:
+            if not self._inbox:
+                with self.clock.until(wake_at, is_idle=wake_at != NEVER and await self.state.rows.resolve(self._is_idle)):
+                    await self._wakeup.wait()
+            self._wakeup = anyio.Event()
+            wake_at = await self._turn()
+
+    async def _turn(self) -> datetime:
+        """One group commit. Returns when the scheduler next has something to do."""
+        requests: list[_Request] = []
+        head_before, now = self._head, self.clock.now()
+        while self._inbox and len(self._events) < _EVENTS_AT_ONCE:
+            requests.append(self._inbox.popleft())
+            await self._decide(requests[-1], now)
+            if self._inbox:
+                await self._follow_up(now)
+        is_settled = await self._follow_up(now)
+        commit, events, self._commit, self._events = self._commit, self._events, Commit(), []
+        if events and not await self._persist(commit):
+            self._forget_since(head_before)
+            for request in requests:
+                request.error = Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable")
+                request.done.set()
+            return now + _RETRY_AFTER
+        for event in events:
+            for listener in self.listeners:
+                await listener(event)
+        self._feeds.publish(events)
+        for request in requests:
+            request.done.set()
+        self.state.rows.forget_unused()
+        return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_settled else now
+
+    async def _decide(self, request: _Request, now: datetime) -> None:
+        try:
+            drafts = await self.state.rows.resolve(request.command.decide, self.state, now)
+        except Exception as error:  # deciding changes nothing, so only its caller needs to know
+            request.error = error
+            return
+        request.events = await self._apply(drafts, now, request.actor)
+
+    async def _follow_up(self, now: datetime) -> bool:
+        """Returns whether the scheduler has nothing more to do."""
+        while len(self._events) < _EVENTS_AT_ONCE:
+            drafts = await self.state.rows.resolve(self._scheduler.step, self.state, now)
+            if not drafts:
+                return True
+            await self._apply(drafts, now, SYSTEM)
+        return False
+
+    async def _apply(self, drafts: list[Draft], now: datetime, actor: str) -> list[Event]:
+        state, events = self.state, []
+        for draft in drafts:
+            event, entry = seal(self._head, draft, now, actor)
+            await fold(state.rows, event)
+            self._head, state.position = Head(entry.position, entry.hash), entry.position
+            self._commit.entries.append(entry)
+            if draft.payload is not None:
+                self._commit.payloads.append((event.position, event.job, draft.payload))
+            self._scheduler.saw(event)
+            if event.job:
+                self._feeds.note(event, state.rows.get(JOBS, event.job))
+                if state.attended is not None and isinstance(event.body, (e.JobSubmitted, e.StatusChanged, e.StopRequested)):
+                    state.attended.add(event.job)
+            events.append(event)
+        self._events += events
+        return events
+
+    async def _persist(self, commit: Commit) -> bool:
+        self.state.rows.flush(commit)
+        try:
+            await self._store.commit(commit)
+        except LedgerError as error:
+            if await self._store.head() != self._head:  # a commit can fail to say so and yet have happened
+                if self.fault is None:
+                    log.error("ledger cannot be written", error=str(error))
+                self.fault = str(error)
+                return False
+        self.fault = None
+        return True
+
+    def _forget_since(self, head: Head) -> None:
+        """Memory must not run ahead of the disk."""
+        self._head, self.state.position, self.state.rows = head, head.position, Rows(self._store)
+        self._scheduler.reconsider()
+        self._feeds.withdraw()
+
+    def _is_idle(self) -> bool:
+        queue = self.state.queue
+        return not any(job.attempts for job in self.state.jobs(queue.active + queue.stopping))

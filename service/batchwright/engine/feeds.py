@@ -1,0 +1,130 @@
+"""Waking those who watch the ledger or a job, after each commit. A watcher that stalls costs a bounded queue."""
+
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import anyio
+import msgspec
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Event
+from batchwright_events.statuses import ENDED
+from batchwright_projections.jobs import Job
+from batchwright_projections.views import JobView, job_view
+
+PROGRESS_INTERVAL_S = 0.1
+_CHANGES_KEPT = 256
+
+
+class Snapshot:
+    """A job's view, encoded once for all its watchers."""
+
+    def __init__(self, view: JobView) -> None:
+        self.view = view
+
+    @cached_property
+    def json(self) -> bytes:
+        return msgspec.json.encode(self.view)
+
+
+class _JobFeed:
+    def __init__(self) -> None:
+        self.watchers = 0
+        self.changes: deque[Snapshot] = deque(maxlen=_CHANGES_KEPT)  # one for each status change
+        self.latest: Snapshot | None = None
+        self.position = 0
+        self.status_changed, self.moved = anyio.Event(), anyio.Event()
+        self.reading = anyio.Lock()
+        self.read_at = 0.0
+
+
+class Feeds:
+    def __init__(self, read_job: Callable[[str], Awaitable[JobView]]) -> None:
+        self._read_job = read_job
+        self._jobs: dict[str, _JobFeed] = {}
+        self._undurable: list[Snapshot] = []
+        self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
+        self.closed = False
+
+    def note(self, event: Event, job: Job) -> None:
+        if job.id in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
+            self._undurable.append(Snapshot(job_view(job)))
+
+    def withdraw(self) -> None:
+        self._undurable = []
+
+    def publish(self, events: list[Event]) -> None:
+        if not events:
+            return
+        for snapshot in self._undurable:
+            if feed := self._jobs.get(snapshot.view.id):
+                feed.changes.append(snapshot)
+        self._undurable = []
+        for event in events:
+            if feed := self._jobs.get(event.job or ""):
+                feed.position = event.position
+                feed.moved = _renew(feed.moved)
+                if isinstance(event.body, e.StatusChanged | e.StopRequested):
+                    feed.status_changed = _renew(feed.status_changed)
+        self.committed = _renew(self.committed)
+
+    def close(self) -> None:
+        self.closed = True
+        self.committed.set()
+        for feed in self._jobs.values():
+            feed.moved.set()
+            feed.status_changed.set()
+
+    async def wait_until(self, id: str, is_there: Callable[[JobView], bool]) -> JobView:
+        """For a condition on the job's status. It gives up when the service stops."""
+        with self._feed(id) as feed:
+            while True:
+                changed = feed.status_changed
+                if is_there(view := await self._read_job(id)) or self.closed:
+                    return view
+                await changed.wait()
+
+    async def watch(self, id: str) -> AsyncGenerator[Snapshot]:
+        """The job as it is, then every status change, and progress now and then, until it has ended."""
+        with self._feed(id) as feed:
+            shown = Snapshot(await self._read_job(id))
+            yield shown
+            while shown.view.status not in ENDED and not self.closed:
+                position, changed = shown.view.position, feed.status_changed
+                if feed.position <= position:
+                    await feed.moved.wait()
+                    continue
+                latest = await self._latest(id, feed)
+                # What is read may be newer than what has been published, and must not overtake a status change.
+                following = next((change for change in feed.changes if change.view.position > position), None)
+                if following or position < latest.view.position <= feed.position:
+                    shown = following or latest
+                    yield shown
+                if not following:
+                    with anyio.move_on_after(PROGRESS_INTERVAL_S):
+                        await changed.wait()
+
+    async def _latest(self, id: str, feed: _JobFeed) -> Snapshot:
+        async with feed.reading:
+            is_recent = anyio.current_time() - feed.read_at < PROGRESS_INTERVAL_S / 2
+            if feed.latest is None or (feed.latest.view.position < feed.position and not is_recent):
+                feed.latest, feed.read_at = Snapshot(await self._read_job(id)), anyio.current_time()
+            return feed.latest
+
+    @contextmanager
+    def _feed(self, id: str) -> Iterator[_JobFeed]:
+        feed = self._jobs.setdefault(id, _JobFeed())
+        feed.watchers += 1
+        try:
+            yield feed
+        finally:
+            feed.watchers -= 1
+            if not feed.watchers:
+                del self._jobs[id]
+
+
+def _renew(event: anyio.Event) -> anyio.Event:
+    event.set()
+    return anyio.Event()

@@ -1,0 +1,107 @@
+"""The scheduler's rules for a job at work that need no slot: threads that start and end, thresholds, and stopping."""
+
+from datetime import datetime, timedelta
+
+from batchwright.engine.admission import over_daily_limit
+from batchwright.engine.dispatch import closing_step, final_step, is_ready, next_due, owes, prepares_in_worker
+from batchwright.engine.lifecycle import change_status, fail
+from batchwright.engine.recovery import adopt_attempts
+from batchwright.engine.state import State
+from batchwright.engine.submitting import discard_staged
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Draft
+from batchwright_events.facts import Selection, Wait
+from batchwright_events.statuses import ACTIVE, Phase, Status
+from batchwright_projections.blocks import BLOCKS, EXCEPTIONS
+from batchwright_projections.jobs import Job
+from batchwright_projections.threads import THREADS, next_thread_size
+
+MAX_POISONED_IN_A_ROW = 10
+RATIO_SAMPLE = 100  # max_failure_ratio is judged once this many requests have run, or all of them
+_KEEPS_PLACE_FOR = timedelta(seconds=5)
+
+
+def advance(state: State, job: Job, now: datetime) -> list[Draft]:
+    if adopted := adopt_attempts(state, job):
+        return adopted
+    if job.stop or job.hold:
+        return _wind_down(job)
+    if job.status is Status.PREPARING:
+        return _prepare(state, job, now)
+    if job.status is not Status.PROCESSING:
+        return []
+    if job.retrying:
+        return [_reopen(state, job, job.retrying)]
+    return _check_thresholds(job) or ([] if owes(job, Phase.BEFORE_JOB) else _turn_threads(state, job, now))
+
+
+def _wind_down(job: Job) -> list[Draft]:
+    if job.stop and not job.attempts:
+        return [] if closing_step(job) else [*discard_staged(job), change_status(job, job.stop.status)]
+    if job.hold and not job.running and job.status in ACTIVE and not (job.stop and job.stop.status is Status.COMPLETED):
+        return [change_status(job, Status.SCHEDULED, job.hold)]
+    return []
+
+
+def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
+    if job.prepared:
+        return [change_status(job, Status.PROCESSING)]
+    if job.attempts:
+        return []
+    if job.staged_from or prepares_in_worker(job):
+        return discard_staged(job)
+    if problem := over_daily_limit(state, job, job.requests, now):
+        return fail(job, "DailyLimit", problem)
+    return [Draft(job.id, e.JobPrepared(job.requests))]
+
+
+def _reopen(state: State, job: Job, selection: Selection) -> Draft:
+    """One block at a time, so that retrying millions of requests takes no more memory than retrying one."""
+    exceptions = state.rows.get(EXCEPTIONS, job.id)
+    index = spans.first_from(exceptions.failed, job.retry_from_block)
+    if index is None:
+        return Draft(job.id, e.RetryBegan())
+    by_thread: dict[int, list[int]] = {}
+    for number, note in sorted(state.rows.get(BLOCKS, job.id, index).notes.items()):
+        if note.group is None or selection.error_type not in (None, exceptions.groups[note.group].type):
+            continue
+        if selection.numbers is None or spans.contains(selection.numbers, number):
+            by_thread.setdefault(note.thread, []).append(number)
+    return Draft(job.id, e.RequestsReopened(index, {id: spans.pack(numbers) for id, numbers in by_thread.items()}))
+
+
+def _check_thresholds(job: Job) -> list[Draft]:
+    run, most, ratio = job.run, job.options.max_failures, job.options.max_failure_ratio
+    if not run.failed:
+        return []
+    judged = run.succeeded + run.failed
+    if most is not None and run.failed > most:
+        reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {most:,}."
+    elif ratio is not None and (judged >= RATIO_SAMPLE or not job.pending) and run.failed > ratio * judged:
+        reason, problem = "MaxFailureRatio", f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}."
+    elif run.poisoned_in_a_row >= MAX_POISONED_IN_A_ROW:
+        reason, problem = "Poisoned", f"{run.poisoned_in_a_row} requests in a row timed out or killed their worker."
+    else:
+        return []
+    return fail(job, reason, f"{problem} The first error: {job.first_error}")
+
+
+def _turn_threads(state: State, job: Job, now: datetime) -> list[Draft]:
+    threads = state.rows.many(THREADS, job.id, job.open_threads).values()
+    busy = 0
+    for thread in threads:
+        if not thread.attempt and not thread.pending and not owes(job, Phase.AFTER_THREAD, thread):
+            return [Draft(job.id, e.ThreadEnded(thread.id))]
+        busy += bool(thread.attempt) or is_ready(thread, now)
+    if (unassigned := job.requests - job.assigned) and busy < job.options.threads:
+        size = next_thread_size(unassigned, job.threads, job.options)
+        return [Draft(job.id, e.ThreadStarted(job.threads + 1, job.assigned + 1, job.assigned + size))]
+    if busy or job.attempts or job.unreported:
+        return []
+    if due := min(filter(None, map(next_due, threads)), default=None):
+        wait = Wait("requests", f"Waiting until its next request is due, at {due:%Y-%m-%d %H:%M:%S} UTC.", due)
+        return [Draft(job.id, e.JobHeld(wait))] if due > now + _KEEPS_PLACE_FOR else []
+    if final_step(job):
+        return []
+    return [Draft(job.id, e.StopRequested(Status.COMPLETED)) if owes(job, Phase.ON_END) else change_status(job, Status.COMPLETED)]

@@ -1,0 +1,160 @@
+"""Commands that come from workers: what an attempt needs, how it ended, or that it was lost."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from batchwright.engine.admission import over_daily_limit
+from batchwright.engine.lifecycle import fail
+from batchwright.engine.outcomes import end_requests
+from batchwright.engine.state import State
+from batchwright.engine.submitting import create_job, store_pages
+from batchwright.refusal import WrongStatus
+from batchwright.worker.protocol import Part, Report
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_events.facts import Failure, Page, Wait
+from batchwright_events.statuses import Loss, Phase
+from batchwright_projections.jobs import Attempt, Job
+from batchwright_projections.threads import add_amounts
+
+MAX_CRASHES = 2
+_MAX_PROBE_S = 60
+_CLOSING = (Phase.ON_ERROR, Phase.ON_END)
+
+
+class StaleAttempt(WrongStatus):
+    code = "stale_attempt"
+
+
+class _AboutAttempt(Struct):
+    job: str
+    attempt: str
+
+    def find(self, state: State, *, lost: bool = False) -> tuple[Job, Attempt]:
+        job = state.job(self.job)
+        attempt = job.attempts.get(self.attempt)
+        if attempt is None or (attempt.lost is not None) != lost:
+            raise StaleAttempt(f"The attempt {self.attempt} has ended or was given up for lost.")
+        return job, attempt
+
+
+class StoreRecords(_AboutAttempt):
+    pages: list[Page]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return store_pages(job.id, job.staged, self.pages)
+
+
+class DeclareWrites(_AboutAttempt):
+    database: str
+    url: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return [] if self.database in job.writes else [Draft(job.id, e.WritesDeclared(self.database, self.url))]
+
+
+class Record(_AboutAttempt):
+    report: Report
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, attempt = self.find(state)
+        if self.report.in_doubt:
+            return Lose(self.job, self.attempt, Loss.CONNECTION, self.report.in_doubt).decide(state, now)
+        crashes = 0 if self.report.parts else attempt.crashes
+        return _end(state, job, self.attempt, self.report, crashes, now)
+
+
+class Lose(_AboutAttempt):
+    loss: Loss
+    detail: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return [Draft(job.id, e.AttemptLost(self.attempt, self.loss, state.boot, self.detail))]
+
+
+class AwaitDatabase(_AboutAttempt):
+    """A lost attempt cannot be settled yet. Its job gives up its place meanwhile."""
+
+    detail: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state, lost=True)
+        wait = Wait("unsettled", f"Waiting to learn whether an attempt committed. {self.detail}")
+        return [Draft(job.id, e.JobHeld(wait))] if job.id in state.queue.active and not job.hold else []
+
+
+class Settle(_AboutAttempt):
+    """End a lost attempt by its receipts. What they do not cover did not commit, and never will."""
+
+    receipts: list[Report]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, attempt = self.find(state, lost=True)
+        assert attempt.lost is not None
+        loss, detail = attempt.lost.loss, attempt.lost.detail
+        parts = {part.sequence: part for receipt in self.receipts for part in receipt.parts}
+        latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Report())
+        report = Report(list(parts.values()), latest.usage, latest.code, called_out=attempt.numbers)
+        crashes = attempt.crashes + (loss is Loss.CRASH)
+        if loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES):
+            error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
+            report.failure, report.halve = Failure(error_type, error_type, detail), True
+        return _end(state, job, self.attempt, report, crashes, now)
+
+
+def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: datetime) -> list[Draft]:
+    attempt, parts = job.attempts[id], sorted(report.parts, key=lambda part: part.sequence)
+    ended: e.AttemptEnded
+    if attempt.phase is Phase.CHUNK:
+        ended = end_requests(state, job, id, report, now)
+        following = fail(job, report.failure.type, report.failure.message) if report.fatal and report.failure else []
+        crashes = crashes if ended.returned else 0
+    else:
+        ended, following = _end_step(state, job, id, report, now)
+        parts, crashes = parts if ended.done else [], 0 if ended.done or ended.failure else crashes
+    ended.thread, ended.usage, ended.crashes = attempt.thread, report.usage, crashes
+    ended.loss = attempt.lost.loss if attempt.lost else None
+    ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
+    for part in parts:
+        add_amounts(ended.counters, part.counters)
+    states = [part.state for part in parts if part.state is not None]
+    drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
+    if report.code and report.code.fingerprint not in job.run.fingerprints:
+        drafts.insert(0, Draft(job.id, e.CodeLoaded(job.run.number, report.code)))
+    if report.outage and not job.stop and not job.hold and job.id in state.queue.active:
+        probe_at = now + timedelta(seconds=min(2 ** min(job.setbacks, 10), _MAX_PROBE_S))
+        drafts.append(Draft(job.id, e.JobHeld(Wait("unavailable", report.outage, probe_at))))
+    return drafts
+
+
+def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
+    phase, failure = job.attempts[id].phase, report.failure
+    part = report.parts[0] if report.parts else None
+    if part and part.prepared and (problem := over_daily_limit(state, job, job.staged, now)):
+        part, failure = None, Failure("DailyLimit", "DailyLimit", problem)
+    if part:
+        ended = e.StepEnded(attempt=id, phase=phase, done=True, result=part.result)
+        if prepared := part.prepared:
+            return ended, [Draft(job.id, e.JobPrepared(job.staged, prepared.source, prepared.key, prepared.warnings))]
+        return ended, []
+    lost = job.attempts[id].lost
+    cut_short = lost.detail if lost and lost.loss is Loss.STOPPED else report.outage
+    if phase in _CLOSING and job.stop and cut_short and not failure:  # an abort must end, whatever is missing
+        failure = Failure("NotRun", "NotRun", cut_short)
+    ended = e.StepEnded(attempt=id, phase=phase, failure=failure)
+    if not failure or phase in _CLOSING:
+        return ended, []
+    reason = "DailyLimit" if failure.type == "DailyLimit" else "Error"
+    return ended, fail(job, reason, f"{phase} failed with {failure.type}: {failure.message}")
+
+
+def _effects(state: State, job: Job, parts: list[Part], now: datetime) -> list[Draft]:
+    drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
+    for index, new in enumerate(new for part in parts for new in part.jobs):
+        drafts += create_job(state, new, now, after_others=index, parent=job.id, on_behalf_of=job.created_by)
+    return drafts

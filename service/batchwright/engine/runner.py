@@ -1,0 +1,169 @@
+"""Carrying out what the ledger says: it hands attempts to workers, stops them, settles the lost, sweeps receipts."""
+
+import math
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from batchwright.engine import reports
+from batchwright.engine.engine import Engine
+from batchwright.engine.orders import Orders, Plan, plan_attempt
+from batchwright.engine.state import Command
+from batchwright.refusal import Unavailable
+from batchwright.settings import Settings
+from batchwright.worker import protocol as p
+from batchwright.worker.pool import Call, Worker, WorkerDied, Workers
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Event
+from batchwright_events.statuses import ACTIVE, Kind, Loss, Phase, Status
+from batchwright_events.store import Store
+from batchwright_projections.jobs import Job
+
+log = structlog.get_logger()
+
+_SWEEP_EVERY = 500  # attempts
+_CHORE_TIMEOUT_S = 60
+
+
+class _AttemptCall(Call):
+    order: p.RunAttempt
+
+    def __init__(self, runner: "Runner", order: p.RunAttempt, timeout_s: float) -> None:
+        super().__init__(order, timeout_s, job=order.job_id, thread=order.thread, attempt=order.attempt)
+        self._runner = runner
+        self.grace = anyio.CancelScope()
+
+    async def heard(self, notice: p.Store | p.Declare, worker: Worker) -> None:
+        job, attempt = self.order.job_id, self.order.attempt
+        if isinstance(notice, p.Store):
+            await self._runner.tell(reports.StoreRecords(job, attempt, notice.pages))
+        else:
+            await worker.send(p.Answer(await self._runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url))))
+
+
+class Runner:
+    def __init__(self, engine: Engine, store: Store, workers: Workers, settings: Settings, tasks: TaskGroup) -> None:
+        self._engine, self._orders, self._workers, self._settings, self._tasks = engine, Orders(store), workers, settings, tasks
+        self._calls: dict[str, _AttemptCall] = {}
+        self._unswept: Counter[str] = Counter()
+        self._draining = anyio.Event()
+        engine.listeners.append(self._react)
+
+    def drain(self) -> None:
+        """Take no new work, and give what is running its grace."""
+        self._engine.state.draining = True
+        self._draining.set()
+        for call in self._calls.values():
+            self._stop(call, self._settings.stop_grace_s)
+
+    async def tell(self, command: Command) -> bool:
+        """Returns whether it was accepted. A report is too precious to drop while the ledger cannot be written."""
+        while True:
+            try:
+                await self._engine.execute(command)
+            except reports.StaleAttempt:
+                return False
+            except Unavailable:
+                if not await self._pause(0.5):
+                    return False
+            else:
+                return True
+
+    async def _react(self, event: Event) -> None:
+        if event.job is None:
+            return
+        state = self._engine.state
+        job = state.job(event.job)
+        match body := event.body:
+            case e.AttemptStarted():
+                plan = await state.rows.resolve(plan_attempt, state, job.id, body)
+                call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
+                self._tasks.start_soon(self._run, call, plan)
+                if job.stop and job.stop.status is Status.ABORTED or state.draining:
+                    self._stop(call, max(self._settings.stop_grace_s, 1))
+            case e.StopRequested(status=status):
+                self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
+            case e.JobHeld(wait=wait):
+                self._stop_job(job, self._settings.stop_grace_s if wait.reason == "window" else math.inf)
+            case e.AttemptLost():
+                self._tasks.start_soon(self._settle, job.id, _settle_order(job, body.attempt))
+            case e.AttemptEnded() if job.writes:
+                self._unswept[job.id] += 1
+                if self._unswept[job.id] >= _SWEEP_EVERY:
+                    self._sweep(job, event.position)
+            case e.StatusChanged(status=status) if status not in ACTIVE and job.id in self._unswept:
+                self._sweep(job, event.position)
+
+    async def _run(self, call: _AttemptCall, plan: Plan) -> None:
+        job, attempt = plan.order.job_id, plan.order.attempt
+        ending: Command = reports.Lose(job, attempt, Loss.STOPPED, "It was told to stop, and did not end in time.")
+        try:
+            with call.grace:
+                await self._orders.complete(plan)
+                report = await self._workers.carry_out(call)
+                assert isinstance(report, p.Report)
+                ending = reports.Record(job, attempt, report)
+        except WorkerDied as death:
+            ending = reports.Lose(job, attempt, Loss.CRASH, f"Its worker {death}.")
+        except TimeoutError:
+            limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
+            ending = reports.Lose(job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}.")
+        except OSError as error:
+            ending = reports.Record(job, attempt, p.Report(outage=f"A worker process cannot be started: {error}."))
+        finally:
+            del self._calls[attempt]
+        await self.tell(ending)
+
+    def _stop_job(self, job: Job, grace_s: float) -> None:
+        for attempt in job.attempts:
+            if call := self._calls.get(attempt):
+                self._stop(call, grace_s)
+
+    def _stop(self, call: _AttemptCall, grace_s: float) -> None:
+        grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
+        call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
+        self._tasks.start_soon(call.stop)
+
+    async def _settle(self, job: str, order: p.Settle) -> None:
+        for tries in count():
+            settled = await self._chore(order) if order.databases else p.Settled()
+            if settled.outage is None:
+                await self.tell(reports.Settle(job, order.attempt, settled.receipts))
+                return
+            if not await self.tell(reports.AwaitDatabase(job, order.attempt, settled.outage)):
+                return
+            if not await self._pause(min(0.1 * 2 ** min(tries, 10), 5)):
+                return
+
+    def _sweep(self, job: Job, position: int) -> None:
+        del self._unswept[job.id]
+        before = min([position, *(attempt.position for attempt in job.attempts.values())])
+        self._tasks.start_soon(self._chore, p.Sweep(job.uid, before, _written_databases(job)))
+
+    async def _chore(self, order: p.Settle | p.Sweep) -> p.Settled:
+        call, reply = Call(order, _CHORE_TIMEOUT_S), None
+        with suppress(WorkerDied, TimeoutError, OSError):
+            reply = await self._workers.carry_out(call)
+        return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
+
+    async def _pause(self, seconds: float) -> bool:
+        """False if the service is stopping: the next start takes it from here."""
+        with anyio.move_on_after(seconds):
+            await self._draining.wait()
+        return not self._draining.is_set()
+
+
+def _settle_order(job: Job, id: str) -> p.Settle:
+    attempt = job.attempts[id]
+    in_parts = job.spec.kind is Kind.REQUEST_JOB and attempt.phase is Phase.CHUNK
+    parts = [p.WHOLE, *([p.BEFORE_CHUNK, *spans.unpack(attempt.numbers)] if in_parts else [])]
+    return p.Settle(id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job))
+
+
+def _written_databases(job: Job) -> dict[str, str]:
+    return {name: job.spec.databases[name] for name in job.writes}

@@ -1,0 +1,57 @@
+"""The scheduler: given the state and the time, the next thing to happen. It is asked again until it has nothing."""
+
+from datetime import UTC, datetime
+
+from batchwright.engine import admission
+from batchwright.engine.dispatch import dispatch, next_due
+from batchwright.engine.progress import advance
+from batchwright.engine.schedules import fire_schedules, schedule_times
+from batchwright.engine.state import State
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft, Event
+from batchwright_events.statuses import Status
+from batchwright_projections.threads import THREADS
+
+NEVER = datetime.max.replace(tzinfo=UTC)
+
+_PLACEMENT = (admission.enforce_time_limits, admission.release_scheduled, admission.admit, admission.begin, fire_schedules)
+_ROUTINE = (e.AttemptStarted, e.RecordsStored, e.RequestsReopened, e.RequestsDeferred, e.ThreadStarted, e.ThreadEnded)
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        # Placing jobs looks at every one that waits. A chunk that starts or ends cannot change its answer.
+        self._placed_until: datetime | None = None
+
+    def saw(self, event: Event) -> None:
+        body = event.body
+        if not isinstance(body, _ROUTINE) and not (isinstance(body, e.AttemptEnded) and body.loss is None):
+            self.reconsider()
+
+    def reconsider(self) -> None:
+        self._placed_until = None
+
+    def step(self, state: State, now: datetime) -> list[Draft]:
+        if not state.draining and (self._placed_until is None or self._placed_until <= now):
+            for rule in _PLACEMENT:
+                if drafts := rule(state, now):
+                    return drafts
+            times = (*admission.admission_times(state, now), *schedule_times(state))
+            self._placed_until = min((at for at in times if at > now), default=NEVER)
+        queue = state.queue
+        jobs = state.jobs(list(dict.fromkeys(queue.active + queue.stopping)) if queue.stopping else queue.active)
+        for job in jobs:
+            if drafts := advance(state, job, now):
+                return drafts
+        return dispatch(state, jobs, now)
+
+    def next_time(self, state: State, now: datetime) -> datetime:
+        """When to ask again if nothing happens. Call it after `step` has returned nothing."""
+        if state.draining:
+            return NEVER
+        times = [self._placed_until or now]
+        for job in state.jobs(state.queue.active):
+            if job.status is Status.PROCESSING and (job.dated or job.options.max_attempts > 1):
+                threads = state.rows.many(THREADS, job.id, job.open_threads).values()
+                times += [due for thread in threads if not thread.attempt and (due := next_due(thread)) and due > now]
+        return min(times)

@@ -1,0 +1,56 @@
+"""Everything that a decision may depend on. Decisions are pure: the time is passed in, and they only return drafts."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
+
+from batchwright.refusal import NotFound
+from batchwright_events.event import Draft
+from batchwright_projections.jobs import JOBS, Job
+from batchwright_projections.queue import QUEUE, Queue
+from batchwright_projections.reader import no_such_job
+from batchwright_projections.rows import Rows
+
+SYSTEM = "system"
+
+
+@dataclass(frozen=True)
+class Policy:
+    slots: int = 5
+    flex_queue: int = 100
+    max_records: int = 50_000_000
+    daily_executions: float | None = None
+    timezone: str = "UTC"
+
+
+@dataclass
+class State:
+    rows: Rows
+    policy: Policy
+    boot: str
+    position: int = 0  # of the last event
+    booted_at: int = 0  # the position before this process's first event
+    draining: bool = False
+    # `batchwright run` must not start the other jobs that a folder holds. None attends them all, and the schedules.
+    attended: set[str] | None = None
+
+    @property
+    def queue(self) -> Queue:
+        return self.rows.get(QUEUE)
+
+    def job(self, id: str) -> Job:
+        job = self.rows.find(JOBS, id)
+        if job is None:
+            raise NotFound(no_such_job(id))
+        return job
+
+    def attends(self, id: str) -> bool:
+        return self.attended is None or id in self.attended
+
+    def jobs(self, ids: list[str]) -> list[Job]:
+        return [self.rows.get(JOBS, id) for id in ids if self.attends(id)]
+
+
+class Command(Protocol):
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        """The events that follow from this command, or a Refusal."""

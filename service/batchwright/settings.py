@@ -1,0 +1,128 @@
+"""Settings, from flags, then BATCHWRIGHT_* variables, then batchwright.toml."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from batchwright.refusal import Invalid
+from batchwright.validation import convert, zone
+
+DEFAULT_DATABASE = "default"
+
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0, le=1e8)]
+Ceiling = Annotated[float, Meta(ge=0)] | None
+
+
+class Limits(Struct, forbid_unknown_fields=True):
+    """What one attempt may use. A figure that is set overrides the profile's."""
+
+    profile: Literal["default", "apex"] = "default"
+    queries: Ceiling = None
+    rows_read: Ceiling = None
+    writes: Ceiling = None
+    rows_written: Ceiling = None
+    callouts: Ceiling = None
+    callout_s: Ceiling = None
+    cpu_s: Ceiling = None
+    heap_mb: Ceiling = None
+    emails: Ceiling = None
+    queueables: Ceiling = None
+    daily_executions: Ceiling = None
+
+
+APEX = Limits("apex", 200, 50_000, 150, 10_000, 100, 120, 60, 12, 10, 1, 250_000)
+_EXECUTIONS_PER_LICENSE = 200
+
+
+class Smtp(Struct, forbid_unknown_fields=True):
+    host: str
+    sender: str = field(name="from")
+    port: int = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: str | None = None
+    password: str | None = None
+
+
+class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
+    data_dir: str = ".batchwright"
+    jobs: list[str] = []
+    hooks: str | None = None
+    databases: dict[str, str] = {}
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8420
+    url: str | None = None
+    token: Annotated[str, Meta(min_length=1, pattern=r"^[!-~]+\Z")] | None = None
+    slots: Annotated[int, Meta(ge=1, le=1000)] = 5
+    flex_queue: Count = 100
+    max_records: Count = 50_000_000
+    limits: Limits = field(default_factory=Limits)
+    licenses: Annotated[int, Meta(ge=0)] = 0
+    attempt_timeout_s: Seconds = 600
+    worker_memory_mb: Annotated[int, Meta(ge=128)] = 2048
+    stop_grace_s: Annotated[float, Meta(ge=0, le=1e8)] = 30
+    timezone: str = "UTC"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    smtp: Smtp | None = None
+
+    def ceilings(self) -> dict[str, float]:
+        """The limits in force, by name."""
+        figures = {}
+        if self.limits.profile == "apex":
+            daily = max(APEX.daily_executions or 0, _EXECUTIONS_PER_LICENSE * self.licenses)
+            figures = structs.asdict(APEX) | {"daily_executions": daily}
+        figures |= {name: value for name, value in structs.asdict(self.limits).items() if value is not None}
+        return {name: value for name, value in figures.items() if name != "profile"}
+
+
+_TABLES = ("databases", "limits", "smtp")
+_PREFIX = "BATCHWRIGHT_"
+
+
+def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None = None) -> Settings:
+    """Flags that are None were not given. `fallback` ranks below every other source."""
+    merged: dict[str, Any] = {}
+    given = {name: value for name, value in flags.items() if value is not None}
+    for source in (fallback or {}, _from_file(Path("batchwright.toml")), _from_environment(), given):
+        for name, value in source.items():
+            if name == "db":
+                name, value = "databases", {DEFAULT_DATABASE: value}
+            elif name == "limits" and isinstance(value, str):
+                value = {"profile": value}
+            both_tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
+            merged[name] = merged[name] | value if both_tables else value
+    settings = convert(merged, Settings, "The settings", strict=False)
+    zone(settings.timezone)
+    return settings
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
+        raise Invalid(f"{path} cannot be read: {error}.") from None
+
+
+def _from_environment() -> dict[str, Any]:
+    """BATCHWRIGHT_SLOTS sets `slots`, and BATCHWRIGHT_SMTP_PASSWORD sets `password` in the table `smtp`."""
+    found: dict[str, Any] = {}
+    for variable, value in sorted(os.environ.items()):
+        if not variable.startswith(_PREFIX) or not value:
+            continue
+        name = variable.removeprefix(_PREFIX).lower()
+        table, _, key = name.partition("_")
+        if table in _TABLES and (key or table == "limits"):
+            found.setdefault(table, {})[key or "profile"] = value
+        elif name == "jobs":
+            found[name] = value.split(os.pathsep)
+        elif name == "port" and "://" in value:  # Kubernetes sets this for a Service named batchwright
+            continue
+        elif name == "db" or name in Settings.__struct_fields__:
+            found[name] = value
+    return found

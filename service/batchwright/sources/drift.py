@@ -1,0 +1,42 @@
+"""Finding queries whose rows cannot be read afresh, a chunk at a time, by key."""
+
+import logging
+
+import sqlglot
+from sqlglot import exp
+
+from batchwright.databases.address import Dialect
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+
+def why_it_drifts(sql: str, dialect: Dialect) -> str | None:
+    """The part of the query that makes a row depend on other rows, if it has one.
+
+    Such a query would scan its table again for each chunk, and change its answer as the job writes. A subquery that
+    refers to the outer row is harmless. Raises `sqlglot.errors.SqlglotError` where the query cannot be understood.
+    """
+    for query in sqlglot.parse_one(sql, dialect).find_all(exp.Select, exp.SetOperation):
+        if (part := _whole_table_part(query)) and not _is_correlated(query):
+            return part
+    return None
+
+
+def _whole_table_part(query: exp.Query) -> str | None:
+    for node in query.find_all(exp.Window, exp.AggFunc):
+        # With two arguments, SQLite's min and max are not aggregates.
+        if node.parent_select is query and not (isinstance(node, exp.Min | exp.Max) and node.expressions):
+            return "a window function" if node.find_ancestor(exp.Window) or isinstance(node, exp.Window) else "an aggregate"
+    if query.args.get("group"):
+        return "GROUP BY"
+    is_test = query.find_ancestor(exp.In, exp.Exists) is not None
+    if isinstance(query, exp.Select) and query.args.get("distinct") and not is_test:
+        return "DISTINCT"
+    if query.args.get("limit") or query.args.get("offset"):
+        return "LIMIT in a subquery"
+    return None
+
+
+def _is_correlated(query: exp.Query) -> bool:
+    own = {source.alias_or_name.lower() for source in query.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Unnest)}
+    return any(column.table and column.table.lower() not in own for column in query.find_all(exp.Column))

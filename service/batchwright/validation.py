@@ -1,0 +1,72 @@
+"""Checking what users send against a type, with a refusal that they can act on."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec import inspect
+
+from batchwright.refusal import Invalid, Refusal, suggest
+from batchwright_events.values import MAX_NESTING
+
+T = TypeVar("T")
+
+
+def parse_json(data: bytes, what: str = "The body") -> Any:
+    try:
+        value = msgspec.json.decode(data)
+    except RecursionError:
+        raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal(f"{what} is not valid JSON: {error}.", "malformed_json") from None
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [v for item in level for v in _children(item) if isinstance(v, list | dict)]
+    if level:
+        raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.")
+    return value
+
+
+def convert(value: Any, kind: type[T], what: str, *, strict: bool = True) -> T:
+    try:
+        return msgspec.convert(value, kind, strict=strict, str_keys=True)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        path = path.strip("`.")
+        if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+            known = _field_names(inspect.type_info(kind), re.findall(r"[A-Za-z_]\w*", path))
+            problem = f"There is no field {unknown[1][:100]!r}. {suggest(unknown[1], known)}"
+        raise Invalid(f"{what}{f', at {path}' if path else ''}: {problem}{'' if unknown else '.'}") from None
+
+
+def zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise Invalid(f"There is no time zone {name[:100]!r}. Use a name such as Europe/Oslo or UTC.") from None
+
+
+def in_utc(moment: datetime, timezone: str) -> datetime:
+    """A time without an offset is read in the service's time zone."""
+    if not 1970 <= moment.year < 9000:
+        raise Invalid(f"The time {moment.isoformat()} is not between the years 1970 and 9000.")
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone(timezone))).astimezone(UTC)
+
+
+def _children(value: Any) -> Any:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+
+
+def _field_names(info: inspect.Type, path: list[str]) -> list[str]:
+    match info:
+        case inspect.StructType(fields=fields) if not path:
+            return [field.encode_name for field in fields]
+        case inspect.StructType(fields=fields):
+            return [name for f in fields if f.encode_name == path[0] for name in _field_names(f.type, path[1:])]
+        case inspect.UnionType(types=types):
+            return [name for member in types for name in _field_names(member, path)]
+        case inspect.ListType(item_type=inner) | inspect.DictType(value_type=inner) | inspect.Metadata(type=inner):
+            return _field_names(inner, path)
+    return []

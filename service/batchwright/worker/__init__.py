@@ -1,0 +1,1 @@
+"""The process that runs a user's code, and the service's handle on it."""

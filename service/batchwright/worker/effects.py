@@ -1,0 +1,55 @@
+"""What job code asks for besides writes. It takes effect only if the transaction commits."""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from email.utils import getaddresses
+
+import msgspec
+
+from batchwright import bounds
+from batchwright.authoring.errors import UsageError
+from batchwright.submission import NewJob
+from batchwright.worker.protocol import Part
+from batchwright_events.facts import Amount, Email
+from batchwright_events.values import printable
+from batchwright_projections.threads import add_amounts
+
+
+class Effects:
+    """A list, so that a failed request's share can be cut off its end."""
+
+    def __init__(self) -> None:
+        self.items: list[NewJob | Email | tuple[str, Amount]] = []
+        self._bytes = 0
+
+    def count(self, name: str, amount: Amount) -> None:
+        if not isinstance(name, str) or not isinstance(amount, int | float | Decimal) or not abs(amount) < math.inf:
+            raise UsageError(f"ctx.count takes a name and a finite number, not {name!r:.50} and {amount!r:.50}.")
+        plain = int(amount) if isinstance(amount, int) else float(amount) if isinstance(amount, float) else amount
+        self.items.append((printable(name[:200]), plain))
+
+    def email(self, to: str | Sequence[str], subject: str, body: str) -> None:
+        recipients = [to] if isinstance(to, str) else list(to)
+        for header in (*recipients, subject):
+            if len(f"{header}.".splitlines()) > 1 or "\0" in header:
+                raise UsageError(f"An email's recipient or subject cannot hold a line break: {header!r:.100}.")
+        addresses = [address for _, address in getaddresses(recipients)]
+        if not recipients or len(addresses) != len(recipients) or not all("@" in address for address in addresses):
+            raise UsageError(f"Each recipient must be one email address; give several as a list. Got {to!r:.100}.")
+        self.add(Email([printable(recipient) for recipient in recipients], printable(subject), printable(body)))
+
+    def add(self, item: NewJob | Email) -> None:
+        self._bytes += len(msgspec.msgpack.encode(item))
+        if self._bytes > bounds.EFFECTS_BYTES:
+            raise UsageError(f"One transaction's jobs and emails can take at most {bounds.megabytes(bounds.EFFECTS_BYTES)}.")
+        self.items.append(item)
+
+    def move_into(self, part: Part) -> None:
+        for item in self.items:
+            if isinstance(item, tuple):
+                add_amounts(part.counters, {item[0]: item[1]})
+            elif isinstance(item, Email):
+                part.emails.append(item)
+            else:
+                part.jobs.append(item)

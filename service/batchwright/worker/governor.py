@@ -1,0 +1,95 @@
+"""Counting what an attempt uses, and failing it when that passes a limit."""
+
+import threading
+import time
+import tracemalloc
+from collections import Counter
+
+from batchwright.authoring.context import Use
+from batchwright.authoring.errors import LimitExceeded
+from batchwright.bounds import MB
+from batchwright_events.facts import Usage
+
+_NAMES = {
+    "queries": "queries",
+    "rows_read": "rows read",
+    "writes": "write statements",
+    "rows_written": "rows written",
+    "callouts": "callouts",
+    "callout_s": "seconds in callouts",
+    "cpu_s": "seconds of CPU time",
+    "heap_mb": "MB of heap growth",
+    "emails": "emails",
+    "queueables": "queueables",
+}
+
+
+class Governor:
+    def __init__(self, ceilings: dict[str, float], chunk_size: int) -> None:
+        self._ceilings, self._chunk_size = ceilings, chunk_size
+        self._measures_itself = "cpu_s" in ceilings or "heap_mb" in ceilings
+        self._lock = threading.Lock()
+        self._used: Usage = {}
+        self._requests_done = 0
+        self._used_by_those: Usage = {}
+        self._cpu_before = time.process_time()
+        self.breach: LimitExceeded | None = None
+
+    def watch_heap(self) -> None:
+        """From here on: a chunk's own records are free. Tracing slows Python down, so it is on only under a limit."""
+        if "heap_mb" in self._ceilings:
+            tracemalloc.start()
+
+    def charge(self, amounts: Usage) -> None:
+        with self._lock:
+            for name, amount in amounts.items():
+                self._used[name] = self._used.get(name, 0) + amount
+        self.check()
+
+    def refund(self, amounts: Counter[str]) -> None:
+        """Work that is rolled back to be run again counts for nothing."""
+        with self._lock:
+            for name, amount in amounts.items():
+                self._used[name] -= amount
+            self._requests_done, self._used_by_those = 0, {}
+
+    def request_done(self) -> None:
+        if self._ceilings:
+            self.check()
+            with self._lock:
+                self._requests_done += 1
+                self._used_by_those = dict(self._used)
+
+    def check(self) -> None:
+        if self._measures_itself:
+            self._measure()
+        for name, ceiling in self._ceilings.items():
+            if self.breach is None and self._used.get(name, 0) > ceiling:
+                self.breach = LimitExceeded(self._explain(name, ceiling))
+        if self.breach:
+            raise self.breach
+
+    def uses(self) -> dict[str, Use]:
+        self._measure()
+        return {name: Use(self._used.get(name, 0), self._ceilings.get(name)) for name in _NAMES}
+
+    def usage(self) -> Usage:
+        self._measure()
+        return {name: round(used, 4) for name, used in list(self._used.items()) if used}
+
+    def close(self) -> None:
+        if "heap_mb" in self._ceilings:
+            self._measure()
+            tracemalloc.stop()
+
+    def _measure(self) -> None:
+        self._used["cpu_s"] = time.process_time() - self._cpu_before
+        if "heap_mb" in self._ceilings and tracemalloc.is_tracing():
+            self._used["heap_mb"] = tracemalloc.get_traced_memory()[1] / MB
+
+    def _explain(self, name: str, ceiling: float) -> str:
+        problem = f"Too many {_NAMES[name]}: {round(self._used[name], 2):,}, and the limit `{name}` is {ceiling:,g}."
+        if used := self._used_by_those.get(name):
+            each = used / self._requests_done
+            return f"{problem} Each request uses about {each:,.3g}, so a batch_size of {int(ceiling / each + 1e-9)} would fit."
+        return f"{problem} Use a smaller batch_size." if self._chunk_size > 1 else problem

@@ -1,0 +1,99 @@
+"""A lane is where job code runs: a thread with an event loop of its own, so that `def` and `async def` are alike.
+
+A RequestJob with `concurrency` has several. Since each has its own loop, a request may block on the database while
+another awaits a reply.
+"""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from ssl import SSLContext
+from typing import Any
+
+import httpx2
+
+from batchwright.authoring.jobs import Job
+
+_TIMEOUT = httpx2.Timeout(30, connect=10)
+
+Guard = Callable[[httpx2.Request], Any]  # returns a context manager that spans one callout
+
+
+class Lane:
+    def __init__(self) -> None:
+        self.guard: Guard | None = None
+        self._pid = os.getpid()
+        self._runner = asyncio.Runner()
+        self._cached: dict[str, Any] = {}
+
+    def call(self, method: Callable[..., Any], *args: Any) -> Any:
+        try:
+            result = method(*args)
+            return self.wait_for(result) if inspect.iscoroutine(result) else result
+        finally:
+            if os.getpid() != self._pid:  # job code forked, and the child must not commit or report too
+                os._exit(0)
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self._runner.get_loop().run_until_complete(coroutine)
+
+    def adopt(self, job: Job) -> None:
+        """Each transaction has a fresh instance. What `cached_property` made for an earlier one is handed on."""
+        if self._cached:
+            vars(job).update(self._cached)
+
+    def remember(self, job: Job) -> None:
+        for name, value in vars(job).items():
+            if isinstance(getattr(type(job), name, None), cached_property):
+                self._cached[name] = value
+
+    @cached_property
+    def http(self) -> httpx2.Client:
+        return _Client(self)
+
+    @cached_property
+    def async_http(self) -> httpx2.AsyncClient:
+        return _AsyncClient(self)
+
+    @contextmanager
+    def callout(self, request: httpx2.Request) -> Iterator[None]:
+        if self.guard is None:
+            yield
+            return
+        with self.guard(request):
+            yield
+
+    def close(self) -> None:
+        if "http" in vars(self):
+            self.http.close()
+        if "async_http" in vars(self):
+            self.wait_for(self.async_http.aclose())
+        self._runner.close()
+
+
+@cache
+def _ssl_context() -> SSLContext:
+    return httpx2.create_ssl_context()
+
+
+class _Client(httpx2.Client):
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(timeout=_TIMEOUT, verify=_ssl_context())
+        self._lane = lane
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        with self._lane.callout(request):
+            return super().send(request, **options)
+
+
+class _AsyncClient(httpx2.AsyncClient):
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(timeout=_TIMEOUT, verify=_ssl_context())
+        self._lane = lane
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        with self._lane.callout(request):
+            return await super().send(request, **options)

@@ -1,0 +1,84 @@
+"""A worker's end of its socket to the service. Any of its threads may use it."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from batchwright.databases.troubles import Superseded
+from batchwright.worker import protocol as p
+
+_STOP_CHECK_S = 0.02
+
+
+class ServiceGone(Superseded):
+    pass
+
+
+class Link:
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
+        self._stop = False
+        self._checked_at = 0.0
+
+    def next_order(self) -> p.Order:
+        while isinstance(message := self._receive(), p.Stop | p.Answer):  # a Stop can cross with the report
+            pass
+        self._stop, self._checked_at = False, time.monotonic()
+        order: p.Order = message
+        return order
+
+    def send(self, message: p.Notice | p.Reply) -> None:
+        data = p.frame(message)
+        with self._sending:
+            try:
+                self._socket.sendall(data)
+            except OSError:
+                raise ServiceGone from None
+
+    def ask(self, question: p.Declare) -> bool:
+        with self._receiving:
+            self.send(question)
+            while isinstance(message := self._receive(), p.Stop):
+                self._stop = True
+        return bool(message.granted)
+
+    def stop_requested(self) -> bool:
+        now = time.monotonic()
+        if not self._stop and now - self._checked_at > _STOP_CHECK_S and self._receiving.acquire(blocking=False):
+            try:
+                self._checked_at = now
+                self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+                self._stop = isinstance(self._receive(), p.Stop)
+            except BlockingIOError:
+                pass
+            finally:
+                self._receiving.release()
+        return self._stop
+
+    def progress(self) -> None:
+        self.send(p.Progress())
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.send(p.Waiting())
+        yield
+        self.progress()
+
+    def _receive(self) -> Any:
+        return p.decode_for_worker(self._read(*p.LENGTH.unpack(self._read(p.LENGTH.size))))
+
+    def _read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            try:
+                more = self._socket.recv(size - len(data), socket.MSG_WAITALL)
+            except OSError:
+                more = b""
+            if not more:
+                raise ServiceGone
+            data += more
+        return data

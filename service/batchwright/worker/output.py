@@ -1,0 +1,55 @@
+"""What job code logs and prints goes to the service's log, over the link."""
+
+import io
+from collections.abc import MutableMapping
+from typing import Any, NoReturn
+
+import structlog
+from structlog.typing import FilteringBoundLogger
+
+from batchwright import bounds
+from batchwright.worker.failures import clean
+from batchwright.worker.link import Link
+from batchwright.worker.protocol import Log
+
+
+def logger_over(link: Link) -> FilteringBoundLogger:
+    def forward(_logger: Any, level: str, line: MutableMapping[str, Any]) -> NoReturn:
+        event = clean(str(line.pop("event", "")))
+        link.send(Log("error" if level == "exception" else level, event, {str(k): _plain(v) for k, v in line.items()}))
+        raise structlog.DropEvent
+
+    processors = [structlog.processors.format_exc_info, forward]
+    logger: FilteringBoundLogger = structlog.wrap_logger(None, processors, structlog.make_filtering_bound_logger(0))
+    return logger
+
+
+def _plain(value: Any) -> Any:
+    if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
+        return value
+    return clean(str(value), bounds.TRACEBACK_CHARS)
+
+
+class PrintedLines(io.TextIOBase):
+    """Stands in for standard output or error."""
+
+    def __init__(self, link: Link, stream: str) -> None:
+        self._link, self._stream, self._partial = link, stream, ""
+
+    def write(self, text: str) -> int:
+        *lines, self._partial = (self._partial + text).split("\n")
+        for line in lines:
+            self._link.send(Log("info", clean(line), {"stream": self._stream}))
+        if len(self._partial) > bounds.MESSAGE_CHARS:
+            self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        if self._partial:
+            self.write("\n")
+
+    def close(self) -> None:
+        """Job code cannot take the log away from the next job."""
+
+    def fileno(self) -> int:
+        return 2

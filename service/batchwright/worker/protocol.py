@@ -1,0 +1,232 @@
+"""What the service and a worker say to each other: an order, any number of notices, then one reply."""
+
+import struct
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from batchwright.databases.address import Address
+from batchwright.sources.formats import Format
+from batchwright.submission import NewJob
+from batchwright_events.facts import Amount, Code, Email, Failure, KeyedSource, Outcomes, Page, Spec, Usage
+from batchwright_events.options import Options
+from batchwright_events.records import Spelling
+from batchwright_events.spans import Spans
+from batchwright_events.statuses import Kind, Phase
+
+WHOLE, BEFORE_CHUNK = 0, -1  # the parts of an attempt that are not a request's number
+
+
+class Setup(Struct):
+    """What a worker knows from the settings."""
+
+    sources: list[str]
+    hooks: str | None
+    databases: dict[str, Address]
+    ceilings: dict[str, float]
+    attempt_timeout_s: float
+    memory_mb: int
+    max_records: int
+    timezone: str
+    locks: str
+    can_email: bool
+    secrets: list[str]
+
+
+class Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Past(Struct, omit_defaults=True):
+    """What a request brings along from earlier attempts."""
+
+    attempts: int = 0
+    corrected_at: int | None = None
+
+
+class Chunk(Struct, omit_defaults=True):
+    numbers: Spans = []
+    values: Raw = Raw(b"\x90")
+    rows: dict[int, int] = {}  # for requests from a file: their row in it
+    faults: dict[int, str] = {}
+    spellings: list[tuple[int, dict[str, Spelling]]] = []  # each holds from that request on
+    pasts: dict[int, Past] = {}
+
+
+class RunAttempt(Message):
+    attempt: str
+    position: int
+    phase: Phase
+    job_id: str
+    uid: str
+    run: int
+    spec: Spec
+    view: Raw  # decoded only if job code asks for it
+    thread: int | None = None
+    source: KeyedSource | None = None
+    key: list[str] = []
+    writes: list[str] = []
+    chunk: Chunk = msgspec.field(default_factory=Chunk)
+    state: bytes | None = None
+    errors: list[tuple[Phase, Failure]] = []
+
+
+class Describe(Message):
+    pass
+
+
+class Review(Message):
+    submission: bytes  # JSON
+    actor: str
+    has_file: bool = False
+
+
+class ReadFile(Message):
+    path: str
+    format: Format
+    spool: str
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+class Settle(Message):
+    attempt: str
+    uid: str
+    position: int
+    parts: list[int]
+    databases: dict[str, str]  # names, and the URLs that the job knows them by
+
+
+class Sweep(Message):
+    uid: str
+    before: int
+    databases: dict[str, str]
+
+
+class Stop(Message):
+    """End the attempt at the next request."""
+
+
+class Answer(Message):
+    """To `Declare`."""
+
+    granted: bool
+
+
+Order = RunAttempt | Describe | Review | ReadFile | Settle | Sweep
+
+
+class Log(Message):
+    level: str
+    event: str
+    fields: dict[str, Any] = {}
+
+
+class Progress(Message):
+    """The time-out starts afresh."""
+
+
+class Waiting(Message):
+    """For a lock. The time-out is suspended until `Progress`."""
+
+
+class Store(Message):
+    pages: list[Page]
+
+
+class Declare(Message):
+    database: str
+    url: str
+
+
+Notice = Log | Progress | Waiting | Store | Declare
+
+
+class Prepared(Struct, omit_defaults=True):
+    source: KeyedSource | None = None
+    key: list[str] = []
+    warnings: list[str] = []
+
+
+class Part(Struct, omit_defaults=True):
+    """What one transaction did. Receipts hold these, so a field is never renamed."""
+
+    id: int = WHOLE
+    sequence: int = 0
+    outcomes: Outcomes = msgspec.field(default_factory=Outcomes)
+    state: bytes | None = None
+    counters: dict[str, Amount] = {}
+    jobs: list[NewJob] = []
+    emails: list[Email] = []
+    result: Any = None
+    prepared: Prepared | None = None
+
+
+class Report(Message):
+    """The parts that committed, and what befell the rest of the attempt. It is also the body of a receipt."""
+
+    parts: list[Part] = []
+    usage: Usage = {}
+    code: Code | None = None
+    failure: Failure | None = None
+    halve: bool = False  # the failure cannot be laid on any one request, and must not fail the others
+    fatal: bool = False  # the failure is the job's: its requests stay Pending
+    outage: str | None = None
+    in_doubt: str | None = None
+    called_out: Spans = []  # requests whose callouts were made, though they have no outcome
+
+
+class JobClass(Struct):
+    name: str
+    kind: Kind
+    description: str
+    stateful: bool
+    allows_callouts: bool
+    has_start: bool
+    params: dict[str, Any]  # JSON Schema
+    input: dict[str, Any] | None
+    options: Options
+    fingerprint: str
+
+
+class Described(Message):
+    classes: list[JobClass]
+    problems: list[str]  # files that do not import, databases that are not there
+
+
+class Accepted(Message):
+    job: NewJob
+    signature: str
+
+
+class Refused(Message):
+    status: int
+    code: str
+    detail: str
+
+
+class Spooled(Message):
+    count: int
+
+
+class Settled(Message):
+    receipts: list[Report] = []
+    outage: str | None = None
+
+
+class Stale(Message):
+    """The job code has changed on disk. This worker did nothing, and is leaving."""
+
+
+Reply = Report | Described | Accepted | Refused | Spooled | Settled | Stale
+
+LENGTH = struct.Struct(">I")
+
+decode_for_worker = msgspec.msgpack.Decoder(Order | Stop | Answer).decode
+decode_for_service = msgspec.msgpack.Decoder(Notice | Reply).decode
+
+
+def frame(message: Message) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return LENGTH.pack(len(data)) + data

@@ -1,0 +1,67 @@
+"""Getting a chunk's records ready for job code: read afresh where they are keys, and converted to its Input."""
+
+from bisect import bisect_right
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from batchwright.databases.connection import Connection, Result
+from batchwright.sources.inputs import InvalidInput
+from batchwright.sources.queries import BadKey, fetch_by_keys, rows_by_key
+from batchwright.worker.failures import cause_of, clean
+from batchwright.worker.results import Results
+from batchwright_events.facts import Failure, KeyedSource
+
+if TYPE_CHECKING:
+    from batchwright.worker.context import JobContext
+
+GONE = "The row is gone, or no longer matches the query."
+
+
+class Item(NamedTuple):
+    number: int
+    record: Any
+
+
+def load_items(ctx: "JobContext", stored: dict[int, Any], results: Results) -> list[Item]:
+    """Requests that job code cannot be given get their outcome in `results`."""
+    attempt = ctx.attempt
+    chunk, source = attempt.order.chunk, attempt.order.source
+    records = _read_afresh(ctx, source, stored, results) if source and stored else stored
+    if not attempt.converter and not chunk.faults:
+        return list(map(Item._make, records.items()))
+    items, firsts = [], [first for first, _ in chunk.spellings]
+    for number, record in records.items():
+        row = chunk.rows.get(number)
+        try:
+            if number in chunk.faults:
+                raise InvalidInput(row, None, chunk.faults[number])
+            if attempt.converter:
+                spellings = None if row is None else chunk.spellings[bisect_right(firsts, number) - 1][1]
+                record = attempt.converter.convert(record, row, spellings)
+        except InvalidInput as error:
+            results.fail(number, Failure(cause_of("InvalidInput", error.column), "InvalidInput", clean(str(error))))
+        except Exception as error:  # from the Input's own __post_init__
+            results.raised(number, error)
+        else:
+            items.append(Item(number, record))
+    return items
+
+
+def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any], results: Results) -> dict[int, Any]:
+    keys, session = list(stored.values()), ctx.transaction.session(source.database)
+    is_submitted = ctx.attempt.order.spec.origin == "query"
+
+    def read(connection: Connection) -> Result:
+        if not is_submitted:
+            return fetch_by_keys(connection, source, keys)
+        with connection.reading_only():
+            return fetch_by_keys(connection, source, keys)
+
+    records = {}
+    for number, row in zip(stored, rows_by_key(session.read(read), source, keys, session.dialect), strict=True):
+        if row is None:
+            results.skip(number, GONE)
+        elif isinstance(row, BadKey):
+            results.raised(number, row)
+        else:
+            records[number] = row
+    return records
