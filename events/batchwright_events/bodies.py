@@ -8,6 +8,7 @@ from batchwright_events.facts import (
     Code,
     Fact,
     Failure,
+    Idempotency,
     KeyedSource,
     Outcomes,
     Page,
@@ -49,8 +50,8 @@ class JobSubmitted(Body):
     on_behalf_of: str | None = None  # who created its parent or its schedule
     parent: str | None = None
     schedule: str | None = None
-    idempotency_key: str | None = None
-    signature: str | None = None  # equal for equal submissions
+    idempotency: Idempotency | None = None
+    signature: str | None = None  # equal for jobs of one class over the same input and database
 
 
 class StatusChanged(Body):

@@ -75,6 +75,8 @@ def seal(head: Head, draft: Draft, at: datetime, actor: str) -> tuple[Event, Ent
     position = head.position + 1
     stamp = at.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     payload_hash = None if draft.payload is None else sha256(draft.payload).digest()
-    entry = Entry(position, draft.job, draft.body.TYPE, stamp, actor, msgspec.json.encode(draft.body), payload_hash, b"")
+    entry = Entry(
+        position, draft.job, draft.body.TYPE, stamp, actor, msgspec.json.encode(draft.body), payload_hash, b""
+    )
     event = Event(position, draft.job, at, actor, draft.body, draft.payload is not None)
     return event, entry._replace(hash=link(head.hash, entry))

@@ -107,3 +107,8 @@ class Email(Fact):
     to: list[str]
     subject: str
     body: str
+
+
+class Idempotency(Fact):
+    key: str
+    digest: str  # of the submission that it was first sent with

@@ -4,10 +4,11 @@ import fcntl
 import json
 import os
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import aiosqlite
 import anyio
@@ -116,24 +117,30 @@ async def open_reader(path: Path) -> AsyncIterator[SqliteStore]:
 
 
 def has_writer(path: Path) -> bool:
-    try:
-        with _sole_writer(path):
-            return False
-    except LedgerInUse:
+    with suppress(FileNotFoundError), path.with_suffix(".lock").open() as lock:
+        return not _try_lock(lock, fcntl.LOCK_SH)
+    return False
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
         return True
+    return False
 
 
 @contextmanager
 def _sole_writer(path: Path) -> Iterator[None]:
     with path.with_suffix(".lock").open("a+") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.seek(0)
-            raise LedgerInUse(
-                f"The data folder {path.parent} is in use by process {lock.read().strip()}. "
-                "Send the work to it with `batchwright submit`, or choose another --data-dir."
-            ) from None
+        gives_up_at = time.monotonic() + 0.3  # `has_writer` holds the lock for a moment
+        while not _try_lock(lock, fcntl.LOCK_EX):
+            if time.monotonic() > gives_up_at:
+                lock.seek(0)
+                raise LedgerInUse(
+                    f"The data folder {path.parent} is in use by process {lock.read().strip()}. "
+                    "Send the work to it with `batchwright submit`, or choose another --data-dir."
+                )
+            time.sleep(0.02)
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)
         yield

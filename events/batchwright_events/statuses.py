@@ -1,9 +1,16 @@
 """The states of jobs and requests, and the phases in which job code runs."""
 
 from enum import StrEnum
+from typing import Self
 
 
-class Status(StrEnum):
+class _AnyCase(StrEnum):
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.__members__.get(str(value).upper())
+
+
+class Status(_AnyCase):
     NEW = "New"
     SCHEDULED = "Scheduled"
     HOLDING = "Holding"
@@ -20,13 +27,13 @@ ACTIVE = frozenset({Status.QUEUED, Status.PREPARING, Status.PROCESSING})
 ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.ABORTED})
 
 
-class Outcome(StrEnum):
+class Outcome(_AnyCase):
     SUCCESS = "Success"
     ERRORS = "Errors"
     INCOMPLETE = "Incomplete"
 
 
-class RequestStatus(StrEnum):
+class RequestStatus(_AnyCase):
     PENDING = "Pending"
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
@@ -67,3 +74,14 @@ class Loss(StrEnum):
     STOPPED = "stopped"
     RESTART = "restart"
     CONNECTION = "connection"
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    ADMIN = "admin"
+
+    def covers(self, needed: "Role") -> bool:
+        return list(Role).index(self) >= list(Role).index(needed)

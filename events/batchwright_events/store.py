@@ -1,6 +1,6 @@
 """What a ledger store does. It keeps events, payloads and view rows, and knows the meaning of none of them."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -8,6 +8,8 @@ from msgspec import Struct
 from batchwright_events.event import Entry, Head
 
 FORMAT = 1
+
+_PAGE_EVENTS = 250
 
 RowKey = tuple[str, str, int]  # table, scope, number
 
@@ -44,3 +46,10 @@ class Store(Protocol):
 
     async def commit(self, commit: Commit) -> None:
         """Make all of it durable, or none."""
+
+
+async def walk(store: Store, after: int = 0, job: str | None = None) -> AsyncIterator[list[Entry]]:
+    """The log in short pages, so that neither memory nor a read transaction grows with it."""
+    while entries := await store.entries(after, _PAGE_EVENTS, job):
+        yield entries
+        after = entries[-1].position

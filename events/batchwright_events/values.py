@@ -32,7 +32,7 @@ def encode(value: Any, *, typed: bool = False) -> bytes:
         except OverflowError:  # an integer beyond 64 bits, which the quick pass does not look for
             return _encoder.encode(_lower(value, 0, typed, quick=False))
     except UnicodeEncodeError as error:
-        raise UnstorableValue(f"the text {ascii(error.object[:40])} is not valid Unicode") from None
+        raise UnstorableValue(f"the text {error.object[:40]!a} is not valid Unicode") from None
 
 
 def decode(data: bytes | msgspec.Raw) -> Any:
@@ -96,7 +96,7 @@ _AS_LIST: dict[type, tuple[int, Callable[[list[Any]], Any]]] = {
     int: (27, lambda parts: int(parts[0], 16)),
     defaultdict: (28, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
 }
-_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, Decimal, Counter)}
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, str, list, set, dict, Decimal, Counter)}
 _FROM_TEXT = dict(_AS_TEXT.values())
 _FROM_LIST = dict(_AS_LIST.values())
 

@@ -25,7 +25,7 @@ class Queue(Struct):
 
 QUEUE = Table("queue", Queue, blank=Queue)
 LISTED = Table("listed", bool)  # the scope is a filter, and the number a job that passes it
-IDEMPOTENCY_KEYS = Table("idempotency_keys", str)
+IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])  # the job, and its submission's digest
 
 ALL_JOBS = "all"
 
@@ -48,8 +48,8 @@ def fold_queue(rows: Rows, event: Event) -> None:
             queue.last_job = job_number(job.id)
             queue.unfinished += 1
             _list_new(rows, job)
-            if body.idempotency_key:
-                rows.put(IDEMPOTENCY_KEYS, idempotency_scope(event.actor, body.idempotency_key), 0, job.id)
+            if sent := body.idempotency:
+                rows.put(IDEMPOTENCY_KEYS, idempotency_scope(event.actor, sent.key), 0, (job.id, sent.digest))
         case e.StatusChanged():
             _place(queue, job, body)
             _relist(rows, job, body)
@@ -87,7 +87,7 @@ def _set_membership(ids: list[str], id: str, member: bool) -> None:
 def _list_new(rows: Rows, job: Job) -> None:
     fields = {"job": job.spec.job, "created_by": job.created_by, "status": job.status}
     optional = {"parent": job.parent, "signature": job.signature}
-    for scope in (ALL_JOBS, *(listing(*pair) for pair in (fields | optional).items() if pair[1])):
+    for scope in (ALL_JOBS, *(listing(name, value) for name, value in (fields | optional).items() if value)):
         rows.put(LISTED, scope, job_number(job.id), True)
 
 

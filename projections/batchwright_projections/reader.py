@@ -103,4 +103,6 @@ class Reader:
 def _error_view(failure: Failure, error_type: str, count: int, phase: Phase) -> ErrorView:
     example = failure.numbers[0][0] if failure.numbers else None
     message, traceback = failure.message, failure.traceback
-    return ErrorView(error_type=error_type, count=count, message=message, example=example, phase=phase, traceback=traceback)
+    return ErrorView(
+        error_type=error_type, count=count, message=message, example=example, phase=phase, traceback=traceback
+    )

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
@@ -83,7 +83,7 @@ class Requests:
 
     async def _views(self, block: Block, numbers: list[int]) -> list[RequestView]:
         inputs, histories = await self._inputs(block, numbers), await self._histories(block, numbers)
-        dates = {}
+        dates: dict[int, datetime] = {}
         if self._job.dated:
             for entry in await self._store.entries_at([position for _, position in block.pages]):
                 if isinstance(body := entry.event().body, e.RecordsStored):

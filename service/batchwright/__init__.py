@@ -10,7 +10,7 @@ from batchwright.refusal import Refusal
 from batchwright_events.options import Fixed, Options, Until, Window
 
 if TYPE_CHECKING:
-    from batchwright.client import Client
+    from batchwright.client.client import Client
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,7 +42,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # A jobs file does not pay for importing the HTTP client.
     if name == "Client":
-        from batchwright.client import Client
+        from batchwright.client.client import Client
 
         return Client
     raise AttributeError(f"module 'batchwright' has no attribute {name!r}")

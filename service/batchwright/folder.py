@@ -11,8 +11,10 @@ from typing import Any
 
 import msgspec
 
-from batchwright.refusal import Invalid
+from batchwright.refusal import Invalid, NotFound
 from batchwright.settings import Settings
+
+_AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "token", "url", "setups", "locks", "scratch"}
 
 
 class Folder:
@@ -21,13 +23,13 @@ class Folder:
         self.ledger = self.path / "ledger.sqlite"
         self.locks = self.path / "locks"
         self._scratch = self.path / "scratch"
-        self._token, self._url, self._memory = (self.path / name for name in ("token", "url", "remembered.json"))
+        self._token, self._url, self._setups = (self.path / name for name in ("token", "url", "setups"))
 
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.ledger.exists():
-                if strangers := {p.name for p in self.path.iterdir()} - {"lost+found", ".gitignore", "ledger.lock", "token"}:
+                if strangers := {p.name for p in self.path.iterdir()} - _AT_HOME:
                     raise Invalid(
                         f"{self.path} holds other files, such as {min(strangers)}, and is not a data folder. "
                         "Name a new or empty folder with --data-dir."
@@ -37,6 +39,14 @@ class Folder:
                 (self.path / ".gitignore").write_text("*\n")
         except OSError as error:
             raise Invalid(f"The data folder {self.path} cannot be used: {error.strerror}.") from None
+
+    def existing_ledger(self) -> Path:
+        if not self.ledger.is_file():
+            raise NotFound(
+                f"There is no ledger in {self.path}. Start with `batchwright run` or `batchwright serve`, "
+                "or name the folder with --data-dir or the service with --url."
+            )
+        return self.ledger
 
     def token(self) -> str | None:
         return self._token.read_text().strip() if self._token.is_file() else None
@@ -56,13 +66,18 @@ class Folder:
         else:
             self._url.unlink(missing_ok=True)
 
-    def remembered(self) -> dict[str, Any]:
-        return msgspec.json.decode(self._memory.read_bytes(), type=dict[str, Any]) if self._memory.is_file() else {}
+    def remembered(self, job: str | None = None) -> dict[str, Any]:
+        """The job files and databases that `run` gave this job, or else the latest ones."""
+        for path in (self._setups / f"{Path(job or '').name}.json", self._setups / "latest.json"):
+            if path.is_file():
+                return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        return {}
 
-    def remember(self, settings: Settings) -> None:
+    def remember(self, settings: Settings, job: str = "latest") -> None:
         """So that `retry` works after `run`, with no service. A database's password is kept only here, mode 0600."""
-        names = ("jobs", "databases", "hooks")
-        self._write(self._memory, msgspec.json.encode({name: getattr(settings, name) for name in names}).decode())
+        self._setups.mkdir(exist_ok=True)
+        setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks")}
+        self._write(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -70,7 +85,9 @@ class Folder:
         with tempfile.TemporaryDirectory(dir=self._scratch) as path:
             yield Path(path)
 
-    def clear_scratch(self) -> None:
+    def clear_leftovers(self) -> None:
+        """Of a process that was killed."""
+        self.announce(None)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _write(self, path: Path, text: str) -> None:

@@ -22,10 +22,18 @@ def redact(text: str) -> str:
     return text
 
 
-def configure_logs(level: str) -> None:
+def configure_logs(level: str, *, of_service: bool = True) -> None:
+    """A command that shows a job's progress itself leaves out the service's routine lines."""
+
+    def drop_routine(_logger: Any, method: str, line: Any) -> Any:
+        if line.pop("routine", False) and not of_service:
+            raise structlog.DropEvent
+        return line
+
     renderer: Any = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[
+            drop_routine,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()),
             structlog.processors.format_exc_info,  # plain tracebacks: the pretty ones print local variables

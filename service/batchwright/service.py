@@ -1,38 +1,33 @@
-"""The parts put together: ledger, engine, workers. The HTTP API, the command line and `testing` all go through this."""
+"""What can be asked of a running service. The HTTP API, the command line and `testing` all go through this."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import datetime
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
-from msgspec import Struct
+import msgspec
 
-from batchwright import __version__, bounds
-from batchwright.databases.address import parse_address
+from batchwright import bounds
 from batchwright.engine.clock import Clock
 from batchwright.engine.engine import Engine
 from batchwright.engine.feeds import Feeds
-from batchwright.engine.journal import log_event
-from batchwright.engine.postman import Postman
-from batchwright.engine.runner import Runner
-from batchwright.engine.state import Command, Policy, State
-from batchwright.engine.submitting import AddStaged, AlreadySubmitted, Stage, Submit
+from batchwright.engine.state import Command
+from batchwright.engine.submitting import AddStaged, AlreadySubmitted, Stage, Start, Submit, earlier_job
 from batchwright.folder import Folder
-from batchwright.logs import keep_secret
 from batchwright.refusal import Invalid, Unavailable, refusal_of
-from batchwright.settings import Settings
+from batchwright.settings import DEFAULT_DATABASE, Settings
 from batchwright.sources.formats import Format
 from batchwright.sources.spool import read_spool
+from batchwright.submission import NewJob
+from batchwright.validation import parse_json
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import Call, ProcessWorker, Worker, WorkerDied, Workers
-from batchwright_events import bodies as e
-from batchwright_events.event import Draft, Event
-from batchwright_events.facts import Page
-from batchwright_events.sqlite import open_reader, open_writer
+from batchwright.worker.pool import Call, WorkerDied, Workers
+from batchwright_events.event import Event
+from batchwright_events.facts import Idempotency, Page
+from batchwright_events.statuses import Status
 from batchwright_events.store import Store
 from batchwright_projections.reader import Reader
 from batchwright_projections.views import JobView, job_view
@@ -42,7 +37,7 @@ R = TypeVar("R", bound=p.Reply)
 _REVIEW_TIMEOUT_S = 60
 _READ_TIMEOUT_S = 3600
 _STAGE_BYTES = 2 * bounds.MB
-_POSTMAN_GRACE_S = 10
+_STAGE_PAGES = 20
 
 
 class Upload(NamedTuple):
@@ -50,6 +45,10 @@ class Upload(NamedTuple):
     format: Format
     encoding: str | None = None
     sheet: str | None = None
+
+    def digest(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file_digest(file, "sha256").digest() + (self.sheet or "").encode()
 
 
 class Service:
@@ -61,7 +60,7 @@ class Service:
         self.engine: Engine | None = None
         self.workers: Workers | None = None
         # Their own workers, so that a submission is answered while every slot is busy, or a large file is being read.
-        self._desk, self._file_readers = anyio.CapacityLimiter(1), anyio.CapacityLimiter(2)
+        self._desk, self._file_readers = anyio.CapacityLimiter(2), anyio.CapacityLimiter(2)
         self._uploads: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     def reader(self) -> Reader:
@@ -75,23 +74,58 @@ class Service:
             raise Unavailable("The service is stopping. Try again when it is back.", "stopping")
         return await self.engine.execute(command, actor)
 
-    async def describe(self) -> p.Described:
+    async def describe(self, *, with_databases: bool = False) -> p.Described:
         async with self._desk:
-            return await self._ask(p.Describe(), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes")
+            return await self._ask(
+                p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
+            )
 
-    async def review(self, submission: bytes, actor: str, *, has_file: bool = False) -> p.Accepted:
+    async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
         async with self._desk:
-            return await self._ask(p.Review(submission, actor, has_file), p.Accepted, _REVIEW_TIMEOUT_S, "Validation")
+            order = p.Review(submission, actor, has_file=file is not None)
+            new = (await self._ask(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
+        new.signature = _signature(new, await anyio.to_thread.run_sync(file.digest) if file else b"")
+        return new
 
-    async def submit(self, accepted: p.Accepted, actor: str, idempotency_key: str | None = None) -> str:
+    async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
+        """With a `key` that was used before, the answer is the earlier job, even if validation would now refuse it."""
+        idempotency = None
+        if key is not None:
+            content = msgspec.json.encode(parse_json(submission), order="sorted")
+            content += await anyio.to_thread.run_sync(file.digest) if file else b""
+            idempotency, rows = Idempotency(key, sha256(content).hexdigest()), self.reader().rows
+            earlier = await rows.resolve(earlier_job, rows, actor, idempotency)
+            if earlier and not (file and earlier.status is Status.NEW):
+                return earlier.id
+        return await self.create(await self.review(submission, actor, file), actor, file, idempotency)
+
+    async def create(
+        self, new: NewJob, actor: str, file: Upload | None = None, idempotency: Idempotency | None = None
+    ) -> str:
+        if file is None:
+            return await self._submit(Submit(new, actor, idempotency))
+        async with self._spooled(file) as spool:  # first, so that a bad file creates nothing
+            id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
+            async with self._uploads.setdefault(id, anyio.Lock()):
+                job = await self.job(id)  # a repeated call finds what the first one did
+                if job.status is Status.NEW and not job.requests:
+                    await self._add(id, spool, actor)
+                if job.status is Status.NEW and new.start:
+                    await self.execute(Start(id, is_accepted=True), actor)
+        return id
+
+    async def add_requests(self, job: str, file: Upload, actor: str) -> None:
+        async with self._spooled(file) as spool, self._uploads.setdefault(job, anyio.Lock()):
+            await self._add(job, spool, actor)
+
+    async def _submit(self, command: Submit) -> str:
         try:
-            events = await self.execute(Submit(accepted.job, actor, accepted.signature, idempotency_key), actor)
+            return (await self.execute(command, command.actor))[0].job or ""
         except AlreadySubmitted as earlier:
             return earlier.job
-        return events[0].job or ""
 
     @asynccontextmanager
-    async def read_file(self, upload: Upload) -> AsyncIterator[Path]:
+    async def _spooled(self, upload: Upload) -> AsyncIterator[Path]:
         """The file as a spool of pages, or a refusal that names what is wrong with it."""
         with self.folder.scratch() as scratch:
             order = p.ReadFile(str(upload.path), upload.format, str(scratch / "spool"), upload.encoding, upload.sheet)
@@ -99,12 +133,11 @@ class Service:
                 await self._ask(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
             yield scratch / "spool"
 
-    async def add_requests(self, job: str, spool: Path, actor: str) -> None:
-        async with self._uploads.setdefault(job, anyio.Lock()):
-            with spool.open("rb") as file:
-                for index, pages in enumerate(_in_batches(read_spool(file))):
-                    await self.execute(Stage(job, pages, is_first=not index), actor)
-            await self.execute(AddStaged(job), actor)
+    async def _add(self, job: str, spool: Path, actor: str) -> None:
+        with spool.open("rb") as file:
+            for index, pages in enumerate(_in_batches(read_spool(file))):
+                await self.execute(Stage(job, pages, is_first=not index), actor)
+        await self.execute(AddStaged(job), actor)
 
     async def _ask(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
         if self.workers is None:
@@ -121,102 +154,19 @@ class Service:
         return reply
 
 
+def _signature(new: NewJob, file: bytes) -> str:
+    """Equal for jobs of one class over the same input and database."""
+    spec = new.spec
+    parts = [spec.job, spec.query, spec.databases.get(DEFAULT_DATABASE), new.pages, file]
+    return sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()[:32]
+
+
 def _in_batches(pages: Iterator[Page]) -> Iterator[list[Page]]:
     """At least one."""
     batch: list[Page] = []
     for page in pages:
-        if len(batch) == 20 or sum(len(each.data) for each in batch) >= _STAGE_BYTES:
+        if len(batch) == _STAGE_PAGES or sum(len(each.data) for each in batch) >= _STAGE_BYTES:
             yield batch
             batch = []
         batch.append(page)
     yield batch
-
-
-class _Boot(Struct):
-    def decide(self, state: State, now: datetime) -> list[Draft]:
-        return [Draft(None, e.ServiceStarted(state.boot, __version__, state.policy.slots))]
-
-
-def worker_setup(settings: Settings) -> p.Setup:
-    databases = {name: parse_address(text) for name, text in settings.databases.items()}
-    secrets = [secret for address in databases.values() for secret in address.secrets]
-    secrets += filter(None, [settings.token, settings.smtp and settings.smtp.password])
-    keep_secret(secrets)
-    return p.Setup(
-        sources=settings.jobs,
-        hooks=settings.hooks,
-        databases=databases,
-        ceilings={name: value for name, value in settings.ceilings().items() if name != "daily_executions"},
-        attempt_timeout_s=settings.attempt_timeout_s,
-        memory_mb=settings.worker_memory_mb,
-        max_records=settings.max_records,
-        timezone=settings.timezone,
-        locks=str(Folder(settings.data_dir).locks),
-        can_email=settings.smtp is not None,
-        secrets=secrets,
-    )
-
-
-@asynccontextmanager
-async def open_for_reading(settings: Settings) -> AsyncIterator[Service]:
-    async with open_reader(Folder(settings.data_dir).ledger) as store:
-        yield Service(settings, store, Clock())
-
-
-@asynccontextmanager
-async def open_service(
-    settings: Settings,
-    *,
-    attend_all: bool = True,
-    clock: Clock | None = None,
-    start_worker: Callable[[p.Setup], Awaitable[Worker]] = ProcessWorker.start,
-    check: Callable[[Service], Awaitable[None]] | None = None,
-) -> AsyncIterator[Service]:
-    """Leaving the block stops the service gracefully; cancelling it stops it at once, which is safe too.
-
-    `check` runs with workers and before the engine, so what it refuses has started nothing.
-    """
-    setup, folder = worker_setup(settings), Folder(settings.data_dir)
-    folder.create()
-    async with AsyncExitStack() as stack:
-        writer = await stack.enter_async_context(open_writer(folder.ledger))
-        folder.clear_scratch()
-        service = Service(settings, await stack.enter_async_context(open_reader(folder.ledger)), clock or Clock())
-        workers = service.workers = Workers(partial(start_worker, setup), keep=settings.slots + 1)
-        stack.push_async_callback(workers.close)
-        if check:
-            await check(service)
-        daily = settings.ceilings().get("daily_executions")
-        policy = Policy(settings.slots, settings.flex_queue, settings.max_records, daily, settings.timezone)
-        engine = service.engine = Engine(writer, await writer.head(), policy, service.clock, service.feeds, attend_all=attend_all)
-        engine.listeners.append(log_event)
-        async with _running(service, engine, workers):
-            yield service
-
-
-@asynccontextmanager
-async def _running(service: Service, engine: Engine, workers: Workers) -> AsyncIterator[None]:
-    """The engine outlives the postman, who outlives the attempts."""
-    failure: Exception | None = None
-    async with anyio.create_task_group() as core:
-        async with anyio.create_task_group() as post:
-            postman = service.settings.smtp and Postman(engine, service.store, service.settings.smtp)
-            async with anyio.create_task_group() as attempts:
-                runner = Runner(engine, service.store, workers, service.settings, attempts)
-                core.start_soon(engine.run)
-                try:
-                    await engine.execute(_Boot())  # in the inbox before the engine first runs, so it is the first event
-                    if postman:
-                        post.start_soon(postman.run)
-                    yield
-                except Exception as error:  # raised below, where no task group wraps it
-                    failure = error
-                runner.drain()
-                attempts.cancel_scope.deadline = anyio.current_time() + service.settings.stop_grace_s + 5
-            if postman:
-                postman.close()
-            post.cancel_scope.deadline = anyio.current_time() + _POSTMAN_GRACE_S
-        engine.close()
-    service.feeds.close()
-    if failure:
-        raise failure

@@ -1,6 +1,7 @@
 """Settings, from flags, then BATCHWRIGHT_* variables, then batchwright.toml."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -97,7 +98,17 @@ def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None =
             merged[name] = merged[name] | value if both_tables else value
     settings = convert(merged, Settings, "The settings", strict=False)
     zone(settings.timezone)
+    # Absolute, so that they still hold when the folder remembers them for a command in another directory.
+    settings.jobs = [_absolute(source) if source.endswith(".py") else source for source in settings.jobs]
+    settings.hooks = _absolute(settings.hooks) if ".py:" in (settings.hooks or "") else settings.hooks
+    for name, text in settings.databases.items():
+        if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and "://" not in path:
+            settings.databases[name] = _absolute(path)
     return settings
+
+
+def _absolute(path: str | None) -> str:
+    return str(Path(path or "").expanduser().absolute())
 
 
 def _from_file(path: Path) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class NewJob(Struct):
     spec: Spec
     pages: list[Page] = []
     start: bool = True
+    signature: str | None = None
 
 
 def checked_options(options: Options, job: str, kind: Kind, stateful: bool, timezone: str) -> Options:

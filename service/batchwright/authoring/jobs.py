@@ -72,7 +72,9 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
                 f"Write `options = Options({field}=...)`, or rename the field."
             )
         if field in _METHODS or field in ("options", "Input"):
-            raise DefinitionError(f"{where} cannot be a field, since Batchwright uses that name. Drop the annotation or rename it.")
+            raise DefinitionError(
+                f"{where} cannot be a field, since Batchwright uses that name. Drop the annotation or rename it."
+            )
     for name, value in namespace.items():
         where = f"{cls.__name__}.{name}"
         if name.startswith("__") or name in annotated:

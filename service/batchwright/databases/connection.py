@@ -117,6 +117,10 @@ class Connection(ABC):
         """Within a transaction that may write, have the database refuse writes."""
         yield
 
+    def ping(self) -> None:
+        """Raise Outage unless this is a database, where connecting has not shown it."""
+        return
+
     @property
     def broken(self) -> bool:
         return False

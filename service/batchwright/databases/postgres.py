@@ -15,7 +15,7 @@ from batchwright.databases.connection import PAGE_ROWS, Connection, Guarded, Pat
 from batchwright.databases.sql import Statement
 from batchwright.databases.troubles import Blocked, Collision, InDoubt, Outage, Trouble
 
-_DEFAULTS = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
+_DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
 _OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow, errors.DiskFull)
 _TABLE = """
 SELECT oid, oid::regclass::text FROM pg_class, LATERAL (

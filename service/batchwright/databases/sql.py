@@ -19,7 +19,9 @@ _COMMON = r"""
 """
 _TOKENS = {
     "sqlite": re.compile(_COMMON % r"`[^`]*` | \[[^\]]*\]", re.VERBOSE | re.DOTALL),
-    "postgres": re.compile(_COMMON % r"[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)", re.X | re.S),
+    "postgres": re.compile(
+        _COMMON % r"[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)", re.X | re.S
+    ),
 }
 _READING = {"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "EXPLAIN", "PRAGMA"}
 _WRITING = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"}

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
@@ -90,9 +91,15 @@ class SqliteConnection(Connection):
         finally:
             self._end_turn()
 
+    def ping(self) -> None:
+        with suppress(Blocked), self.troubles():
+            self.raw.execute("PRAGMA schema_version").fetchall()
+
     def check_usable(self) -> None:
         if not self.raw.in_transaction:
-            raise UsageError("SQLite rolled the transaction back after an error that job code caught. Let it propagate.")
+            raise UsageError(
+                "SQLite rolled the transaction back after an error that job code caught. Let it propagate."
+            )
 
     def has_written(self) -> bool:
         return self.raw.total_changes != self._changes
@@ -125,7 +132,9 @@ class SqliteConnection(Connection):
             return Blocked()
         if code == sqlite3.SQLITE_READONLY:
             return Fatal(f"The SQLite database {self.address.target} cannot be written: {error}.")
-        return Outage(f"The SQLite database {self.address.target} cannot be used: {error}.") if code in _OUTAGES else None
+        return (
+            Outage(f"The SQLite database {self.address.target} cannot be used: {error}.") if code in _OUTAGES else None
+        )
 
     def _execute(self, sql: str, args: Sequence[Any]) -> sqlite3.Cursor:
         while True:

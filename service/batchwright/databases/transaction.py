@@ -256,7 +256,9 @@ class Session:
     @contextmanager
     def _remembering_trouble(self) -> Iterator[None]:
         if self.ended:
-            raise UsageError("This ctx.db belongs to a transaction that has ended. Use the ctx that the method is given.")
+            raise UsageError(
+                "This ctx.db belongs to a transaction that has ended. Use the ctx that the method is given."
+            )
         self._transaction.check()
         try:
             yield

@@ -30,8 +30,11 @@ def as_rows(rows: Iterable[Any]) -> list[Mapping[str, Any]]:
     return [row if type(row) is dict else _as_mapping(row) for row in rows]
 
 
-def plan(connection: Connection, verb: Verb, name: str, rows: list[Mapping[str, Any]], key: list[str]) -> Iterator[Write]:
-    for fields, alike in groupby(rows, key=tuple):
+def plan(
+    connection: Connection, verb: Verb, name: str, rows: list[Mapping[str, Any]], key: list[str]
+) -> Iterator[Write]:
+    for fields, group in groupby(rows, key=tuple):
+        alike = list(group)
         table = _table(connection, name, [*key, *(() if verb == "delete" else fields)])
         key_fields = [_field(column, fields) for column in key]
         key_names = [_column(table, name, field) for field in key_fields]
@@ -61,7 +64,8 @@ def _sql(connection: Connection, write: Write) -> str:
             return insert
         case "upsert":
             changes = ", ".join(f"{name} = excluded.{name}" for name in names[:split])
-            return f"{insert} ON CONFLICT ({', '.join(names[split:])}) DO {f'UPDATE SET {changes}' if split else 'NOTHING'}"
+            action = f"UPDATE SET {changes}" if split else "NOTHING"
+            return f"{insert} ON CONFLICT ({', '.join(names[split:])}) DO {action}"
         case "update":
             return f"UPDATE {table} SET {', '.join(pairs[:split])} WHERE {' AND '.join(pairs[split:])}"
         case "delete":

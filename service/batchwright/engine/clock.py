@@ -16,4 +16,6 @@ class Clock:
 
     def until(self, moment: datetime, *, is_idle: bool) -> AbstractContextManager[object]:
         """A block that is left at that moment or sooner. `is_idle` says that no attempt is running."""
-        return anyio.move_on_after(None if moment == NEVER else min((moment - self.now()).total_seconds(), _LONGEST_SLEEP_S))
+        return anyio.move_on_after(
+            None if moment == NEVER else min((moment - self.now()).total_seconds(), _LONGEST_SLEEP_S)
+        )

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from batchwright import bounds
 from batchwright.engine.state import State
 from batchwright.engine.waiting import enqueue
-from batchwright.refusal import Busy, Invalid, NotFound, WrongStatus, suggest
+from batchwright.refusal import Busy, Invalid, NotFound, TooLarge, WrongStatus, suggest
 from batchwright.submission import checked_options
 from batchwright_events import bodies as e
-from batchwright_events import spans
+from batchwright_events import spans, values
 from batchwright_events.event import Draft
 from batchwright_events.facts import Selection
 from batchwright_events.options import Options, Until
@@ -74,7 +75,9 @@ class Retry(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
         if job.status is not Status.COMPLETED:
-            hint = "Resume it with retry_failed." if job.status in (*ENDED, Status.PAUSED) else "Wait until it has ended."
+            hint = (
+                "Resume it with retry_failed." if job.status in (*ENDED, Status.PAUSED) else "Wait until it has ended."
+            )
             raise WrongStatus(f"{job.id} is {job.status}, and retry is for a Completed job. {hint}")
         if not job.counts.failed and not self.finish:
             raise WrongStatus(f"{job.id} has no failed requests to retry.")
@@ -112,7 +115,7 @@ def _go_on(
 class CorrectInput(Struct):
     job: str
     number: int
-    input: bytes
+    input: Any
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -121,7 +124,9 @@ class CorrectInput(Struct):
         _check_failed(state, job, [self.number])
         if job.source:
             raise Invalid(f"{job.id} reads each row afresh from the database. Correct the row there, then retry.")
-        return [Draft(job.id, e.InputCorrected(self.number), self.input)]
+        if len(payload := values.encode(self.input)) > bounds.RECORD_BYTES:
+            raise TooLarge(f"A record can take at most {bounds.megabytes(bounds.RECORD_BYTES)}.")
+        return [Draft(job.id, e.InputCorrected(self.number), payload)]
 
 
 def _check_failed(state: State, job: Job, numbers: list[int]) -> None:
@@ -146,7 +151,9 @@ class Move(Struct):
         neighbour = self.after if self.before is None else self.before
         for id in (self.job, neighbour):
             if id is not None and id not in state.queue.flex:
-                raise WrongStatus(f"{id} is {state.job(id).status} and not in the flex queue. Only jobs in it have an order.")
+                raise WrongStatus(
+                    f"{id} is {state.job(id).status} and not in the flex queue. Only jobs in it have an order."
+                )
         if neighbour == self.job:
             raise Invalid("A job cannot be moved beside itself.")
         others = [id for id in state.queue.flex if id != self.job]
@@ -169,7 +176,9 @@ class ChangeOptions(Struct):
 
 def _changed_options(state: State, job: Job, changes: dict[str, Any]) -> Options:
     spec = job.spec
-    return checked_options(structs.replace(job.options, **changes), spec.job, spec.kind, spec.stateful, state.policy.timezone)
+    return checked_options(
+        structs.replace(job.options, **changes), spec.job, spec.kind, spec.stateful, state.policy.timezone
+    )
 
 
 def _split_threads(state: State, job: Job, options: Options) -> list[Draft]:
@@ -184,9 +193,9 @@ def _split_threads(state: State, job: Job, options: Options) -> list[Draft]:
         shares[widest] += left[widest] > shares[widest]
     drafts: list[Draft] = []
     for id, thread in threads.items():
-        bounds = [thread.cursor + left[id] * share // shares[id] for share in range(1, shares[id] + 1)]
+        edges = [thread.cursor + left[id] * share // shares[id] for share in range(1, shares[id] + 1)]
         split_from = id
-        for first in bounds[:-1]:
+        for first in edges[:-1]:
             number = job.threads + len(drafts) + 1
             drafts.append(Draft(job.id, e.ThreadStarted(number, first, thread.last, split_from)))
             split_from = number

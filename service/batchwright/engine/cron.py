@@ -50,7 +50,9 @@ class Cron:
     def next_after(self, moment: datetime) -> datetime | None:
         return next(self.times_after(moment), None)
 
-    def _translate(self, second: str, minute: str, hour: str, day: str, month: str, weekday: str, year: str = "*") -> list[str]:
+    def _translate(
+        self, second: str, minute: str, hour: str, day: str, month: str, weekday: str, year: str = "*"
+    ) -> list[str]:
         if day not in ("*", "?") and weekday not in ("*", "?"):
             raise ValueError("in Salesforce's form, either the day of the month or the day of the week must be ?")
         self._seconds, self._years = _expand(second, range(60), "second"), set(_expand(year, _YEARS, "year"))

@@ -14,7 +14,7 @@ from batchwright_projections.threads import THREADS, Thread
 
 
 def dispatch(state: State, jobs: list[Job], now: datetime) -> list[Draft]:
-    """The slot goes to the job with the fewest attempts running, and among equals to the one that has waited longest."""
+    """The slot goes to the job with the fewest attempts running, and among equals to the longest waiting."""
     ranks = {job.id: (job.running, job.served_at) for job in jobs}
     if state.draining or sum(running for running, _ in ranks.values()) >= state.policy.slots:
         return []
@@ -60,7 +60,13 @@ def _next_work(state: State, job: Job, now: datetime) -> e.Body | None:
     if len(job.attempts) >= job.options.threads:
         return None
     phase, thread = _next_step(job), None
-    if not phase and job.status is Status.PROCESSING and not job.stop and not job.hold and not owes(job, Phase.BEFORE_JOB):
+    if (
+        not phase
+        and job.status is Status.PROCESSING
+        and not job.stop
+        and not job.hold
+        and not owes(job, Phase.BEFORE_JOB)
+    ):
         thread = _next_thread(state, job, now)
     if thread and not owes(job, Phase.BEFORE_THREAD, thread) and thread.pending:
         return _next_chunk(state, job, thread, now)

@@ -39,7 +39,9 @@ class _Request:
 
 
 class Engine:
-    def __init__(self, store: Store, head: Head, policy: Policy, clock: Clock, feeds: Feeds, *, attend_all: bool) -> None:
+    def __init__(
+        self, store: Store, head: Head, policy: Policy, clock: Clock, feeds: Feeds, *, attend_all: bool
+    ) -> None:
         self._store, self._head, self.clock, self._feeds = store, head, clock, feeds
         self.state = State(Rows(store), policy, secrets.token_hex(8), head.position, head.position)
         self.state.attended = None if attend_all else set()
@@ -78,7 +80,9 @@ class Engine:
         wake_at = self.clock.now()
         while self._inbox or not self._closed:
             if not self._inbox:
-                with self.clock.until(wake_at, is_idle=wake_at != NEVER and await self.state.rows.resolve(self._is_idle)):
+                with self.clock.until(
+                    wake_at, is_idle=wake_at != NEVER and await self.state.rows.resolve(self._is_idle)
+                ):
                     await self._wakeup.wait()
             self._wakeup = anyio.Event()
             wake_at = await self._turn()
@@ -138,7 +142,9 @@ class Engine:
             self._scheduler.saw(event)
             if event.job:
                 self._feeds.note(event, state.rows.get(JOBS, event.job))
-                if state.attended is not None and isinstance(event.body, (e.JobSubmitted, e.StatusChanged, e.StopRequested)):
+                if state.attended is not None and isinstance(
+                    event.body, (e.JobSubmitted, e.StatusChanged, e.StopRequested)
+                ):
                     state.attended.add(event.job)
             events.append(event)
         self._events += events

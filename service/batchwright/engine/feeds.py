@@ -47,6 +47,7 @@ class Feeds:
         self._undurable: list[Snapshot] = []
         self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
         self.closed = False
+        self.streams = 0
 
     def note(self, event: Event, job: Job) -> None:
         if job.id in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):

@@ -5,7 +5,7 @@ import structlog
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
 
-log = structlog.get_logger()
+log = structlog.get_logger(routine=True)
 
 
 async def log_event(event: Event) -> None:
@@ -16,7 +16,7 @@ async def log_event(event: Event) -> None:
             more = {"outcome": body.outcome, "waiting_for": body.wait and body.wait.detail}
             log.info("job status", job=event.job, status=body.status.value, **{k: str(v) for k, v in more.items() if v})
         case e.AttemptLost():
-            log.warning("attempt lost", job=event.job, attempt=body.attempt, cause=body.detail)
+            log.warning("attempt lost", routine=False, job=event.job, attempt=body.attempt, cause=body.detail)
         case e.StepEnded(failure=failure) if failure:
             log.warning(f"{body.phase} failed", job=event.job, error=f"{failure.type}: {failure.message}")
         case e.EmailEnded(error=error) if error:

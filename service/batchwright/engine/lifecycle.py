@@ -21,7 +21,10 @@ TRANSITIONS: dict[tuple[Status, Status], str] = {
     (QUEUED, PROCESSING): "its records were fixed earlier",
     (PREPARING, PROCESSING): "its records are fixed",
     (PROCESSING, COMPLETED): "every request has an outcome, and finish has run",
-    **{(active, SCHEDULED): "it must wait for something other than a slot" for active in (QUEUED, PREPARING, PROCESSING)},
+    **{
+        (active, SCHEDULED): "it must wait for something other than a slot"
+        for active in (QUEUED, PREPARING, PROCESSING)
+    },
     **{(status, FAILED): "a step raised, or a threshold or limit was crossed" for status in (PREPARING, PROCESSING)},
     (SCHEDULED, FAILED): "it failed while an attempt was waiting to be settled",
     **{(status, PAUSED): "it was paused" for status in _UNFINISHED if status is not PAUSED},

@@ -133,5 +133,7 @@ def _errors_in(body: e.Body) -> list[tuple[Phase, Failure]]:
         return [(body.phase, body.failure)]
     assert isinstance(body, e.RequestsEnded)
     retried = spans.pack(sorted(body.retry_at))
-    final = [structs.replace(failure, numbers=spans.without(failure.numbers, retried)) for failure in body.outcomes.failures]
+    final = [
+        structs.replace(failure, numbers=spans.without(failure.numbers, retried)) for failure in body.outcomes.failures
+    ]
     return [(Phase.CHUNK, failure) for failure in final if failure.numbers]

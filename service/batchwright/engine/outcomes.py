@@ -24,7 +24,10 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
         halve = spans.size(returned) > 1 and (report.halve or job.options.isolate)
         if not halve:
             failure = structs.replace(report.failure, numbers=returned)
-            outcomes, returned = _merge([outcomes, Outcomes(returned, FAILED * spans.size(returned), {}, [failure])]), []
+            outcomes, returned = (
+                _merge([outcomes, Outcomes(returned, FAILED * spans.size(returned), {}, [failure])]),
+                [],
+            )
     if report.called_out and returned:  # they will run again, and what they did outside cannot be taken back
         again = [number for number in spans.unpack(returned) if spans.contains(report.called_out, number)]
         outcomes = structs.replace(outcomes, repeated=spans.pack(sorted({*spans.unpack(outcomes.repeated), *again})))

@@ -79,7 +79,10 @@ def _check_thresholds(job: Job) -> list[Draft]:
     if most is not None and run.failed > most:
         reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {most:,}."
     elif ratio is not None and (judged >= RATIO_SAMPLE or not job.pending) and run.failed > ratio * judged:
-        reason, problem = "MaxFailureRatio", f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}."
+        reason, problem = (
+            "MaxFailureRatio",
+            f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}.",
+        )
     elif run.poisoned_in_a_row >= MAX_POISONED_IN_A_ROW:
         reason, problem = "Poisoned", f"{run.poisoned_in_a_row} requests in a row timed out or killed their worker."
     else:
@@ -104,4 +107,8 @@ def _turn_threads(state: State, job: Job, now: datetime) -> list[Draft]:
         return [Draft(job.id, e.JobHeld(wait))] if due > now + _KEEPS_PLACE_FOR else []
     if final_step(job):
         return []
-    return [Draft(job.id, e.StopRequested(Status.COMPLETED)) if owes(job, Phase.ON_END) else change_status(job, Status.COMPLETED)]
+    return [
+        Draft(job.id, e.StopRequested(Status.COMPLETED))
+        if owes(job, Phase.ON_END)
+        else change_status(job, Status.COMPLETED)
+    ]

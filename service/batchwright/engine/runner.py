@@ -43,12 +43,20 @@ class _AttemptCall(Call):
         if isinstance(notice, p.Store):
             await self._runner.tell(reports.StoreRecords(job, attempt, notice.pages))
         else:
-            await worker.send(p.Answer(await self._runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url))))
+            await worker.send(
+                p.Answer(await self._runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url)))
+            )
 
 
 class Runner:
     def __init__(self, engine: Engine, store: Store, workers: Workers, settings: Settings, tasks: TaskGroup) -> None:
-        self._engine, self._orders, self._workers, self._settings, self._tasks = engine, Orders(store), workers, settings, tasks
+        self._engine, self._orders, self._workers, self._settings, self._tasks = (
+            engine,
+            Orders(store),
+            workers,
+            settings,
+            tasks,
+        )
         self._calls: dict[str, _AttemptCall] = {}
         self._unswept: Counter[str] = Counter()
         self._draining = anyio.Event()
@@ -84,7 +92,7 @@ class Runner:
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
                 call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
                 self._tasks.start_soon(self._run, call, plan)
-                if job.stop and job.stop.status is Status.ABORTED or state.draining:
+                if (job.stop and job.stop.status is Status.ABORTED) or state.draining:
                     self._stop(call, max(self._settings.stop_grace_s, 1))
             case e.StopRequested(status=status):
                 self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
@@ -162,7 +170,9 @@ def _settle_order(job: Job, id: str) -> p.Settle:
     attempt = job.attempts[id]
     in_parts = job.spec.kind is Kind.REQUEST_JOB and attempt.phase is Phase.CHUNK
     parts = [p.WHOLE, *([p.BEFORE_CHUNK, *spans.unpack(attempt.numbers)] if in_parts else [])]
-    return p.Settle(id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job))
+    return p.Settle(
+        id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job)
+    )
 
 
 def _written_databases(job: Job) -> dict[str, str]:

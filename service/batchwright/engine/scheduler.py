@@ -14,7 +14,13 @@ from batchwright_projections.threads import THREADS
 
 NEVER = datetime.max.replace(tzinfo=UTC)
 
-_PLACEMENT = (admission.enforce_time_limits, admission.release_scheduled, admission.admit, admission.begin, fire_schedules)
+_PLACEMENT = (
+    admission.enforce_time_limits,
+    admission.release_scheduled,
+    admission.admit,
+    admission.begin,
+    fire_schedules,
+)
 _ROUTINE = (e.AttemptStarted, e.RecordsStored, e.RequestsReopened, e.RequestsDeferred, e.ThreadStarted, e.ThreadEnded)
 
 

@@ -46,7 +46,12 @@ class CreateSchedule(Struct):
         if (next_at := Cron(self.cron, self.timezone).next_after(now)) is None:
             raise Invalid(f"The cron expression {self.cron!r} names no time in the future.")
         spec, pages = self.new.spec, self.new.pages
-        return [Draft(None, e.ScheduleCreated(self.name, self.cron, self.timezone, self.missed, self.overlap, spec, next_at, pages))]
+        return [
+            Draft(
+                None,
+                e.ScheduleCreated(self.name, self.cron, self.timezone, self.missed, self.overlap, spec, next_at, pages),
+            )
+        ]
 
 
 class DeleteSchedule(Struct):
@@ -86,7 +91,9 @@ def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> lis
         return [Draft(None, e.ScheduleSkipped(name, due, 1, "overlap", cron.next_after(due)))]
     if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
         return []
-    drafts = create_job(state, NewJob(created.spec, created.pages), now, schedule=name, on_behalf_of=schedule.created_by)
+    drafts = create_job(
+        state, NewJob(created.spec, created.pages), now, schedule=name, on_behalf_of=schedule.created_by
+    )
     return [Draft(None, e.ScheduleFired(name, due, drafts[0].job or "", cron.next_after(due))), *drafts]
 
 
@@ -111,4 +118,6 @@ def schedule_view(schedule: Schedule, now: datetime) -> ScheduleView:
     c, spec = schedule.created, schedule.created.spec
     next_runs = list(islice(Cron(c.cron, c.timezone).times_after(now), 5))
     history = schedule.fired, schedule.skipped, schedule.last_job, schedule.created_by, schedule.created_at
-    return ScheduleView(c.name, c.cron, c.timezone, c.missed, c.overlap, spec.job, spec.params, spec.options, next_runs, *history)
+    return ScheduleView(
+        c.name, c.cron, c.timezone, c.missed, c.overlap, spec.job, spec.params, spec.options, next_runs, *history
+    )

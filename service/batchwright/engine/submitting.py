@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from batchwright import bounds
 from batchwright.engine.lifecycle import change_status
@@ -13,10 +14,11 @@ from batchwright.refusal import Busy, Invalid, TooLarge, WrongStatus
 from batchwright.submission import NewJob
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
-from batchwright_events.facts import Page
+from batchwright_events.facts import Idempotency, Page
 from batchwright_events.statuses import Status
 from batchwright_projections.jobs import JOBS, Job, job_id, new_job
 from batchwright_projections.queue import IDEMPOTENCY_KEYS, idempotency_scope
+from batchwright_projections.rows import Rows
 
 
 class AlreadySubmitted(Exception):
@@ -27,29 +29,33 @@ class AlreadySubmitted(Exception):
 class Submit(Struct):
     new: NewJob
     actor: str
-    signature: str | None = None
-    idempotency_key: str | None = None
+    idempotency: Idempotency | None = None
+    awaits_file: bool = False  # it stays New until its records are in
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        if key := self.idempotency_key:
-            if earlier := state.rows.find(IDEMPOTENCY_KEYS, idempotency_scope(self.actor, key)):
-                if state.job(earlier).signature != self.signature:
-                    raise Invalid(f"This Idempotency-Key created {earlier}, from another submission.", "idempotency_key_reused")
-                raise AlreadySubmitted(earlier)
+        if self.idempotency and (earlier := earlier_job(state.rows, self.actor, self.idempotency)):
+            raise AlreadySubmitted(earlier.id)
         if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
-            raise Busy(f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs")
+            raise Busy(
+                f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
+            )
         check_leader(state, self.new)
-        drafts = create_job(state, self.new, now, idempotency_key=key, signature=self.signature)
+        drafts = create_job(state, self.new, now, idempotency=self.idempotency)
         _refuse_if_full(state, drafts[-1])
+        if self.awaits_file:
+            return create_job(state, structs.replace(self.new, start=False), now, idempotency=self.idempotency)
         return drafts
 
 
 class Start(Struct):
     job: str
+    is_accepted: bool = False  # it was promised a start, so it waits for a place in the flex queue
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = _new(state, self.job, "started")
-        _refuse_if_full(state, started := enqueue(state, job, now))
+        job = _new(state.job(self.job), "started")
+        started = enqueue(state, job, now)
+        if not self.is_accepted:
+            _refuse_if_full(state, started)
         return [*discard_staged(job), started]
 
 
@@ -61,7 +67,7 @@ class Stage(Struct):
     is_first: bool
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = open_for_requests(state, self.job)
+        job = open_for_requests(state.job(self.job))
         staged = job.requests if self.is_first else job.staged
         if staged + sum(page.count for page in self.pages) > state.policy.max_records:
             raise TooLarge(f"A job can take at most {state.policy.max_records:,} records. Nothing was added.")
@@ -72,19 +78,31 @@ class AddStaged(Struct):
     job: str
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = open_for_requests(state, self.job)
+        job = open_for_requests(state.job(self.job))
         return [Draft(job.id, e.RequestsAdded(job.staged))]
 
 
-def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 0, **about: str | None) -> list[Draft]:
+def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
+    if not (found := rows.find(IDEMPOTENCY_KEYS, idempotency_scope(actor, sent.key))):
+        return None
+    id, digest = found
+    if digest != sent.digest:
+        raise Invalid(f"This Idempotency-Key created {id}, from another submission.", "idempotency_key_reused")
+    return rows.get(JOBS, id)
+
+
+def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 0, **about: Any) -> list[Draft]:
     """`after_others` counts the jobs that the same decision has created before this one."""
     id = job_id(state.queue.last_job + after_others + 1)
-    submitted = e.JobSubmitted(new.spec, f"{state.boot}-{id}", **about)
+    submitted = e.JobSubmitted(new.spec, f"{state.boot}-{id}", signature=new.signature, **about)
     drafts = [Draft(id, submitted), *store_pages(id, 0, new.pages)]
     if new.pages:
         drafts.append(Draft(id, e.RequestsAdded(sum(page.count for page in new.pages))))
     job = new_job(id, submitted, "", now)
-    return [*drafts, enqueue(state, job, now, places_taken=after_others) if new.start else change_status(job, Status.NEW)]
+    return [
+        *drafts,
+        enqueue(state, job, now, places_taken=after_others) if new.start else change_status(job, Status.NEW),
+    ]
 
 
 def check_leader(state: State, new: NewJob) -> None:
@@ -105,17 +123,15 @@ def discard_staged(job: Job) -> list[Draft]:
     return [Draft(job.id, e.RecordsDiscarded())] if job.staged_from else []
 
 
-def open_for_requests(state: State, id: str) -> Job:
-    job = _new(state, id, "given requests")
-    if job.spec.query:
-        raise Invalid(f"{id} takes its records from its query, so it cannot be given requests too.")
+def open_for_requests(job: Job) -> Job:
+    if _new(job, "given requests").spec.query:
+        raise Invalid(f"{job.id} takes its records from its query, so it cannot be given requests too.")
     return job
 
 
-def _new(state: State, id: str, verb: str) -> Job:
-    job = state.job(id)
+def _new(job: Job, verb: str) -> Job:
     if job.status is not Status.NEW or job.stop:
-        raise WrongStatus(f'{id} is {job.status}. Only a New job, submitted with "start": false, can be {verb}.')
+        raise WrongStatus(f'{job.id} is {job.status}. Only a New job, submitted with "start": false, can be {verb}.')
     return job
 
 

@@ -9,7 +9,7 @@ from batchwright_events.event import Draft
 from batchwright_events.facts import Wait
 from batchwright_events.options import Options, Window
 from batchwright_events.statuses import ENDED, Kind, Outcome, Status
-from batchwright_projections.jobs import Job
+from batchwright_projections.jobs import JOBS, Job
 
 FLEX_QUEUE_FULL = Wait("flex_queue", "Waiting for a place in the flex queue.")
 
@@ -24,10 +24,8 @@ def reason_to_wait(state: State, job: Job, now: datetime, *, places_taken: int =
     options = job.options
     if options.scheduled_at and options.scheduled_at > now:
         return Wait("date", f"Waiting until {options.scheduled_at:%Y-%m-%d %H:%M:%S} UTC.", options.scheduled_at)
-    if options.after and not job.started_at and (leader := state.job(options.after)).outcome is not Outcome.SUCCESS:
-        if leader.status in ENDED:
-            return Wait("after", f"{leader.id} ended with the outcome {leader.outcome}. Waiting for a retry to succeed.")
-        return Wait("after", f"Waiting for {leader.id} to end in Success.")
+    if options.after and not job.started_at and (following := _wait_for_leader(state, options.after)):
+        return following
     if closed := closed_window(options, now):
         return closed
     is_full = len(state.queue.flex) + places_taken >= state.policy.flex_queue
@@ -38,4 +36,15 @@ def closed_window(options: Options, now: datetime) -> Wait | None:
     window = options.time_limit
     if isinstance(window, Window) and (opens_at := opening(window, now)[0]) > now:
         return Wait("window", f"Waiting for its window, {window.opens} to {window.closes} {window.timezone}.", opens_at)
+    return None
+
+
+def _wait_for_leader(state: State, id: str) -> Wait | None:
+    leader = state.rows.find(JOBS, id)
+    if leader is None:
+        return Wait("after", f"Waiting for {id} to end in Success, but there is no such job.")
+    if leader.status not in ENDED:
+        return Wait("after", f"Waiting for {id} to end in Success.")
+    if leader.outcome is not Outcome.SUCCESS:
+        return Wait("after", f"{id} ended with the outcome {leader.outcome}. Waiting for a retry to succeed.")
     return None

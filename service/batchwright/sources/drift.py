@@ -26,7 +26,11 @@ def _whole_table_part(query: exp.Query) -> str | None:
     for node in query.find_all(exp.Window, exp.AggFunc):
         # With two arguments, SQLite's min and max are not aggregates.
         if node.parent_select is query and not (isinstance(node, exp.Min | exp.Max) and node.expressions):
-            return "a window function" if node.find_ancestor(exp.Window) or isinstance(node, exp.Window) else "an aggregate"
+            return (
+                "a window function"
+                if node.find_ancestor(exp.Window) or isinstance(node, exp.Window)
+                else "an aggregate"
+            )
     if query.args.get("group"):
         return "GROUP BY"
     is_test = query.find_ancestor(exp.In, exp.Exists) is not None

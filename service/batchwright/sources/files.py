@@ -50,7 +50,9 @@ class File:
         if encoding is None:
             match = charset_normalizer.from_bytes(self._sample(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
             if match is None:
-                raise Invalid("The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its encoding.")
+                raise Invalid(
+                    "The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its encoding."
+                )
             encoding = match.encoding
         try:
             text = self._path.open(encoding=encoding, newline="")
@@ -77,11 +79,13 @@ class File:
         self.separator = declared[1] if declared else _separator(head, "\t" if self._format is Format.TSV else ",")
         # Tab-separated files are often written with no quoting at all, where a quote is just a character.
         unquoted = self.separator == "\t" and not _is_well_quoted(head, "\t")
-        quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
         padded = self.separator != "\t" and _is_padded(head, self.separator)
         number = int(bool(declared))
         try:
-            for cells in csv.reader(lines, delimiter=self.separator, quoting=quoting, skipinitialspace=padded, strict=True):
+            for cells in csv.reader(
+                lines, delimiter=self.separator, quoting=quoting, skipinitialspace=padded, strict=True
+            ):
                 number += 1
                 yield number, cells
         except csv.Error as error:
@@ -142,7 +146,9 @@ def _bounded_lines(text: TextIO) -> Iterator[str]:
         if len(line) == limit:
             raise TooLarge(f"Line {number:,} is longer than a record may be, {bounds.megabytes(bounds.RECORD_BYTES)}.")
         if "\0" in line:
-            raise Invalid(f"Line {number:,} has a NUL character, so this is not text in {text.encoding}. Save it as UTF-8.")
+            raise Invalid(
+                f"Line {number:,} has a NUL character, so this is not text in {text.encoding}. Save it as UTF-8."
+            )
         yield line.removeprefix("\ufeff").removesuffix("\x1a")
 
 
@@ -175,7 +181,9 @@ def _sample_rows(head: str, separator: str) -> list[list[str]]:
 
 def _is_well_quoted(head: str, separator: str) -> bool:
     with suppress(csv.Error):
-        for _ in csv.reader(io.StringIO(head + '"\n' * (head.count('"') % 2), newline=""), delimiter=separator, strict=True):
+        for _ in csv.reader(
+            io.StringIO(head + '"\n' * (head.count('"') % 2), newline=""), delimiter=separator, strict=True
+        ):
             pass
         return True
     return False

@@ -35,11 +35,15 @@ _BY_SUFFIX = {f".{format.name.lower()}": format for format in Format} | {
 
 def format_of_media_type(media_type: str) -> Format:
     if media_type not in _BY_MEDIA_TYPE:
-        raise UnsupportedType(f"Requests cannot be read from {media_type!r}. Set Content-Type to one of: {', '.join(Format)}.")
+        raise UnsupportedType(
+            f"Requests cannot be read from {media_type!r}. Set Content-Type to one of: {', '.join(Format)}."
+        )
     return _BY_MEDIA_TYPE[media_type]
 
 
 def format_of_file(path: Path) -> Format:
     if path.suffix.lower() not in _BY_SUFFIX:
-        raise UnsupportedType(f"The format of {path.name} is not known. Its name must end in one of: {', '.join(_BY_SUFFIX)}.")
+        raise UnsupportedType(
+            f"The format of {path.name} is not known. Its name must end in one of: {', '.join(_BY_SUFFIX)}."
+        )
     return _BY_SUFFIX[path.suffix.lower()]

@@ -68,7 +68,9 @@ class Converter:
         matched = {}
         for field in self._fields:
             wanted = {_simplified(field.name), _simplified(field.encode_name)}
-            alike = [name for name in names if name == field.encode_name] or [n for n in names if _simplified(n) in wanted]
+            alike = [name for name in names if name == field.encode_name] or [
+                n for n in names if _simplified(n) in wanted
+            ]
             if len(alike) > 1:
                 raise InvalidInput(None, field.name, f"it could be {alike[0]!r} or {alike[1]!r}; rename one")
             if alike:
@@ -92,7 +94,9 @@ def _read(cell: Any, field: inspect.Field, spelling: Spelling, *, from_file: boo
     if isinstance(kind, inspect.StrType | inspect.AnyType):
         return cell if not from_file else None if is_optional and not text else text
     if isinstance(kind, inspect.EnumType | inspect.LiteralType):
-        choices = [m.value for m in kind.cls if isinstance(m, Enum)] if isinstance(kind, inspect.EnumType) else kind.values
+        choices = (
+            [m.value for m in kind.cls if isinstance(m, Enum)] if isinstance(kind, inspect.EnumType) else kind.values
+        )
         matches = [c for c in choices if c == text] or [c for c in choices if str(c).casefold() == text.casefold()]
         if len(matches) == 1:
             return matches[0]

@@ -29,7 +29,11 @@ class BadKey(ValueError):
 def check_query(query: Query, dialect: Dialect) -> list[str]:
     """Raise if the query cannot be a source; return warnings."""
     words = [token.word for token in tokenize(query.sql, dialect) if token.word]
-    if bind(query.sql, query.params, dialect).effect is not Effect.READS or words[0] not in ("SELECT", "WITH", "VALUES"):
+    if bind(query.sql, query.params, dialect).effect is not Effect.READS or words[0] not in (
+        "SELECT",
+        "WITH",
+        "VALUES",
+    ):
         raise UsageError("A query that supplies records can only read: it must be one SELECT.")
     if query.snapshot:
         return []
@@ -72,7 +76,9 @@ class Scan:
         connection, listed = self._connection, ", ".join(map(quote, self._columns))
         statement = self._statement._replace(sql=f"SELECT {listed} FROM ({self._statement.sql}) AS q")
         params = values.encode(dict(self._query.params), typed=True)
-        self.source = KeyedSource(self._database, self._unordered, params, self._columns, connection.key_types(statement))
+        self.source = KeyedSource(
+            self._database, self._unordered, params, self._columns, connection.key_types(statement)
+        )
         tokens = tokenize(self._query.sql, connection.address.dialect)
         by_key = not any(token.word == "ORDER" and not token.depth for token in tokens)
         if by_key:

@@ -21,7 +21,8 @@ _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p")
 
 
 def _decimal_pattern(point: str, group: str) -> str:
-    return rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:,\d\d)*(?:(?:\{group}|{_SPACES})\d{{3}})+)(?:\{point}\d*)?(?:[eE][-+]?\d{{1,3}})?"
+    grouped = rf"[1-9]\d{{0,2}}(?:,\d\d)*(?:(?:\{group}|{_SPACES})\d{{3}})+"
+    return rf"[-+]?(?:\d*|{grouped})(?:\{point}\d*)?(?:[eE][-+]?\d{{1,3}})?"
 
 
 _NUMBER = {".": re.compile(_decimal_pattern(".", ",")), ",": re.compile(_decimal_pattern(",", "."))}

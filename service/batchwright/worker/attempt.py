@@ -142,7 +142,9 @@ class Attempt:
         try:
             job = from_state(self.cls, state) if state else from_params(self.cls, self.order.spec.params)
         except msgspec.ValidationError as error:
-            raise Outage(f"The class {self.cls.__name__} has changed, and no longer takes this job's fields: {error}.") from None
+            raise Outage(
+                f"The class {self.cls.__name__} has changed, and no longer takes this job's fields: {error}."
+            ) from None
         lane.adopt(job)
         return job
 
@@ -170,7 +172,11 @@ class Attempt:
 
     def idempotency_key(self, number: int) -> str:
         past = self.order.chunk.pasts.get(number)
-        return f"{self._key_stem}-{number}-{past.corrected_at}" if past and past.corrected_at else f"{self._key_stem}-{number}"
+        return (
+            f"{self._key_stem}-{number}-{past.corrected_at}"
+            if past and past.corrected_at
+            else f"{self._key_stem}-{number}"
+        )
 
     @cached_property
     def _key_stem(self) -> str:

@@ -73,7 +73,9 @@ class Registry:
             return
         new = {name: module for name, module in list(sys.modules.items()) if name not in self._modules_seen}
         self._modules_seen = set(sys.modules)
-        paths = (vars(m).get("__file__") for n, m in new.items() if inspect.ismodule(m) and n.split(".")[0] != "batchwright")
+        paths = (
+            vars(m).get("__file__") for n, m in new.items() if inspect.ismodule(m) and n.split(".")[0] != "batchwright"
+        )
         self.watch(path for path in paths if isinstance(path, str) and not path.startswith(_INSTALLED))
 
     def _register(self, module: ModuleType) -> None:

@@ -108,7 +108,9 @@ class JobContext:
 
     def email(self, to: str | Sequence[str], subject: str, body: str) -> None:
         if not self.attempt.workplace.setup.can_email:
-            raise UsageError("ctx.email needs a mail server: add an [smtp] table with `host` and `from` to the settings.")
+            raise UsageError(
+                "ctx.email needs a mail server: add an [smtp] table with `host` and `from` to the settings."
+            )
         self.charge(emails=1)
         self.effects.email(to, subject, body)
 
@@ -138,11 +140,15 @@ class JobContext:
     def is_locked(self, pool: Pool) -> bool:
         if self._optimistic:
             return False
-        return pool.address.dialect == "postgres" or (pool.name in self.attempt.writes and not self.transaction.read_only)
+        return pool.address.dialect == "postgres" or (
+            pool.name in self.attempt.writes and not self.transaction.read_only
+        )
 
     def will_write(self, pool: Pool) -> None:
         if self.transaction.read_only:
-            raise UsageError("start, validate and their hooks can only read, as they may run again. Write in before_job.")
+            raise UsageError(
+                "start, validate and their hooks can only read, as they may run again. Write in before_job."
+            )
         self.attempt.declare_writes(pool)
 
     def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
@@ -170,7 +176,9 @@ class JobContext:
 
     def _check_callouts_allowed(self) -> None:
         if not isinstance(self.instance, AllowsCallouts):
-            raise UsageError(f"To use ctx.http, add AllowsCallouts to the base classes of {type(self.instance).__name__}.")
+            raise UsageError(
+                f"To use ctx.http, add AllowsCallouts to the base classes of {type(self.instance).__name__}."
+            )
 
     def _check_is_batch(self, method: str, instead: str) -> None:
         if self.attempt.order.spec.kind is not Kind.BATCHABLE or not self.items:
@@ -181,7 +189,9 @@ class JobContext:
             raise UsageError("ctx.submit takes an instance of a job class, as in ctx.submit(Report(year=2026)).")
         params, unfit = to_params(job)
         if unfit := [name for name in unfit if getattr(job, name) != _default(job, name)]:
-            raise UsageError(f"{type(job).__name__}.{unfit[0]} would not come back from JSON as it is. Annotate its exact type.")
+            raise UsageError(
+                f"{type(job).__name__}.{unfit[0]} would not come back from JSON as it is. Annotate its exact type."
+            )
         requests = {"requests": options.pop("requests")} if "requests" in options else {}
         fields = {"job": type(job).__name__, "params": params, **msgspec.to_builtins(options), **requests}
         try:
@@ -203,7 +213,9 @@ class JobContext:
         numbers = numbers or [
             item.number
             for item in self.items
-            if item.record is record or item.record == record or (key and _key_of(item.record, key) == _key_of(record, key))
+            if item.record is record
+            or item.record == record
+            or (key and _key_of(item.record, key) == _key_of(record, key))
         ]
         if not numbers:
             raise UsageError(f"{record!r:.100} is not one of the records that this method was given.")

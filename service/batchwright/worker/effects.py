@@ -1,6 +1,5 @@
 """What job code asks for besides writes. It takes effect only if the transaction commits."""
 
-import math
 from collections.abc import Sequence
 from decimal import Decimal
 from email.utils import getaddresses
@@ -24,8 +23,14 @@ class Effects:
         self._bytes = 0
 
     def count(self, name: str, amount: Amount) -> None:
-        if not isinstance(name, str) or not isinstance(amount, int | float | Decimal) or not abs(amount) < math.inf:
+        if (
+            not isinstance(name, str)
+            or not isinstance(amount, int | float | Decimal)
+            or not Decimal(amount).is_finite()
+        ):
             raise UsageError(f"ctx.count takes a name and a finite number, not {name!r:.50} and {amount!r:.50}.")
+        if abs(Decimal(amount)) >= 2**63:
+            raise UsageError(f"ctx.count takes numbers below 2**63, not {Decimal(amount):.3e}.")
         plain = int(amount) if isinstance(amount, int) else float(amount) if isinstance(amount, float) else amount
         self.items.append((printable(name[:200]), plain))
 
@@ -42,7 +47,9 @@ class Effects:
     def add(self, item: NewJob | Email) -> None:
         self._bytes += len(msgspec.msgpack.encode(item))
         if self._bytes > bounds.EFFECTS_BYTES:
-            raise UsageError(f"One transaction's jobs and emails can take at most {bounds.megabytes(bounds.EFFECTS_BYTES)}.")
+            raise UsageError(
+                f"One transaction's jobs and emails can take at most {bounds.megabytes(bounds.EFFECTS_BYTES)}."
+            )
         self.items.append(item)
 
     def move_into(self, part: Part) -> None:

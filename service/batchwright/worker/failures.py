@@ -79,4 +79,6 @@ def _message(error: BaseException) -> str:
 
 
 def _is_ours(filename: str) -> bool:
-    return (filename.startswith(_OURS) and "/demo" not in filename) or bool(_PLUMBING.search(filename))
+    return (filename.startswith(_OURS) and not filename.startswith(f"{_OURS}/demo/")) or bool(
+        _PLUMBING.search(filename)
+    )

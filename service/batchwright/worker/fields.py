@@ -47,7 +47,9 @@ def to_state(job: Job) -> bytes:
     """Raises unless the state would come back as it is, which is why it is called before the commit."""
     name = type(job).__name__
     if strays := [attribute for attribute in vars(job) if not hasattr(type(job), attribute)]:
-        raise UsageError(f"{name}.{strays[0]} is not a field, so it would not carry over. Declare it: `{strays[0]}: <type> = ...`.")
+        raise UsageError(
+            f"{name}.{strays[0]} is not a field, so it would not carry over. Declare it: `{strays[0]}: <type> = ...`."
+        )
     try:
         state = values.encode(job, typed=True)
         if len(state) > bounds.STATE_BYTES:

@@ -91,5 +91,6 @@ class Governor:
         problem = f"Too many {_NAMES[name]}: {round(self._used[name], 2):,}, and the limit `{name}` is {ceiling:,g}."
         if used := self._used_by_those.get(name):
             each = used / self._requests_done
-            return f"{problem} Each request uses about {each:,.3g}, so a batch_size of {int(ceiling / each + 1e-9)} would fit."
+            if fitting := int(ceiling / each + 1e-9):
+                return f"{problem} Each request uses about {each:,.3g}, so a batch_size of {fitting} would fit."
         return f"{problem} Use a smaller batch_size." if self._chunk_size > 1 else problem

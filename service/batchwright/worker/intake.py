@@ -31,7 +31,9 @@ def describe(registry: Registry) -> Described:
         try:
             classes.append(_describe(cls, registry.fingerprint))
         except (TypeError, NameError, ValueError) as error:
-            problems.append(f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property.")
+            problems.append(
+                f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property."
+            )
     return Described(classes, problems)
 
 

@@ -19,7 +19,7 @@ def logger_over(link: Link) -> FilteringBoundLogger:
         link.send(Log("error" if level == "exception" else level, event, {str(k): _plain(v) for k, v in line.items()}))
         raise structlog.DropEvent
 
-    processors = [structlog.processors.format_exc_info, forward]
+    processors: list[Any] = [structlog.processors.format_exc_info, forward]
     logger: FilteringBoundLogger = structlog.wrap_logger(None, processors, structlog.make_filtering_bound_logger(0))
     return logger
 

@@ -39,7 +39,9 @@ class Worker(ABC):
     async def receive(self) -> p.Notice | p.Reply:
         try:
             header = await self._buffer.receive_exactly(p.LENGTH.size)
-            message: p.Notice | p.Reply = p.decode_for_service(await self._buffer.receive_exactly(*p.LENGTH.unpack(header)))
+            message: p.Notice | p.Reply = p.decode_for_service(
+                await self._buffer.receive_exactly(*p.LENGTH.unpack(header))
+            )
         except _BROKEN:
             raise WorkerDied(await self.cause_of_death()) from None
         return message
@@ -108,7 +110,7 @@ class Call:
             await self.worker.send(p.Stop())
 
     async def heard(self, notice: p.Store | p.Declare, worker: Worker) -> None:
-        raise NotImplementedError
+        """Only an attempt sends these."""
 
     async def converse(self, worker: Worker) -> p.Reply:
         with anyio.fail_after(self._timeout_s) as timer:

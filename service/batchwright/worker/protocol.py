@@ -73,7 +73,7 @@ class RunAttempt(Message):
 
 
 class Describe(Message):
-    pass
+    with_databases: bool = False
 
 
 class Review(Message):
@@ -192,12 +192,12 @@ class JobClass(Struct):
 
 class Described(Message):
     classes: list[JobClass]
-    problems: list[str]  # files that do not import, databases that are not there
+    problems: list[str]  # files that do not import
+    outages: dict[str, str] = {}  # by database
 
 
 class Accepted(Message):
     job: NewJob
-    signature: str
 
 
 class Refused(Message):

@@ -53,7 +53,9 @@ def _finish(ctx: JobContext) -> Part:
     except values.UnstorableValue as error:
         raise UsageError(f"What finish returned cannot be the job's result: {error}.") from None
     if len(msgspec.json.encode(result)) > bounds.RESULT_BYTES:
-        raise UsageError(f"A job's result can take at most {bounds.megabytes(bounds.RESULT_BYTES)}. Write the rest to a table.")
+        raise UsageError(
+            f"A job's result can take at most {bounds.megabytes(bounds.RESULT_BYTES)}. Write the rest to a table."
+        )
     return Part(result=result)
 
 
@@ -134,7 +136,9 @@ def _store(ctx: JobContext, pages: Iterable[Page]) -> None:
     for page in pages:
         count, size = count + page.count, size + len(page.data)
         if count > workplace.setup.max_records:
-            raise LimitExceeded(f"The source has more than {workplace.setup.max_records:,} records (max_records). Narrow it.")
+            raise LimitExceeded(
+                f"The source has more than {workplace.setup.max_records:,} records (max_records). Narrow it."
+            )
         batch.append(page)
         if size >= _STORE_BYTES or len(batch) == _STORE_PAGES:
             workplace.link.send(Store(batch))

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,9 @@ class Workplace:
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
         lock_timeout_s = min(10, setup.attempt_timeout_s / 4)
-        self._pools = Pools({n: Pool(n, a, link, Path(setup.locks), lock_timeout_s) for n, a in setup.databases.items()})
+        self._pools = Pools(
+            {n: Pool(n, a, link, Path(setup.locks), lock_timeout_s) for n, a in setup.databases.items()}
+        )
         self._lanes: dict[tuple[str, int], list[Lane]] = {}
 
     def serve(self) -> None:
@@ -76,7 +77,7 @@ class Workplace:
     def pool(self, name: str, known_url: str | None) -> Pool:
         if known_url and (name not in self._pools or self._pools[name].address.url != known_url):
             now = self._pools[name].address.url if name in self._pools else "not set"
-            raise Outage(f"The job runs on {known_url}, but the database {name!r} is now {now}. Start the service with the first.")
+            raise Outage(f"The job runs on {known_url}, but the database {name!r} is now {now}. Set it back.")
         return self._pools[name]
 
     def lane(self, order: p.RunAttempt, index: int) -> Lane:
@@ -100,11 +101,11 @@ class Workplace:
                 case p.RunAttempt():
                     return self._attempt(order)
                 case p.Describe():
-                    return intake.describe(self.registry)
+                    described = intake.describe(self.registry)
+                    described.outages = self._outages() if order.with_databases else {}
+                    return described
                 case p.Review():
-                    fields = parse_json(order.submission)
-                    job = self.review(fields, order.actor, has_file=order.has_file)
-                    return p.Accepted(job, sha256(msgspec.json.encode(fields, order="sorted")).hexdigest())
+                    return p.Accepted(self.review(parse_json(order.submission), order.actor, has_file=order.has_file))
                 case p.ReadFile():
                     file = File(Path(order.path), order.format, order.encoding, order.sheet)
                     return p.Spooled(write_spool(file, Path(order.spool), self.setup.max_records, self.setup.timezone))
@@ -117,6 +118,16 @@ class Workplace:
                     return p.Settled()
         except Refusal as refusal:
             return p.Refused(refusal.status, refusal.code, clean(refusal.detail))
+
+    def _outages(self) -> dict[str, str]:
+        outages = {}
+        for name, pool in self._pools.items():
+            try:
+                with pool.borrow() as connection:
+                    connection.ping()
+            except Outage as outage:
+                outages[name] = clean(str(outage))
+        return outages
 
     def _attempt(self, order: p.RunAttempt) -> p.Report:
         name, kind = order.spec.job, order.spec.kind

@@ -1,0 +1,104 @@
+"""The ASGI application: every route passes through the same checks, and every error becomes a problem document."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPStatus
+from itertools import groupby
+from typing import Any
+
+import msgspec
+import structlog
+from starlette import routing
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from batchwright.api import jobs, ledger, overview, requests, schedules
+from batchwright.api.access import Access
+from batchwright.api.routes import Call, Query, Route
+from batchwright.api.shapes import Problem
+from batchwright.refusal import NotFound, Refusal, Unavailable
+from batchwright.service import Service
+from batchwright.validation import convert, parse_json
+from batchwright_events.event import LedgerError
+from batchwright_events.values import printable
+from batchwright_projections.reader import Missing
+
+log = structlog.get_logger()
+
+ROUTES = [route for part in (jobs, requests, ledger, schedules, overview) for route in part.routes]
+
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+
+def create_app(service: Service, access: Access) -> Starlette:
+    table = []
+    for path, alike in groupby(sorted(ROUTES, key=lambda route: route.path), lambda route: route.path):
+        by_method = {route.method: route for route in alike}
+        table.append(routing.Route(path, _endpoint(by_method, service, access), methods=list(by_method)))
+    app = Starlette(routes=table, exception_handlers={HTTPException: _no_route})
+    app.router.redirect_slashes = False
+    return app
+
+
+def _endpoint(routes: dict[str, Route], service: Service, access: Access) -> Callable[[Request], Awaitable[Response]]:
+    async def respond(request: Request) -> Response:
+        route = routes["GET" if request.method == "HEAD" else request.method]
+        try:
+            call = Call(service, request, await access.admit(request, route.role))
+            answer = await route.handler(call, **await _arguments(route, call))
+        except Exception as error:
+            refusal = _refusal_for(error)
+            return _problem(refusal.status, refusal.code, refusal.detail, _ADVICE.get(refusal.status, {}))
+        if not isinstance(answer, Response):
+            content = None if answer is None else msgspec.json.encode(answer)
+            answer = Response(content, route.status, media_type="application/json" if content else None)
+        answer.headers.update(_HEADERS)
+        return answer
+
+    return respond
+
+
+async def _arguments(route: Route, call: Call) -> dict[str, Any]:
+    request, kinds = call.request, route.parameters
+    arguments = {
+        name: convert(text, kinds[name], f"The path's {name}", strict=False)
+        for name, text in request.path_params.items()
+    }
+    query = convert(dict(request.query_params), kinds.get("query", Query), "The query string", strict=False)
+    if "query" in kinds:
+        arguments["query"] = query
+    if "body" in kinds:
+        arguments["body"] = convert(parse_json(await call.body() or b"{}"), kinds["body"], "The body")
+    return arguments
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case Missing():
+            return NotFound(str(error))
+        case ClientDisconnect():
+            return Refusal("The request ended before its body did. Nothing was changed.")
+        case LedgerError():
+            return Unavailable(str(error), "ledger_unreadable")
+        case OSError():
+            return Unavailable(f"The service's machine failed it: {error.strerror}. Nothing was changed.")
+    log.error("request failed", exc_info=error)
+    fault = Refusal("Batchwright itself failed. Its log has the details.", "internal_error")
+    fault.status = 500
+    return fault
+
+
+def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    code = HTTPStatus(error.status_code).name.lower()
+    detail = f"There is no route {request.method} {request.scope['path'][:200]}. The routes are listed at /docs."
+    return _problem(error.status_code, code, detail, error.headers or {})
+
+
+def _problem(status: int, code: str, detail: str, headers: Mapping[str, str]) -> Response:
+    body = msgspec.json.encode(Problem(HTTPStatus(status).phrase, status, code, printable(detail)))
+    return Response(body, status, {**_HEADERS, **headers}, "application/problem+json")

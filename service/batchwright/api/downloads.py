@@ -1,0 +1,55 @@
+"""Requests as a file: JSON Lines for programs, and CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from batchwright_projections.views import RequestView
+
+_COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
+
+Blocks = AsyncGenerator[list[RequestView]]
+
+
+async def as_json_lines(blocks: Blocks) -> AsyncIterator[bytes]:
+    async with aclosing(blocks):
+        async for views in blocks:
+            yield msgspec.json.Encoder().encode_lines(views)
+
+
+async def as_csv(blocks: Blocks) -> AsyncIterator[bytes]:
+    """The first input's fields get a column each. The column `input` has whatever else an input holds."""
+    async with aclosing(blocks):
+        views: list[RequestView] = await anext(blocks, [])
+        fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
+        header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
+        yield "\ufeff".encode() + _encode([header])  # without the mark, Excel does not read UTF-8
+        while views:
+            yield _encode([_row(view, fields) for view in views])
+            views = await anext(blocks, [])
+
+
+def _row(view: RequestView, fields: list[str]) -> list[Any]:
+    rest = dict(view.input) if isinstance(view.input, dict) else None
+    cells = [rest.pop(field, None) if rest else None for field in fields]
+    return [*(getattr(view, name) for name in _COLUMNS), *cells, view.input if rest is None else rest or None]
+
+
+def _encode(rows: list[list[Any]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows([_cell(value) for value in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, datetime):
+        return msgspec.to_builtins(value)
+    return msgspec.json.encode(value).decode() if isinstance(value, bool | list | dict) else value

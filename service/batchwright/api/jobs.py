@@ -1,0 +1,154 @@
+"""Routes that submit, show and steer jobs."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated
+
+import anyio
+from msgspec import UNSET, Meta, structs
+from starlette.responses import Response
+
+from batchwright.api import streams
+from batchwright.api.routes import Call, FileOptions, Paging, Query, Routes
+from batchwright.api.shapes import OptionChanges, Placement, Resumption, Retrial
+from batchwright.engine import controls
+from batchwright.engine.state import Command
+from batchwright.engine.submitting import Start
+from batchwright.refusal import Invalid
+from batchwright.service import Upload
+from batchwright.submission import Submission
+from batchwright_events.statuses import ENDED, Outcome, Role, Status
+from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView
+
+routes = Routes()
+
+_KEY_CHARS = 255
+
+
+class FileSubmission(FileOptions, kw_only=True):
+    submission: Annotated[str, Meta(description="The submission, as JSON.")]
+
+
+class JobFilter(Paging):
+    status: Status | None = None
+    outcome: Outcome | None = None
+    job: str | None = None
+    created_by: str | None = None
+    parent: str | None = None
+
+
+class Waiting(Query):
+    wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
+
+
+@routes.add("POST", "/v1/jobs", Role.OPERATOR, status=201, takes=Submission)
+async def submit_job(call: Call) -> JobView:
+    """Submit a job. With an `Idempotency-Key` header, sending it again answers with the same job."""
+    id = await call.service.submit(await call.body(), call.caller.name, key=_idempotency_key(call))
+    return await call.service.job(id)
+
+
+@routes.add("POST", "/v1/uploads", Role.OPERATOR, status=201, takes=Upload)
+async def submit_file(call: Call, query: FileSubmission) -> JobView:
+    """Submit a job whose records are the file in the body. A file that cannot be read creates nothing."""
+    async with call.upload(query) as file:
+        id = await call.service.submit(query.submission.encode(), call.caller.name, file, _idempotency_key(call))
+    return await call.service.job(id)
+
+
+@routes.add("GET", "/v1/jobs", Role.VIEWER)
+async def list_jobs(call: Call, query: JobFilter) -> Listing[JobView]:
+    """List jobs, the newest first."""
+    filters = {name: value for name, value in structs.asdict(query).items() if isinstance(value, str)}
+    return await call.service.reader().jobs(filters, query.after or None, query.limit)
+
+
+@routes.add("GET", "/v1/jobs/{id}", Role.VIEWER)
+async def get_job(call: Call, id: str, query: Waiting) -> JobView:
+    """Show a job."""
+    if query.wait:
+        with anyio.move_on_after(query.wait):
+            return await call.service.feeds.wait_until(id, lambda job: job.status in ENDED)
+    return await call.service.job(id)
+
+
+@routes.add("PATCH", "/v1/jobs/{id}", Role.OPERATOR)
+async def change_options(call: Call, id: str, body: OptionChanges) -> JobView:
+    """Change a job's options, also while it runs."""
+    changes = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
+    return await _steer(call, id, controls.ChangeOptions(id, changes))
+
+
+@routes.add("POST", "/v1/jobs/{id}/start", Role.OPERATOR)
+async def start_job(call: Call, id: str) -> JobView:
+    """Start a New job."""
+    return await _steer(call, id, Start(id))
+
+
+@routes.add("POST", "/v1/jobs/{id}/abort", Role.OPERATOR)
+async def abort_job(call: Call, id: str) -> JobView:
+    """End a job once its work in flight is recorded."""
+    return await _steer(call, id, controls.Abort(id))
+
+
+@routes.add("POST", "/v1/jobs/{id}/pause", Role.OPERATOR)
+async def pause_job(call: Call, id: str) -> JobView:
+    """Pause a job once its work in flight is recorded."""
+    return await _steer(call, id, controls.Pause(id))
+
+
+@routes.add("POST", "/v1/jobs/{id}/resume", Role.OPERATOR)
+async def resume_job(call: Call, id: str, body: Resumption) -> JobView:
+    """Go on with the Pending requests of a job that is Paused, Aborted or Failed."""
+    return await _steer(call, id, controls.Resume(id, **structs.asdict(body)))
+
+
+@routes.add("POST", "/v1/jobs/{id}/retry", Role.OPERATOR)
+async def retry_job(call: Call, id: str, body: Retrial) -> JobView:
+    """Run the failed requests of a Completed job again, with its code as it is now."""
+    return await _steer(call, id, controls.Retry(id, **structs.asdict(body)))
+
+
+@routes.add("POST", "/v1/jobs/{id}/move", Role.OPERATOR)
+async def move_job(call: Call, id: str, body: Placement) -> JobView:
+    """Give a job another place in the flex queue."""
+    return await _steer(call, id, controls.Move(id, **structs.asdict(body)))
+
+
+@routes.add("GET", "/v1/jobs/{id}/threads", Role.VIEWER)
+async def list_threads(call: Call, id: str, query: Paging) -> Listing[ThreadView]:
+    """List the threads that a job has started."""
+    return await call.service.reader().threads(id, query.after, query.limit)
+
+
+@routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
+async def list_errors(call: Call, id: str) -> Listing[ErrorView]:
+    """List a job's failures by cause, the most common first."""
+    return await call.service.reader().errors(id)
+
+
+@routes.add("GET", "/v1/jobs/{id}/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
+async def watch_job(call: Call, id: str) -> Response:
+    """Stream the job's view as `event: job`: at each status change, and up to 10 times a second. Closes at its end."""
+    job, seen = await call.service.job(id), streams.last_event_id(call.request)
+    if job.status in ENDED and seen == job.position:
+        return Response(status_code=204)  # which tells a browser not to connect again
+
+    async def frames() -> AsyncGenerator[bytes]:
+        async with aclosing(call.service.feeds.watch(id)) as snapshots:
+            async for snapshot in snapshots:
+                yield streams.frame(snapshot.view.position, snapshot.json, b"job")
+
+    return streams.Stream(call, frames())
+
+
+async def _steer(call: Call, id: str, command: Command) -> JobView:
+    await call.execute(command)
+    return await call.service.job(id)
+
+
+def _idempotency_key(call: Call) -> str | None:
+    key = call.request.headers.get("idempotency-key") or None
+    if key and len(key) > _KEY_CHARS:
+        raise Invalid(f"An Idempotency-Key can have at most {_KEY_CHARS} characters.")
+    return key

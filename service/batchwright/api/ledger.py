@@ -1,0 +1,85 @@
+"""Routes that show the ledger itself."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+import anyio
+import msgspec
+from starlette.responses import Response
+
+from batchwright.api import streams
+from batchwright.api.routes import Call, Cursor, Paging, Query, Routes
+from batchwright.api.shapes import EventView
+from batchwright.refusal import Invalid
+from batchwright_events.statuses import Role
+from batchwright_projections.history import HistoryLine, history
+from batchwright_projections.views import Listing
+
+routes = Routes()
+
+_FRAMES_AT_ONCE = 200
+_GATHER_S = 0.05
+
+
+class EventPaging(Paging):
+    job: str | None = None
+
+
+class EventFilter(Query):
+    job: str | None = None
+    after: Cursor = 0
+
+
+class HistoryPaging(Paging):
+    chunks: bool = False
+
+
+@routes.add("GET", "/v1/events", Role.VIEWER)
+async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
+    """List the ledger's events in order."""
+    if query.job is not None:
+        await call.service.job(query.job)
+    entries = await call.service.store.entries(query.after, query.limit + 1, query.job)
+    documents: list[Any] = [entry.document() for entry in entries[: query.limit]]
+    return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
+
+
+@routes.add("GET", "/v1/events/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
+async def follow_events(call: Call, query: EventFilter) -> Response:
+    """Stream the ledger's events, each with its position as its `id`. `Last-Event-ID` takes the place of `after`."""
+    store, feeds = call.service.store, call.service.feeds
+    seen = streams.last_event_id(call.request)
+    start, head = query.after if seen is None else seen, await store.head()
+    if start > head.position:
+        raise Invalid(
+            f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
+        )
+    if query.job is not None:
+        await call.service.job(query.job)
+
+    async def frames(after: int) -> AsyncGenerator[bytes]:
+        yield b": open\n\n"
+        while not feeds.closed:
+            committed = feeds.committed
+            if entries := await store.entries(after, _FRAMES_AT_ONCE, query.job):
+                after = entries[-1].position
+                yield b"".join(streams.frame(each.position, msgspec.json.encode(each.document())) for each in entries)
+            if len(entries) < _FRAMES_AT_ONCE:
+                await committed.wait()
+                await anyio.sleep(_GATHER_S)  # a busy ledger commits a thousand times a second
+
+    return streams.Stream(call, frames(start))
+
+
+@routes.add("GET", "/v1/jobs/{id}/history", Role.VIEWER)
+async def get_history(call: Call, id: str, query: HistoryPaging) -> Listing[HistoryLine]:
+    """Tell who did what to a job, and when. A run of chunks is one line, unless `chunks` is set."""
+    await call.service.job(id)
+    items: list[HistoryLine] = []
+    async with aclosing(history(call.service.store, id, query.after, chunks=query.chunks)) as lines:
+        async for line in lines:
+            if len(items) == query.limit:
+                return Listing(items, str(items[-1].position))
+            items.append(line)
+    return Listing(items)

@@ -1,0 +1,77 @@
+"""Routes about the service as a whole."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from batchwright import __version__, bounds
+from batchwright.api.routes import Call, Query, Routes
+from batchwright.api.shapes import Allowance, Health, LimitsView
+from batchwright.refusal import Unavailable
+from batchwright.worker.protocol import JobClass
+from batchwright_events.statuses import Role
+from batchwright_projections.queue import QUEUE
+from batchwright_projections.statistics import MINUTES_A_DAY, OVERALL, executions_in_last_day
+from batchwright_projections.statistics_views import StatisticsView
+from batchwright_projections.views import JobView, Listing
+
+routes = Routes()
+
+
+class Period(Query):
+    minutes: Annotated[int, Meta(ge=1, le=MINUTES_A_DAY, description="Of throughput and slot use.")] = 60
+
+
+@routes.add("GET", "/v1/queue", Role.VIEWER)
+async def get_queue(call: Call) -> Listing[JobView]:
+    """List the flex queue, the next job first."""
+    return await call.service.reader().flex_queue()
+
+
+@routes.add("GET", "/v1/stats", Role.VIEWER)
+async def get_statistics(call: Call, query: Period) -> StatisticsView:
+    """Show statistics, overall and for each job class."""
+    return await call.service.reader().statistics(call.service.clock.now(), query.minutes)
+
+
+@routes.add("GET", "/v1/limits", Role.VIEWER)
+async def get_limits(call: Call) -> LimitsView:
+    """Show the limits in force, and how much of each is used."""
+    settings, reader = call.service.settings, call.service.reader()
+    queue, ceilings = await reader.row(QUEUE), settings.ceilings()
+    executions = executions_in_last_day(await reader.row(OVERALL), call.service.clock.now())
+    daily = ceilings.pop("daily_executions", None)
+    busy = sum([(await reader.job(id)).running for id in {*queue.active, *queue.stopping}])
+    return LimitsView(
+        profile=settings.limits.profile,
+        per_attempt={"elapsed_s": settings.attempt_timeout_s, "memory_mb": settings.worker_memory_mb} | ceilings,
+        daily_executions=Allowance(executions, daily),
+        slots=Allowance(busy, settings.slots),
+        active_jobs=Allowance(len(queue.active), settings.slots),
+        flex_queue=Allowance(len(queue.flex), settings.flex_queue),
+        unfinished_jobs=Allowance(queue.unfinished, bounds.UNFINISHED_JOBS),
+        max_records=settings.max_records,
+    )
+
+
+@routes.add("GET", "/v1/job-classes", Role.VIEWER)
+async def list_job_classes(call: Call) -> Listing[JobClass]:
+    """List the classes that can be submitted, with the schemas of their parameters."""
+    return Listing((await call.service.describe()).classes)
+
+
+@routes.add("GET", "/healthz", None)
+async def check_health(call: Call) -> Health:
+    """Answer as long as the process lives."""
+    return Health("ok", __version__)
+
+
+@routes.add("GET", "/readyz", None)
+async def check_readiness(call: Call) -> Health:
+    """Answer 503 while the service is stopping, or its ledger cannot be written."""
+    engine = call.service.engine
+    if engine is None or engine.state.draining:
+        raise Unavailable("The service is not taking work.", "stopping")
+    if engine.fault:
+        raise Unavailable(engine.fault, "ledger_unwritable")
+    return Health("ready", __version__)

@@ -1,0 +1,67 @@
+"""Routes for a job's requests."""
+
+from typing import Literal
+
+from starlette.responses import Response, StreamingResponse
+
+from batchwright.api import downloads
+from batchwright.api.routes import Call, FileOptions, Paging, Routes
+from batchwright.api.shapes import Correction
+from batchwright.engine.controls import CorrectInput
+from batchwright.engine.submitting import open_for_requests
+from batchwright.service import Upload
+from batchwright.sources.formats import Format
+from batchwright_events.statuses import RequestStatus, Role
+from batchwright_projections.requests import RequestFilter
+from batchwright_projections.views import JobView, Listing, RequestEvent, RequestView
+
+routes = Routes()
+
+_DOWNLOADS = {"csv": (downloads.as_csv, Format.CSV), "jsonl": (downloads.as_json_lines, Format.JSONL)}
+
+
+class RequestQuery(Paging):
+    status: RequestStatus | None = None
+    key: str | None = None
+    repeated: bool | None = None
+    format: Literal["json", "csv", "jsonl"] = "json"
+
+
+@routes.add("POST", "/v1/jobs/{id}/requests", Role.OPERATOR, takes=Upload)
+async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
+    """Add the records in the body to a New job: all of them, or none."""
+    open_for_requests(await call.service.reader().job(id))  # before a large body is read for nothing
+    async with call.upload(query) as file:
+        await call.service.add_requests(id, file, call.caller.name)
+    return await call.service.job(id)
+
+
+@routes.add("GET", "/v1/jobs/{id}/requests", Role.VIEWER, streams=(Format.CSV, Format.JSONL))
+async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[RequestView] | Response:
+    """List a job's requests. With `format` csv or jsonl, download all that match."""
+    reader, wanted = call.service.reader(), RequestFilter(query.status, query.key, query.repeated)
+    if query.format == "json":
+        return await reader.requests(id, wanted, query.after, query.limit)
+    encode, media_type = _DOWNLOADS[query.format]
+    blocks = (await reader.requests_of(id)).select(wanted, query.after)
+    headers = {"Content-Disposition": f'attachment; filename="{id}.{query.format}"'}
+    return StreamingResponse(encode(blocks), headers=headers, media_type=media_type)
+
+
+@routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)
+async def get_request(call: Call, id: str, number: int) -> RequestView:
+    """Show one request."""
+    return await (await call.service.reader().requests_of(id, number)).one(number)
+
+
+@routes.add("PATCH", "/v1/jobs/{id}/requests/{number}", Role.OPERATOR)
+async def correct_request(call: Call, id: str, number: int, body: Correction) -> RequestView:
+    """Give a failed request another input, for its next retry."""
+    await call.execute(CorrectInput(id, number, body.input))
+    return await (await call.service.reader().requests_of(id, number)).one(number)
+
+
+@routes.add("GET", "/v1/jobs/{id}/requests/{number}/history", Role.VIEWER)
+async def get_request_history(call: Call, id: str, number: int) -> Listing[RequestEvent]:
+    """List a request's starts, ends, corrections and retries."""
+    return Listing(await (await call.service.reader().requests_of(id, number)).history(number))

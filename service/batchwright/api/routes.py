@@ -1,0 +1,95 @@
+"""The route table. A handler's annotations say what it takes and returns, for serving it and for describing it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import anyio
+from msgspec import Meta, Struct
+from starlette.requests import Request
+
+from batchwright import bounds
+from batchwright.api.access import Caller
+from batchwright.engine.state import Command
+from batchwright.refusal import TooLarge
+from batchwright.service import Service, Upload
+from batchwright.sources.formats import format_of_media_type
+from batchwright_events.statuses import Role
+
+Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
+
+Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Query(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Paging(Query):
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    after: Cursor = 0
+
+
+class FileOptions(Query):
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One HTTP request, from someone who may make it."""
+
+    service: Service
+    request: Request
+    caller: Caller
+
+    async def execute(self, command: Command) -> None:
+        await self.service.execute(command, self.caller.name)
+
+    async def body(self) -> bytes:
+        remedy = 'To send many records, submit with "start": false and upload them as a file.'
+        return b"".join([part async for part in self._parts(bounds.BODY_BYTES, "A body", remedy)])
+
+    @asynccontextmanager
+    async def upload(self, options: FileOptions) -> AsyncIterator[Upload]:
+        media_type, *parameters = self.request.headers.get("content-type", "").lower().replace(" ", "").split(";")
+        format = format_of_media_type(media_type)
+        charset = next((each[8:].strip('"') for each in parameters if each.startswith("charset=")), None)
+        with self.service.folder.scratch() as scratch:
+            async with await anyio.open_file(scratch / "upload", "wb") as file:
+                async for part in self._parts(bounds.UPLOAD_BYTES, "A file", "Send it in parts."):
+                    await file.write(part)
+            yield Upload(scratch / "upload", format, charset, options.sheet)
+
+    async def _parts(self, limit: int, what: str, remedy: str) -> AsyncIterator[bytes]:
+        too_large = TooLarge(f"{what} can be at most {bounds.megabytes(limit)}. {remedy}")
+        if int(self.request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        async for part in self.request.stream():
+            if (limit := limit - len(part)) < 0:
+                raise too_large
+            yield part
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    role: Role | None  # the least that a caller needs; None for anyone
+    handler: Callable[..., Awaitable[Any]]
+    parameters: dict[str, Any]  # `query`, `body`, and those in the path
+    returns: Any
+    status: int = 200
+    takes: Any = None  # for a handler that reads the body itself: its type, or Upload for a file
+    streams: tuple[str, ...] = ()  # the media types that it can stream
+
+
+class Routes(list[Route]):
+    def add(self, method: str, path: str, role: Role | None, **more: Any) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            hints = get_type_hints(handler, include_extras=True)
+            parameters = {name: kind for name, kind in hints.items() if name not in ("call", "return")}
+            self.append(Route(method, path, role, handler, parameters, hints["return"], **more))
+            return handler
+
+        return register

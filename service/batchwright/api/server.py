@@ -1,0 +1,59 @@
+"""The HTTP server, driven by us: it handles no signal, and does not wake while nobody calls."""
+
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+import uvicorn
+
+from batchwright.api.access import Access
+from batchwright.api.app import create_app
+from batchwright.refusal import Invalid
+from batchwright.service import Service
+
+_CLOSING_S = 2
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Invalid(
+                f"Port {port} on {host} is in use. Stop what listens there, or choose another --port."
+            ) from None
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Invalid(f"The service cannot listen on {host}, port {port}: {cause}.") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def serving(service: Service, listener: socket.socket, access: Access) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        create_app(service, access),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=_CLOSING_S,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    try:
+        yield
+    finally:
+        service.feeds.close()  # ends the streams, which would keep the server open
+        with anyio.CancelScope(shield=True):
+            await server.shutdown([listener])

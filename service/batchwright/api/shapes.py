@@ -1,0 +1,89 @@
+"""The bodies that the API takes, and the answers that are not views of the ledger. The client shares them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from batchwright_events.options import Positive, TimeLimit
+
+
+class Shape(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Problem(Struct):
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+class Resumption(Shape):
+    retry_failed: bool | None = None
+
+
+class Retrial(Shape):
+    requests: Annotated[list[Positive], Meta(min_length=1)] | None = None
+    error_type: str | None = None
+    isolate: bool | None = None
+    batch_size: Positive | None = None
+    finish: bool = False
+
+
+class Placement(Shape):
+    to: Literal["front", "end"] | None = None
+    before: str | None = None
+    after: str | None = None
+
+
+class OptionChanges(Shape):
+    threads: Positive | UnsetType = UNSET
+    concurrency: Positive | UnsetType = UNSET
+    rate_limit: Annotated[float, Meta(ge=0.001, le=1e9)] | UnsetType | None = UNSET
+    time_limit: TimeLimit | UnsetType | None = UNSET
+
+
+class Correction(Shape):
+    input: Any
+
+
+class NewSchedule(Shape):
+    name: Annotated[str, Meta(pattern=r"^\w[\w .-]*$", max_length=100)]
+    cron: Annotated[str, Meta(max_length=500)]
+    submission: dict[str, Any]
+    timezone: str | None = None
+    missed: Literal["skip", "latest", "all"] = "latest"
+    overlap: bool = False
+
+
+class EventView(Struct):
+    position: int
+    job: str | None
+    type: str
+    at: datetime
+    actor: str
+    data: dict[str, Any] | None
+    payload_hash: str | None
+    hash: str
+
+
+class Allowance(Struct):
+    used: float
+    limit: float | None
+
+
+class LimitsView(Struct):
+    profile: str
+    per_attempt: dict[str, float]
+    daily_executions: Allowance
+    slots: Allowance
+    active_jobs: Allowance
+    flex_queue: Allowance
+    unfinished_jobs: Allowance
+    max_records: int
+
+
+class Health(Struct):
+    status: str
+    version: str

@@ -1,0 +1,47 @@
+"""Server-sent events that pass through proxies unbuffered, and drop a client that has stopped reading."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from sse_starlette import EventSourceResponse
+from sse_starlette.sse import SendTimeoutError
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from batchwright import bounds
+from batchwright.api.routes import Call, Cursor
+from batchwright.refusal import Busy
+from batchwright.validation import convert
+
+MEDIA_TYPE = "text/event-stream"
+
+_KEEP_ALIVE_S = 15
+_SEND_TIMEOUT_S = 30
+
+
+class Stream(EventSourceResponse):
+    def __init__(self, call: Call, frames: AsyncGenerator[bytes]) -> None:
+        self._feeds, self._frames = call.service.feeds, frames
+        if self._feeds.streams >= bounds.OPEN_STREAMS:
+            raise Busy(f"There are {bounds.OPEN_STREAMS:,} open streams. Close one, or poll.", "too_many_streams")
+        super().__init__(frames, ping=_KEEP_ALIVE_S, send_timeout=_SEND_TIMEOUT_S, sep="\n")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._feeds.streams += 1
+        try:
+            async with aclosing(self._frames):
+                with suppress(SendTimeoutError):
+                    await super().__call__(scope, receive, send)
+        finally:
+            self._feeds.streams -= 1
+
+
+def frame(position: int, data: bytes, event: bytes = b"") -> bytes:
+    """`data` is compact JSON, which has no line break in it."""
+    return b"id: %d\n%bdata: %b\n\n" % (position, event and b"event: %b\n" % event, data)
+
+
+def last_event_id(request: Request) -> int | None:
+    text = request.headers.get("last-event-id")
+    position: int | None = convert(text, Cursor, "Last-Event-ID", strict=False) if text else None
+    return position

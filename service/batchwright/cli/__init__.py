@@ -1,0 +1,1 @@
+"""The command line. Its modules import the service and the client only when a command needs them."""

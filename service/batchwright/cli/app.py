@@ -1,0 +1,61 @@
+"""The commands, and how each way of ending becomes a message and an exit code."""
+
+import os
+import sys
+from typing import Any
+
+from cyclopts import App, CycloptsError, Group
+
+from batchwright import __version__
+from batchwright.cli import demo, inspect, run, schedule, serve, steer
+from batchwright.cli.terminal import complain
+from batchwright.refusal import Refusal
+from batchwright_events.event import LedgerError
+
+REFUSED, INTERRUPTED = 2, 130
+
+app = App(
+    name="batchwright",
+    help="Run a Python class over millions of records in durable chunks. Try: batchwright demo",
+    version=__version__,
+)
+_COMMANDS: dict[str, list[Any]] = {
+    "Run jobs": [demo.demo, run.run, serve.serve, steer.submit, schedule.app],
+    "Look at jobs": [inspect.jobs, inspect.status, inspect.watch, inspect.requests, inspect.errors, inspect.history],
+    "Steer jobs": [
+        steer.start,
+        steer.pause,
+        steer.resume,
+        steer.abort,
+        steer.retry,
+        steer.correct,
+        steer.move,
+        steer.change,
+    ],
+}
+for title, commands in _COMMANDS.items():
+    group = Group.create_ordered(title)
+    for place, command in enumerate(commands):
+        if isinstance(command, App):
+            command.group, command.sort_key = (group,), place
+            app.command(command)
+        else:
+            app.command(command, group=group, sort_key=place)
+
+
+def main() -> None:
+    try:
+        code = app(exit_on_error=False, print_error=False, result_action="return_value")
+        sys.stdout.flush()
+    except (CycloptsError, Refusal, LedgerError) as refusal:
+        code = REFUSED
+        complain(str(refusal))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    except OSError as error:
+        code = REFUSED
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    sys.exit(code)

@@ -1,0 +1,58 @@
+"""Finding the service that a command is for. Where none owns the data folder, the command hosts one itself."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from batchwright.cli.flags import Where
+from batchwright.refusal import Invalid, Unavailable
+
+if TYPE_CHECKING:
+    from batchwright.client.client import Client
+    from batchwright.folder import Folder
+
+_STARTING_S = 30
+
+
+class Connected(NamedTuple):
+    client: "Client"
+    is_own: bool  # the service lives only as long as this command
+
+
+@contextmanager
+def connect(where: Where, *, writable: bool = False, job: str | None = None) -> Iterator[Connected]:
+    from batchwright.client.client import Client
+    from batchwright.folder import Folder
+    from batchwright.logs import configure_logs
+    from batchwright.settings import load_settings
+
+    settings = load_settings(where.given())
+    folder = Folder(settings.data_dir)
+    if url := settings.url or owner_of(folder):
+        # The folder's token is for the folder's service, and is sent to no other.
+        if not (token := settings.token or (folder.token() if url.rstrip("/") == folder.url() else None)):
+            raise Invalid(f"The service at {url} needs a token. Set BATCHWRIGHT_TOKEN.")
+        with Client(url, token, retry_s=3) as client:
+            yield Connected(client, False)
+        return
+    from batchwright.cli.hosting import host
+
+    folder.existing_ledger()
+    settings = load_settings(where.given(), folder.remembered(job))
+    configure_logs(settings.log_level, of_service=False)
+    with host(settings, writable=writable) as hosted:
+        yield Connected(hosted.client, True)
+
+
+def owner_of(folder: "Folder") -> str | None:
+    from batchwright_events.sqlite import has_writer
+
+    gives_up_at = time.monotonic() + _STARTING_S
+    while has_writer(folder.ledger):
+        if url := folder.url():
+            return url
+        if time.monotonic() > gives_up_at:
+            raise Unavailable(f"A process owns the data folder {folder.path}, and is not taking commands yet.")
+        time.sleep(0.05)
+    return None

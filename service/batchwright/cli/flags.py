@@ -1,0 +1,103 @@
+"""The groups of flags that commands share."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+Toggle = Annotated[bool | None, Parameter(show_default=False)]
+Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False, help="Print the view as JSON.")]
+JobId = Annotated[
+    str, Parameter(help="The job: JOB-000001, or just 1.", converter=lambda _, tokens: job_id(tokens[0].value))
+]
+
+
+def job_id(text: str) -> str:
+    digits = text.upper().removeprefix("JOB-")
+    return f"JOB-{digits.lstrip('0'):0>6}" if digits.isdecimal() else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@Parameter(name="*", group="Which service")
+@dataclass(frozen=True, kw_only=True)
+class Where(Flags):
+    data_dir: str | None = None
+    """The data folder. Default: .batchwright"""
+    url: str | None = None
+    """A service elsewhere. Its token comes from BATCHWRIGHT_TOKEN."""
+
+
+@Parameter(name="*", group="Settings")
+@dataclass(frozen=True, kw_only=True)
+class Setup(Flags):
+    data_dir: str | None = None
+    """The data folder. Default: .batchwright"""
+    db: str | None = None
+    """The default database: a SQLite file, or postgresql://user@host/name."""
+    slots: int | None = None
+    """How many jobs are active, and how many chunks run, at once. Default: 5"""
+    limits: Literal["default", "apex"] | None = None
+    """The profile of governor limits."""
+    hooks: str | None = None
+    """Hooks for every job, as hooks.py:Audit."""
+    timezone: str | None = None
+    """For times without an offset. Default: UTC"""
+    attempt_timeout_s: float | None = None
+    """How long a chunk may run. Default: 600"""
+    stop_grace_s: float | None = None
+    """How long a chunk may go on after it was told to stop. Default: 30"""
+    worker_memory_mb: int | None = None
+    """The memory that a worker may use. Default: 2048"""
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
+    """Default: info"""
+
+
+@Parameter(name="*", group="The job")
+@dataclass(frozen=True, kw_only=True)
+class JobFlags(Flags):
+    param: Annotated[list[str] | None, Parameter(name=("--param", "-p"), negative=())] = None
+    """A parameter, as name=value. Repeat it for more."""
+    input: str | None = None
+    """A file of records: CSV, TSV, JSON, JSON Lines or xlsx."""
+    sheet: str | None = None
+    """The sheet of a workbook that has several."""
+    query: str | None = None
+    """A SELECT that gives the records, with --key or --snapshot."""
+    key: str | None = None
+    """The query's key column; several with commas between them."""
+    snapshot: Switch = False
+    """Store the query's rows as they are at the start."""
+    batch_size: int | None = None
+    """Records in a chunk. Default: 200"""
+    threads: int | None = None
+    """How many chunks run side by side."""
+    thread_size_threshold: int | None = None
+    """The most requests that a thread gets."""
+    concurrency: int | None = None
+    """How many requests of a RequestJob's chunk run at once."""
+    avoid_requests: Toggle = None
+    """Keep no detail of requests that succeed."""
+    isolate: Toggle = None
+    """Halve a failed chunk until the bad records stand alone."""
+    max_attempts: int | None = None
+    """How often a request is tried, with back-off."""
+    retry_failed: Toggle = None
+    """Have resume take the failed requests too."""
+    max_failures: int | None = None
+    """Fail the job once more requests than this have failed."""
+    max_failure_ratio: float | None = None
+    """Fail the job once more than this share has failed."""
+    scheduled_at: str | None = None
+    """Not before this time, as 2027-01-31T22:00."""
+    time_limit: str | None = None
+    """A length (90s, 30m, 2h), a moment (2027-01-31T06:00) or a daily window (22:00-06:00)."""
+    after: str | None = None
+    """A job that must end in Success first."""
+    lock: str | None = None
+    """Jobs with the same lock are never active together."""

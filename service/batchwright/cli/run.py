@@ -1,0 +1,125 @@
+"""The command that runs one job to its end, with no server."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from cyclopts import Parameter
+
+from batchwright.cli.flags import JobFlags, Json, Setup, Switch
+from batchwright.cli.terminal import say
+from batchwright.refusal import Invalid, WrongStatus
+from batchwright_events.statuses import ENDED, Outcome, Status
+
+if TYPE_CHECKING:
+    from batchwright.service import Service
+    from batchwright.submission import NewJob
+    from batchwright_projections.views import JobView
+
+
+def run(
+    target: str,
+    /,
+    *,
+    new: Annotated[Switch, Parameter(help="Start afresh, whatever became of the same job last time.")] = False,
+    as_json: Json = False,
+    job: JobFlags = JobFlags(),
+    setup: Setup = Setup(),
+) -> int:
+    """Run a job to its end, with no server.
+
+    Ctrl-C pauses it. If the same job did not reach its end last time, it is continued.
+
+    Example: batchwright run jobs.py:AppendToName --db crm.sqlite --param suffix=!
+
+    Parameters
+    ----------
+    target
+        The job, as file.py:Class or module:Class. A file with one job needs no class.
+    """
+    from batchwright.cli.following import see_through
+    from batchwright.cli.hosting import host
+    from batchwright.cli.submissions import choose_class, submission_of
+    from batchwright.logs import configure_logs
+    from batchwright.settings import load_settings
+
+    source, name = _split(target)
+    settings = load_settings(setup.given() | {"jobs": [source] if source else None})
+    if not settings.jobs:
+        raise Invalid(f"Say where {name} is, as in jobs.py:{name}, or list the file under `jobs` in batchwright.toml.")
+    configure_logs(settings.log_level, of_service=False)
+    with host(settings, checked=True) as (service, client, portal):
+        classes = client.job_classes()
+        submission = submission_of(choose_class(name, classes), job, classes)
+        id = portal.call(_start_or_continue, service, submission, job, new)
+        return see_through(client, id, as_json=as_json, is_own=True)
+
+
+def _split(target: str) -> tuple[str | None, str | None]:
+    source, _, name = target.rpartition(":")
+    if target.endswith(".py"):
+        return target, None
+    return source or None, name
+
+
+async def _start_or_continue(service: "Service", submission: dict[str, Any], flags: JobFlags, afresh: bool) -> str:
+    from batchwright.cli.hosting import user_name
+    from batchwright.engine import controls
+    from batchwright.service import Upload
+    from batchwright.sources.formats import format_of_file
+
+    actor = user_name()
+    file = Upload(Path(flags.input), format_of_file(Path(flags.input)), sheet=flags.sheet) if flags.input else None
+    new = await service.review(msgspec.json.encode(submission), actor, file)
+    last = await _last_run(service, new)
+    service.folder.remember(service.settings)
+    if last and last.status not in ENDED and (afresh or last.status is Status.NEW):
+        say(f"Aborting {last.id}, the same job, which was {last.status}.")
+        await service.execute(controls.Abort(last.id), actor)
+        await service.feeds.wait_until(last.id, lambda job: job.status in ENDED)
+    elif last and not afresh and (id := await _continue(service, last, submission, actor)):
+        return id
+    id = await service.create(new, actor, file)
+    service.folder.remember(service.settings, id)
+    return id
+
+
+async def _last_run(service: "Service", new: "NewJob") -> "JobView | None":
+    """A field that the class has gained or lost since does not make it another job."""
+    cursor, params = None, new.spec.params
+    while True:
+        page = await service.reader().jobs({"signature": new.signature or ""}, cursor, 100)
+        for job in page.items:
+            if all(params.get(name, value) == value for name, value in job.params.items()):
+                return job
+        if page.next is None:
+            return None
+        cursor = int(page.next)
+
+
+async def _continue(service: "Service", last: "JobView", submission: dict[str, Any], actor: str) -> str | None:
+    """Returns nothing if it ended well, or did nothing that starting afresh would repeat."""
+    from batchwright.engine import controls
+    from batchwright_events.options import Options
+
+    assert service.engine is not None
+    if last.status not in (*ENDED, Status.PAUSED):
+        service.engine.attend(last.id)
+        if (await service.reader().job(last.id)).stop:  # an acknowledged stop holds, and is then resumed from
+            last = await service.feeds.wait_until(last.id, lambda job: job.status in (*ENDED, Status.PAUSED))
+            if last.outcome is Outcome.SUCCESS:
+                return last.id
+    if last.outcome is Outcome.ERRORS:
+        raise WrongStatus(
+            f"The same job ran as {last.id}, and {last.failed:,} of its {last.requests:,} requests failed. To run only "
+            f"those again: batchwright retry {last.id}. To run every record again, add --new."
+        )
+    if last.outcome is Outcome.SUCCESS or (last.status in ENDED and not last.requests):
+        return None
+    say(f"Continuing {last.id}, which has {last.pending:,} of {last.requests:,} requests to go. --new starts afresh.")
+    given = {name: value for name, value in submission.items() if name in Options.__struct_fields__}
+    options = msgspec.convert(given, Options)
+    await service.execute(controls.ChangeOptions(last.id, {name: getattr(options, name) for name in given}), actor)
+    if last.status in (*ENDED, Status.PAUSED):
+        await service.execute(controls.Resume(last.id), actor)
+    return last.id

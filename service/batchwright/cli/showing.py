@@ -1,0 +1,73 @@
+"""A job and its failures, for a person."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from batchwright.cli.terminal import duration, out, print_json, print_table, text
+from batchwright_events.statuses import ENDED, Outcome, Status
+
+if TYPE_CHECKING:
+    from batchwright.client.client import Client
+    from batchwright_projections.views import ErrorView, JobView
+
+_STYLES = {Outcome.SUCCESS: "bold green", Outcome.ERRORS: "bold yellow", Outcome.INCOMPLETE: "bold red", None: "bold"}
+_CAUSES_SHOWN = 5
+
+
+def exit_code(job: "JobView") -> int:
+    return int(job.outcome not in (Outcome.SUCCESS, None))
+
+
+def standing(job: "JobView") -> Text:
+    words = f"{job.status} / {job.outcome}" if job.outcome else f"{job.status}{', stopping' * job.stopping}"
+    return text(words, _STYLES[job.outcome])
+
+
+def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
+    """With a client, also why it failed and what to do next."""
+    if as_json:
+        print_json(job)
+        return
+    out.print(text(f"{job.id}  {job.job}  ") + standing(job))
+    rows = list(_facts(job))
+    if client and (job.failed or job.status is Status.FAILED):
+        errors = client.errors(job.id)
+        rows += [("" if place else "failures", _cause(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])]
+        rows += [("", f"and {len(errors) - _CAUSES_SHOWN} more causes")] * (len(errors) > _CAUSES_SHOWN)
+    rows += [("next", step) for step in _next_steps(job)] if client else []
+    print_table(("", ""), ((text(f"  {name}", "dim"), value) for name, value in rows))
+
+
+def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
+    counts = f"{job.succeeded:,} succeeded, {job.failed:,} failed, {job.skipped:,} skipped"
+    yield "requests", f"{job.requests:,}: {counts}" + (f", {job.pending:,} pending" if job.pending else "")
+    chunks = f"{job.job_items_processed:,} of {job.total_job_items:,}"
+    yield "chunks", chunks + (f", {job.number_of_errors:,} with errors" if job.number_of_errors else "")
+    if job.status in ENDED and job.started_at and job.ended_at and job.run == 1:
+        speed = f", {job.rate:,.0f} requests a second" if job.rate and job.rate >= 1 else ""
+        yield "time", duration((job.ended_at - job.started_at).total_seconds()) + speed
+    elif job.rate and job.eta_s is not None:
+        yield "rate", f"{job.rate:,.1f} requests a second, about {duration(job.eta_s)} to go"
+    optional = {
+        "run": job.run if job.run > 1 else None,
+        "waiting": job.waiting_for and job.waiting_for.detail,
+        "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
+        "counters": job.counters or None,
+        "result": job.result,
+    }
+    yield from ((name, value) for name, value in optional.items() if value is not None)
+    yield from (("warning", warning) for warning in job.warnings)
+
+
+def _cause(error: "ErrorView") -> str:
+    where = f"request {error.example}" if error.example else f"in {error.phase}"
+    return f"{error.count:,} × {error.error_type}: {error.message[:300]} ({where})"
+
+
+def _next_steps(job: "JobView") -> Iterator[str]:
+    if job.outcome is Outcome.ERRORS:
+        yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"
+    elif job.status is Status.PAUSED or job.outcome is Outcome.INCOMPLETE:
+        yield f"`batchwright resume {job.id}` goes on from here"

@@ -1,0 +1,58 @@
+"""Results go to standard output, and all else to standard error. Users' text is never markup or a control code."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, width=None if sys.stdout.isatty() else 10_000)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+
+def text(value: Any, style: str = "") -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, datetime):
+        value = f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    elif isinstance(value, dict | list):
+        value = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return Text(_CONTROLS.sub(lambda control: ascii(control[0])[1:-1], "" if value is None else str(value)), style)
+
+
+def say(message: str) -> None:
+    err.print(text(message))
+
+
+def complain(message: str) -> None:
+    err.print(Text("error: ", "bold red") + text(message))
+
+
+def print_json(value: Any) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A heading that ends in a space is that of a column of numbers."""
+    table = Table(box=None, pad_edge=False, show_header=any(header), header_style="dim")
+    for heading in header:
+        table.add_column(heading.strip(), justify="right" if heading.endswith(" ") else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(text, row))
+    for line in out.render_lines(table, pad=False):
+        (whole := Text.assemble(*((segment.text, segment.style or "") for segment in line))).rstrip()
+        out.print(whole)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, hours = int(seconds // 60), int(seconds // 3600)
+    return f"{hours} h {minutes % 60} min" if hours else f"{minutes} min {int(seconds % 60)} s"

@@ -1,0 +1,190 @@
+"""One method for each route."""
+
+import math
+import os
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, Literal, Self
+from urllib.parse import quote
+
+import msgspec
+
+from batchwright.api.shapes import EventView, LimitsView, NewSchedule
+from batchwright.client.transport import Transport
+from batchwright.engine.schedules import Missed, ScheduleView
+from batchwright.worker.protocol import JobClass
+from batchwright_events.statuses import ENDED
+from batchwright_projections.history import HistoryLine
+from batchwright_projections.statistics_views import StatisticsView
+from batchwright_projections.views import ErrorView, JobView, RequestEvent, RequestView, ThreadView
+
+File = str | os.PathLike[str]
+
+_WAIT_S = 30
+
+
+class Client:
+    """A Batchwright service, over HTTP. What it refuses is raised as a `Refusal`, with a `code` and a `detail`.
+
+    While the service cannot be reached, calls that are safe to repeat are tried again for `retry_s` seconds.
+    """
+
+    def __init__(self, url: str, token: str, *, timeout_s: float = 90, retry_s: float = 30) -> None:
+        self._transport = Transport(url, token, timeout_s, retry_s)
+        self._call, self._pages = self._transport.call, self._transport.pages
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def submit(
+        self,
+        job: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        records: Iterable[Any] | None = None,
+        file: File | None = None,
+        sheet: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> JobView:
+        """`fields` are those of a submission. `records` is short for `requests` that have only an input."""
+        submission = {"job": job, "params": dict(params or {}), **fields}
+        if records is not None:
+            submission["requests"] = [{"input": record} for record in records]
+        headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+        if file is None:
+            return self._call(JobView, "POST", "/v1/jobs", submission, headers=headers)
+        query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet}
+        return self._call(JobView, "POST", "/v1/uploads", Path(file), params=query, headers=headers, timeout_s=None)
+
+    def add_requests(self, id: str, records: File | Iterable[Any], *, sheet: str | None = None) -> JobView:
+        """Add a file, or these records, to a New job."""
+        body = Path(records) if isinstance(records, str | os.PathLike) else [{"input": record} for record in records]
+        return self._call(JobView, "POST", _path(id, "requests"), body, params={"sheet": sheet}, timeout_s=None)
+
+    def job(self, id: str) -> JobView:
+        return self._call(JobView, "GET", _path(id))
+
+    def jobs(self, **filters: Any) -> Iterator[JobView]:
+        """The newest first. Filters are `status`, `outcome`, `job`, `created_by` and `parent`."""
+        return self._pages(JobView, "/v1/jobs", **filters)
+
+    def wait(self, id: str, timeout_s: float = math.inf) -> JobView:
+        """The job once it has ended. Raises TimeoutError if it has not by then."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            seconds = round(min(max(deadline - time.monotonic(), 0), _WAIT_S), 3)
+            job = self._call(JobView, "GET", _path(id), params={"wait": seconds}, timeout_s=seconds)
+            if job.status in ENDED:
+                return job
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{id} is still {job.status} after {timeout_s:g} seconds.")
+
+    def watch(self, id: str) -> Iterator[JobView]:
+        """The job now, then as it changes, until it has ended. It carries on through a restart of the service."""
+        for data in self._transport.events(_path(id, "stream")):
+            yield (job := msgspec.json.decode(data, type=JobView))
+            if job.status in ENDED:
+                return
+
+    def start(self, id: str) -> JobView:
+        return self._call(JobView, "POST", _path(id, "start"))
+
+    def abort(self, id: str) -> JobView:
+        return self._call(JobView, "POST", _path(id, "abort"))
+
+    def pause(self, id: str) -> JobView:
+        return self._call(JobView, "POST", _path(id, "pause"))
+
+    def resume(self, id: str, **options: Any) -> JobView:
+        """Takes `retry_failed`."""
+        return self._call(JobView, "POST", _path(id, "resume"), options)
+
+    def retry(self, id: str, **options: Any) -> JobView:
+        """Takes `requests`, `error_type`, `isolate`, `batch_size` and `finish`."""
+        return self._call(JobView, "POST", _path(id, "retry"), options)
+
+    def move(self, id: str, **where: str | None) -> JobView:
+        """Takes one of `to="front"`, `to="end"`, `before=id` and `after=id`."""
+        return self._call(JobView, "POST", _path(id, "move"), where)
+
+    def change(self, id: str, **options: Any) -> JobView:
+        """Takes `threads`, `concurrency`, `rate_limit` and `time_limit`."""
+        return self._call(JobView, "PATCH", _path(id), options)
+
+    def threads(self, id: str) -> Iterator[ThreadView]:
+        return self._pages(ThreadView, _path(id, "threads"))
+
+    def errors(self, id: str) -> list[ErrorView]:
+        return list(self._pages(ErrorView, _path(id, "errors")))
+
+    def requests(self, id: str, **filters: Any) -> Iterator[RequestView]:
+        """Filters are `status`, `key` and `repeated`."""
+        return self._pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
+
+    def download(self, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any) -> None:
+        """Write the requests that pass the filters to a binary file."""
+        self._transport.download(_path(id, "requests"), target, format=format, **filters)
+
+    def request(self, id: str, number: int) -> RequestView:
+        return self._call(RequestView, "GET", _path(id, "requests", number))
+
+    def correct(self, id: str, number: int, input: Any) -> RequestView:
+        return self._call(RequestView, "PATCH", _path(id, "requests", number), {"input": input})
+
+    def request_history(self, id: str, number: int) -> list[RequestEvent]:
+        return list(self._pages(RequestEvent, _path(id, "requests", number, "history")))
+
+    def history(self, id: str, *, chunks: bool = False) -> Iterator[HistoryLine]:
+        return self._pages(HistoryLine, _path(id, "history"), chunks=chunks, limit=1000)
+
+    def events(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
+        return self._pages(EventView, "/v1/events", job=job, after=after, limit=1000)
+
+    def follow(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
+        """Every event once, in order and without end, through restarts of the service."""
+        for data in self._transport.events("/v1/events/stream", job=job, after=after):
+            yield msgspec.json.decode(data, type=EventView)
+
+    def queue(self) -> list[JobView]:
+        return list(self._pages(JobView, "/v1/queue"))
+
+    def stats(self, minutes: int = 60) -> StatisticsView:
+        return self._call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes})
+
+    def limits(self) -> LimitsView:
+        return self._call(LimitsView, "GET", "/v1/limits")
+
+    def job_classes(self) -> list[JobClass]:
+        return list(self._pages(JobClass, "/v1/job-classes"))
+
+    def schedules(self) -> list[ScheduleView]:
+        return list(self._pages(ScheduleView, "/v1/schedules"))
+
+    def create_schedule(
+        self,
+        name: str,
+        cron: str,
+        submission: Mapping[str, Any],
+        *,
+        timezone: str | None = None,
+        missed: Missed = "latest",
+        overlap: bool = False,
+    ) -> ScheduleView:
+        schedule = NewSchedule(name, cron, dict(submission), timezone, missed, overlap)
+        return self._call(ScheduleView, "POST", "/v1/schedules", schedule)
+
+    def delete_schedule(self, name: str) -> None:
+        self._transport.open("DELETE", f"/v1/schedules/{quote(name, safe='')}")
+
+
+def _path(id: str, *more: object) -> str:
+    return "/".join(["/v1/jobs", *(quote(str(part), safe="") for part in (id, *more))])

@@ -1,0 +1,164 @@
+"""Running a job to its end in the calling process, for its author's tests.
+
+It is the real engine, with a temporary ledger. Job code runs in threads and not in worker processes, so mocks and
+breakpoints reach it, and the time-out and memory limit do not. The clock skips every wait.
+"""
+
+import socket
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
+from datetime import datetime, timedelta
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+from anyio.abc import UNIXSocketStream
+from msgspec import Struct, structs
+
+from batchwright.assembly import open_service
+from batchwright.authoring.jobs import Hooks, Job
+from batchwright.engine.clock import Clock
+from batchwright.engine.scheduler import NEVER
+from batchwright.refusal import Unavailable
+from batchwright.service import Service, Upload
+from batchwright.settings import DEFAULT_DATABASE, Settings
+from batchwright.sources.formats import format_of_file
+from batchwright.sources.pages import pages_of
+from batchwright.validation import convert
+from batchwright.worker.code import Registry
+from batchwright.worker.fields import to_params
+from batchwright.worker.link import Link
+from batchwright.worker.pool import Worker
+from batchwright.worker.protocol import Setup
+from batchwright.worker.workplace import Workplace
+from batchwright_events.facts import Email
+from batchwright_events.statuses import ENDED, Status
+from batchwright_projections.outbox import OUTBOX
+from batchwright_projections.requests import RequestFilter
+from batchwright_projections.views import ErrorView, JobView, RequestView, ThreadView
+
+_EVERYTHING = 2**31
+_ACTOR = "test"
+
+
+class Run(Struct):
+    """A job's views once it has ended."""
+
+    job: JobView
+    requests: list[RequestView]
+    threads: list[ThreadView]
+    errors: list[ErrorView]
+    children: list["Run"]  # the jobs that it submitted or enqueued
+    emails: list[Email] = []  # of the job and its children; none is sent
+
+    @property
+    def result(self) -> Any:
+        return self.job.result
+
+
+def run(
+    job: Job | type[Job],
+    *,
+    records: Iterable[Any] | None = None,
+    file: str | PathLike[str] | None = None,
+    db: str | PathLike[str] | None = None,
+    hooks: Hooks | None = None,
+    settings: dict[str, Any] | None = None,
+    **fields: Any,
+) -> Run:
+    """`fields` are those of a submission, such as `batch_size`. `settings` are the service's, such as `limits`."""
+    cls = job if isinstance(job, type) else type(job)
+    params = {} if isinstance(job, type) else to_params(job)[0]
+    submission = {"job": cls.__name__, "params": params, **fields}
+    if records is not None:
+        submission["requests"] = []
+    given = dict(settings or {})
+    if isinstance(given.get("limits"), str):
+        given["limits"] = {"profile": given["limits"]}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:  # the caller may have an event loop
+        chosen = convert(given | {"data_dir": folder}, Settings, "The settings")
+        chosen.databases |= {DEFAULT_DATABASE: str(db)} if db else {}
+        upload = Upload(Path(file), format_of_file(Path(file))) if file else None
+        return thread.submit(anyio.run, _run, cls, hooks, chosen, submission, records, upload).result()
+
+
+async def _run(
+    cls: type[Job],
+    hooks: Hooks | None,
+    settings: Settings,
+    submission: dict[str, Any],
+    records: Iterable[Any] | None,
+    file: Upload | None,
+) -> Run:
+    start_worker = partial(_ThreadWorker.start, Registry([*_descendants(Job), cls], hooks))
+    async with open_service(settings, clock=_SkippingClock(), start_worker=start_worker) as service:
+        new = await service.review(msgspec.json.encode(submission), _ACTOR, file)
+        if records is not None:  # not through JSON, so that they keep their types
+            new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))
+        ran = await _collect(service, await service.create(new, _ACTOR, file))
+        for position in await service.store.scan(OUTBOX.name, "", None, _EVERYTHING):
+            ran.emails.append(msgspec.msgpack.decode(await service.store.payload(position) or b"", type=Email))
+        return ran
+
+
+async def _collect(service: Service, id: str) -> Run:
+    job = await service.feeds.wait_until(id, _is_at_rest)
+    if job.waiting_for:
+        raise Unavailable(job.waiting_for.detail)
+    reader = service.reader()
+    children = (await reader.jobs({"parent": id}, None, _EVERYTHING)).items
+    return Run(
+        job,
+        (await reader.requests(id, RequestFilter(), 0, _EVERYTHING)).items,
+        (await reader.threads(id, 0, _EVERYTHING)).items,
+        (await reader.errors(id)).items,
+        [await _collect(service, child.id) for child in reversed(children)],
+    )
+
+
+def _is_at_rest(job: JobView) -> bool:
+    is_stuck = job.waiting_for is not None and job.waiting_for.reason == "unavailable"
+    return is_stuck or job.status in (*ENDED, Status.PAUSED, Status.NEW)
+
+
+def _descendants(cls: type[Job]) -> Iterator[type[Job]]:
+    """Any class that has been imported can be chained."""
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+class _SkippingClock(Clock):
+    def __init__(self) -> None:
+        self._ahead = timedelta()
+
+    def now(self) -> datetime:
+        return super().now() + self._ahead
+
+    def until(self, moment: datetime, *, is_idle: bool) -> AbstractContextManager[object]:
+        if is_idle and moment != NEVER:
+            self._ahead += max(moment - self.now(), timedelta())
+        return super().until(moment, is_idle=is_idle)
+
+
+class _ThreadWorker(Worker):
+    @classmethod
+    async def start(cls, registry: Registry, setup: Setup) -> "_ThreadWorker":
+        ours, theirs = socket.socketpair()
+        setup = structs.replace(setup, can_email=True)  # with no mail server set, emails stay in the outbox
+        threading.Thread(target=_work, args=(theirs, setup, registry), daemon=True).start()
+        return cls(await UNIXSocketStream.from_socket(ours))
+
+    async def cause_of_death(self) -> str:
+        return "ended"
+
+
+def _work(connection: socket.socket, setup: Setup, registry: Registry) -> None:
+    with connection, closing(Workplace(Link(connection), setup, registry)) as workplace:
+        workplace.serve()
