@@ -157,8 +157,8 @@ class Service:
 def _signature(new: NewJob, file: bytes) -> str:
     """Equal for jobs of one class over the same input and database."""
     spec = new.spec
-    parts = [spec.job, spec.query, spec.databases.get(DEFAULT_DATABASE), new.pages, file]
-    return sha256(msgspec.msgpack.encode(parts, order="deterministic")).hexdigest()[:32]
+    source = msgspec.json.encode([spec.job, spec.query, spec.databases.get(DEFAULT_DATABASE)], order="sorted")
+    return sha256(b"".join([source, *(page.data for page in new.pages), file])).hexdigest()[:32]
 
 
 def _in_batches(pages: Iterator[Page]) -> Iterator[list[Page]]:

@@ -35,7 +35,7 @@ class Result(NamedTuple):
 
 class Table(NamedTuple):
     name: str  # quoted
-    columns: dict[str, str]  # each column's type
+    columns: dict[str, str]  # each column's type; in upper case on SQLite, where it casts nothing
     generated: frozenset[str]
 
 

@@ -26,7 +26,8 @@ WHERE relkind IN ('r', 'p', 'v', 'f')
 ORDER BY $1 IN (bare, names.full) DESC, bare = lower(bare) DESC
 """
 _COLUMNS = """
-SELECT attname, format_type(atttypid, -1), attgenerated <> '' FROM pg_attribute
+SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1), attgenerated <> ''
+FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
 WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
 """
 _TABLE_NAMES = """

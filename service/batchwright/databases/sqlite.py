@@ -109,7 +109,7 @@ class SqliteConnection(Connection):
         if not columns:
             return [name for (name,) in self.fetch("SELECT name FROM sqlite_master WHERE type = 'table'").rows]
         generated = frozenset(name for name, _, hidden in columns if hidden > 1)
-        types = {"rowid": "INTEGER"} | {name: kind for name, kind, _ in columns}
+        types = {"rowid": "INTEGER"} | {name: kind.upper() for name, kind, _ in columns}
         return Table(quote(table), types, generated)
 
     def key_types(self, statement: Statement) -> list[str]:

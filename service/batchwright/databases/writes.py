@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 import msgspec
 
@@ -14,6 +17,8 @@ from batchwright.databases.sql import placeholder, quote
 from batchwright.refusal import suggest
 
 Verb = Literal["insert", "update", "upsert", "delete"]
+
+_SCALARS = {str, int, float, bool, bytes, Decimal, UUID, date, datetime}
 
 
 class Write(NamedTuple):
@@ -50,26 +55,56 @@ def plan(
 
 
 def run(connection: Connection, write: Write) -> int:
-    return connection.run_many(_sql(connection, write), write.rows)
+    dialect, names = connection.address.dialect, [*write.columns, *write.key]
+    marks = [placeholder(dialect, number) for number in range(1, len(names) + 1)]
+    if dialect == "postgres" and (arrays := _as_arrays(write)):
+        return connection.fetch(_for_all_rows(write, arrays), arrays).changed
+    return connection.run_many(_statement(write, marks), write.rows)
 
 
-def _sql(connection: Connection, write: Write) -> str:
-    names = [quote(name) for name in (*write.columns, *write.key)]
-    marks = [placeholder(connection.address.dialect, number) for number in range(1, len(names) + 1)]
-    pairs = [f"{name} = {mark}" for name, mark in zip(names, marks, strict=True)]
-    split, table = len(write.columns), write.table.name
-    insert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join(marks)})"
-    match write.verb:
-        case "insert":
-            return insert
-        case "upsert":
-            changes = ", ".join(f"{name} = excluded.{name}" for name in names[:split])
-            action = f"UPDATE SET {changes}" if split else "NOTHING"
-            return f"{insert} ON CONFLICT ({', '.join(names[split:])}) DO {action}"
-        case "update":
-            return f"UPDATE {table} SET {', '.join(pairs[:split])} WHERE {' AND '.join(pairs[split:])}"
-        case "delete":
-            return f"DELETE FROM {table} WHERE {' AND '.join(pairs)}"
+def _as_arrays(write: Write) -> list[list[Any]] | None:
+    """The columns, if one statement over them does just what a statement for each row would."""
+    columns = [list(column) for column in zip(*write.rows, strict=True)]
+    for column in columns:
+        kinds = set(map(type, column)) - {type(None)}
+        if len(kinds) > 1 or not kinds <= _SCALARS:
+            return None
+        if datetime in kinds and len({value.tzinfo is None for value in column if value}) > 1:
+            return None
+    keys = set(zip(*columns[len(write.columns) :], strict=True))
+    return columns if len(write.rows) > 1 and (not write.key or len(keys) == len(write.rows)) else None
+
+
+def _for_all_rows(write: Write, arrays: list[list[Any]]) -> str:
+    marks, values = [], []
+    for number, (name, array) in enumerate(zip([*write.columns, *write.key], arrays, strict=True), 1):
+        # Text has no type of its own: it is read as the column's, as a literal would be.
+        is_text = isinstance(next((value for value in array if value is not None), ""), str)
+        marks.append(f"${number}::text[]" if is_text else f"${number}")
+        values.append(f"given.c{number}::{write.table.columns[name]}" if is_text else f"given.c{number}")
+    aliases = ", ".join(f"c{number}" for number in range(1, len(marks) + 1))
+    return _statement(write, values, f"unnest({', '.join(marks)}) AS given ({aliases})")
+
+
+def _statement(write: Write, values: list[str], source: str | None = None) -> str:
+    """`values` are the expressions for the columns and then the key; `source` is the table that they come from."""
+    names, table, split = [quote(name) for name in (*write.columns, *write.key)], write.table.name, len(write.columns)
+    if write.verb in ("insert", "upsert"):
+        listed = ", ".join(values)
+        insert = f"INSERT INTO {table} ({', '.join(names)}) " + (
+            f"SELECT {listed} FROM {source}" if source else f"VALUES ({listed})"
+        )
+        changes = ", ".join(f"{name} = excluded.{name}" for name in names[:split])
+        action = f"UPDATE SET {changes}" if split else "NOTHING"
+        return f"{insert} ON CONFLICT ({', '.join(names[split:])}) DO {action}" if write.key else insert
+    # A `real` compared as a double would never match.
+    casts = ["::real" if write.table.columns[name] == "real" else "" for name in write.key]
+    matches = zip(names[split:], values[split:], casts, strict=True)
+    condition = " AND ".join(f"target.{name} = {value}{cast}" for name, value, cast in matches)
+    if write.verb == "delete":
+        return f"DELETE FROM {table} AS target{f' USING {source}' if source else ''} WHERE {condition}"
+    changes = ", ".join(f"{name} = {value}" for name, value in zip(names[:split], values, strict=False))
+    return f"UPDATE {table} AS target SET {changes}{f' FROM {source}' if source else ''} WHERE {condition}"
 
 
 def _table(connection: Connection, name: str, columns: list[str]) -> Table:

@@ -2,15 +2,12 @@
 
 import socket
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from batchwright.databases.troubles import Superseded
 from batchwright.worker import protocol as p
-
-_STOP_CHECK_S = 0.02
 
 
 class ServiceGone(Superseded):
@@ -22,12 +19,11 @@ class Link:
         self._socket = connection
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._stop = False
-        self._checked_at = 0.0
 
     def next_order(self) -> p.Order:
         while isinstance(message := self._receive(), p.Stop | p.Answer):  # a Stop can cross with the report
             pass
-        self._stop, self._checked_at = False, time.monotonic()
+        self._stop = False
         order: p.Order = message
         return order
 
@@ -47,10 +43,8 @@ class Link:
         return bool(message.granted)
 
     def stop_requested(self) -> bool:
-        now = time.monotonic()
-        if not self._stop and now - self._checked_at > _STOP_CHECK_S and self._receiving.acquire(blocking=False):
+        if not self._stop and self._receiving.acquire(blocking=False):
             try:
-                self._checked_at = now
                 self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
                 self._stop = isinstance(self._receive(), p.Stop)
             except BlockingIOError:

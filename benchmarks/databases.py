@@ -1,0 +1,67 @@
+"""The accounts job beside a bare loop that does the same writes: page by key, executemany, commit every 200."""
+
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+
+from batchwright.demo.accounts import TABLE, accounts, create_accounts
+from benchmarks.measuring import compare, rate, scratch, service
+from examples.account_tiers import AccountTiers
+from tests.support.databases import Database, Postgres
+
+ROWS = 1_000_000
+
+
+def bare_loop(connection, mark):
+    tier, last, began = AccountTiers().tier, 0, time.perf_counter()
+    select = f"SELECT Id, AnnualRevenue FROM Account WHERE Id > {mark} ORDER BY Id LIMIT 200"
+    with closing(connection), closing(connection.cursor()) as cursor:
+        while rows := cursor.execute(select, [last]).fetchall():
+            changes = [(tier(revenue or 0), id) for id, revenue in rows]
+            cursor.executemany(f"UPDATE Account SET Tier = {mark} WHERE Id = {mark}", changes)
+            connection.commit()
+            last = rows[-1][0]
+        cursor.execute("SELECT Tier, count(*) FROM Account GROUP BY Tier").fetchall()
+    return ROWS / (time.perf_counter() - began)
+
+
+def ours(database):
+    with service(db=database) as running:
+        return rate(running, "AccountTiers")
+
+
+def sqlite():
+    with scratch() as folder:
+        create_accounts(folder / "original.sqlite", ROWS)
+
+        def fresh():
+            return shutil.copy(folder / "original.sqlite", folder / "accounts.sqlite")
+
+        sides = {
+            "Batchwright": lambda: ours(Database(fresh())),
+            "a bare sqlite3 loop": lambda: bare_loop(sqlite3.connect(fresh()), "?"),
+        }
+        compare(f"Update {ROWS:,} SQLite rows", sides)
+
+
+def postgres():
+    with closing(Postgres(durable=True)) as server:
+
+        def fresh():
+            database = server.create_database()
+            with database.connect() as connection, connection.cursor() as cursor:
+                cursor.execute(TABLE)
+                with cursor.copy("COPY Account (Id, Name, Type, County, AnnualRevenue) FROM STDIN") as copy:
+                    for row in accounts(ROWS):
+                        copy.write_row(row)
+                cursor.execute("VACUUM ANALYZE")
+                cursor.execute("CHECKPOINT")
+            return database
+
+        def bare():
+            connection = fresh().connect()
+            connection.autocommit = False
+            return bare_loop(connection, "%s")
+
+        compare(f"Update {ROWS:,} PostgreSQL rows", {"Batchwright": lambda: ours(fresh()), "a bare psycopg loop": bare})

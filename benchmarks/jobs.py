@@ -1,0 +1,56 @@
+"""The jobs that the benchmarks run."""
+
+import time
+
+from batchwright import AllowsCallouts, Batchable, Query, RequestJob
+
+
+class Empty(RequestJob):
+    count: int
+
+    def start(self, ctx):
+        return range(self.count)
+
+    def process(self, ctx, request):
+        pass
+
+
+class EmptyOverQuery(RequestJob):
+    def start(self, ctx):
+        return Query("SELECT Id FROM Account", key="Id")
+
+    def process(self, ctx, request):
+        pass
+
+
+class RarelyFails(Empty):
+    def process(self, ctx, request):
+        if request.input % (self.count // 200) == 0:
+            raise ValueError("one of 200")
+
+
+class Busy(Empty):
+    def process(self, ctx, request):
+        sum(range(20_000))
+
+
+class Waits(Batchable):
+    count: int
+
+    def start(self, ctx):
+        return range(self.count)
+
+    def execute(self, ctx, records):
+        time.sleep(0.25)
+
+
+class CallsThenWrites(RequestJob, AllowsCallouts):
+    url: str
+
+    def process(self, ctx, request):
+        ctx.db.update("Account", [{"Id": request.input, "Tier": ctx.http.get(self.url).text}], key="Id")
+
+
+class Stamp(RequestJob):
+    def process(self, ctx, request):
+        return repr(time.time())

@@ -1,0 +1,55 @@
+"""Running the sides of a comparison in turn, and reporting medians with their spread."""
+
+import statistics
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tests.support.services import ROOT, Process
+
+JOBS = [ROOT / "benchmarks/jobs.py", ROOT / "examples/account_tiers.py"]
+
+
+@contextmanager
+def scratch():
+    with tempfile.TemporaryDirectory(prefix="batchwright-bench-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def service(**settings):
+    """A real service with its default durability, warmed by one small job."""
+    with scratch() as folder, closing(Process(folder / "data", jobs=JOBS, **settings)) as running:
+        running.run("Empty", {"count": 2_000}, threads=2)
+        yield running
+
+
+def rate(running, job, params=None, **fields):
+    """Requests a second, from submission until every outcome is durable."""
+    began = time.perf_counter()
+    view = running.client.wait(running.client.submit(job, params, **fields).id)
+    seconds = time.perf_counter() - began
+    if view.outcome != "Success":
+        raise RuntimeError(f"{job} ended as {view.outcome}: {view.extended_status}")
+    return view.requests / seconds
+
+
+def compare(title, sides, *, unit="a second", rounds=3):
+    """`sides` maps names to functions that each measure once. The first is ours."""
+    figures = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, measure in sides.items():
+            figures[name].append(measure())
+    ours = statistics.median(next(iter(figures.values())))
+    print(f"{title} ({unit}; median and range of {rounds})")
+    for place, (name, values) in enumerate(figures.items()):
+        median = statistics.median(values)
+        ratio = f"  first ÷ this = {ours / median:.2f}" if place else ""
+        print(
+            f"  {name:<44}{_number(median):>10}  ({_number(min(values))} to {_number(max(values))}){ratio}", flush=True
+        )
+
+
+def _number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,39 @@
+"""What threads and concurrency gain."""
+
+import time
+from contextlib import closing
+
+from batchwright.demo.accounts import create_accounts
+from benchmarks.measuring import compare, rate, scratch, service
+from tests.support.databases import Database
+from tests.support.web import Web
+
+
+def concurrency():
+    with scratch() as folder, closing(Web(lambda call: time.sleep(0.1) or (200, "Gold"))) as api:
+        create_accounts(folder / "accounts.sqlite", 3_000)
+        with service(db=Database(folder / "accounts.sqlite")) as running:
+
+            def side(count, concurrency):
+                records = range(1, count + 1)
+                return lambda: rate(
+                    running, "CallsThenWrites", {"url": api.url}, records=records, concurrency=concurrency
+                )
+
+            sides = {"concurrency 50": side(3_000, 50), "concurrency 1": side(40, 1)}
+            compare("Wait 100 ms on an API, then write a row", sides)
+
+
+def cpu():
+    with service() as running:
+        sides = {f"threads {n}": lambda n=n: rate(running, "Busy", {"count": 20_000}, threads=n) for n in (2, 1)}
+        compare("A job that only computes", sides)
+
+
+def waiting():
+    with service(slots=8) as running:
+        sides = {
+            f"threads {n}, slots 8": lambda n=n: rate(running, "Waits", {"count": 16 * n}, threads=n, batch_size=1)
+            for n in (8, 1)
+        }
+        compare("A job that only waits", sides)

@@ -1,0 +1,83 @@
+from contextlib import closing
+
+import pytest
+from hypothesis import settings
+
+from tests.support.databases import Database, Postgres
+from tests.support.gate import Gate
+from tests.support.services import Local, Process
+from tests.support.web import Web
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    return postgres_server.create_database()
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    (tmp_path / "data.sqlite").touch()
+    return Database(tmp_path / "data.sqlite")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def gate():
+    yield (gate := Gate())
+    gate.open()
+
+
+@pytest.fixture
+def web():
+    with closing(Web()) as server:
+        yield server
+
+
+def _services(kind, folder):
+    started = []
+
+    def start(**settings):
+        started.append(kind(settings.pop("folder", folder), **settings))
+        return started[-1]
+
+    yield start
+    for service in started:
+        service.close()
+
+
+@pytest.fixture
+def local(tmp_path):
+    yield from _services(Local, tmp_path / ".batchwright")
+
+
+@pytest.fixture
+def process(tmp_path):
+    yield from _services(Process, tmp_path / ".batchwright")
+
+
+@pytest.fixture
+def service(local):
+    return local()
+
+
+@pytest.fixture
+def client(service):
+    return service.client

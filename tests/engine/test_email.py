@@ -1,0 +1,64 @@
+import email
+import queue
+from email.policy import default
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from tests.support.programs import free_port
+
+
+class Inbox(queue.Queue):
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self.put((envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=default)))
+        return "250 OK"
+
+
+@pytest.fixture
+def mail():
+    server = Controller(Inbox(), hostname="127.0.0.1", port=free_port())
+    server.settings = {"host": "127.0.0.1", "port": server.port, "from": "jobs@example.com", "security": "none"}
+    yield server
+    server.stop()
+
+
+def test_an_email_outlives_a_mail_server_that_is_down_and_a_restart(local, mail):
+    service = local(smtp=mail.settings)
+    records = [{"to": "a@example.com", "subject": "Never", "then": "fail"}, {"to": "b@example.com", "subject": "Grüße"}]
+    id = service.run("Mail", records=records).id
+    service.stop()
+    mail.start()
+    service.start()
+    recipients, message = mail.handler.get(timeout=30)
+    assert (recipients, message["Subject"], message.get_content().strip()) == (
+        ["b@example.com"],
+        "Grüße",
+        "Hello, wörld.",
+    )
+    service.restart()
+    assert service.event_types(id).count("email.ended") == 1
+    assert mail.handler.empty()
+
+
+def test_a_refused_recipient_is_recorded_and_holds_up_no_other(local, mail):
+    mail.start()
+    service = local(smtp=mail.settings)
+    id = service.run("Mail", records=[{"to": f"{name}@example.com", "subject": "Hi"} for name in ("nobody", "b")]).id
+    assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
+    assert any("refused nobody@example.com" in line.text for line in service.client.history(id))
+
+
+def test_headers_cannot_be_injected(local, mail):
+    mail.start()
+    records = [
+        {"to": "a@example.com", "subject": "Hi\r\nBcc: spy@example.com"},
+        {"to": "a@example.com\nBcc: spy@example.com", "subject": "Hi"},
+        {"to": "a@example.com, spy@example.com", "subject": "Hi"},
+    ]
+    assert local(smtp=mail.settings).run("Mail", records=records).failed == 3

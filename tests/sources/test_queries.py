@@ -1,0 +1,187 @@
+from decimal import Decimal
+
+import pytest
+
+from batchwright import Batchable, Query, Refusal
+from batchwright.testing import run
+
+
+def over(query, act=lambda ctx, records: None):
+    """A job over the query, and the list of the records that it is given."""
+    seen = []
+
+    class Over(Batchable):
+        def start(self, ctx):
+            return query
+
+        def execute(self, ctx, records):
+            seen.extend(map(dict, records))
+            act(ctx, records)
+
+    return Over, seen
+
+
+def mark(ctx, records):
+    ctx.db.update("item", [{"id": record["id"], "done": 1} for record in records], key="id")
+
+
+def delete(ctx, records):
+    ctx.db.delete("item", records, key="id")
+
+
+def fail_five(ctx, records):
+    for record in records:
+        if record["id"] % 200 == 0:
+            ctx.fail(record, "always")
+    mark(ctx, records)
+
+
+def breed(ctx, records):
+    mark(ctx, records)
+    ctx.db.insert("item", [{"id": record["id"] + 1000} for record in records])
+
+
+@pytest.mark.parametrize(("act", "left"), [(mark, 0), (delete, 0), (fail_five, 5), (breed, 1000)])
+def test_a_job_may_change_what_it_filters_on(db, act, left):
+    job, seen = over(Query("SELECT id FROM item WHERE done = 0", key="id"), act)
+    assert run(job, db=db.with_items(1000).url, batch_size=70).job.pending == 0
+    assert [record["id"] for record in seen] == list(range(1, 1001))
+    assert db.value("SELECT count(*) FROM item WHERE done = 0") == left
+
+
+@pytest.mark.parametrize("order", ["", " ORDER BY name"])
+@pytest.mark.parametrize(
+    ("keys", "problem"), [("1, 2, 2, 2, NULL, NULL, 3", "code is NULL"), ("1, 2, 3, 2", "code is not unique: 2 ")]
+)
+def test_a_null_or_duplicate_key_fails_in_preparing(db, keys, problem, order):
+    rows = ", ".join(f"({key}, 'a')" for key in keys.split(","))
+    db.execute("CREATE TABLE t (code INTEGER, name TEXT)", f"INSERT INTO t VALUES {rows}")
+    job, seen = over(Query(f"SELECT code, name FROM t{order}", key="code"))
+    view = run(job, db=db.url).job
+    assert [moment.status for moment in view.timeline][-2:] == ["Preparing", "Failed"]
+    assert problem in view.extended_status
+    assert seen == []
+
+
+def test_rows_are_read_afresh_and_those_that_left_are_skipped(db):
+    def meddle(ctx, records):
+        ctx.db.execute("UPDATE item SET done = 1 WHERE id = 2")
+        ctx.db.execute("DELETE FROM item WHERE id = 3")
+        ctx.db.execute("UPDATE item SET name = 'new' WHERE id = 4")
+
+    job, seen = over(Query("SELECT id, name FROM item WHERE done = :done", key="id", params={"done": 0}), meddle)
+    ran = run(job, db=db.with_items(4).url, batch_size=1)
+    assert seen == [{"id": 1, "name": "item"}, {"id": 4, "name": "new"}]
+    assert [request.status for request in ran.requests] == ["Succeeded", "Skipped", "Skipped", "Succeeded"]
+    assert "no longer matches" in ran.requests[1].message
+
+
+def test_order_and_limit_choose_the_keys_once(db):
+    job, seen = over(Query("SELECT id FROM item ORDER BY id DESC LIMIT 5 OFFSET 1;", key="id"), delete)
+    run(job, db=db.with_items(10).url, batch_size=2)
+    assert [record["id"] for record in seen] == [9, 8, 7, 6, 5]
+
+
+def test_a_key_may_be_composite(db):
+    db.execute(
+        "CREATE TABLE t (a INTEGER, b TEXT, PRIMARY KEY (a, b))", "INSERT INTO t VALUES (1, 'x'), (1, 'y'), (2, 'x')"
+    )
+    job, seen = over(Query("SELECT A, B FROM t", key=["A", "B"]))
+    ran = run(job, db=db.url, batch_size=2)
+    assert seen == [{"A": 1, "B": "x"}, {"A": 1, "B": "y"}, {"A": 2, "B": "x"}]
+    assert (ran.requests[1].key, ran.job.warnings) == ([1, "y"], [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "literals"),
+    [
+        ("numeric", ["1.10000000000000000001", "1.10000000000000000002"]),
+        ("real", ["0.1", "0.7"]),
+        ("bigint", ["9007199254740993", "9007199254740992"]),
+        ("uuid", ["gen_random_uuid()", "gen_random_uuid()"]),
+        ("timestamptz", ["'2026-11-01 05:30:00.000001Z'", "'2026-11-01 06:30:00.000001Z'"]),
+        ("bytea", [r"'\x00'", r"'\x0001'"]),
+        ("char(5)", ["'a'", "'b'"]),
+        ("inet", ["'10.0.0.1'", "'10.0.0.0/8'"]),
+    ],
+)
+def test_keys_keep_their_type_and_precision(postgres, kind, literals):
+    postgres.execute(f"CREATE TABLE t (k {kind} PRIMARY KEY)", f"INSERT INTO t VALUES ({'), ('.join(literals)})")
+    job, _ = over(Query("SELECT k FROM t", key="k"), lambda ctx, records: ctx.db.delete("t", records, key="k"))
+    assert run(job, db=postgres.url, batch_size=1).job.succeeded == 2
+    assert postgres.value("SELECT count(*) FROM t") == 0
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT name AS id, count(*) AS n FROM item GROUP BY name",
+        "SELECT id, row_number() OVER (ORDER BY id) AS n FROM item",
+        "SELECT id FROM item WHERE id > (SELECT avg(id) FROM item)",
+    ],
+)
+def test_a_query_that_would_drift_needs_a_snapshot(db, sql):
+    db.with_items(3)
+    assert "snapshot=True" in run(over(Query(sql, key="id"))[0], db=db.url).job.extended_status
+    assert run(over(Query(sql, snapshot=True))[0], db=db.url).job.outcome == "Success"
+
+
+def test_a_snapshot_keeps_rows_as_they_were_with_their_types(postgres):
+    job, seen = over(
+        Query("SELECT name, 1.50 AS price FROM item", snapshot=True), lambda ctx, _: ctx.db.execute("DELETE FROM item")
+    )
+    run(job, db=postgres.with_items(2).url, batch_size=1)
+    assert seen == [{"name": "item", "price": Decimal("1.50")}] * 2
+
+
+def test_a_key_without_an_index_is_reported(db):
+    db.execute("CREATE TABLE t (code INTEGER)", "INSERT INTO t VALUES (1), (2)")
+    [warning] = run(over(Query("SELECT code FROM t", key="code"))[0], db=db.url).job.warnings
+    assert "no index" in warning
+
+
+def test_start_cannot_write(db):
+    class Writes(Batchable):
+        def start(self, ctx):
+            ctx.db.execute("DELETE FROM item")
+
+        def execute(self, ctx, records):
+            pass
+
+    assert "can only read" in run(Writes, db=db.with_items(2).url).job.extended_status
+    assert db.names() == {"item": 2}
+
+
+def test_a_submitted_query_takes_the_place_of_start(db):
+    job, seen = over(None)
+    run(
+        job,
+        db=db.with_items(5).url,
+        query={"sql": "SELECT id FROM item WHERE id > :n", "key": "id", "params": {"n": 3}},
+    )
+    assert seen == [{"id": 4}, {"id": 5}]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "DELETE FROM item RETURNING id",
+        "SELECT id FROM item; DELETE FROM item",
+        "WITH gone AS (DELETE FROM item RETURNING id) SELECT id FROM gone",
+        "SELECT id INTO copy FROM item",
+        "ATTACH 'other.sqlite' AS other",
+        "PRAGMA writable_schema = ON",
+        "VACUUM INTO 'copy.sqlite'",
+    ],
+)
+def test_a_submitted_query_can_only_read(db, sql):
+    with pytest.raises(Refusal, match="only read|one statement"):
+        run(over(None)[0], db=db.with_items(2).url, query={"sql": sql, "snapshot": True})
+    assert db.names() == {"item": 2}
+
+
+def test_a_submitted_query_cannot_write_through_a_function(postgres):
+    postgres.with_items(2).execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM item RETURNING 1' LANGUAGE sql")
+    ran = run(over(None)[0], db=postgres.url, query={"sql": "SELECT id, wipe() FROM item", "key": "id"})
+    assert ran.job.outcome != "Success"
+    assert postgres.names() == {"item": 2}

@@ -1,0 +1,91 @@
+"""Real databases for tests: a SQLite file, or a PostgreSQL server of our own on loopback."""
+
+import itertools
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+
+from tests.support.programs import find_program, free_port
+
+PASSWORD = "s3cret-passw0rd"
+
+
+class Postgres:
+    def __init__(self, *, durable=False):
+        self._bin = Path(find_program("initdb")).resolve().parent
+        self._folder, self.port = Path(tempfile.mkdtemp(prefix="batchwright-pg-")), free_port()
+        self._names = itertools.count(1)
+        self._as_owner = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
+        if self._as_owner:
+            shutil.chown(self._folder, "postgres")
+        self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
+        settings = f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\nfsync={durable}\n"
+        (self._folder / "data/postgresql.auto.conf").write_text(settings)
+        self.start()
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", f"--log={self._folder}/log")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--mode=immediate", "--wait")
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def create_database(self):
+        name = f"db{next(self._names)}"
+        Database(self._url("postgres")).execute(f"CREATE DATABASE {name}")
+        return Database(self._url(name))
+
+    def _url(self, name):
+        return f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def _run(self, program, *args):
+        command = [*self._as_owner, self._bin / program, f"--pgdata={self._folder}/data", *args]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
+
+
+class Database:
+    def __init__(self, url):
+        self.url = str(url)
+        self.is_postgres = self.url.startswith("postgresql")
+
+    def connect(self):
+        if self.is_postgres:
+            return psycopg.connect(self.url, autocommit=True)
+        return sqlite3.connect(self.url, isolation_level=None, timeout=60)
+
+    def execute(self, *statements):
+        with closing(self.connect()) as connection:
+            for sql in statements:
+                cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else None
+
+    def value(self, sql):
+        return self.execute(sql)[0][0]
+
+    def column(self, sql):
+        return [row[0] for row in self.execute(sql)]
+
+    def with_items(self, count):
+        """The table `item`, with ids from 1, each named "item" and not done."""
+        self.execute(
+            "CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT, done INTEGER NOT NULL DEFAULT 0)",
+            f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) "
+            f"INSERT INTO item (id, name) SELECT i, 'item' FROM n WHERE i <= {count}",
+        )
+        return self
+
+    def names(self):
+        return dict(self.execute("SELECT name, count(*) FROM item GROUP BY name"))

@@ -1,0 +1,169 @@
+"""The job classes that tests of a running service submit."""
+
+import os
+import signal
+
+from batchwright import AllowsCallouts, Batchable, Query, Queueable, RequestJob, Skip, Stateful
+from tests.support.gate import hold
+
+
+class Gated:
+    __slots__ = ()
+
+    def reach(self, point):
+        if self.gate and (not self.at or point in self.at):
+            hold(self.gate, point)
+
+
+class Append(Batchable, Gated):
+    """Appends a word to each name, which is not idempotent."""
+
+    word: str = "!"
+    gate: int = 0
+    at: list[str] = []
+
+    def start(self, ctx):
+        self.reach("start")
+        return Query("SELECT Id, Name FROM Item", key="Id")
+
+    def execute(self, ctx, records):
+        self.reach(f"read {records[0]['Id']}")
+        ctx.db.update("Item", [record | {"Name": record["Name"] + self.word} for record in records], key="Id")
+        self.reach(f"written {records[0]['Id']}")
+
+    def finish(self, ctx):
+        ctx.db.execute("CREATE TABLE IF NOT EXISTS finished (job TEXT)")
+        ctx.db.insert("finished", [{"job": ctx.job_id}])
+        self.reach("finish")
+
+
+class Tally(Append, Stateful):
+    seen: int = 0
+
+    def execute(self, ctx, records):
+        super().execute(ctx, records)
+        self.seen += len(records)
+
+    def finish(self, ctx):
+        super().finish(ctx)
+        return self.seen
+
+
+class AppendEach(RequestJob, Gated):
+    gate: int = 0
+    at: list[str] = []
+
+    def start(self, ctx):
+        return Query("SELECT id, name FROM item", key="id")
+
+    def process(self, ctx, request):
+        ctx.db.execute("UPDATE item SET name = name || '!' WHERE id = :id", request.input)
+        ctx.count("appended")
+        self.reach(f"written {request.number}")
+
+
+class Wait(Batchable):
+    """Each chunk waits at the gate, under the job's id."""
+
+    gate: int = 0
+
+    def start(self, ctx):
+        return [1]
+
+    def execute(self, ctx, records):
+        if self.gate:
+            hold(self.gate, ctx.job_id)
+
+
+class Echo(RequestJob):
+    """Does what each input says."""
+
+    gate: int = 0
+
+    def process(self, ctx, request):
+        word = request.input["do"] if isinstance(request.input, dict) else request.input
+        if self.gate:
+            hold(self.gate, request.number)
+        if word == "skip":
+            raise Skip("told to")
+        if word == "fail" or (word == "fail once" and request.attempts == 1):
+            raise ValueError(f"request {request.number} was told to fail")
+        if word == "missing":
+            return {}[word]
+        return request.idempotency_key if word == "key" else word
+
+
+class Typed(RequestJob):
+    count: int
+    label: str = ""
+    ratio: float | None = None
+    loud: bool = False
+
+    def start(self, ctx):
+        return range(self.count)
+
+    def process(self, ctx, request):
+        pass
+
+    def validate(self, ctx):
+        if self.count < 0:
+            raise ValueError("count cannot be negative")
+
+
+class Call(RequestJob, AllowsCallouts):
+    url: str
+    write: bool = False
+
+    def process(self, ctx, request):
+        reply = ctx.http.get(
+            self.url, params={"n": request.number}, headers={"Idempotency-Key": request.idempotency_key}
+        )
+        reply.raise_for_status()
+        if self.write:
+            ctx.db.execute("UPDATE item SET name = name || '!' WHERE id = :id", {"id": request.number})
+        return reply.text
+
+
+class Note(Queueable):
+    text: str = ""
+
+    def execute(self, ctx):
+        ctx.db.execute("CREATE TABLE IF NOT EXISTS note (text TEXT)")
+        ctx.db.insert("note", [{"text": self.text}])
+
+
+class Chain(Append):
+    def finish(self, ctx):
+        ctx.submit(Append(word="?"))
+        ctx.enqueue(Note(text=ctx.job_id))
+        super().finish(ctx)
+
+
+class Mail(RequestJob):
+    def process(self, ctx, request):
+        ctx.email(request.input["to"], request.input["subject"], "Hello, wörld.")
+        if request.input.get("then") == "fail":
+            raise ValueError("after the email")
+
+
+class DieAfterCommit(Append):
+    """Its worker is killed between the commit of one chunk and its report."""
+
+    chunk: int = 1
+
+    def execute(self, ctx, records):
+        super().execute(ctx, records)
+        if records[0]["Id"] == self.chunk:
+            _die_at_report(ctx, self.gate)
+
+
+def _die_at_report(ctx, gate):
+    link = ctx.attempt.workplace.link
+    send = link.send
+
+    def intercept(message):
+        if type(message).__name__ == "Report":
+            hold(gate, "committed") if gate else os.kill(os.getpid(), signal.SIGKILL)
+        send(message)
+
+    link.send = intercept
