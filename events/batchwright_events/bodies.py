@@ -205,13 +205,14 @@ class ThreadEnded(Body):
 
 
 class AttemptStarted(Body):
-    """A chunk's requests, or a step, went to a worker."""
+    """A step, a chunk, or several quick chunks of `chunk_size` requests each, went to a worker."""
 
     TYPE = "attempt.started"
     attempt: str
     phase: Phase
     thread: int | None = None
     numbers: Spans = []
+    chunk_size: int | None = None
     about: int | None = None  # for on_error: the position of the event with the errors
 
 
@@ -233,6 +234,7 @@ class AttemptEnded(Body, kw_only=True):
     duration_ms: float = 0
     counters: dict[str, Amount] = {}
     usage: Usage = {}
+    peak: Usage = {}  # the most that one chunk used, where there were several
     loss: Loss | None = None  # set where the attempt was settled and did not report
     crashes: int = 0  # how many workers the work that is left has killed
 
@@ -245,6 +247,8 @@ class RequestsEnded(AttemptEnded, kw_only=True):
     retry_at: dict[int, datetime] = {}  # failed requests that have attempts left
     returned: Spans = []
     halve: bool = False
+    chunks: int = 1  # how many it came to; only the last can be unfinished or have failures
+    unreached: int | None = None  # the first request of the chunks that it did not come to
 
 
 class StepEnded(AttemptEnded, kw_only=True):

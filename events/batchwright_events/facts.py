@@ -23,6 +23,7 @@ class Code(Fact):
 
     fingerprint: str
     methods: list[str] = []  # the optional methods and hooks that exist
+    callouts: bool = False
 
 
 class SubmittedQuery(Fact, forbid_unknown_fields=True):

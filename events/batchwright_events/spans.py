@@ -1,12 +1,15 @@
 """Sets of whole numbers as ascending, inclusive spans: a chunk of 200 requests is one pair."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
 Spans = list[tuple[int, int]]
 
 
-def pack(ascending: Iterable[int]) -> Spans:
+def pack(ascending: Sequence[int]) -> Spans:
+    if ascending and ascending[-1] - ascending[0] + 1 == len(ascending):
+        return [(ascending[0], ascending[-1])]
     spans: Spans = []
     first = last = None
     for number in ascending:
@@ -32,9 +35,31 @@ def size(spans: Spans) -> int:
 
 
 def without(spans: Spans, removed: Spans) -> Spans:
-    if spans == removed:
-        return []
-    return pack(sorted(set(unpack(spans)).difference(unpack(removed))))
+    left: Spans = []
+    for first, last in spans:
+        for gap_first, gap_last in islice(removed, _seek(removed, first), None):
+            if gap_first > last:
+                break
+            if gap_first > first:
+                left.append((first, gap_first - 1))
+            first = gap_last + 1
+        if first <= last:
+            left.append((first, last))
+    return left
+
+
+def up_to(spans: Spans, number: int) -> Spans:
+    return [(first, min(last, number)) for first, last in spans if first <= number]
+
+
+def union(sets: Iterable[Spans]) -> Spans:
+    joined: Spans = []
+    for first, last in sorted(chain.from_iterable(sets)):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return joined
 
 
 def halves(spans: Spans) -> list[Spans]:

@@ -28,13 +28,13 @@ class _Stretch:
     def __init__(self) -> None:
         self.last: Event | None = None
         self._counts = dict.fromkeys(("records stored", "requests reopened", "threads started", "emails queued"), 0)
-        self._attempts = self._succeeded = self._failed = self._skipped = 0
+        self._chunks = self._succeeded = self._failed = self._skipped = 0
         self._error = ""
 
     def takes(self, event: Event) -> bool:
         match body := event.body:
             case e.RequestsEnded(outcomes=outcomes) if body.loss is None:
-                self._attempts += 1
+                self._chunks += body.chunks
                 self._succeeded += outcomes.statuses.count(SUCCEEDED)
                 self._failed += outcomes.statuses.count(FAILED)
                 self._skipped += outcomes.statuses.count(SKIPPED)
@@ -60,9 +60,9 @@ class _Stretch:
 
     def line(self) -> HistoryLine | None:
         parts = [f"{what}: {count:,}" for what, count in self._counts.items() if count]
-        if self._attempts:
+        if self._chunks:
             counts = f"{self._succeeded:,} succeeded, {self._failed:,} failed, {self._skipped:,} skipped"
-            parts.append(f"{self._attempts:,} chunk{'s' * (self._attempts > 1)} ran: {counts}{self._error}")
+            parts.append(f"{self._chunks:,} chunk{'s' * (self._chunks > 1)} ran: {counts}{self._error}")
         last = self.last
         return HistoryLine(last.position, last.at, last.actor, "summary", "; ".join(parts)) if last and parts else None
 

@@ -34,6 +34,7 @@ class Attempt(Struct):
     phase: Phase
     thread: int | None
     numbers: Spans
+    chunk_size: int | None
     crashes: int  # workers that this work killed before
     lost: e.AttemptLost | None = None
 

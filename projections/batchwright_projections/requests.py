@@ -170,6 +170,9 @@ def _lines(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator[t
         case e.RequestsEnded(outcomes=outcomes):
             why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
             for number, line in each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt):
+                if body.unreached and number >= body.unreached and not body.loss:
+                    histories[number].pop()  # it never did start
+                    continue
                 line.message, line.repeated = why, spans.contains(outcomes.repeated, number)
                 yield number, line
             places = {number: place for place, number in enumerate(spans.unpack(outcomes.numbers))}

@@ -44,6 +44,8 @@ class Thread(Struct, omit_defaults=True):
     in_chunk: int = 0  # requests of the current chunk that have no outcome yet
     chunk_failed: bool = False
     chunks_ahead: int = 0
+    chunk_ms: float | None = None  # how long a chunk took lately, unless the last attempt had a failure
+    suspect_to: int = 0  # the last request of an attempt that was lost
 
     @property
     def requests(self) -> int:
@@ -117,7 +119,9 @@ def fold_work(rows: Rows, event: Event) -> None:
             for number, numbers in by_thread.items():
                 _reopen(job, threads[number], spans.size(numbers))
     for thread in threads.values():
-        ahead = -(-(thread.pending - thread.in_chunk) // job.options.batch_size) + bool(thread.in_chunk)
+        ahead = sum(
+            -(-count // job.options.batch_size) for count in (thread.pending - thread.in_chunk, thread.in_chunk)
+        )
         job.chunks_ahead += ahead - thread.chunks_ahead
         thread.chunks_ahead = ahead
 
@@ -147,7 +151,9 @@ def _start_attempt(job: Job, thread: Thread | None, started: e.AttemptStarted, e
         else:
             crashes, thread.in_chunk = 0, size
             thread.cursor = max(thread.cursor, started.numbers[-1][1] + 1)
-    attempt = Attempt(event.position, event.at, started.phase, started.thread, started.numbers, crashes)
+    attempt = Attempt(
+        event.position, event.at, started.phase, started.thread, started.numbers, started.chunk_size, crashes
+    )
     job.attempts[started.attempt] = attempt
 
 
@@ -163,7 +169,7 @@ def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEn
     add_amounts(job.counters, ended.counters)
     for name, used in ended.usage.items():
         job.usage[name] = job.usage.get(name, 0) + used
-        job.peak_usage[name] = max(job.peak_usage.get(name, 0), used)
+        job.peak_usage[name] = max(job.peak_usage.get(name, 0), ended.peak.get(name, used))
 
 
 def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event) -> None:
@@ -181,16 +187,28 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
         _note_failure(job, ended.outcomes.failures[0], event.position)
-    if ended.returned:
-        parts = spans.halves(ended.returned) if ended.halve else [ended.returned]
-        thread.pieces[:0] = [Piece(part, ended.crashes) for part in parts]
-    thread.in_chunk -= len(statuses)
-    thread.chunk_failed |= bool(failed)
+    _end_chunks(job, thread, ended, has_failures=bool(failed))
+    _measure_pace(job, event.at)
+
+
+def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
+    returned = ended.returned
+    if ended.unreached:
+        returned, thread.cursor = spans.up_to(returned, ended.unreached - 1), ended.unreached
+    if returned:
+        thread.pieces[:0] = [
+            Piece(part, ended.crashes) for part in (spans.halves(returned) if ended.halve else [returned])
+        ]
+    if ended.loss and ended.returned:
+        thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
+    is_smooth = ended.chunks and not ended.outcomes.failures and not returned and not ended.loss
+    thread.chunk_ms = ended.duration_ms / ended.chunks if is_smooth else None
+    thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
+    thread.chunk_failed |= has_failures
+    job.chunks_done += ended.chunks - bool(thread.in_chunk)
     if not thread.in_chunk:
-        job.chunks_done += 1
         job.chunks_failed += thread.chunk_failed
         thread.chunk_failed = False
-    _measure_pace(job, event.at)
 
 
 def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event) -> None:

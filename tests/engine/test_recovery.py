@@ -15,13 +15,10 @@ from tests.support.services import JOBS
 def test_twenty_kills_leave_the_word_on_every_name_once(process, db):
     service, chance = process(db=db.with_items(100_000)), random.Random(20)
     id = service.client.submit("Tally", batch_size=50).id
-    for moment in sorted(chance.sample(range(80_000), 20)):
-        # Counted in events and not in seconds, so that the kills fall within the job on any machine.
-        next(
-            event
-            for event in service.client.follow(job=id, after=service.client.job(id).position - 1)
-            if event.position > moment // 25
-        )
+    for done in sorted(chance.sample(range(60_000), 20)):
+        # By progress and not by the clock, so that the kills fall within the job on any machine.
+        restarted_at = service.client.job(id).position
+        service.until(id, lambda job, at=restarted_at, done=done: job.succeeded >= done and job.position > at + 2)
         for pid in service.workers() if chance.random() < 0.5 else ():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

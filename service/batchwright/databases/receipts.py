@@ -9,7 +9,8 @@ inserting a *void* receipt under the same key. The primary key lets only one of 
 - the void goes in: the attempt has not committed and now never can, so its work runs again under a new id;
 - the void meets a receipt: the attempt committed, and the receipt is recorded in place of the report.
 
-An attempt may commit several transactions, so the key has a `part`: 0 for a whole chunk or step, or a request's number.
+An attempt may commit several transactions, so the key has a `part`: 0 for a step or its first chunk, else the
+number of the request that the transaction began with.
 Voids stay for good, since a frozen worker may wake at any time.
 """
 

@@ -31,8 +31,8 @@ class Write(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def as_rows(rows: Iterable[Any]) -> list[Mapping[str, Any]]:
-    return [row if type(row) is dict else _as_mapping(row) for row in rows]
+def as_rows(rows: list[Any]) -> list[Mapping[str, Any]]:
+    return rows if set(map(type, rows)) == {dict} else list(map(_as_mapping, rows))
 
 
 def plan(

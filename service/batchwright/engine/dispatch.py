@@ -4,6 +4,7 @@ from datetime import datetime
 
 from batchwright.engine.recovery import attempt_id
 from batchwright.engine.state import State
+from batchwright.worker.protocol import STRIDE_MS
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
@@ -11,6 +12,9 @@ from batchwright_events.statuses import ENDED, Phase, Status
 from batchwright_projections.blocks import BLOCK_SIZE, BLOCKS, block_of, blocks_of
 from batchwright_projections.jobs import Job
 from batchwright_projections.threads import THREADS, Thread
+
+_STRIDE_CHUNKS, _STRIDE_REQUESTS = 50, 10_000
+_RAMP = 16  # chunks that a job must have behind it for each one in a stride
 
 
 def dispatch(state: State, jobs: list[Job], now: datetime) -> list[Draft]:
@@ -109,7 +113,22 @@ def _next_chunk(state: State, job: Job, thread: Thread, now: datetime) -> e.Body
         numbers = [(first, min(first + size - 1, thread.last))]
         if job.dated and _holds_later_date(state, job, numbers, now):
             return e.RequestsDeferred(thread.id, [(first, min((block_of(first) + 1) * BLOCK_SIZE, thread.last))])
+        if (last := min(first + size * _stride(job, thread) - 1, thread.last)) >= first + size:
+            return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, [(first, last)], size)
     return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, numbers)
+
+
+def _stride(job: Job, thread: Thread) -> int:
+    """How many chunks one attempt takes. Each still commits alone, but quick ones share their trip to the ledger.
+
+    Where an attempt was lost it is one at a time, so that the chunk that kills its worker can be told from the others.
+    """
+    if thread.chunk_ms is None or thread.cursor <= thread.suspect_to:
+        return 1
+    if job.dated or job.code.callouts or job.options.concurrency > 1:
+        return 1
+    by_time = int(STRIDE_MS / max(thread.chunk_ms, 0.1))
+    return max(1, min(by_time, _STRIDE_CHUNKS, _STRIDE_REQUESTS // job.options.batch_size, job.chunks_done // _RAMP))
 
 
 def _from_backlog(state: State, job: Job, thread: Thread, size: int, now: datetime) -> spans.Spans:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import OrderedDict
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
@@ -35,7 +36,7 @@ class Plan(NamedTuple):
 def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     job = state.job(job_id)
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(started.numbers))
-    chunk, view = Chunk(started.numbers), job_view(job)
+    chunk, view = Chunk(started.numbers, size=started.chunk_size), job_view(job)
     if any(block.notes for block in blocks.values()):
         notes = ((number, blocks[block_of(number)].notes.get(number)) for number in spans.unpack(started.numbers))
         chunk.pasts = {number: Past(note.attempts, note.corrected_at) for number, note in notes if note}
@@ -86,28 +87,40 @@ class Orders:
         return order
 
     async def _fill(self, chunk: Chunk, pages: list[tuple[int, int]]) -> None:
+        """Very large records make a smaller chunk. The rest of it comes back, and goes next."""
         records: list[Raw] = []
-        firsts = [first for first, _ in pages]
-        for number, last in chunk.numbers:
-            while number <= last:
-                first, position = pages[bisect_right(firsts, number) - 1]
-                page = await self._page(position)
-                wanted = slice(number - first, last - first + 1)
-                if not (taken := page.records[wanted]):
-                    raise LedgerError(f"The payload at position {position} has no record for request {number}.")
-                if origin := page.origin:
-                    rows = dict(enumerate(origin.rows[wanted], number))
-                    chunk.rows |= rows
+        weight = 0
+        async for number, page, wanted in self._stretches(chunk.numbers, pages):
+            if weight > bounds.CHUNK_BYTES:
+                chunk.numbers = spans.up_to(chunk.numbers, number - 1)
+                break
+            records += (taken := page.records[wanted])
+            weight += sum(map(len, taken))
+            if origin := page.origin:
+                rows = dict(enumerate(origin.rows[wanted], number))
+                chunk.rows |= rows
+                if origin.faults:
                     chunk.faults |= {n: origin.faults[row] for n, row in rows.items() if row in origin.faults}
-                    if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
-                        chunk.spellings.append((number, origin.spellings))
-                records += taken
-                number += len(taken)
+                if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
+                    chunk.spellings.append((number, origin.spellings))
         for index, number in enumerate(spans.unpack(chunk.numbers) if chunk.pasts else ()):
             if (past := chunk.pasts.get(number)) and past.corrected_at:
                 records[index] = Raw(await self._payload(past.corrected_at))
                 chunk.faults.pop(number, None)
         chunk.values = Raw(msgspec.msgpack.encode(records))
+
+    async def _stretches(
+        self, numbers: spans.Spans, pages: list[tuple[int, int]]
+    ) -> AsyncIterator[tuple[int, _Page, slice]]:
+        firsts = [first for first, _ in pages]
+        for number, last in numbers:
+            while number <= last:
+                first, position = pages[bisect_right(firsts, number) - 1]
+                page = await self._page(position)
+                if (end := min(last - first + 1, len(page.records))) <= number - first:
+                    raise LedgerError(f"The payload at position {position} has no record for request {number}.")
+                yield number, page, slice(number - first, end)
+                number = first + end
 
     async def _page(self, position: int) -> _Page:
         if position not in self._pages:

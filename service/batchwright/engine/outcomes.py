@@ -1,6 +1,7 @@
 """What a report means for each request of a chunk: an outcome, another attempt later, or back to Pending."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 from msgspec import structs
 
@@ -9,7 +10,6 @@ from batchwright.worker.protocol import Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes
-from batchwright_events.spans import Spans
 from batchwright_events.statuses import FAILED, SUCCEEDED
 from batchwright_projections.blocks import BLOCKS, block_of, blocks_of
 from batchwright_projections.jobs import Job
@@ -18,23 +18,28 @@ _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 1, 300
 
 
 def end_requests(state: State, job: Job, id: str, report: Report, now: datetime) -> e.RequestsEnded:
-    outcomes = _merge([part.outcomes for part in report.parts])
-    returned, halve = spans.without(job.attempts[id].numbers, outcomes.numbers), False
-    if returned and report.failure and not report.fatal:
-        halve = spans.size(returned) > 1 and (report.halve or job.options.isolate)
+    attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
+    returned, halve = spans.without(attempt.numbers, outcomes.numbers), False
+    suspects = spans.up_to(returned, report.reached) if report.reached else returned
+    if suspects and report.failure and not report.fatal:
+        halve = spans.size(suspects) > 1 and (report.halve or job.options.isolate)
         if not halve:
-            failure = structs.replace(report.failure, numbers=returned)
-            outcomes, returned = (
-                _merge([outcomes, Outcomes(returned, FAILED * spans.size(returned), {}, [failure])]),
-                [],
-            )
-    if report.called_out and returned:  # they will run again, and what they did outside cannot be taken back
-        again = [number for number in spans.unpack(returned) if spans.contains(report.called_out, number)]
-        outcomes = structs.replace(outcomes, repeated=spans.pack(sorted({*spans.unpack(outcomes.repeated), *again})))
+            failure = structs.replace(report.failure, numbers=suspects)
+            outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
+            returned = spans.without(returned, suspects)
+    # They will run again, and what they did outside cannot be taken back.
+    if again := spans.without(returned, spans.without(returned, report.called_out)):
+        outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, again]))
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)
     retry_at = _retries(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
-    return e.RequestsEnded(attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve)
+    ended = e.RequestsEnded(attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve)
+    if size := attempt.chunk_size:
+        [(first, last)] = attempt.numbers
+        reached = suspects[-1][1] if halve else outcomes.numbers[-1][1] if outcomes.numbers else first - 1
+        ended.chunks = (reached - first) // size + 1
+        ended.unreached = following if (following := first + ended.chunks * size) <= last else None
+    return ended
 
 
 def _retries(state: State, job: Job, failures: list[Failure], now: datetime) -> dict[int, datetime]:
@@ -53,6 +58,8 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
     parts = [part for part in parts if part.statuses]
     if len(parts) < 2:
         return parts[0] if parts else Outcomes()
+    if not any(part.failures for part in parts) and all(a.numbers[-1][1] < b.numbers[0][0] for a, b in pairwise(parts)):
+        return _join(parts)
     columns: dict[int, tuple[str, int, int]] = {}
     messages: dict[int, str] = {}
     failures: dict[str, Failure] = {}
@@ -62,7 +69,7 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
         columns.update(zip(spans.unpack(part.numbers), rows, strict=True))
         for failure in part.failures:
             first = failures.get(failure.cause, failure)
-            failures[failure.cause] = structs.replace(first, numbers=_union([first.numbers, failure.numbers]))
+            failures[failure.cause] = structs.replace(first, numbers=spans.union([first.numbers, failure.numbers]))
             if failure.message != first.message or min(failure.numbers) < min(first.numbers):
                 messages |= {n: first.message for n in spans.unpack(first.numbers) if n not in messages}
                 messages |= dict.fromkeys(spans.unpack(failure.numbers), failure.message)
@@ -72,14 +79,23 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
     numbers = sorted(columns)
     statuses, starts_ms, ends_ms = zip(*map(columns.__getitem__, numbers), strict=True)
     merged = Outcomes(spans.pack(numbers), "".join(statuses), messages, list(failures.values()))
-    merged.repeated = _union([part.repeated for part in parts])
+    merged.repeated = spans.union([part.repeated for part in parts])
     if began := next((part.began for part in parts if part.began), None):
         merged.began, merged.starts_ms, merged.ends_ms = began, list(starts_ms), list(ends_ms)
     return merged
 
 
-def _union(sets: list[Spans]) -> Spans:
-    return spans.pack(sorted({number for each in sets for number in spans.unpack(each)}))
+def _join(parts: list[Outcomes]) -> Outcomes:
+    """The usual case of `_merge`, with no work for each request."""
+    joined = Outcomes(spans.union(part.numbers for part in parts), "".join(part.statuses for part in parts))
+    joined.repeated = spans.union(part.repeated for part in parts)
+    joined.began = next((part.began for part in parts if part.began), None)
+    for part in parts:
+        joined.messages |= part.messages
+        if joined.began:
+            joined.starts_ms += part.starts_ms or [0] * len(part.statuses)
+            joined.ends_ms += part.ends_ms or [0] * len(part.statuses)
+    return joined
 
 
 def _without_detail(outcomes: Outcomes) -> Outcomes:

@@ -99,9 +99,10 @@ class Settle(_AboutAttempt):
         loss, detail = attempt.lost.loss, attempt.lost.detail
         parts = {part.sequence: part for receipt in self.receipts for part in receipt.parts}
         latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Report())
-        report = Report(list(parts.values()), latest.usage, latest.code, called_out=attempt.numbers)
+        report = Report(list(parts.values()), latest.usage, latest.code, latest.peak, called_out=attempt.numbers)
         crashes = attempt.crashes + (loss is Loss.CRASH)
-        if loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES):
+        is_guilty = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
+        if is_guilty and not attempt.chunk_size:  # several chunks run again one by one, to show which it was
             error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
             report.failure, report.halve = Failure(error_type, error_type, detail), True
         return _end(state, job, self.attempt, report, crashes, now)
@@ -117,7 +118,7 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
     else:
         ended, following = _end_step(state, job, id, report, now)
         parts, crashes = parts if ended.done else [], 0 if ended.done or ended.failure else crashes
-    ended.thread, ended.usage, ended.crashes = attempt.thread, report.usage, crashes
+    ended.thread, ended.usage, ended.peak, ended.crashes = attempt.thread, report.usage, report.peak, crashes
     ended.loss = attempt.lost.loss if attempt.lost else None
     ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
     for part in parts:

@@ -168,8 +168,11 @@ class Runner:
 
 def _settle_order(job: Job, id: str) -> p.Settle:
     attempt = job.attempts[id]
-    in_parts = job.spec.kind is Kind.REQUEST_JOB and attempt.phase is Phase.CHUNK
-    parts = [p.WHOLE, *([p.BEFORE_CHUNK, *spans.unpack(attempt.numbers)] if in_parts else [])]
+    parts = [p.WHOLE]
+    if attempt.chunk_size:
+        parts += spans.unpack(attempt.numbers)[attempt.chunk_size :: attempt.chunk_size]
+    if job.spec.kind is Kind.REQUEST_JOB and attempt.phase is Phase.CHUNK:
+        parts += [p.BEFORE_CHUNK, *spans.unpack(attempt.numbers)[: attempt.chunk_size]]
     return p.Settle(
         id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job)
     )

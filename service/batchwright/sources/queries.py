@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import chain, compress, pairwise
+from operator import eq, itemgetter
 from typing import Any
 
 from sqlglot.errors import SqlglotError
@@ -108,11 +109,12 @@ class _Distinct:
             self._seen.execute("CREATE TABLE seen (key TEXT PRIMARY KEY) WITHOUT ROWID")
 
     def check(self, rows: list[tuple[Any, ...]]) -> None:
-        if any(None in row for row in rows):
+        if None in chain.from_iterable(rows):
             raise BadKey(f"The key {self._name} is NULL in a row of the query. Choose a key that every row has.")
         rows = _comparable(rows)
         if self._seen is None:
-            twice = next((row for row, following in pairwise(self._last + rows) if row == following), None)
+            both = self._last + rows
+            twice = next(compress(both, map(eq, both, both[1:])), None)
             self._last = rows[-1:]
         else:
             twice, before = None, self._seen.total_changes
@@ -140,7 +142,7 @@ def rows_by_key(result: Result, source: KeyedSource, keys: list[Any], dialect: D
     """Each key's record, or None where its row is gone or no longer matches."""
     records = records_of(result, bind(source.sql, values.decode(source.params), dialect).spellings)
     places = [result.columns.index(column) for column in source.key]
-    found = _comparable(list(zip(*([row[place] for row in result.rows] for place in places), strict=True)))
+    found = _comparable(list(zip(*(map(itemgetter(place), result.rows) for place in places), strict=True)))
     by_key: dict[tuple[Any, ...], Row | BadKey] = dict(zip(found, records, strict=True))
     if len(by_key) < len(found):
         for key in (key for key in by_key if found.count(key) > 1):

@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import blake2b
@@ -23,8 +23,9 @@ from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import from_params, from_state, to_state
 from batchwright.worker.governor import Governor
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import WHOLE, Declare, Part, Report, RunAttempt
+from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Report, RunAttempt
 from batchwright_events import spans, values
+from batchwright_events.statuses import FAILED
 
 if TYPE_CHECKING:
     from batchwright.worker.workplace import Workplace
@@ -42,11 +43,12 @@ class Attempt:
     def __init__(self, order: RunAttempt, cls: type[Job], workplace: "Workplace") -> None:
         self.order, self.cls, self.workplace = order, cls, workplace
         self.code, self.converter = workplace.code_of(cls), workplace.converter_of(cls)
-        self.numbers = spans.unpack(order.chunk.numbers)
+        self.numbers: list[int] = []  # of the chunk at hand
+        self._records, self._offset, self._is_handed_out = values.decode(order.chunk.values), 0, False
         self.key = order.source.key if order.source else order.key
-        self.governor = Governor(workplace.setup.ceilings, len(self.numbers))
+        self.governor = Governor(workplace.setup.ceilings)
         self.report = Report(code=self.code)
-        self.began, self._began_s = datetime.now(UTC), time.monotonic()
+        self.began, self.began_s = datetime.now(UTC), time.monotonic()
         self.state, self.writes = order.state, set(order.writes)
         self.called_out: set[int] = set()  # requests whose callouts went out in a transaction that rolled back
         self._unreceipted: list[Part] = []
@@ -74,8 +76,29 @@ class Attempt:
                 report.fatal, report.failure.type = True, "DatabaseNotWritable"
         finally:
             self.governor.close()
-        report.usage, report.called_out = self.governor.usage(), spans.pack(sorted(self.called_out))
+        report.usage, report.peak = self.governor.usage()
+        report.called_out = spans.pack(sorted(self.called_out))
         return report
+
+    def transact_chunks(self, work: Work) -> None:
+        """Each in a transaction of its own, for as long as they are quick and all goes well."""
+        lane = self.workplace.lane(self.order, 0)
+        for id in self.chunks():
+            statuses = self.transact(work, lane, id=id).outcomes.statuses
+            if FAILED in statuses or len(statuses) < len(self.numbers):
+                return
+            if self.elapsed_ms() > 2 * STRIDE_MS or self.workplace.link.stop_requested():
+                return
+
+    def chunks(self) -> Iterator[int]:
+        """Makes each chunk in turn the one at hand, and gives the part of its receipt."""
+        numbers = spans.unpack(self.order.chunk.numbers)
+        size = self.order.chunk.size or len(numbers)
+        for self._offset in range(0, len(numbers), size):
+            self.numbers, self._is_handed_out = numbers[self._offset : self._offset + size], False
+            self.report.reached, self.report.halve = self.numbers[-1], False
+            self.governor.begin_chunk(len(self.numbers))
+            yield self.numbers[0] if self._offset else WHOLE
 
     def transact(self, work: Work, lane: Lane, *, id: int = WHOLE, optimistic: bool = False) -> Part:
         """Run the work in a transaction and commit it, again as long as other transactions are in its way."""
@@ -114,7 +137,7 @@ class Attempt:
             wrote = ctx.transaction.commit(lambda: self._receipt(id, carried))
         except BaseException:
             if ctx.spent["callouts"]:
-                self.called_out.update(item.number for item in ctx.items)
+                self.called_out.update(ctx.records)
             raise
         finally:
             ctx.transaction.close()
@@ -130,11 +153,13 @@ class Attempt:
                     earlier.state = None
             part.sequence = part.sequence or next(self._sequence)
             self.report.parts.append(part)
-            saved = set(map(id, receipted or ()))
-            self._unreceipted = [each for each in (*self._unreceipted, part) if id(each) not in saved]
+            self._unreceipted.append(part)
+            if saved := set(map(id, receipted or ())):
+                self._unreceipted = [each for each in self._unreceipted if id(each) not in saved]
 
     def _receipt(self, id: int, parts: list[Part]) -> receipts.Receipt:
-        body = msgspec.msgpack.encode(Report(parts, self.governor.usage(), self.code))
+        usage, peak = self.governor.usage()
+        body = msgspec.msgpack.encode(Report(parts, usage, self.code, peak))
         return receipts.Receipt(self.order.attempt, id, self.order.uid, self.order.position, body)
 
     def new_instance(self, lane: Lane, state: bytes | None = None) -> Job:
@@ -149,8 +174,10 @@ class Attempt:
         return job
 
     def stored(self) -> dict[int, Any]:
-        """Decoded anew each time, since job code may have changed the last ones."""
-        return dict(zip(self.numbers, values.decode(self.order.chunk.values), strict=True))
+        if self._is_handed_out:  # job code may have changed them
+            self._records = values.decode(self.order.chunk.values)
+        self._is_handed_out = True
+        return dict(zip(self.numbers, self._records[self._offset : self._offset + len(self.numbers)], strict=True))
 
     def pool(self, name: str) -> Pool:
         return self.workplace.pool(name, self.order.spec.databases.get(name))
@@ -173,14 +200,14 @@ class Attempt:
     def idempotency_key(self, number: int) -> str:
         past = self.order.chunk.pasts.get(number)
         return (
-            f"{self._key_stem}-{number}-{past.corrected_at}"
+            f"{self.key_stem}-{number}-{past.corrected_at}"
             if past and past.corrected_at
-            else f"{self._key_stem}-{number}"
+            else f"{self.key_stem}-{number}"
         )
 
     @cached_property
-    def _key_stem(self) -> str:
+    def key_stem(self) -> str:
         return blake2b(self.order.uid.encode(), digest_size=10).hexdigest()
 
     def elapsed_ms(self) -> int:
-        return int((time.monotonic() - self._began_s) * 1000)
+        return int((time.monotonic() - self.began_s) * 1000)

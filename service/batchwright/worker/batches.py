@@ -6,13 +6,13 @@ from batchwright.worker.attempt import Again, Attempt
 from batchwright.worker.context import JobContext
 from batchwright.worker.fields import to_state
 from batchwright.worker.protocol import Part
-from batchwright.worker.records import load_items
+from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
-from batchwright_events.statuses import FAILED, Kind
+from batchwright_events.statuses import Kind
 
 
 def run_batch(attempt: Attempt) -> None:
-    left_out = Results()  # records that failed in a pass that was rolled back
+    left_out = Results()  # records that failed in a pass that was rolled back; such a chunk is the attempt's last
     unusable = Results()  # records that `execute` never got
 
     def work(ctx: JobContext) -> Part:
@@ -20,26 +20,25 @@ def run_batch(attempt: Attempt) -> None:
         unusable, stored = Results(), attempt.stored()
         for number in left_out.letters:
             del stored[number]
-        ctx.items = load_items(ctx, stored, unusable)
+        ctx.records = load_records(ctx, stored, unusable)
         attempt.governor.watch_heap()
-        if ctx.items:
+        if ctx.records:
             _execute(ctx)
         results = ctx.results
-        if FAILED in results.letters.values() and (ctx.failed_after_write or _changed_state(ctx)):
+        if results.has_failures and (ctx.failed_after_write or _changed_state(ctx)):
             left_out.update(results.only_failed())
             raise Again
         results.update(unusable)
         results.update(left_out)
-        results.succeed_rest(attempt.numbers)
-        return Part(outcomes=results.outcomes(attempt.began, attempt.called_out))
+        return Part(outcomes=results.outcomes(attempt.numbers, attempt.called_out))
 
     try:
-        attempt.transact(work, attempt.workplace.lane(attempt.order, 0))
+        attempt.transact_chunks(work)
     except Trouble:
         raise
     except BaseException:
-        if unusable.letters:
-            attempt.add(Part(outcomes=unusable.outcomes(attempt.began, set())))
+        if numbers := sorted(unusable.letters.keys() & set(attempt.numbers)):
+            attempt.add(Part(outcomes=unusable.outcomes(numbers, set())))
         raise
 
 
@@ -49,7 +48,7 @@ def _execute(ctx: JobContext) -> None:
         if ctx.attempt.order.spec.kind is Kind.QUEUEABLE:
             ctx.call("execute")
         else:
-            ctx.call("execute", [item.record for item in ctx.items])
+            ctx.call("execute", list(ctx.records.values()))
     except Skip as skip:
         raise UsageError("Skip is for a RequestJob's process. In execute, call ctx.skip(record, message).") from skip
     ctx.hook("after_chunk")

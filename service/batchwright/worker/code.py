@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 from batchwright.authoring.errors import DefinitionError
-from batchwright.authoring.jobs import HOOKS, Hooks, Job, RequestJob, defines
+from batchwright.authoring.jobs import HOOKS, AllowsCallouts, Hooks, Job, RequestJob, defines
 from batchwright.refusal import Invalid, suggest
 from batchwright.worker.failures import describe_briefly
 from batchwright_events.facts import Code
@@ -58,7 +58,11 @@ class Registry:
 
     def code_of(self, job: type[Job]) -> Code:
         hooks = [name for name in HOOKS if defines(job, name) or defines(type(self.hooks), name)]
-        return Code(self.fingerprint, [name for name in ("start", "finish") if defines(job, name)] + hooks)
+        return Code(
+            self.fingerprint,
+            [name for name in ("start", "finish") if defines(job, name)] + hooks,
+            issubclass(job, AllowsCallouts),
+        )
 
     def is_stale(self) -> bool:
         return bool(self.problems) or any(_stamp(path) != stamp for path, stamp in self._stamps.items())

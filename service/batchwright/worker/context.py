@@ -24,7 +24,6 @@ from batchwright.worker.effects import Effects
 from batchwright.worker.failures import failure_at
 from batchwright.worker.fields import to_params
 from batchwright.worker.lanes import Lane
-from batchwright.worker.records import Item
 from batchwright.worker.results import Results
 from batchwright_events.facts import Amount
 from batchwright_events.statuses import FAILED, Kind, Phase
@@ -42,7 +41,7 @@ class JobContext:
         self.transaction = Transaction(self, read_only=order.phase is Phase.START)
         self.effects, self.results = Effects(), Results()
         self.spent: Counter[str] = Counter()
-        self.items: list[Item] = []  # the records that job code has been handed
+        self.records: dict[int, Any] = {}  # those that job code has been handed, by number
         self.failed_after_write = False
         self.instance = attempt.new_instance(lane)
         lane.guard = self._callout
@@ -152,9 +151,9 @@ class JobContext:
         self.attempt.declare_writes(pool)
 
     def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
-        if FAILED not in self.results.letters.values() or self.attempt.order.spec.kind is not Kind.BATCHABLE:
+        if not self.results.has_failures or self.attempt.order.spec.kind is not Kind.BATCHABLE:
             return rows
-        failed = [item.record for item in self.items if self.results.letters.get(item.number) == FAILED]
+        failed = [record for number, record in self.records.items() if self.results.letters.get(number) == FAILED]
         ids, own_key = set(map(id, failed)), self.attempt.key
         by_key = [name.lower() for name in key] == [name.lower() for name in own_key] != []
         keys = [_key_of(record, own_key) for record in failed] if by_key else []
@@ -181,7 +180,7 @@ class JobContext:
             )
 
     def _check_is_batch(self, method: str, instead: str) -> None:
-        if self.attempt.order.spec.kind is not Kind.BATCHABLE or not self.items:
+        if self.attempt.order.spec.kind is not Kind.BATCHABLE or not self.records:
             raise UsageError(f"ctx.{method} is for the records of a Batchable's execute. Here, {instead}.")
 
     def _add_job(self, job: Job, options: dict[str, Any]) -> None:
@@ -202,20 +201,18 @@ class JobContext:
     @cached_property
     def _by_identity(self) -> dict[int, list[int]]:
         numbers: dict[int, list[int]] = {}
-        for item in self.items:
-            numbers.setdefault(id(item.record), []).append(item.number)
+        for number, record in self.records.items():
+            numbers.setdefault(id(record), []).append(number)
         return numbers
 
     def _number_of(self, record: Any) -> int:
         """Found as the object that was handed over or, for a copy, by its key or its value."""
         key = self.attempt.key
-        numbers = self._by_identity.get(id(record)) if len(self.items) > 1 else None
+        numbers = self._by_identity.get(id(record)) if len(self.records) > 1 else None
         numbers = numbers or [
-            item.number
-            for item in self.items
-            if item.record is record
-            or item.record == record
-            or (key and _key_of(item.record, key) == _key_of(record, key))
+            number
+            for number, given in self.records.items()
+            if given is record or given == record or (key and _key_of(given, key) == _key_of(record, key))
         ]
         if not numbers:
             raise UsageError(f"{record!r:.100} is not one of the records that this method was given.")

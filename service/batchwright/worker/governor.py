@@ -25,8 +25,10 @@ _NAMES = {
 
 
 class Governor:
-    def __init__(self, ceilings: dict[str, float], chunk_size: int) -> None:
-        self._ceilings, self._chunk_size = ceilings, chunk_size
+    def __init__(self, ceilings: dict[str, float]) -> None:
+        self._ceilings, self._chunk_size = ceilings, 0
+        self._total: Usage = {}  # these two are of the attempt's chunks before this one
+        self._peak: Usage = {}
         self._measures_itself = "cpu_s" in ceilings or "heap_mb" in ceilings
         self._lock = threading.Lock()
         self._used: Usage = {}
@@ -34,6 +36,14 @@ class Governor:
         self._used_by_those: Usage = {}
         self._cpu_before = time.process_time()
         self.breach: LimitExceeded | None = None
+
+    def begin_chunk(self, size: int) -> None:
+        if self._chunk_size:
+            self.close()
+            self._total, self._peak = self._sums()
+            self._used, self._requests_done, self._used_by_those = {}, 0, {}
+            self._cpu_before = time.process_time()
+        self._chunk_size = size
 
     def watch_heap(self) -> None:
         """From here on: a chunk's own records are free. Tracing slows Python down, so it is on only under a limit."""
@@ -54,11 +64,10 @@ class Governor:
             self._requests_done, self._used_by_those = 0, {}
 
     def request_done(self) -> None:
-        if self._ceilings:
-            self.check()
-            with self._lock:
-                self._requests_done += 1
-                self._used_by_those = dict(self._used)
+        self.check()
+        with self._lock:
+            self._requests_done += 1
+            self._used_by_those = dict(self._used)
 
     def check(self) -> None:
         if self._measures_itself:
@@ -73,9 +82,17 @@ class Governor:
         self._measure()
         return {name: Use(self._used.get(name, 0), self._ceilings.get(name)) for name in _NAMES}
 
-    def usage(self) -> Usage:
+    def usage(self) -> tuple[Usage, Usage]:
+        """The attempt's total and, if it had several chunks, the most that one used."""
+        total, peak = ({name: round(used, 4) for name, used in sums.items() if used} for sums in self._sums())
+        return total, peak if self._total else {}
+
+    def _sums(self) -> tuple[Usage, Usage]:
         self._measure()
-        return {name: round(used, 4) for name, used in list(self._used.items()) if used}
+        total, peak = dict(self._total), dict(self._peak)
+        for name, used in list(self._used.items()):
+            total[name], peak[name] = total.get(name, 0) + used, max(peak.get(name, 0), used)
+        return total, peak
 
     def close(self) -> None:
         if "heap_mb" in self._ceilings:

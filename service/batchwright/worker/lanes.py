@@ -21,20 +21,30 @@ _TIMEOUT = httpx2.Timeout(30, connect=10)
 
 Guard = Callable[[httpx2.Request], Any]  # returns a context manager that spans one callout
 
+_forks = 0  # between the first process and this one
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
 
 class Lane:
     def __init__(self) -> None:
         self.guard: Guard | None = None
-        self._pid = os.getpid()
+        self._forks = _forks
         self._runner = asyncio.Runner()
         self._cached: dict[str, Any] = {}
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         try:
             result = method(*args)
-            return self.wait_for(result) if inspect.iscoroutine(result) else result
+            return result if result is None or not inspect.iscoroutine(result) else self.wait_for(result)
         finally:
-            if os.getpid() != self._pid:  # job code forked, and the child must not commit or report too
+            if self._forks != _forks:  # job code forked, and the child must not commit or report too
                 os._exit(0)
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:

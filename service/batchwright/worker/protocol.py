@@ -16,6 +16,7 @@ from batchwright_events.spans import Spans
 from batchwright_events.statuses import Kind, Phase
 
 WHOLE, BEFORE_CHUNK = 0, -1  # the parts of an attempt that are not a request's number
+STRIDE_MS = 50  # about how long an attempt at several chunks should take
 
 
 class Setup(Struct):
@@ -52,6 +53,7 @@ class Chunk(Struct, omit_defaults=True):
     faults: dict[int, str] = {}
     spellings: list[tuple[int, dict[str, Spelling]]] = []  # each holds from that request on
     pasts: dict[int, Past] = {}
+    size: int | None = None  # where these are several chunks
 
 
 class RunAttempt(Message):
@@ -169,6 +171,8 @@ class Report(Message):
     parts: list[Part] = []
     usage: Usage = {}
     code: Code | None = None
+    peak: Usage = {}
+    reached: int | None = None  # the last request that the failure can be about
     failure: Failure | None = None
     halve: bool = False  # the failure cannot be laid on any one request, and must not fail the others
     fatal: bool = False  # the failure is the job's: its requests stay Pending

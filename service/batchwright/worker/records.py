@@ -1,7 +1,7 @@
 """Getting a chunk's records ready for job code: read afresh where they are keys, and converted to its Input."""
 
 from bisect import bisect_right
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from batchwright.databases.connection import Connection, Result
 from batchwright.sources.inputs import InvalidInput
@@ -16,19 +16,14 @@ if TYPE_CHECKING:
 GONE = "The row is gone, or no longer matches the query."
 
 
-class Item(NamedTuple):
-    number: int
-    record: Any
-
-
-def load_items(ctx: "JobContext", stored: dict[int, Any], results: Results) -> list[Item]:
+def load_records(ctx: "JobContext", stored: dict[int, Any], results: Results) -> dict[int, Any]:
     """Requests that job code cannot be given get their outcome in `results`."""
     attempt = ctx.attempt
     chunk, source = attempt.order.chunk, attempt.order.source
     records = _read_afresh(ctx, source, stored, results) if source and stored else stored
     if not attempt.converter and not chunk.faults:
-        return list(map(Item._make, records.items()))
-    items, firsts = [], [first for first, _ in chunk.spellings]
+        return records
+    usable, firsts = {}, [first for first, _ in chunk.spellings]
     for number, record in records.items():
         row = chunk.rows.get(number)
         try:
@@ -42,8 +37,8 @@ def load_items(ctx: "JobContext", stored: dict[int, Any], results: Results) -> l
         except Exception as error:  # from the Input's own __post_init__
             results.raised(number, error)
         else:
-            items.append(Item(number, record))
-    return items
+            usable[number] = record
+    return usable
 
 
 def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any], results: Results) -> dict[int, Any]:
@@ -56,12 +51,14 @@ def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any],
         with connection.reading_only():
             return fetch_by_keys(connection, source, keys)
 
-    records = {}
-    for number, row in zip(stored, rows_by_key(session.read(read), source, keys, session.dialect), strict=True):
+    rows = rows_by_key(session.read(read), source, keys, session.dialect)
+    records: dict[int, Any] = dict(zip(stored, rows, strict=True))
+    for number, row in list(records.items()) if set(map(type, rows)) != {dict} else ():
         if row is None:
             results.skip(number, GONE)
         elif isinstance(row, BadKey):
             results.raised(number, row)
         else:
-            records[number] = row
+            continue
+        del records[number]
     return records

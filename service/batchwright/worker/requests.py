@@ -6,6 +6,7 @@ transaction and a receipt of its own. Either way the attempt ends early, between
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -19,63 +20,69 @@ from batchwright.worker.context import JobContext
 from batchwright.worker.failures import clean
 from batchwright.worker.fields import to_state
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part, Past
-from batchwright.worker.records import Item, load_items
+from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part
+from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright_events import values
-from batchwright_events.statuses import SUCCEEDED
 
 COMMIT_AFTER_MS = 1_000
-
-_NO_PAST = Past()
 
 
 def run_requests(attempt: Attempt) -> None:
     if issubclass(attempt.cls, AllowsCallouts) or attempt.order.spec.options.concurrency > 1:
         _run_apart(attempt)
     else:
-        attempt.transact(_run_together, attempt.workplace.lane(attempt.order, 0))
+        attempt.transact_chunks(_run_together)
 
 
 def _run_together(ctx: JobContext) -> Part:
-    attempt, results, transaction = ctx.attempt, ctx.results, ctx.transaction
+    """Its loop runs for every request of the fastest jobs, so it calls nothing that it can do without."""
+    attempt, results, transaction, effects = ctx.attempt, ctx.results, ctx.transaction, ctx.effects.items
     attempt.report.halve = False
-    items = load_items(ctx, attempt.stored(), results)
+    records = load_records(ctx, attempt.stored(), results)
     attempt.governor.watch_heap()
     ctx.hook("before_chunk")
-    stateful = attempt.order.spec.stateful
+    stateful, is_limited = attempt.order.spec.stateful, bool(attempt.workplace.setup.ceilings)
     state = to_state(ctx.instance) if stateful else None
-    ended_ms = attempt.elapsed_ms()
-    enough_ms = ended_ms + COMMIT_AFTER_MS
-    for item in items:
-        started_ms, effects, transaction.in_request = ended_ms, len(ctx.effects.items), True
-        try:
-            message = _process(ctx, item)
-            after = to_state(ctx.instance) if stateful else None
-            transaction.end_request(keep=True)
-        except BaseException as error:
-            transaction.check()
-            _blame(attempt, results, item.number, error)
-            transaction.end_request(keep=False)
-            del ctx.effects.items[effects:]
-            if stateful:
-                ctx.lane.remember(ctx.instance)
-                ctx.instance = attempt.new_instance(ctx.lane, state)
-        else:
-            _succeed(results, item.number, message)
-            state = after
-        attempt.governor.request_done()
-        ended_ms = attempt.elapsed_ms()
-        results.times_ms[item.number] = started_ms, ended_ms
-        if ended_ms >= enough_ms or (ended_ms > started_ms and attempt.workplace.link.stop_requested()):
-            break
+    now_ms, began_s = attempt.elapsed_ms(), attempt.began_s
+    marks_ms, enough_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # each request ends as the next starts
+    for number in attempt.numbers:
+        if number in records:
+            kept, transaction.in_request = len(effects), True
+            try:
+                _process(ctx, number, records[number])
+                after = to_state(ctx.instance) if stateful else None
+                if transaction.sessions:
+                    transaction.end_request(keep=True)
+                state = after
+            except BaseException as error:
+                transaction.check()
+                _blame(attempt, results, number, error)
+                transaction.end_request(keep=False)
+                del effects[kept:]
+                if stateful:
+                    ctx.lane.remember(ctx.instance)
+                    ctx.instance = attempt.new_instance(ctx.lane, state)
+            if is_limited:
+                attempt.governor.request_done()
+        marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
+        if ended_ms > now_ms:
+            now_ms = ended_ms
+            if now_ms >= enough_ms or attempt.workplace.link.stop_requested():
+                break
+    transaction.in_request = False
     ctx.hook("after_chunk")
     attempt.report.halve = True  # from here on, what fails is the commit: a deferred constraint, of one request
-    return Part(outcomes=results.outcomes(attempt.began, set()))
+    numbers = attempt.numbers[: len(marks_ms) - 1]
+    results.drop_after(numbers[-1])
+    outcomes = results.outcomes(numbers, set())
+    outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, marks_ms[:-1], marks_ms[1:]
+    return Part(outcomes=outcomes)
 
 
 def _run_apart(attempt: Attempt) -> None:
     lanes = [attempt.workplace.lane(attempt.order, index) for index in range(attempt.order.spec.options.concurrency)]
+    next(attempt.chunks())
     waiting = deque(attempt.stored().items())
     attempt.governor.watch_heap()
     _run_hook(attempt, lanes[0], "before_chunk", BEFORE_CHUNK)
@@ -114,13 +121,14 @@ def _run_alone(attempt: Attempt, lane: Lane, number: int, stored: bytes) -> None
     started_ms, repeated = attempt.elapsed_ms(), set[int]()
 
     def outcome(results: Results) -> Part:
-        results.times_ms[number] = started_ms, attempt.elapsed_ms()
-        return Part(id=number, outcomes=results.outcomes(attempt.began, repeated))
+        outcomes = results.outcomes([number], repeated)
+        outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, [started_ms], [attempt.elapsed_ms()]
+        return Part(id=number, outcomes=outcomes)
 
     def work(ctx: JobContext) -> Part:
         repeated.update({number} & attempt.called_out)
-        for item in load_items(ctx, {number: values.decode(stored)}, ctx.results):
-            _succeed(ctx.results, number, _process(ctx, item))
+        for record in load_records(ctx, {number: values.decode(stored)}, ctx.results).values():
+            _process(ctx, number, record)
         return outcome(ctx.results)
 
     try:
@@ -141,24 +149,24 @@ def _run_hook(attempt: Attempt, lane: Lane, name: str, id: int) -> None:
         attempt.transact(work, lane, id=id, optimistic=True)
 
 
-def _process(ctx: JobContext, item: Item) -> str | None:
-    attempt, (number, record) = ctx.attempt, item
-    past = attempt.order.chunk.pasts.get(number, _NO_PAST)
-    ctx.items = [item]
-    returned = ctx.call("process", Request(record, number, past.attempts + 1, attempt.idempotency_key(number)))
-    return None if returned is None else clean(_text_of(returned))
+def _process(ctx: JobContext, number: int, record: Any) -> None:
+    attempt = ctx.attempt
+    if past := attempt.order.chunk.pasts.get(number):
+        request = Request(record, number, past.attempts + 1, attempt.idempotency_key(number))
+    else:
+        request = Request(record, number, 1, f"{attempt.key_stem}-{number}")
+    ctx.records = {number: record}
+    returned = ctx.lane.call(ctx.instance.process, ctx, request)  # type: ignore[attr-defined]
+    if ctx.transaction.sessions or ctx.transaction.trouble:
+        ctx.transaction.check()
+    if returned is not None and (message := clean(_text_of(returned))):
+        ctx.results.messages[number] = message
 
 
 def _text_of(returned: Any) -> str:
     if isinstance(returned, dict | list | tuple | msgspec.Struct):
         return msgspec.json.encode(values.to_json(returned)).decode()
     return str(returned)
-
-
-def _succeed(results: Results, number: int, message: str | None) -> None:
-    results.letters[number] = SUCCEEDED
-    if message:
-        results.messages[number] = message
 
 
 def _blame(attempt: Attempt, results: Results, number: int, error: BaseException) -> None:

@@ -1,6 +1,4 @@
-"""The outcomes of some requests, gathered one by one and packed into columns."""
-
-from datetime import datetime
+"""The outcomes of some requests, packed into columns. Only those that did not simply succeed cost any work."""
 
 from msgspec import structs
 
@@ -14,12 +12,12 @@ class Results:
     def __init__(self) -> None:
         self.letters: dict[int, str] = {}
         self.messages: dict[int, str] = {}
-        self.times_ms: dict[int, tuple[int, int]] = {}
         self._causes: dict[int, str] = {}
         self._failures: dict[str, Failure] = {}
 
-    def succeed_rest(self, numbers: list[int]) -> None:
-        self.letters = dict.fromkeys(numbers, SUCCEEDED) | self.letters
+    @property
+    def has_failures(self) -> bool:
+        return bool(self._causes)
 
     def skip(self, number: int, message: str) -> None:
         self.letters[number], self.messages[number] = SKIPPED, clean(message)
@@ -40,15 +38,23 @@ class Results:
             failed.fail(number, structs.replace(self._failures[cause], message=self.messages[number]))
         return failed
 
+    def drop_after(self, last: int) -> None:
+        for number in [number for number in self.letters if number > last]:
+            del self.letters[number], self.messages[number]
+            self._causes.pop(number, None)
+
     def update(self, other: "Results") -> None:
         self.letters |= other.letters
         self.messages |= other.messages
         self._causes |= other._causes
         self._failures = other._failures | self._failures
 
-    def outcomes(self, began: datetime, repeated: set[int]) -> Outcomes:
-        numbers = sorted(self.letters)
-        statuses = "".join(map(self.letters.__getitem__, numbers))
+    def outcomes(self, numbers: list[int], repeated: set[int]) -> Outcomes:
+        """Those of the numbers that have no other outcome succeeded."""
+        letters = self.letters
+        statuses = (
+            "".join([letters.get(number, SUCCEEDED) for number in numbers]) if letters else SUCCEEDED * len(numbers)
+        )
         outcomes = Outcomes(spans.pack(numbers), statuses, dict(self.messages), repeated=spans.pack(sorted(repeated)))
         by_cause: dict[str, list[int]] = {}
         for number in sorted(self._causes):
@@ -59,7 +65,4 @@ class Results:
             for number in failed:
                 if self.messages[number] == message:
                     del outcomes.messages[number]
-        if self.times_ms:
-            times = [self.times_ms.get(number, (0, 0)) for number in numbers]
-            outcomes.began, outcomes.starts_ms, outcomes.ends_ms = began, [t[0] for t in times], [t[1] for t in times]
         return outcomes

@@ -1,0 +1,74 @@
+"""Quick chunks share an attempt. Nothing that a job or its user sees may depend on that."""
+
+import os
+import signal
+
+import pytest
+
+from batchwright import Batchable, Stateful
+from batchwright.testing import run
+
+FROZEN = "2026-06-01T12:00Z"  # with a clock that stands still, every chunk is quick
+
+
+def strides(service, id):
+    return [event.data for event in service.client.events(job=id) if event.data.get("chunk_size")]
+
+
+@pytest.mark.parametrize(("isolate", "failed"), [(False, 15), (True, 3)])
+def test_chunks_commit_fail_and_are_counted_one_by_one(sqlite, isolate, failed):
+    sizes = set()
+
+    class Sum(Batchable, Stateful):
+        total: int = 0
+
+        def execute(self, ctx, records):
+            sizes.add(len(records))
+            self.total += sum(records)
+            ctx.db.query("SELECT 1")
+            assert not {1_003, 1_507, 1_999} & set(records)
+
+        def finish(self, ctx):
+            return self.total
+
+    ran = run(Sum, records=range(1, 2_001), batch_size=5, isolate=isolate, db=sqlite.url)
+    job = ran.job
+    assert (job.failed, job.job_items_processed, job.total_job_items, job.number_of_errors) == (failed, 400, 400, 3)
+    assert ran.result == sum(request.number for request in ran.requests if request.status == "Succeeded")
+    assert (max(sizes), job.usage.peak["queries"], {request.attempts for request in ran.requests}) == (5, 1, {1})
+
+
+def test_each_request_has_its_own_message_and_a_plain_history(local):
+    service = local(at=FROZEN)
+    records = [
+        "fail" if number % 331 == 0 else "skip" if number % 97 == 0 else str(number) for number in range(1, 1_501)
+    ]
+    job = service.run("Echo", records=records, batch_size=3)
+    assert (job.succeeded, job.failed, job.skipped, job.job_items_processed) == (1_481, 4, 15, 500)
+    assert strides(service, job.id)
+    for request in service.client.requests(job.id, status="Succeeded"):
+        assert request.message == str(request.number)
+    assert [line.type for line in service.client.request_history(job.id, 1_000)] == ["started", "ended"]
+
+
+def test_a_kill_in_the_middle_keeps_the_chunks_that_committed(local, db, gate):
+    service = local(at=FROZEN, db=db.with_items(400))
+    id = service.client.submit("Tally", {"gate": gate.port, "at": ["written 301"]}, batch_size=2).id
+    os.kill(gate.next().pid, signal.SIGKILL)
+    gate.open()
+    job = service.client.wait(id)
+    assert (job.result, job.job_items_processed, db.names()) == (400, 200, {"item!": 400})
+    assert strides(service, id)
+
+
+def test_very_large_records_make_smaller_chunks(monkeypatch):
+    monkeypatch.setattr("batchwright.bounds.CHUNK_BYTES", 2**20)
+    sizes = []
+
+    class Large(Batchable):
+        def execute(self, ctx, records):
+            sizes.append(len(records))
+            assert len(sizes) != 1
+
+    job = run(Large, records=["x" * 600_000] * 6).job
+    assert (sizes, job.failed, job.succeeded) == ([2, 2, 2], 2, 4)
