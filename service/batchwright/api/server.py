@@ -14,7 +14,7 @@ from batchwright.api.app import create_app
 from batchwright.refusal import Invalid
 from batchwright.service import Service
 
-_CLOSING_S = 2
+_CLOSING_S = 1
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -45,7 +45,7 @@ async def serving(service: Service, listener: socket.socket, access: Access) -> 
         ws="none",
         log_config=None,
         access_log=False,
-        timeout_graceful_shutdown=_CLOSING_S,
+        timeout_graceful_shutdown=2 * _CLOSING_S,
     )
     config.load()
     server = uvicorn.Server(config)
@@ -56,4 +56,13 @@ async def serving(service: Service, listener: socket.socket, access: Access) -> 
     finally:
         service.feeds.close()  # ends the streams, which would keep the server open
         with anyio.CancelScope(shield=True):
-            await server.shutdown([listener])
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_cut_off_stalled, server)
+                await server.shutdown([listener])
+                tasks.cancel_scope.cancel()
+
+
+async def _cut_off_stalled(server: uvicorn.Server) -> None:
+    await anyio.sleep(_CLOSING_S)
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()

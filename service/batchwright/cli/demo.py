@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from batchwright.cli.terminal import say
+from batchwright.worker import forkserver
 
 
 def demo(
@@ -16,6 +17,7 @@ def demo(
 
     Example: batchwright demo
     """
+    forkserver.warm_up()
     from batchwright.cli.following import see_through
     from batchwright.cli.hosting import host
     from batchwright.demo.accounts import create_accounts

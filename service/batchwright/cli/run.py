@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from batchwright.cli.flags import JobFlags, Json, Setup, Switch
 from batchwright.cli.terminal import say
 from batchwright.refusal import Invalid, WrongStatus
+from batchwright.worker import forkserver
 from batchwright_events.statuses import ENDED, Outcome, Status
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def run(
     target
         The job, as file.py:Class or module:Class. A file with one job needs no class.
     """
+    forkserver.warm_up()
     from batchwright.cli.following import see_through
     from batchwright.cli.hosting import host
     from batchwright.cli.submissions import choose_class, submission_of

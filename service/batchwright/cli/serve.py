@@ -2,10 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-import structlog
-
 from batchwright.cli.flags import Setup
 from batchwright.refusal import Invalid
+from batchwright.worker import forkserver
 
 if TYPE_CHECKING:
     from batchwright.api.access import Access
@@ -26,6 +25,7 @@ def serve(*files: str, host: str | None = None, port: int | None = None, setup: 
     port
         Default: 8420
     """
+    forkserver.warm_up()
     from batchwright.cli.hosting import serve_until_stopped
     from batchwright.logs import configure_logs
     from batchwright.settings import load_settings
@@ -41,4 +41,6 @@ def serve(*files: str, host: str | None = None, port: int | None = None, setup: 
 
 
 def _announce(service: "Service", access: "Access", url: str) -> None:
+    import structlog
+
     structlog.get_logger().info("listening", url=url, data_dir=str(service.folder.path))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from batchwright.sources.tables import Cells, Line, records_of_table
 from batchwright.validation import parse_json
 
 _SAMPLE_BYTES = 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -46,14 +48,11 @@ class File:
                 raise Invalid(f"The file is not {text.encoding} throughout. Save it again as UTF-8.") from None
 
     def _open_text(self) -> TextIO:
-        encoding = self._encoding
+        # Every encoding that decodes the sample is a match, however odd the text looks. The strictest wins.
+        matches = charset_normalizer.from_bytes(self._sample(), cp_isolation=_ENCODINGS, threshold=math.inf)
+        encoding = self._encoding or min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
         if encoding is None:
-            match = charset_normalizer.from_bytes(self._sample(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-            if match is None:
-                raise Invalid(
-                    "The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, or name its encoding."
-                )
-            encoding = match.encoding
+            raise Invalid("The file is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
         try:
             text = self._path.open(encoding=encoding, newline="")
         except LookupError:
@@ -128,7 +127,7 @@ class File:
             if self._sheet not in workbook.sheet_names:
                 raise Invalid(f"The workbook has no sheet {self._sheet!r}. It has {', '.join(workbook.sheet_names)}.")
             names = [self._sheet]
-        sheets = [workbook.get_sheet_by_name(name) for name in names]
+        sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
         filled = [sheet for sheet in sheets if sheet.height > 1] or sheets[:1]
         if len(filled) != 1:
             listed = ", ".join(sheet.name for sheet in filled)

@@ -15,6 +15,7 @@ import structlog
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from batchwright.worker import forkserver
 from batchwright.worker import protocol as p
 
 log = structlog.get_logger()
@@ -63,11 +64,10 @@ class ProcessWorker(Worker):
 
     @classmethod
     async def start(cls, setup: p.Setup) -> "ProcessWorker":
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["batchwright.worker.process"])
+        forkserver.warm_up()
         ours, theirs = socket.socketpair()
         with theirs:
-            process = context.Process(target=_work, args=(theirs, setup))
+            process = forkserver.context.Process(target=_work, args=(theirs, setup))
             await anyio.to_thread.run_sync(process.start)
         return cls(await UNIXSocketStream.from_socket(ours), process)
 
