@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Read = Callable[[Connection], Iterable[Result]]
 
 _SAVEPOINT = "batchwright_request"
+_ENDED = "This ctx.db belongs to a transaction that has ended. Use the ctx that the method is given."
 
 
 class Host(Protocol):
@@ -52,7 +53,8 @@ class Host(Protocol):
 
 class Transaction:
     def __init__(self, host: Host, *, read_only: bool = False) -> None:
-        self.host, self.read_only = host, read_only
+        self._host: Host | None = host
+        self.read_only = read_only
         self.sessions: dict[str, Session] = {}
         self.writer: Session | None = None
         self.trouble: BaseException | None = None
@@ -100,9 +102,21 @@ class Transaction:
         return True
 
     def close(self) -> None:
+        """Roll back what is open. A later `session` begins afresh."""
         for session in self.sessions.values():
             session.release()
             session.ended = True
+        self.sessions, self.writer, self.trouble = {}, None, None
+
+    def end(self) -> None:
+        self.close()
+        self._host = None  # or the two would keep each other, and the chunk's records, until a full collection
+
+    @property
+    def host(self) -> Host:
+        if self._host is None:
+            raise UsageError(_ENDED)
+        return self._host
 
 
 class Session:
@@ -257,9 +271,7 @@ class Session:
     @contextmanager
     def _remembering_trouble(self) -> Iterator[None]:
         if self.ended:
-            raise UsageError(
-                "This ctx.db belongs to a transaction that has ended. Use the ctx that the method is given."
-            )
+            raise UsageError(_ENDED)
         self._transaction.check()
         try:
             yield

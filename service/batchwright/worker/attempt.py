@@ -140,8 +140,7 @@ class Attempt:
                 self.called_out.update(ctx.records)
             raise
         finally:
-            ctx.transaction.close()
-            ctx.lane.remember(ctx.instance)
+            ctx.close()
         self.add(part, receipted=carried if wrote else [])
         return part
 

@@ -127,6 +127,11 @@ class JobContext:
                     self.lane.call(getattr(owner, name), self, *args)
             self.transaction.check()
 
+    def close(self) -> None:
+        self.transaction.end()
+        self.lane.remember(self.instance)
+        self.lane.guard = None
+
     # What the transaction asks of its host.
 
     def pool(self, name: str) -> Pool:

@@ -1,6 +1,7 @@
 """Where a worker process begins. The fork server imports this once, so each worker starts with it loaded."""
 
 import fcntl
+import gc
 import multiprocessing
 import os
 import resource
@@ -31,6 +32,7 @@ def main(connection: socket.socket, setup: Setup) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_mb * MB, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     threading.stack_size(2 * MB)  # stacks count towards the limit, and there may be 200 lanes
     sys.dont_write_bytecode = True
+    gc.freeze()  # what the fork server loaded stays shared, and is not searched for garbage again
     link = Link(connection)
     os.dup2(2, 1)  # the service's standard output is for results
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")

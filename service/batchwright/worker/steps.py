@@ -66,7 +66,6 @@ def _prepare(ctx: JobContext) -> Part:
         ctx.hook("after_prepare")
     except (Blocked, Collision):  # pages may have gone out already, so the engine must begin it afresh
         ctx.transaction.close()
-        ctx.transaction.trouble = None
         raise Outage("Preparing is waiting for a lock on the database.") from None
     return Part(prepared=prepared)
 
@@ -78,7 +77,6 @@ def _fix_records(ctx: JobContext) -> Prepared:
     source = query_of(spec.query) if spec.query else ctx.call("start")
     if isinstance(source, Query):
         ctx.transaction.close()  # what `start` read is done with, and the scan needs the turn that it may hold
-        ctx.transaction.sessions.clear()
         ctx.attempt.governor.close()  # the scan is free
         return _scan(ctx, source)
     if source is None or isinstance(source, str | bytes | Mapping) or not isinstance(source, Iterable | AsyncIterable):
