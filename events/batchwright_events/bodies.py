@@ -19,7 +19,7 @@ from batchwright_events.facts import (
 )
 from batchwright_events.options import Options
 from batchwright_events.spans import Spans
-from batchwright_events.statuses import Loss, Outcome, Phase, Status
+from batchwright_events.statuses import Loss, Outcome, Phase, Role, Status
 
 BODY_TYPES: dict[str, type["Body"]] = {}
 
@@ -314,4 +314,41 @@ class ScheduleDeleted(Body):
     """A schedule was deleted. The jobs that it submitted go on."""
 
     TYPE = "schedule.deleted"
+    name: str
+
+
+class PayloadsErased(Body):
+    """An ended job's records and state were erased. Its outcomes stay, and it cannot run again."""
+
+    TYPE = "job.payloads_erased"
+
+
+class LedgerPruned(Body):
+    """These ended jobs were erased, and the log now begins after `cut`. The payload is a checkpoint."""
+
+    TYPE = "ledger.pruned"
+    jobs: list[str]
+    cut: int
+    cut_hash: str
+
+
+class LedgerCopied(Body):
+    """Only a backup has this: here it parted from the ledger that it was copied from."""
+
+    TYPE = "ledger.copied"
+
+
+class TokenCreated(Body):
+    """A named token was created. Only its SHA-256 is kept."""
+
+    TYPE = "token.created"
+    name: str
+    role: Role
+    digest: str
+
+
+class TokenRevoked(Body):
+    """A named token was revoked."""
+
+    TYPE = "token.revoked"
     name: str

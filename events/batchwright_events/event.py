@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from batchwright_events.bodies import BODY_TYPES, Body
 
+SYSTEM = "system"  # the actor of what the service does by itself
+
 
 class LedgerError(Exception):
     """The ledger cannot be opened, read or written, or it contradicts itself."""
@@ -47,26 +49,32 @@ class Entry(NamedTuple):
     type: str
     at: str
     actor: str
-    data: bytes
+    data: bytes | None  # None once its job was pruned
     payload_hash: bytes | None
     hash: bytes
+    data_hash: bytes | None = None  # stands in for data that was erased
 
     def event(self) -> Event:
+        if self.data is None:
+            raise LedgerError(f"The event at position {self.position} was erased when {self.job} was pruned.")
         body = msgspec.json.decode(self.data, type=BODY_TYPES[self.type])
         at = datetime.fromisoformat(self.at)
         return Event(self.position, self.job, at, self.actor, body, self.payload_hash is not None)
 
     def document(self) -> dict[str, Any]:
         """The public form. `data` stays byte for byte as it was hashed."""
-        payload_hash = self.payload_hash.hex() if self.payload_hash else None
-        texts = {"data": msgspec.Raw(self.data), "payload_hash": payload_hash, "hash": self.hash.hex()}
-        return self._asdict() | texts
+        hashes = {name: _hex(getattr(self, name)) for name in ("payload_hash", "hash", "data_hash")}
+        return self._asdict() | {"data": None if self.data is None else msgspec.Raw(self.data)} | hashes
+
+
+def _hex(digest: bytes | None) -> str | None:
+    return None if digest is None else digest.hex()
 
 
 def link(previous: bytes, entry: Entry) -> bytes:
     """The entry's hash. It covers the data and payload through their hashes, so either can be erased."""
     header = [entry.position, entry.job, entry.type, entry.at, entry.actor]
-    hashes = [sha256(entry.data).hexdigest(), entry.payload_hash.hex() if entry.payload_hash else None]
+    hashes = [_hex(entry.data_hash if entry.data is None else sha256(entry.data).digest()), _hex(entry.payload_hash)]
     return sha256(msgspec.json.encode([previous.hex(), *header, *hashes])).digest()
 
 

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +15,7 @@ import aiosqlite
 import anyio
 
 from batchwright_events.event import GENESIS, Entry, Head, LedgerError
-from batchwright_events.store import FORMAT, Commit
+from batchwright_events.store import FORMAT, Commit, RowKey
 
 _APPLICATION_ID = 0x42575254
 _SCHEMA = f"""
@@ -32,7 +33,13 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-_ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM events"
+# The casts let `verify` name an event that was edited into text, where it would otherwise trip over it.
+_BLOBS = ", ".join(f"CAST({column} AS BLOB)" for column in ("data", "payload_hash", "hash", "data_hash"))
+_ENTRIES = f"SELECT position, job, type, at, actor, {_BLOBS} FROM events"
+_WRITER_SETTINGS = """
+PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+PRAGMA journal_size_limit = 67108864; PRAGMA busy_timeout = 200;
+"""
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 
@@ -59,8 +66,12 @@ class SqliteStore:
         sql = f"{_ENTRIES} WHERE position {_IN_LIST} ORDER BY position"
         return [Entry(*row) for row in await self._read(sql, [json.dumps(positions)])]
 
+    async def latest(self, type: str) -> Entry | None:
+        rows = await self._read(f"{_ENTRIES} WHERE type = ? ORDER BY position DESC LIMIT 1", [type])
+        return Entry(*rows[0]) if rows else None
+
     async def payload(self, position: int) -> bytes | None:
-        rows = await self._read("SELECT data FROM payloads WHERE position = ?", [position])
+        rows = await self._read("SELECT CAST(data AS BLOB) FROM payloads WHERE position = ?", [position])
         return rows[0][0] if rows else None
 
     async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]:
@@ -74,18 +85,54 @@ class SqliteStore:
         sql = f"SELECT number, data FROM views WHERE name = ? AND scope = ? AND number {beyond} ? ORDER BY 1 {order}"
         return dict(await self._read(f"{sql} LIMIT ?", [table, scope, edge if after is None else after, limit]))
 
+    async def all_rows(self, after: RowKey, limit: int) -> dict[RowKey, bytes]:
+        key = "name, scope, number"
+        sql = f"SELECT {key}, CAST(data AS BLOB) FROM views WHERE ({key}) > (?, ?, ?) ORDER BY {key} LIMIT ?"
+        return {row[:3]: row[3] for row in await self._read(sql, [*after, limit])}
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[None]:
+        await self._read("BEGIN")
+        try:
+            yield
+        finally:
+            await self._connection.rollback()
+
     async def commit(self, commit: Commit) -> None:
-        statements: dict[str, Sequence[Sequence[Any]]] = {
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL)": commit.entries,
-            "INSERT INTO payloads VALUES (?, ?, ?)": commit.payloads,
-            "DELETE FROM payloads WHERE job = ? AND position BETWEEN ? AND ?": commit.erasures,
-            "INSERT INTO views VALUES (?, ?, ?, ?) ON CONFLICT (name, scope, number) DO UPDATE SET data = ?4": [
-                (*key, data) for key, data in commit.rows.items() if data is not None
-            ],
-            "DELETE FROM views WHERE name = ? AND scope = ? AND number = ?": [
-                key for key, data in commit.rows.items() if data is None
-            ],
-        }
+        cut = [(commit.cut,)] if commit.cut else []
+        await self._write(
+            {
+                "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)": commit.entries,
+                "INSERT INTO payloads VALUES (?, ?, ?)": commit.payloads,
+                "DELETE FROM payloads WHERE job IS ? AND position BETWEEN ? AND ?": commit.erasures,
+                "DELETE FROM events WHERE position <= ?": cut,
+                "UPDATE events SET data = NULL, data_hash = sha256(data) WHERE job = ? AND data IS NOT NULL": [
+                    (job,) for job in commit.forgotten
+                ],
+                "DELETE FROM views WHERE name = ? AND scope = ?": commit.dropped,
+                "INSERT INTO views VALUES (?, ?, ?, ?) ON CONFLICT (name, scope, number) DO UPDATE SET data = ?4": [
+                    (*key, data) for key, data in commit.rows.items() if data is not None
+                ],
+                "DELETE FROM views WHERE name = ? AND scope = ? AND number = ?": [
+                    key for key, data in commit.rows.items() if data is None
+                ],
+            }
+        )
+        if commit.is_pruning:
+            with suppress(LedgerError):  # what was erased should not linger in the WAL; a reader may put that off
+                await self._read("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def clear_rows(self) -> None:
+        await self._write({"DELETE FROM views": [()]})
+
+    async def copy_to(self, path: Path) -> None:
+        """As of one moment, into a file that is empty or not there."""
+        try:
+            await self._connection.execute("VACUUM INTO ?", [str(path)])
+        except sqlite3.Error as error:
+            raise LedgerError(f"The ledger cannot be copied to {path.parent}: {error}.") from error
+
+    async def _write(self, statements: dict[str, Sequence[Sequence[Any]]]) -> None:
         try:
             for sql, rows in statements.items():
                 if rows:
@@ -116,6 +163,14 @@ async def open_reader(path: Path) -> AsyncIterator[SqliteStore]:
         yield SqliteStore(connection)
 
 
+@asynccontextmanager
+async def open_scratch() -> AsyncIterator[SqliteStore]:
+    """A temporary store on disk, for folding more rows than memory should hold."""
+    async with aiosqlite.connect("") as connection:
+        await connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF; {_SCHEMA}")
+        yield SqliteStore(connection)
+
+
 def has_writer(path: Path) -> bool:
     with suppress(FileNotFoundError), path.with_suffix(".lock").open() as lock:
         return not _try_lock(lock, fcntl.LOCK_SH)
@@ -138,7 +193,7 @@ def _sole_writer(path: Path) -> Iterator[None]:
                 lock.seek(0)
                 raise LedgerInUse(
                     f"The data folder {path.parent} is in use by process {lock.read().strip()}. "
-                    "Send the work to it with `batchwright submit`, or choose another --data-dir."
+                    "Stop it, send it the work with `batchwright submit`, or choose another --data-dir."
                 )
             time.sleep(0.02)
         lock.truncate(0)
@@ -173,6 +228,7 @@ async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool)
             "Upgrade Batchwright."
         )
     if writer:
-        await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        await connection.create_function("sha256", 1, lambda data: sha256(data).digest(), deterministic=True)
+        await connection.executescript(_WRITER_SETTINGS)
         if not tables:
             await connection.executescript(_SCHEMA)

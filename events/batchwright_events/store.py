@@ -1,6 +1,7 @@
 """What a ledger store does. It keeps events, payloads and view rows, and knows the meaning of none of them."""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -17,7 +18,7 @@ RowKey = tuple[str, str, int]  # table, scope, number
 class Erasure(NamedTuple):
     """A job's payloads between two positions, inclusive."""
 
-    job: str
+    job: str | None
     first: int
     last: int
 
@@ -26,7 +27,11 @@ class Commit(Struct):
     entries: list[Entry] = []
     payloads: list[tuple[int, str | None, bytes]] = []  # position, job, data
     erasures: list[Erasure] = []
+    forgotten: list[str] = []  # jobs whose events give up their data, and keep its hash
+    cut: int = 0  # the events up to this position are deleted
+    dropped: list[tuple[str, str]] = []  # tables and scopes whose rows are all deleted, before `rows` are written
     rows: dict[RowKey, bytes | None] = {}  # None deletes the row
+    is_pruning: bool = False
 
 
 class Store(Protocol):
@@ -36,6 +41,9 @@ class Store(Protocol):
 
     async def entries_at(self, positions: Sequence[int]) -> list[Entry]: ...
 
+    async def latest(self, type: str) -> Entry | None:
+        """It may have to go through the whole log."""
+
     async def payload(self, position: int) -> bytes | None: ...
 
     async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]: ...
@@ -44,12 +52,22 @@ class Store(Protocol):
         self, table: str, scope: str, after: int | None, limit: int, *, descending: bool = False
     ) -> dict[int, bytes]: ...
 
+    async def all_rows(self, after: RowKey, limit: int) -> dict[RowKey, bytes]:
+        """In the order of their keys, compared by code point."""
+
+    def snapshot(self) -> AbstractAsyncContextManager[None]:
+        """Within it, every read sees the ledger as it was at one moment. Keep it short."""
+
     async def commit(self, commit: Commit) -> None:
         """Make all of it durable, or none."""
+
+    async def clear_rows(self) -> None: ...
 
 
 async def walk(store: Store, after: int = 0, job: str | None = None) -> AsyncIterator[list[Entry]]:
     """The log in short pages, so that neither memory nor a read transaction grows with it."""
     while entries := await store.entries(after, _PAGE_EVENTS, job):
         yield entries
+        if len(entries) < _PAGE_EVENTS:  # it does not chase a ledger that keeps growing
+            return
         after = entries[-1].position

@@ -10,7 +10,7 @@ from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event
 from batchwright_events.options import Options
-from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Phase, Status
+from batchwright_events.statuses import ENDED, FAILED, SKIPPED, SUCCEEDED, Phase, Status
 from batchwright_events.store import Store, walk
 
 
@@ -34,7 +34,7 @@ class _Stretch:
     def takes(self, event: Event) -> bool:
         match body := event.body:
             case e.RequestsEnded(outcomes=outcomes) if body.loss is None:
-                self._chunks += body.chunks
+                self._chunks += body.chunks - (bool(body.returned) and body.returned[0][0] != body.unreached)
                 self._succeeded += outcomes.statuses.count(SUCCEEDED)
                 self._failed += outcomes.statuses.count(FAILED)
                 self._skipped += outcomes.statuses.count(SKIPPED)
@@ -60,9 +60,9 @@ class _Stretch:
 
     def line(self) -> HistoryLine | None:
         parts = [f"{what}: {count:,}" for what, count in self._counts.items() if count]
-        if self._chunks:
+        if self._succeeded or self._failed or self._skipped:
             counts = f"{self._succeeded:,} succeeded, {self._failed:,} failed, {self._skipped:,} skipped"
-            parts.append(f"{self._chunks:,} chunk{'s' * (self._chunks > 1)} ran: {counts}{self._error}")
+            parts.append(f"{self._chunks:,} chunk{'s' * (self._chunks != 1)} ended: {counts}{self._error}")
         last = self.last
         return HistoryLine(last.position, last.at, last.actor, "summary", "; ".join(parts)) if last and parts else None
 
@@ -93,7 +93,10 @@ def _about_job(body: e.Body) -> str | None:
             return f"submitted {spec.job}{params}{source}; options: {_set_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
-            return f"now {body.status}" + (f" ({more})" if more else "")
+            verb = (
+                "set it going again; " if body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED else ""
+            )
+            return f"{verb}now {body.status}" + (f" ({more})" if more else "")
         case e.StopRequested(status=status, reason=reason, detail=detail):
             verb = {Status.PAUSED: "pause", Status.ABORTED: "abort", Status.FAILED: "fail"}.get(status, "end")
             return f"asked it to {verb}" if reason == "User" else f"it is to {verb}" + (f": {detail}" if detail else "")
@@ -103,6 +106,8 @@ def _about_job(body: e.Body) -> str | None:
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
             return f"changed its options to: {_set_options(options)}"
+        case e.PayloadsErased():
+            return "erased its records and state"
         case e.RunStarted(run=run):
             return f"began run {run}"
         case e.RetryRequested(selection=selection):

@@ -66,7 +66,12 @@ class Job(Struct, omit_defaults=True):
     parent: str | None = None
     schedule: str | None = None
     signature: str | None = None
+    idempotency: str | None = None  # the scope of its row among the idempotency keys
+    first_position: int = 0
     position: int = 0
+    allowed_at: int = 0  # the position at which a user last let it run
+    unsent: int = 0  # emails
+    erased: bool = False  # its payloads
 
     status: Status = Status.NEW
     timeline: list[tuple[Status, datetime]] = []
@@ -147,7 +152,12 @@ def job_number(id: str) -> int:
 def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
     job = Job(id, body.uid, body.spec, body.spec.code, body.on_behalf_of or actor, at, Run(), Counts())
     job.parent, job.schedule, job.signature = body.parent, body.schedule, body.signature
+    job.idempotency = idempotency_scope(actor, body.idempotency.key) if body.idempotency else None
     return job
+
+
+def idempotency_scope(actor: str, key: str) -> str:
+    return f"{actor}\n{key}"
 
 
 def fold_job(rows: Rows, event: Event) -> None:
@@ -158,8 +168,18 @@ def fold_job(rows: Rows, event: Event) -> None:
     job = rows.edit(JOBS, event.job)
     job.position = event.position
     match event.body:
+        case e.JobSubmitted():
+            job.first_position = job.allowed_at = event.position
         case e.StatusChanged() as change:
             _change_status(job, change, event.at)
+            job.served_at = event.position  # a newcomer does not go before those that have been waiting
+            if change.previous in (Status.PAUSED, *ENDED):
+                job.allowed_at = event.position
+        case e.EmailQueued() | e.EmailEnded():
+            job.unsent += 1 if isinstance(event.body, e.EmailQueued) else -1
+        case e.PayloadsErased():
+            rows.erase_payloads(job.id, job.first_position, event.position)
+            rows.pending.is_pruning = job.erased = True
         case e.StopRequested() as stop:
             job.stop = stop
         case e.JobHeld(wait=wait):

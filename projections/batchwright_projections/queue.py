@@ -1,4 +1,4 @@
-"""Where every unfinished job stands, in one row, and the indexes by which jobs are listed."""
+"""Where every unfinished job stands, in one row."""
 
 from datetime import datetime
 
@@ -21,25 +21,17 @@ class Queue(Struct):
     scheduled: dict[str, Wait] = {}
     stopping: list[str] = []
     deadlines: dict[str, datetime] = {}
+    leaders: dict[str, str] = {}  # for jobs that have yet to start, the one that each is `after`
+    copied_at: int = 0  # in a restored ledger, the position of its backup
 
 
 QUEUE = Table("queue", Queue, blank=Queue)
-LISTED = Table("listed", bool)  # the scope is a filter, and the number a job that passes it
-IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])  # the job, and its submission's digest
-
-ALL_JOBS = "all"
-
-
-def listing(field: str, value: str) -> str:
-    return f"{field}={value}"
-
-
-def idempotency_scope(actor: str, key: str) -> str:
-    return f"{actor}\n{key}"
 
 
 def fold_queue(rows: Rows, event: Event) -> None:
     body = event.body
+    if isinstance(body, e.LedgerCopied):
+        rows.edit(QUEUE).copied_at = event.position
     if event.job is None or not isinstance(body, _PLACING):
         return
     job, queue = rows.get(JOBS, event.job), rows.edit(QUEUE)
@@ -47,15 +39,15 @@ def fold_queue(rows: Rows, event: Event) -> None:
         case e.JobSubmitted():
             queue.last_job = job_number(job.id)
             queue.unfinished += 1
-            _list_new(rows, job)
-            if sent := body.idempotency:
-                rows.put(IDEMPOTENCY_KEYS, idempotency_scope(event.actor, sent.key), 0, (job.id, sent.digest))
         case e.StatusChanged():
             _place(queue, job, body)
-            _relist(rows, job, body)
         case e.JobMoved(place=place):
             queue.flex.remove(job.id)
             queue.flex.insert(place, job.id)
+    if job.options.after and not job.started_at and job.status not in ENDED:
+        queue.leaders[job.id] = job.options.after
+    else:
+        queue.leaders.pop(job.id, None)
     _set_membership(queue.stopping, job.id, job.stop is not None)
     if job.deadline and job.status not in (*ENDED, Status.NEW, Status.PAUSED) and not job.stop:
         queue.deadlines[job.id] = job.deadline
@@ -82,21 +74,3 @@ def _set_membership(ids: list[str], id: str, member: bool) -> None:
         ids.append(id)
     elif not member and id in ids:
         ids.remove(id)
-
-
-def _list_new(rows: Rows, job: Job) -> None:
-    fields = {"job": job.spec.job, "created_by": job.created_by, "status": job.status}
-    optional = {"parent": job.parent, "signature": job.signature}
-    for scope in (ALL_JOBS, *(listing(name, value) for name, value in (fields | optional).items() if value)):
-        rows.put(LISTED, scope, job_number(job.id), True)
-
-
-def _relist(rows: Rows, job: Job, change: e.StatusChanged) -> None:
-    for field, old, new in (
-        ("status", change.previous, change.status),
-        ("outcome", change.previous_outcome, change.outcome),
-    ):
-        if old:
-            rows.put(LISTED, listing(field, old), job_number(job.id), None)
-        if new:
-            rows.put(LISTED, listing(field, new), job_number(job.id), True)

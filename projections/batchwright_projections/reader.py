@@ -1,5 +1,6 @@
 """Answers to questions about jobs, read from a store's rows and so only from what is durable."""
 
+import re
 from contextlib import aclosing
 from datetime import datetime
 
@@ -8,8 +9,10 @@ from batchwright_events.facts import Failure
 from batchwright_events.statuses import Phase
 from batchwright_events.store import Store
 from batchwright_projections.blocks import EXCEPTIONS
-from batchwright_projections.jobs import JOBS, Job, job_id
-from batchwright_projections.queue import ALL_JOBS, LISTED, QUEUE, listing
+from batchwright_projections.jobs import JOBS, Job, job_id, job_number
+from batchwright_projections.listings import ALL_JOBS, LISTED, listing
+from batchwright_projections.pruning import PRUNING
+from batchwright_projections.queue import QUEUE
 from batchwright_projections.requests import RequestFilter, Requests
 from batchwright_projections.rows import Rows, T, Table
 from batchwright_projections.statistics_views import StatisticsView, statistics_view
@@ -21,8 +24,20 @@ class Missing(LookupError):
     pass
 
 
-def no_such_job(id: str) -> str:
-    return f"There is no job {id[:100]}. Ids look like JOB-000001; list the jobs to see them."
+class Pruned(Missing):
+    pass
+
+
+def find_job(rows: Rows, id: str) -> Job:
+    if job := rows.find(JOBS, id):
+        return job
+    if (
+        re.fullmatch(r"JOB-(?!0{6})[0-9]{6}|JOB-[1-9][0-9]{6,15}", id)
+        and job_number(id) <= rows.get(QUEUE).last_job
+        and rows.get(PRUNING).position
+    ):
+        raise Pruned(f"{id} has been pruned.")
+    raise Missing(f"There is no job {id[:100]}. Ids look like JOB-000001; list the jobs to see them.")
 
 
 class Reader:
@@ -35,10 +50,7 @@ class Reader:
         return await self.rows.resolve(self.rows.get, table, scope, number)
 
     async def job(self, id: str) -> Job:
-        job = await self.rows.resolve(self.rows.find, JOBS, id)
-        if job is None:
-            raise Missing(no_such_job(id))
-        return job
+        return await self.rows.resolve(find_job, self.rows, id)
 
     async def jobs(self, filters: dict[str, str], after: int | None, limit: int) -> Listing[JobView]:
         """The newest first. The filters' indexes leap over one another, so a rare filter makes any list quick."""
@@ -51,7 +63,8 @@ class Reader:
             if not full or not all(pages):
                 break
             after = min(max(full), *(max(page) + 1 for page in pages))
-        items = [job_view(await self.job(job_id(number))) for number in numbers[:limit]]
+        jobs = [await self.rows.resolve(self.rows.find, JOBS, job_id(number)) for number in numbers[:limit]]
+        items = [job_view(job) for job in jobs if job]  # one may have been pruned meanwhile
         return Listing(items, str(numbers[limit - 1]) if len(numbers) > limit else None)
 
     async def flex_queue(self) -> Listing[JobView]:

@@ -18,6 +18,8 @@ P = ParamSpec("P")
 
 _CACHED_ROWS = 256
 
+TABLES: dict[str, "Table[Any]"] = {}
+
 
 class Table(Generic[T]):
     """Rows of one type, each found by a scope (a job's id, a name) and a number."""
@@ -27,6 +29,8 @@ class Table(Generic[T]):
         self.blank = blank  # what a row that was never written holds
         self.ahead = ahead  # how many following rows to fetch along with one
         self.decode: Callable[[bytes], T] = msgspec.msgpack.Decoder(row_type).decode
+        self.row_type = row_type
+        TABLES[name] = self
 
 
 class NotLoaded(Exception):
@@ -42,7 +46,7 @@ class Rows:
         self._recent: dict[RowKey, Any] = {}
         self._older: dict[RowKey, Any] = {}
         self._changed: set[RowKey] = set()
-        self._erasures: list[Erasure] = []
+        self.pending = Commit()  # what the next commit holds besides changed rows
 
     def find(self, table: Table[T], scope: str = "", number: int = 0) -> T | None:
         key = (table.name, scope, number)
@@ -84,8 +88,16 @@ class Rows:
         self._recent[key] = row
         self._changed.add(key)
 
-    def erase_payloads(self, job: str, first: int, last: int) -> None:
-        self._erasures.append(Erasure(job, first, last))
+    def drop(self, tables: Iterable[Table[Any]], scopes: list[str]) -> None:
+        """Delete every row that these tables have in these scopes."""
+        dropped = {(table.name, scope) for table in tables for scope in scopes}
+        self.pending.dropped += dropped
+        for key in [key for key in (*self._recent, *self._older) if key[:2] in dropped]:
+            self._older.pop(key, None)
+            self._recent[key] = None
+
+    def erase_payloads(self, job: str | None, first: int, last: int) -> None:
+        self.pending.erasures.append(Erasure(job, first, last))
 
     async def resolve(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         while True:
@@ -94,13 +106,14 @@ class Rows:
             except NotLoaded as missing:
                 await self._fetch(missing)
 
-    def flush(self, commit: Commit) -> None:
-        """Move the changes into a commit."""
+    def flush(self) -> Commit:
+        """The changes since the last flush."""
+        commit, self.pending = self.pending, Commit()
         for key in self._changed:
             row = self._recent[key]
             commit.rows[key] = None if row is None else msgspec.msgpack.encode(row)
-        commit.erasures += self._erasures
-        self._changed, self._erasures = set(), []
+        self._changed = set()
+        return commit
 
     def forget_unused(self) -> None:
         """Keep memory bounded. The store must already have every change."""

@@ -80,7 +80,8 @@ def add_amounts(totals: dict[str, Amount], amounts: dict[str, Amount]) -> None:
         pair: list[Any] = [totals.get(name, 0), amount]
         if any(isinstance(term, Decimal) for term in pair):
             pair = [Decimal(str(term)) for term in pair]
-        totals[name] = pair[0] + pair[1]
+        total = pair[0] + pair[1]
+        totals[name] = Decimal(total) if isinstance(total, int) and abs(total) >= 2**63 else total  # too big to store
 
 
 def fold_work(rows: Rows, event: Event) -> None:

@@ -1,34 +1,41 @@
 """Putting a service together from its ledger, workers and engine, and taking it apart in the right order."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from datetime import datetime
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import datetime, timedelta
 from functools import partial
 
 import anyio
+import structlog
 from msgspec import Struct
 
 from batchwright import __version__
 from batchwright.databases.address import parse_address
 from batchwright.engine.clock import Clock
 from batchwright.engine.engine import Engine
-from batchwright.engine.journal import log_event
+from batchwright.engine.journal import log_routine, log_trouble
 from batchwright.engine.postman import Postman
+from batchwright.engine.pruning import prune_older
 from batchwright.engine.runner import Runner
 from batchwright.engine.state import Policy, State
 from batchwright.folder import Folder
 from batchwright.logs import keep_secret
+from batchwright.refusal import Unavailable
 from batchwright.service import Service
 from batchwright.settings import Settings
 from batchwright.tasks import task_group
 from batchwright.worker.pool import ProcessWorker, Worker, Workers
 from batchwright.worker.protocol import Setup
 from batchwright_events import bodies as e
-from batchwright_events.event import Draft
+from batchwright_events.event import SYSTEM, Draft
 from batchwright_events.sqlite import open_reader, open_writer
+from batchwright_projections.replay import has_current_rows, rebuild
+
+log = structlog.get_logger()
 
 _POSTMAN_GRACE_S = 10
 _SETTLING_S = 5
+_PRUNE_EVERY_S = 3600
 
 
 class _Boot(Struct):
@@ -58,7 +65,11 @@ def worker_setup(settings: Settings) -> Setup:
 
 @asynccontextmanager
 async def open_for_reading(settings: Settings) -> AsyncIterator[Service]:
-    async with open_reader(Folder(settings.data_dir).existing_ledger()) as store:
+    ledger = Folder(settings.data_dir).existing_ledger()
+    async with open_reader(ledger) as store:
+        if not await has_current_rows(store):
+            async with open_writer(ledger) as writer:
+                await rebuild(writer)
         yield Service(settings, store, Clock())
 
 
@@ -81,13 +92,17 @@ async def open_service(
     async with AsyncExitStack() as stack:
         writer = await stack.enter_async_context(open_writer(folder.ledger))
         folder.clear_leftovers()
+        if not await has_current_rows(writer):
+            if (await writer.head()).position:
+                log.info("rebuilding views")
+            await rebuild(writer)
         service = Service(settings, await stack.enter_async_context(open_reader(folder.ledger)), clock or Clock())
         workers = service.workers = Workers(partial(start_worker, setup), keep=settings.slots + 1)
         stack.push_async_callback(workers.close)
         daily = settings.ceilings().get("daily_executions")
         policy = Policy(settings.slots, settings.flex_queue, settings.max_records, daily, settings.timezone)
         engine = Engine(writer, await writer.head(), policy, service.clock, service.feeds, attend_all=attend_all)
-        engine.listeners.append(log_event)
+        engine.listeners += [log_trouble, log_routine] if attend_all else [log_trouble]  # a command shows its own job
         if around:
             await stack.enter_async_context(around(service))
         async with _running(service, engine, workers):
@@ -109,7 +124,11 @@ async def _running(service: Service, engine: Engine, workers: Workers) -> AsyncI
                     await engine.execute(_Boot())  # in the inbox before the engine first runs, so it is the first event
                     if postman:
                         post.start_soon(postman.run)
-                    yield
+                    async with task_group() as chores:
+                        if service.settings.retention_days and engine.state.attended is None:
+                            chores.start_soon(_keep_pruned, service, timedelta(service.settings.retention_days))
+                        yield
+                        chores.cancel_scope.cancel()
                 except Exception as error:  # raised below, so that the attempts still get their grace
                     failure = error
                 runner.drain()
@@ -120,3 +139,11 @@ async def _running(service: Service, engine: Engine, workers: Workers) -> AsyncI
         engine.close()
     if failure:
         raise failure
+
+
+async def _keep_pruned(service: Service, retention: timedelta) -> None:
+    execute = partial(service.execute, actor=SYSTEM)
+    while True:
+        with suppress(Unavailable):
+            await prune_older(execute, service.store, service.clock.now() - retention, only_payloads=False)
+        await anyio.sleep(_PRUNE_EVERY_S)

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,17 @@ class Folder:
         self._setups.mkdir(exist_ok=True)
         setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks")}
         self._write(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
+
+    def note_input(self, place: str, job: str) -> None:
+        """Which job `run` last made of the file in this place."""
+        self._write(self._input_note(place), job)
+
+    def job_of_input(self, place: str) -> str | None:
+        note = self._input_note(place)
+        return note.read_text().strip() if note.is_file() else None
+
+    def _input_note(self, place: str) -> Path:
+        return self._setups / f"input-{sha256(place.encode()).hexdigest()[:32]}"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

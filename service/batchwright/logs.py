@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -22,18 +23,10 @@ def redact(text: str) -> str:
     return text
 
 
-def configure_logs(level: str, *, of_service: bool = True) -> None:
-    """A command that shows a job's progress itself leaves out the service's routine lines."""
-
-    def drop_routine(_logger: Any, method: str, line: Any) -> Any:
-        if line.pop("routine", False) and not of_service:
-            raise structlog.DropEvent
-        return line
-
+def configure_logs(level: str) -> None:
     renderer: Any = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
     structlog.configure(
         processors=[
-            drop_routine,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()),
             structlog.processors.format_exc_info,  # plain tracebacks: the pretty ones print local variables
@@ -41,9 +34,20 @@ def configure_logs(level: str, *, of_service: bool = True) -> None:
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),  # looked up each time: a progress bar wraps it
+        logger_factory=lambda *_: _Writer(),
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+
+
+class _Writer:
+    """A log that cannot be written, as on a full disk or a closed pipe, must not stop the work."""
+
+    def msg(self, line: str) -> None:
+        with suppress(OSError, ValueError):
+            sys.stderr.write(line + "\n")  # looked up each time, since a progress bar wraps it
+            sys.stderr.flush()
+
+    debug = info = warning = error = critical = msg
 
 
 class _Forward(logging.Handler):

@@ -30,6 +30,10 @@ class WrongStatus(Refusal):
     code, status = "wrong_status", 409
 
 
+class Gone(Refusal):
+    code, status = "pruned", 410
+
+
 class TooLarge(Refusal):
     code, status = "too_large", 413
 

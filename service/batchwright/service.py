@@ -56,7 +56,7 @@ class Service:
 
     def __init__(self, settings: Settings, store: Store, clock: Clock) -> None:
         self.settings, self.folder, self.store, self.clock = settings, Folder(settings.data_dir), store, clock
-        self.feeds = Feeds(self.job)
+        self.feeds = Feeds(store)
         self.engine: Engine | None = None
         self.workers: Workers | None = None
         # Their own workers, so that a submission is answered while every slot is busy, or a large file is being read.

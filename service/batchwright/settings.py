@@ -67,6 +67,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     worker_memory_mb: Annotated[int, Meta(ge=128)] = 2048
     stop_grace_s: Annotated[float, Meta(ge=0, le=1e8)] = 30
     timezone: str = "UTC"
+    retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     smtp: Smtp | None = None
 

@@ -97,7 +97,7 @@ async def _run(
     file: Upload | None,
 ) -> Run:
     start_worker = partial(_ThreadWorker.start, Registry([*_descendants(Job), cls], hooks))
-    async with open_service(settings, clock=_SkippingClock(), start_worker=start_worker) as service:
+    async with open_service(settings, attend_all=False, clock=_SkippingClock(), start_worker=start_worker) as service:
         new = await service.review(msgspec.json.encode(submission), _ACTOR, file)
         if records is not None:  # not through JSON, so that they keep their types
             new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))

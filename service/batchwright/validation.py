@@ -1,7 +1,9 @@
 """Checking what users send against a type, with a refusal that they can act on."""
 
+import math
 import re
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -14,15 +16,16 @@ from batchwright_events.values import MAX_NESTING
 T = TypeVar("T")
 
 
-def parse_json(data: bytes, what: str = "The body") -> Any:
+def parse_json(data: bytes, what: str = "The body", *, exact: bool = False) -> Any:
+    """With `exact`, a number with more digits than a float holds becomes a Decimal."""
     try:
-        value = msgspec.json.decode(data)
+        value = _decode_exactly(data) if exact else msgspec.json.decode(data)
     except RecursionError:
         raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(f"{what} is not valid JSON: {error}.", "malformed_json") from None
-    level = [value]
-    for _ in range(MAX_NESTING):
+    level = [value] if data.count(b"[") + data.count(b"{") > MAX_NESTING else []
+    for _ in range(MAX_NESTING if level else 0):
         level = [v for item in level for v in _children(item) if isinstance(v, list | dict)]
     if level:
         raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.")
@@ -38,7 +41,14 @@ def convert(value: Any, kind: type[T], what: str, *, strict: bool = True) -> T:
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
             known = _field_names(inspect.type_info(kind), re.findall(r"[A-Za-z_]\w*", path))
             problem = f"There is no field {unknown[1][:100]!r}. {suggest(unknown[1], known)}"
+        elif path.endswith("time_limit"):
+            problem += ', as in {"type": "Fixed", "seconds": 60}'
         raise Invalid(f"{what}{f', at {path}' if path else ''}: {problem}{'' if unknown else '.'}") from None
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .@-]{0,99}", name):
+        raise Invalid(f"A name has up to 100 letters, digits, spaces and . @ - _, and {name[:100]!r} does not fit.")
 
 
 def zone(name: str) -> ZoneInfo:
@@ -70,3 +80,11 @@ def _field_names(info: inspect.Type, path: list[str]) -> list[str]:
         case inspect.ListType(item_type=inner) | inspect.DictType(value_type=inner) | inspect.Metadata(type=inner):
             return _field_names(inner, path)
     return []
+
+
+def _number(text: str) -> float | Decimal:
+    is_long = len(text) > 17 and len(Decimal(text).as_tuple().digits) > 17
+    return Decimal(text) if is_long or math.isinf(float(text)) else float(text)
+
+
+_decode_exactly = msgspec.json.Decoder(float_hook=_number).decode

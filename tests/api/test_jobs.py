@@ -113,5 +113,5 @@ def test_history_tells_each_step_and_sums_up_chunks(service, client):
     assert [text for text in texts if text.startswith("now")] == [
         "now Holding", "now Queued", "now Preparing", "now Processing", "now Completed (Success)",
     ]  # fmt: skip
-    assert any("3 chunks ran: 9 succeeded" in text for text in texts)
+    assert any("3 chunks ended: 9 succeeded" in text for text in texts)
     assert len(list(client.history(id, chunks=True))) == len(service.event_types(id))

@@ -11,6 +11,7 @@ from batchwright import Batchable, DefinitionError, Query, UsageError
         ("seen = []", "Annotate it"),
         ("suffix = 'b'", "needs its annotation"),
         ("options = {'threads': 2}", "options"),
+        ("def execute(self, ctx, records): yield", "Only start may yield"),
         ("start: int = 0", "cannot be a field"),
     ],
 )

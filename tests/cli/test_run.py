@@ -31,7 +31,7 @@ def test_run_fail_look_fix_retry(cli, tmp_path):
     first = cli("run", "jobs.py", "--input", "cities.csv", "--threads", 2)
     assert first.returncode == 1
     assert "Completed / Errors" in first.stdout
-    assert "2 × ValueError: [red]Monaco has no region\\x1b[2J (request 2)" in first.stdout
+    assert "2 × ValueError: [red]Monaco has no region\\x1b[2J (as in request 2)" in first.stdout
     assert "printed by the job" in first.stderr
     assert "printed by the job" not in first.stdout
 
@@ -119,3 +119,12 @@ def test_a_mistake_gets_one_message_and_creates_nothing(cli, tmp_path, args, cau
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
     assert cause in refused.stderr
     assert {path.name for path in tmp_path.iterdir()} <= {"broken.py", ".batchwright"}
+
+
+def test_mending_the_file_and_running_again_does_not_repeat_what_went_well(cli, tmp_path, sqlite):
+    (tmp_path / "jobs.py").write_text(CITIES + "        ctx.db.execute('UPDATE item SET done = done + 1')\n")
+    args = ["run", "jobs.py", "--input", "cities.csv", "--db", sqlite.with_items(1).url]
+    for region, code in [("", 1), ("Monaco", 2)]:
+        (tmp_path / "cities.csv").write_text(f"name,region\nOslo,Oslo\nMonaco,{region}\n")
+        assert cli(*args).returncode == code
+    assert (sqlite.value("SELECT done FROM item"), cli(*args, "--new").returncode) == (1, 0)

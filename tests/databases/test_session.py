@@ -1,3 +1,4 @@
+import threading
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -206,3 +207,22 @@ def test_endless_collisions_fail_as_conflict(postgres):
             ctx.db.execute("UPDATE item SET name = 'never'")
 
     assert run(Collide, records=[1], db=postgres.with_items(1).url).requests[0].error_type == "Conflict"
+
+
+def test_two_threads_that_use_two_sqlite_files_crosswise_do_not_deadlock(sqlite, tmp_path):
+    other, both_wrote = Database(tmp_path / "other.sqlite").with_items(1), threading.Barrier(2, timeout=30)
+
+    class Cross(Batchable):
+        def execute(self, ctx, records):
+            own, foreign = ("default", "other") if ctx.thread == 1 else ("other", "default")
+            ctx.database(own).execute("UPDATE item SET done = done + 1")
+            both_wrote.wait()
+            ctx.database(foreign).query("SELECT * FROM item")
+
+    settings = {"databases": {"other": other.url}}
+    job = run(Cross, records=range(4), batch_size=1, threads=2, db=sqlite.with_items(1).url, settings=settings).job
+    assert (job.outcome, sqlite.value("SELECT done FROM item"), other.value("SELECT done FROM item")) == (
+        "Success",
+        2,
+        2,
+    )

@@ -1,4 +1,5 @@
 import itertools
+from contextlib import closing
 
 import pytest
 
@@ -135,3 +136,14 @@ def test_retry_picks_up_fixed_code_and_does_not_repeat_finish(local, db, tmp_pat
 
     job = client.wait(client.retry(job.id, finish=True).id)
     assert (job.counters, job.result, job.result_run) == ({"finished": 2}, total, 3)
+
+
+def test_an_on_end_that_cannot_get_its_lock_is_given_up_after_the_grace(local, sqlite):
+    service = local(db=sqlite.with_items(1))
+    id = service.client.submit("Farewell", start=False).id
+    with closing(sqlite.connect()) as other:
+        other.execute("BEGIN IMMEDIATE")
+        service.client.abort(id)
+        next(event for event in service.client.follow(job=id) if event.type == "attempt.lost")
+    job = service.client.wait(id)
+    assert (job.status, len(job.warnings), service.event_types(id).count("attempt.started")) == ("Aborted", 1, 1)

@@ -119,3 +119,14 @@ def test_a_chained_job_waits_for_a_place_and_is_not_dropped(local, sqlite, gate)
         {"item!?": 2},
         [parent],
     )
+
+
+def test_new_jobs_do_not_starve_one_that_is_running(local, sqlite, gate):
+    client = local(db=sqlite, slots=1).client
+    batch = client.submit("Wait", {"gate": gate.port}, records=[1, 2], batch_size=1).id
+    held = gate.next()
+    notes = [client.submit("Note").id for _ in range(5)]
+    held.release()
+    gate.next()
+    assert (client.job(batch).succeeded, client.job(notes[-1]).status) == (1, "Holding")
+    gate.open()

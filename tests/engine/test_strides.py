@@ -72,3 +72,11 @@ def test_very_large_records_make_smaller_chunks(monkeypatch):
 
     job = run(Large, records=["x" * 600_000] * 6).job
     assert (sizes, job.failed, job.succeeded) == ([2, 2, 2], 2, 4)
+
+
+def test_the_job_that_a_chunk_sees_is_up_to_date():
+    class Look(Batchable):
+        def execute(self, ctx, records):
+            assert ctx.job.succeeded == records[0]
+
+    assert run(Look, records=range(200), batch_size=1).job.outcome == "Success"

@@ -104,3 +104,12 @@ def test_a_deleted_schedule_fires_no_more_and_a_name_is_taken_once(local):
     client.delete_schedule("hourly")
     service.set_clock("2026-06-01T14:00Z")
     assert [client.wait(job.id).succeeded for job in client.jobs()] == [1]
+
+
+def test_a_job_whose_last_work_was_in_flight_at_its_limit_is_completed(local, gate):
+    service = local(at="2026-06-01T06:00Z", stop_grace_s=60)
+    id = service.client.submit("Wait", {"gate": gate.port}, time_limit={"type": "Fixed", "seconds": 2}).id
+    gate.next()
+    service.set_clock(timedelta(seconds=2))
+    gate.open()
+    assert service.client.wait(id).outcome == "Success"

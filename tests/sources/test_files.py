@@ -45,6 +45,8 @@ FORMS = {
     "hint.csv": f"sep=;\r\n{SEMICOLONS}",
     "tabs.tsv": SEMICOLONS.replace(";", "\t"),
     "title.csv": f"Cities of note\n\n{TABLE}",
+    "close title.csv": f"Cities of note\n{TABLE}",
+    "array.jsonl": json.dumps(RECORDS, indent=2),
     "padded title.csv": f"Cities of note,,\n,,\n{TABLE}\n,,\n\n",
     "array.json": json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"count": 2, "records": RECORDS}).encode("utf-16"),
@@ -84,6 +86,11 @@ def test_a_large_cell_is_kept_and_a_short_row_fails_alone_by_its_number(read):
     ("name", "content", "cause"),
     [
         ("a.csv", 'a,b\n1,"open\n2,3\n', "Row 2"),
+        ("a.csv", "", "empty"),
+        ("a.csv", "name\nSmith, John\nDoe, Jane\n", "Row 1 could be a title"),
+        ("a.csv", "id,,\n1,A,x\n2,B,y\n", "Row 1 could be a title"),
+        ("a.csv", "101\n102\n103\n", "looks like a record"),
+        ("a.csv", "Ann,ann@example.com\nBob,bob@example.com\n", "looks like a record"),
         ("a.csv", "a,a\n1,2\n", "two columns named 'a'"),
         ("a.csv", bytes(range(256)) * 9, "not text"),
         ("a.json", '{"a": 1}', "array of records"),
@@ -172,3 +179,8 @@ def test_any_bytes_are_read_or_refused(tmp_path_factory, content, format):
         assert refusal.detail.endswith(".")
     else:
         assert rows == sorted(set(rows))
+
+
+def test_a_json_number_keeps_digits_that_a_float_would_lose(read):
+    [request] = read('[{"order_id": "1", "amount": 12345678901234567.89, "placed": "2026-01-02"}]', "a.json", job=Order)
+    assert request.message.split()[1] == "12345678901234567.89"

@@ -139,6 +139,11 @@ class Chain(Append):
         super().finish(ctx)
 
 
+class Farewell(Append):
+    def on_end(self, ctx):
+        ctx.db.execute("UPDATE item SET done = 1")
+
+
 class Mail(RequestJob):
     def process(self, ctx, request):
         ctx.email(request.input["to"], request.input["subject"], "Hello, wörld.")

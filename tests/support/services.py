@@ -22,6 +22,8 @@ from batchwright.api.server import listen, serving
 from batchwright.assembly import open_service
 from batchwright.engine.clock import Clock
 from batchwright.settings import Settings
+from batchwright_events.sqlite import open_reader
+from batchwright_projections.verification import verify
 from tests.support.programs import free_port
 
 ROOT = Path(__file__).parents[2]
@@ -71,6 +73,7 @@ class Reachable:
         self.stop()
         self.client.close()
         self.http.close()
+        assert verified(self.folder).problems == []
 
 
 class Local(Reachable):
@@ -189,3 +192,11 @@ def command(*args, cwd, env=None):
         text=True,
         timeout=150,
     )
+
+
+def verified(folder, **options):
+    async def check():
+        async with open_reader(Path(folder, "ledger.sqlite")) as store:
+            return await verify(store, **options)
+
+    return anyio.run(check)

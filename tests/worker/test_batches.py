@@ -235,3 +235,11 @@ def test_misuse_fails_the_chunk_with_the_fix(act, advice):
     [request] = run(Misuse, records=[1]).requests
     assert (request.status, request.error_type) == ("Failed", "UsageError")
     assert advice in request.message
+
+
+def test_a_counter_may_outgrow_64_bits():
+    class Large(Batchable):
+        def execute(self, ctx, records):
+            ctx.count("large", 2**62)
+
+    assert run(Large, records=range(5), batch_size=1).job.counters == {"large": 5 * 2**62}

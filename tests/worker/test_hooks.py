@@ -108,3 +108,18 @@ def test_jobs_and_emails_take_effect_only_with_the_commit():
     ]
     assert ran.children[1].job.options.batch_size == 7
     assert sorted(email.subject for email in ran.emails) == ["Number 1", "Number 2"]
+
+
+def test_what_the_closing_hooks_store_outlives_the_records_of_a_start_that_failed():
+    class Halfway(Batchable):
+        def start(self, ctx):
+            yield from range(30_000)
+            raise RuntimeError
+
+        def execute(self, ctx, records):
+            pass
+
+        def on_error(self, ctx, error):
+            ctx.email("ops@example.com", error.type, "")
+
+    assert [email.subject for email in run(Halfway).emails] == ["RuntimeError"]

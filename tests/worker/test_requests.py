@@ -182,3 +182,13 @@ def test_http_failures_are_grouped_by_status_and_not_by_url(web):
 
     web.answer = lambda call: (int(call.query["status"]), "")
     assert [error.count for error in run(Call, records=[404, 404, 400, 404]).errors] == [3, 1]
+
+
+def test_a_request_whose_error_ends_the_whole_sqlite_transaction_fails_alone(sqlite):
+    class Insert(RequestJob):
+        def process(self, ctx, request):
+            ctx.db.execute("INSERT OR ROLLBACK INTO item (id) VALUES (:id)", {"id": request.input})
+
+    ran = run(Insert, records=[2, 3, 1, 4], db=sqlite.with_items(1).url)
+    assert [request.error_type for request in ran.requests] == [None, None, "IntegrityError", None]
+    assert sqlite.column("SELECT id FROM item") == [1, 2, 3, 4]

@@ -1,6 +1,7 @@
 """The ASGI application: every route passes through the same checks, and every error becomes a problem document."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from http import HTTPStatus
 from itertools import groupby
 from typing import Any
@@ -12,17 +13,18 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from batchwright.api import jobs, ledger, overview, requests, schedules
 from batchwright.api.access import Access
 from batchwright.api.routes import Call, Query, Route
 from batchwright.api.shapes import Problem
-from batchwright.refusal import NotFound, Refusal, Unavailable
+from batchwright.refusal import Gone, NotFound, Refusal, Unavailable
 from batchwright.service import Service
 from batchwright.validation import convert, parse_json
 from batchwright_events.event import LedgerError
 from batchwright_events.values import printable
-from batchwright_projections.reader import Missing
+from batchwright_projections.reader import Missing, Pruned
 
 log = structlog.get_logger()
 
@@ -36,17 +38,27 @@ def create_app(service: Service, access: Access) -> Starlette:
     table = []
     for path, alike in groupby(sorted(ROUTES, key=lambda route: route.path), lambda route: route.path):
         by_method = {route.method: route for route in alike}
-        table.append(routing.Route(path, _endpoint(by_method, service, access), methods=list(by_method)))
+        table.append(routing.Route(path, _Endpoint(by_method, service, access), methods=list(by_method)))
     app = Starlette(routes=table, exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
     return app
 
 
-def _endpoint(routes: dict[str, Route], service: Service, access: Access) -> Callable[[Request], Awaitable[Response]]:
-    async def respond(request: Request) -> Response:
-        route = routes["GET" if request.method == "HEAD" else request.method]
+class _Endpoint:
+    """The routes of one path."""
+
+    def __init__(self, routes: dict[str, Route], service: Service, access: Access) -> None:
+        self._routes, self._service, self._access = routes, service, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with AsyncExitStack() as resources:
+            response = await self._respond(Request(scope, receive), resources)
+            await response(scope, receive, send)
+
+    async def _respond(self, request: Request, resources: AsyncExitStack) -> Response:
+        route = self._routes["GET" if request.method == "HEAD" else request.method]
         try:
-            call = Call(service, request, await access.admit(request, route.role))
+            call = Call(self._service, request, await self._access.admit(request, route.role), resources)
             answer = await route.handler(call, **await _arguments(route, call))
         except Exception as error:
             refusal = _refusal_for(error)
@@ -56,8 +68,6 @@ def _endpoint(routes: dict[str, Route], service: Service, access: Access) -> Cal
             answer = Response(content, route.status, media_type="application/json" if content else None)
         answer.headers.update(_HEADERS)
         return answer
-
-    return respond
 
 
 async def _arguments(route: Route, call: Call) -> dict[str, Any]:
@@ -78,6 +88,8 @@ def _refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
+        case Pruned():
+            return Gone(str(error))
         case Missing():
             return NotFound(str(error))
         case ClientDisconnect():

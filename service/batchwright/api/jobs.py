@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, structs
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import Call, FileOptions, Paging, Query, Routes
+from batchwright.api.routes import Call, FileOptions, Paging, Past, PastPaging, Routes
 from batchwright.api.shapes import OptionChanges, Placement, Resumption, Retrial
 from batchwright.engine import controls
 from batchwright.engine.state import Command
@@ -18,7 +18,7 @@ from batchwright.refusal import Invalid
 from batchwright.service import Upload
 from batchwright.submission import Submission
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
-from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView
+from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView, job_view
 
 routes = Routes()
 
@@ -37,7 +37,7 @@ class JobFilter(Paging):
     parent: str | None = None
 
 
-class Waiting(Query):
+class Waiting(Past):
     wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
 
 
@@ -66,10 +66,10 @@ async def list_jobs(call: Call, query: JobFilter) -> Listing[JobView]:
 @routes.add("GET", "/v1/jobs/{id}", Role.VIEWER)
 async def get_job(call: Call, id: str, query: Waiting) -> JobView:
     """Show a job."""
-    if query.wait:
+    if query.wait and query.as_of is None:
         with anyio.move_on_after(query.wait):
             return await call.service.feeds.wait_until(id, lambda job: job.status in ENDED)
-    return await call.service.job(id)
+    return job_view(await (await call.reader(id, query.as_of)).job(id))
 
 
 @routes.add("PATCH", "/v1/jobs/{id}", Role.OPERATOR)
@@ -116,15 +116,15 @@ async def move_job(call: Call, id: str, body: Placement) -> JobView:
 
 
 @routes.add("GET", "/v1/jobs/{id}/threads", Role.VIEWER)
-async def list_threads(call: Call, id: str, query: Paging) -> Listing[ThreadView]:
+async def list_threads(call: Call, id: str, query: PastPaging) -> Listing[ThreadView]:
     """List the threads that a job has started."""
-    return await call.service.reader().threads(id, query.after, query.limit)
+    return await (await call.reader(id, query.as_of)).threads(id, query.after, query.limit)
 
 
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
-async def list_errors(call: Call, id: str) -> Listing[ErrorView]:
+async def list_errors(call: Call, id: str, query: Past) -> Listing[ErrorView]:
     """List a job's failures by cause, the most common first."""
-    return await call.service.reader().errors(id)
+    return await (await call.reader(id, query.as_of, with_requests=True)).errors(id)
 
 
 @routes.add("GET", "/v1/jobs/{id}/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,))

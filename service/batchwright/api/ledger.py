@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import anyio
@@ -10,10 +12,13 @@ from starlette.responses import Response
 
 from batchwright.api import streams
 from batchwright.api.routes import Call, Cursor, Paging, Query, Routes
-from batchwright.api.shapes import EventView
-from batchwright.refusal import Invalid
+from batchwright.api.shapes import EventView, Pruning
+from batchwright.engine.pruning import Pruned, prune_named, prune_older
+from batchwright.refusal import Gone, Invalid
 from batchwright_events.statuses import Role
 from batchwright_projections.history import HistoryLine, history
+from batchwright_projections.pruning import PRUNING
+from batchwright_projections.report import Report, report_of
 from batchwright_projections.views import Listing
 
 routes = Routes()
@@ -38,8 +43,7 @@ class HistoryPaging(Paging):
 @routes.add("GET", "/v1/events", Role.VIEWER)
 async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
     """List the ledger's events in order."""
-    if query.job is not None:
-        await call.service.job(query.job)
+    await _check_still_there(call, query.job, query.after)
     entries = await call.service.store.entries(query.after, query.limit + 1, query.job)
     documents: list[Any] = [entry.document() for entry in entries[: query.limit]]
     return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
@@ -55,14 +59,15 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
         raise Invalid(
             f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
         )
-    if query.job is not None:
-        await call.service.job(query.job)
+    await _check_still_there(call, query.job, start)
 
     async def frames(after: int) -> AsyncGenerator[bytes]:
         yield b": open\n\n"
         while not feeds.closed:
             committed = feeds.committed
             if entries := await store.entries(after, _FRAMES_AT_ONCE, query.job):
+                if after and query.job is None and entries[0].position != after + 1:
+                    return  # pruning overtook it, as it is told when it connects again
                 after = entries[-1].position
                 yield b"".join(streams.frame(each.position, msgspec.json.encode(each.document())) for each in entries)
             if len(entries) < _FRAMES_AT_ONCE:
@@ -83,3 +88,29 @@ async def get_history(call: Call, id: str, query: HistoryPaging) -> Listing[Hist
                 return Listing(items, str(items[-1].position))
             items.append(line)
     return Listing(items)
+
+
+@routes.add("GET", "/v1/jobs/{id}/report", Role.VIEWER)
+async def get_report(call: Call, id: str) -> Report:
+    """Report on a job: its counts, runs, who acted, its code, its recoveries, and what may have been repeated."""
+    return await report_of(call.service.reader(), id)
+
+
+@routes.add("POST", "/v1/prune", Role.ADMIN)
+async def prune(call: Call, body: Pruning) -> Pruned:
+    """Erase ended jobs, or only their records and state."""
+    service, execute = call.service, partial(call.service.execute, actor=call.caller.name)
+    if body.jobs is not None and body.older_than_days is None:
+        return await prune_named(execute, body.jobs, only_payloads=body.only_payloads)
+    if body.jobs is None and body.older_than_days is not None:
+        before = service.clock.now() - timedelta(body.older_than_days)
+        return await prune_older(execute, service.store, before, only_payloads=body.only_payloads)
+    raise Invalid("Say what to prune, with either `jobs` or `older_than_days`.")
+
+
+async def _check_still_there(call: Call, job: str | None, after: int) -> None:
+    reader = call.service.reader()
+    if job is not None:
+        await reader.job(job)
+    elif 0 < after < (cut := (await reader.row(PRUNING)).cut):
+        raise Gone(f"The events up to position {cut} have been pruned. Go on from there, or leave the position out.")

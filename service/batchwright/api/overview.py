@@ -5,12 +5,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from batchwright import __version__, bounds
-from batchwright.api.routes import Call, Query, Routes
+from batchwright.api.routes import Call, Past, Routes
 from batchwright.api.shapes import Allowance, Health, LimitsView
 from batchwright.refusal import Unavailable
 from batchwright.worker.protocol import JobClass
 from batchwright_events.statuses import Role
 from batchwright_projections.queue import QUEUE
+from batchwright_projections.replay import ledger_as_of
 from batchwright_projections.statistics import MINUTES_A_DAY, OVERALL, executions_in_last_day
 from batchwright_projections.statistics_views import StatisticsView
 from batchwright_projections.views import JobView, Listing
@@ -18,7 +19,7 @@ from batchwright_projections.views import JobView, Listing
 routes = Routes()
 
 
-class Period(Query):
+class Period(Past):
     minutes: Annotated[int, Meta(ge=1, le=MINUTES_A_DAY, description="Of throughput and slot use.")] = 60
 
 
@@ -31,7 +32,12 @@ async def get_queue(call: Call) -> Listing[JobView]:
 @routes.add("GET", "/v1/stats", Role.VIEWER)
 async def get_statistics(call: Call, query: Period) -> StatisticsView:
     """Show statistics, overall and for each job class."""
-    return await call.service.reader().statistics(call.service.clock.now(), query.minutes)
+    if query.as_of is None:
+        return await call.service.reader().statistics(call.service.clock.now(), query.minutes)
+    until = await call.moment(query.as_of)
+    async with ledger_as_of(call.service.store, until) as (reader, last_at):
+        at = (last_at or call.service.clock.now()) if isinstance(until, int) else until
+        return await reader.statistics(at, query.minutes)
 
 
 @routes.add("GET", "/v1/limits", Role.VIEWER)

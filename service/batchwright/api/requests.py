@@ -5,7 +5,7 @@ from typing import Literal
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
-from batchwright.api.routes import Call, FileOptions, Paging, Routes
+from batchwright.api.routes import Call, FileOptions, Past, PastPaging, Routes
 from batchwright.api.shapes import Correction
 from batchwright.engine.controls import CorrectInput
 from batchwright.engine.submitting import open_for_requests
@@ -20,7 +20,7 @@ routes = Routes()
 _DOWNLOADS = {"csv": (downloads.as_csv, Format.CSV), "jsonl": (downloads.as_json_lines, Format.JSONL)}
 
 
-class RequestQuery(Paging):
+class RequestQuery(PastPaging):
     status: RequestStatus | None = None
     key: str | None = None
     repeated: bool | None = None
@@ -39,7 +39,8 @@ async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
 @routes.add("GET", "/v1/jobs/{id}/requests", Role.VIEWER, streams=(Format.CSV, Format.JSONL))
 async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[RequestView] | Response:
     """List a job's requests. With `format` csv or jsonl, download all that match."""
-    reader, wanted = call.service.reader(), RequestFilter(query.status, query.key, query.repeated)
+    reader = await call.reader(id, query.as_of, with_requests=True)
+    wanted = RequestFilter(query.status, query.key, query.repeated)
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]
@@ -49,9 +50,10 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
 
 
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)
-async def get_request(call: Call, id: str, number: int) -> RequestView:
+async def get_request(call: Call, id: str, number: int, query: Past) -> RequestView:
     """Show one request."""
-    return await (await call.service.reader().requests_of(id, number)).one(number)
+    reader = await call.reader(id, query.as_of, with_requests=True)
+    return await (await reader.requests_of(id, number)).one(number)
 
 
 @routes.add("PATCH", "/v1/jobs/{id}/requests/{number}", Role.OPERATOR)

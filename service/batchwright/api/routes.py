@@ -1,8 +1,10 @@
 """The route table. A handler's annotations say what it takes and returns, for serving it and for describing it."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import anyio
@@ -12,14 +14,18 @@ from starlette.requests import Request
 from batchwright import bounds
 from batchwright.api.access import Caller
 from batchwright.engine.state import Command
-from batchwright.refusal import TooLarge
+from batchwright.refusal import Invalid, TooLarge
 from batchwright.service import Service, Upload
 from batchwright.sources.formats import format_of_media_type
+from batchwright.validation import in_utc
 from batchwright_events.statuses import Role
+from batchwright_projections.reader import Reader
+from batchwright_projections.replay import job_as_of
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
+AsOf = Annotated[str, Meta(description="Show it as it was at this position or time.")] | None
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -31,8 +37,17 @@ class Paging(Query):
     after: Cursor = 0
 
 
+class Past(Query):
+    as_of: AsOf = None
+
+
+class PastPaging(Paging):
+    as_of: AsOf = None
+
+
 class FileOptions(Query):
     sheet: str | None = None
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,27 @@ class Call:
     service: Service
     request: Request
     caller: Caller
+    resources: AsyncExitStack  # closed once the response has been sent
+
+    async def reader(self, job: str, as_of: str | None, *, with_requests: bool = False) -> Reader:
+        if as_of is None:
+            return self.service.reader()
+        replayed = job_as_of(self.service.store, job, await self.moment(as_of), with_requests=with_requests)
+        return await self.resources.enter_async_context(replayed)
+
+    async def moment(self, as_of: str) -> int | datetime:
+        if re.fullmatch(r"[0-9]{1,18}", as_of):
+            if int(as_of) > (head := await self.service.store.head()).position:
+                raise Invalid(f"The ledger ends at position {head.position}.", "unknown_position")
+            return int(as_of)
+        try:
+            # In a query string, the + of an offset arrives as a space.
+            return in_utc(
+                datetime.fromisoformat(re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)),
+                self.service.settings.timezone,
+            )
+        except ValueError:
+            raise Invalid(f"as_of is a position, or a time such as 2027-01-31T14:05, not {as_of[:50]!r}.") from None
 
     async def execute(self, command: Command) -> None:
         await self.service.execute(command, self.caller.name)
@@ -59,7 +95,7 @@ class Call:
             async with await anyio.open_file(scratch / "upload", "wb") as file:
                 async for part in self._parts(bounds.UPLOAD_BYTES, "A file", "Send it in parts."):
                     await file.write(part)
-            yield Upload(scratch / "upload", format, charset, options.sheet)
+            yield Upload(scratch / "upload", format, options.encoding or charset, options.sheet)
 
     async def _parts(self, limit: int, what: str, remedy: str) -> AsyncIterator[bytes]:
         too_large = TooLarge(f"{what} can be at most {bounds.megabytes(limit)}. {remedy}")

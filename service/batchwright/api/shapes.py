@@ -21,6 +21,7 @@ class Problem(Struct):
 
 class Resumption(Shape):
     retry_failed: bool | None = None
+    allow_repeats: bool = False
 
 
 class Retrial(Shape):
@@ -29,6 +30,7 @@ class Retrial(Shape):
     isolate: bool | None = None
     batch_size: Positive | None = None
     finish: bool = False
+    allow_repeats: bool = False
 
 
 class Placement(Shape):
@@ -49,12 +51,18 @@ class Correction(Shape):
 
 
 class NewSchedule(Shape):
-    name: Annotated[str, Meta(pattern=r"^\w[\w .-]*$", max_length=100)]
+    name: Annotated[str, Meta(min_length=1, max_length=100)]
     cron: Annotated[str, Meta(max_length=500)]
     submission: dict[str, Any]
     timezone: str | None = None
     missed: Literal["skip", "latest", "all"] = "latest"
     overlap: bool = False
+
+
+class Pruning(Shape):
+    jobs: Annotated[list[str], Meta(max_length=200)] | None = None
+    older_than_days: Annotated[float, Meta(ge=0, le=36_500)] | None = None
+    only_payloads: bool = False
 
 
 class EventView(Struct):
@@ -66,6 +74,7 @@ class EventView(Struct):
     data: dict[str, Any] | None
     payload_hash: str | None
     hash: str
+    data_hash: str | None
 
 
 class Allowance(Struct):

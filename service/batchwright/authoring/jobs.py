@@ -79,6 +79,8 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
         where = f"{cls.__name__}.{name}"
         if name.startswith("__") or name in annotated:
             continue
+        if name in _METHODS - {"start"} and (inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value)):
+            raise DefinitionError(f"{where} has a `yield`, so calling it would run none of it. Only start may yield.")
         if name in cls.__struct_fields__:
             raise DefinitionError(f"{where} overrides a field, so it needs its annotation: `{name}: <type> = ...`.")
         if name in Options.__struct_fields__ and not hasattr(value, "__get__"):

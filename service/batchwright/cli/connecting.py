@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchwright.cli.flags import Where
+from batchwright.cli.flags import Source, Where
 from batchwright.refusal import Invalid, Unavailable
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ def connect(where: Where, *, writable: bool = False, job: str | None = None) -> 
     from batchwright.logs import configure_logs
     from batchwright.settings import load_settings
 
+    if isinstance(where, Source) and where.file:
+        with _from_export(Path(where.file)) as client:
+            yield Connected(client, True)
+        return
     settings = load_settings(where.given())
     folder = Folder(settings.data_dir)
     if url := settings.url or owner_of(folder):
@@ -40,9 +45,23 @@ def connect(where: Where, *, writable: bool = False, job: str | None = None) -> 
 
     folder.existing_ledger()
     settings = load_settings(where.given(), folder.remembered(job))
-    configure_logs(settings.log_level, of_service=False)
+    configure_logs(settings.log_level)
     with host(settings, writable=writable) as hosted:
         yield Connected(hosted.client, True)
+
+
+@contextmanager
+def _from_export(file: Path) -> Iterator["Client"]:
+    from batchwright.cli.exports import loaded
+    from batchwright.cli.hosting import host
+    from batchwright.settings import Settings, load_settings
+
+    timezone = load_settings({}).timezone
+    with (
+        loaded(file) as (folder, _),
+        host(Settings(data_dir=str(folder.path), timezone=timezone), writable=False) as hosted,
+    ):
+        yield hosted.client
 
 
 def owner_of(folder: "Folder") -> str | None:

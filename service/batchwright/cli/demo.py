@@ -24,7 +24,7 @@ def demo(
     from batchwright.logs import configure_logs
     from batchwright.settings import Settings
 
-    configure_logs("info", of_service=False)
+    configure_logs("info")
     with tempfile.TemporaryDirectory(prefix="batchwright-demo-") as folder:
         database = Path(folder) / "accounts.sqlite"
         create_accounts(database, rows)

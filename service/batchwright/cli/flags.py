@@ -33,6 +33,20 @@ class Where(Flags):
     """A service elsewhere. Its token comes from BATCHWRIGHT_TOKEN."""
 
 
+@Parameter(name="*", group="Which service")
+@dataclass(frozen=True, kw_only=True)
+class Source(Where):
+    file: str | None = None
+    """An export, to look at with no service and no data folder."""
+
+
+@Parameter(name="*", group="Which service")
+@dataclass(frozen=True, kw_only=True)
+class Local(Flags):
+    data_dir: str | None = None
+    """The data folder. Default: .batchwright"""
+
+
 @Parameter(name="*", group="Settings")
 @dataclass(frozen=True, kw_only=True)
 class Setup(Flags):
@@ -67,6 +81,8 @@ class JobFlags(Flags):
     """A file of records: CSV, TSV, JSON, JSON Lines or xlsx."""
     sheet: str | None = None
     """The sheet of a workbook that has several."""
+    encoding: str | None = None
+    """Of a text file that is not UTF-8, UTF-16 or Windows-1252, such as cp1250."""
     query: str | None = None
     """A SELECT that gives the records, with --key or --snapshot."""
     key: str | None = None

@@ -8,9 +8,9 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from batchwright.cli.connecting import connect
-from batchwright.cli.flags import JobId, Json, Switch, Where
+from batchwright.cli.flags import JobId, Json, Source, Switch, Where
 from batchwright.cli.following import see_through
-from batchwright.cli.showing import exit_code, show_job, standing
+from batchwright.cli.showing import exit_code, show_job, show_threads, standing
 from batchwright.cli.terminal import out, print_json, print_table, say, text
 from batchwright.refusal import NotFound
 from batchwright_events.statuses import ENDED
@@ -30,7 +30,7 @@ def jobs(
     queue: Annotated[Switch, Parameter(help="Show the flex queue instead, the next job first.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
-    where: Where = Where(),
+    where: Source = Source(),
 ) -> None:
     """List jobs, the newest first.
 
@@ -68,7 +68,7 @@ def status(
     *,
     threads: Annotated[Switch, Parameter(help="Show its threads instead.")] = False,
     as_json: Json = False,
-    where: Where = Where(),
+    where: Source = Source(),
 ) -> int:
     """Show a job. Exits 1 if it ended without Success.
 
@@ -78,17 +78,9 @@ def status(
         view = client.job(job)
         if not threads:
             show_job(client, view, as_json=as_json)
-        elif as_json:
-            print_json(list(client.threads(job)))
         else:
-            print_table(
-                ("THREAD ", "STATUS", "FIRST ", "LAST ", "SUCCEEDED ", "FAILED ", "SKIPPED ", "PENDING "),
-                (
-                    (t.id, t.status, t.first, t.last, t.succeeded, t.failed, t.skipped, t.pending)
-                    for t in client.threads(job)
-                ),
-            )
-    if is_own and view.status not in (*ENDED, "Paused", "New"):
+            show_threads(list(client.threads(job)), as_json=as_json)
+    if is_own and not where.file and view.status not in (*ENDED, "Paused", "New"):
         say("No service is running. `batchwright serve`, or the same `batchwright run`, goes on with it.")
     return exit_code(view)
 
@@ -116,7 +108,7 @@ def requests(
     format: Annotated[Literal["csv", "jsonl"] | None, Parameter(help="Write all of them, as a file.")] = None,
     limit: Limit = 50,
     as_json: Json = False,
-    where: Where = Where(),
+    where: Source = Source(),
 ) -> None:
     """List a job's requests.
 
@@ -146,7 +138,7 @@ def requests(
         say("There are more. Use --limit, or --format csv for all." if found else "There are no such requests.")
 
 
-def errors(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> None:
+def errors(job: JobId, /, *, as_json: Json = False, where: Source = Source()) -> None:
     """Show a job's failures by cause, each with a traceback.
 
     Example: batchwright errors JOB-000001
@@ -172,7 +164,7 @@ def history(
     key: Annotated[str | None, Parameter(help="Tell of the request with this key instead.")] = None,
     chunks: Annotated[Switch, Parameter(help="A line for every chunk.")] = False,
     as_json: Json = False,
-    where: Where = Where(),
+    where: Source = Source(),
 ) -> None:
     """Tell who did what to a job, and when.
 

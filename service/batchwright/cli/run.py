@@ -49,7 +49,7 @@ def run(
     settings = load_settings(setup.given() | {"jobs": [source] if source else None})
     if not settings.jobs:
         raise Invalid(f"Say where {name} is, as in jobs.py:{name}, or list the file under `jobs` in batchwright.toml.")
-    configure_logs(settings.log_level, of_service=False)
+    configure_logs(settings.log_level)
     with host(settings, checked=True) as (service, client, portal):
         classes = client.job_classes()
         submission = submission_of(choose_class(name, classes), job, classes)
@@ -71,7 +71,11 @@ async def _start_or_continue(service: "Service", submission: dict[str, Any], fla
     from batchwright.sources.formats import format_of_file
 
     actor = user_name()
-    file = Upload(Path(flags.input), format_of_file(Path(flags.input)), sheet=flags.sheet) if flags.input else None
+    file = (
+        Upload(Path(flags.input), format_of_file(Path(flags.input)), flags.encoding, flags.sheet)
+        if flags.input
+        else None
+    )
     new = await service.review(msgspec.json.encode(submission), actor, file)
     last = await _last_run(service, new)
     service.folder.remember(service.settings)
@@ -81,9 +85,30 @@ async def _start_or_continue(service: "Service", submission: dict[str, Any], fla
         await service.feeds.wait_until(last.id, lambda job: job.status in ENDED)
     elif last and not afresh and (id := await _continue(service, last, submission, actor)):
         return id
+    place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file else None
+    if place and not afresh and (earlier := service.folder.job_of_input(place)):
+        await _refuse_if_half_done(service, earlier, new)
     id = await service.create(new, actor, file)
+    if place:
+        service.folder.note_input(place, id)
     service.folder.remember(service.settings, id)
     return id
+
+
+async def _refuse_if_half_done(service: "Service", id: str, new: "NewJob") -> None:
+    """Mending the file and running again is the natural thing to try, and would repeat the rows that went well."""
+    from batchwright_projections.jobs import JOBS
+
+    rows = service.reader().rows
+    job = await rows.resolve(rows.find, JOBS, id)
+    if not job or job.outcome is Outcome.SUCCESS or job.spec.params != new.spec.params:
+        return
+    if job.counts.succeeded and (job.writes or job.code.callouts):
+        raise WrongStatus(
+            f"An earlier version of this file ran as {id}, and only {job.counts.succeeded:,} of its {job.requests:,} "
+            f"requests succeeded. To go on with that job, use correct and retry, or resume. "
+            "To run all of this file, add --new."
+        )
 
 
 async def _last_run(service: "Service", new: "NewJob") -> "JobView | None":

@@ -10,7 +10,7 @@ from batchwright_events.statuses import ENDED, Outcome, Status
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client
-    from batchwright_projections.views import ErrorView, JobView
+    from batchwright_projections.views import ErrorView, JobView, ThreadView
 
 _STYLES = {Outcome.SUCCESS: "bold green", Outcome.ERRORS: "bold yellow", Outcome.INCOMPLETE: "bold red", None: "bold"}
 _CAUSES_SHOWN = 5
@@ -34,17 +34,29 @@ def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
     rows = list(_facts(job))
     if client and (job.failed or job.status is Status.FAILED):
         errors = client.errors(job.id)
-        rows += [("" if place else "failures", _cause(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])]
+        rows += [
+            ("" if place else "failures", describe_error(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])
+        ]
         rows += [("", f"and {len(errors) - _CAUSES_SHOWN} more causes")] * (len(errors) > _CAUSES_SHOWN)
     rows += [("next", step) for step in _next_steps(job)] if client else []
     print_table(("", ""), ((text(f"  {name}", "dim"), value) for name, value in rows))
+
+
+def show_threads(threads: "list[ThreadView]", *, as_json: bool) -> None:
+    if as_json:
+        print_json(threads)
+        return
+    print_table(
+        ("THREAD ", "STATUS", "FIRST ", "LAST ", "SUCCEEDED ", "FAILED ", "SKIPPED ", "PENDING "),
+        ((t.id, t.status, t.first, t.last, t.succeeded, t.failed, t.skipped, t.pending) for t in threads),
+    )
 
 
 def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
     counts = f"{job.succeeded:,} succeeded, {job.failed:,} failed, {job.skipped:,} skipped"
     yield "requests", f"{job.requests:,}: {counts}" + (f", {job.pending:,} pending" if job.pending else "")
     chunks = f"{job.job_items_processed:,} of {job.total_job_items:,}"
-    yield "chunks", chunks + (f", {job.number_of_errors:,} with errors" if job.number_of_errors else "")
+    yield "chunks", chunks + (f", {job.number_of_errors:,} with errors" if job.failed else "")
     if job.status in ENDED and job.started_at and job.ended_at and job.run == 1:
         speed = f", {job.rate:,.0f} requests a second" if job.rate and job.rate >= 1 else ""
         yield "time", duration((job.ended_at - job.started_at).total_seconds()) + speed
@@ -58,16 +70,22 @@ def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
         "result": job.result,
     }
     yield from ((name, value) for name, value in optional.items() if value is not None)
+    if job.result_run not in (None, job.run) and job.status is Status.COMPLETED:
+        yield "", f"finish last ran in run {job.result_run}; `batchwright retry {job.id} --finish` runs it again"
     yield from (("warning", warning) for warning in job.warnings)
 
 
-def _cause(error: "ErrorView") -> str:
-    where = f"request {error.example}" if error.example else f"in {error.phase}"
+def describe_error(error: "ErrorView") -> str:
+    where = f"{'as in ' * (error.count > 1)}request {error.example}" if error.example else f"in {error.phase}"
     return f"{error.count:,} × {error.error_type}: {error.message[:300]} ({where})"
 
 
 def _next_steps(job: "JobView") -> Iterator[str]:
     if job.outcome is Outcome.ERRORS:
         yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"
+    elif job.stop_reason == "TimeLimit":
+        yield f"`batchwright resume {job.id}` goes on; `batchwright change {job.id} --time-limit none` first lifts the limit"
+    elif job.status is Status.FAILED and not job.requests:
+        yield "nothing has run; after a fix, run or resume it"
     elif job.status is Status.PAUSED or job.outcome is Outcome.INCOMPLETE:
         yield f"`batchwright resume {job.id}` goes on from here"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from batchwright_projections.views import JobView
 
 Wait = Annotated[Switch, Parameter(help="Follow the job to its end, and exit by its outcome.")]
+AllowRepeats = Annotated[Switch, Parameter(help="After a restore: go on, though chunks may repeat.")]
 
 
 def submit(
@@ -44,7 +45,14 @@ def submit(
 
     def send(client: "Client") -> "JobView":
         fields = submission_of(name, job, client.job_classes())
-        return client.submit(**fields, start=start, file=job.input, sheet=job.sheet, idempotency_key=idempotency_key)
+        return client.submit(
+            **fields,
+            start=start,
+            file=job.input,
+            sheet=job.sheet,
+            encoding=job.encoding,
+            idempotency_key=idempotency_key,
+        )
 
     return _set_going(send, None, where, wait, as_json)
 
@@ -62,6 +70,7 @@ def resume(
     /,
     *,
     retry_failed: Annotated[Toggle, Parameter(help="Take the failed requests too.")] = None,
+    allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
     where: Where = Where(),
@@ -70,7 +79,13 @@ def resume(
 
     Example: batchwright resume JOB-000001 --retry-failed
     """
-    return _set_going(lambda client: client.resume(job, retry_failed=retry_failed), job, where, wait, as_json)
+    return _set_going(
+        lambda client: client.resume(job, retry_failed=retry_failed, allow_repeats=allow_repeats),
+        job,
+        where,
+        wait,
+        as_json,
+    )
 
 
 def retry(
@@ -84,6 +99,7 @@ def retry(
     isolate: Annotated[Toggle, Parameter(help="Halve a failed chunk until the bad records stand alone.")] = None,
     batch_size: Annotated[int | None, Parameter(help="Records in a chunk, from now on.")] = None,
     finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
+    allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
     where: Where = Where(),
@@ -98,6 +114,7 @@ def retry(
         "isolate": isolate,
         "batch_size": batch_size,
         "finish": finish,
+        "allow_repeats": allow_repeats,
     }
     return _set_going(lambda client: client.retry(job, **options), job, where, wait, as_json)
 

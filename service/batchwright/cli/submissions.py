@@ -19,11 +19,11 @@ def submission_of(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[s
     """Without the file of `--input`."""
     fields = flags.given()
     pairs, sql, key, snapshot = (fields.pop(flag, None) for flag in ("param", "query", "key", "snapshot"))
-    file, sheet = fields.pop("input", None), fields.pop("sheet", None)
+    file, sheet, encoding = (fields.pop(flag, None) for flag in ("input", "sheet", "encoding"))
     if file is not None and not Path(file).is_file():
         raise Invalid(f"There is no file {file}.")
-    if sheet and not file:
-        raise Invalid("--sheet goes with --input.")
+    if (sheet or encoding) and not file:
+        raise Invalid("--sheet and --encoding go with --input.")
     if sql:
         fields["query"] = {
             "sql": sql,

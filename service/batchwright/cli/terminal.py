@@ -2,12 +2,15 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -21,7 +24,7 @@ def text(value: Any, style: str = "") -> Text:
     if isinstance(value, Text):
         return value
     if isinstance(value, datetime):
-        value = f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+        value = value.astimezone().isoformat(" ", "seconds").replace("+00:00", "Z")
     elif isinstance(value, dict | list):
         value = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     return Text(_CONTROLS.sub(lambda control: ascii(control[0])[1:-1], "" if value is None else str(value)), style)
@@ -56,3 +59,19 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, hours = int(seconds // 60), int(seconds // 3600)
     return f"{hours} h {minutes % 60} min" if hours else f"{minutes} min {int(seconds % 60)} s"
+
+
+@contextmanager
+def progress_of(task: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal. Elsewhere, a line now and then if it takes long."""
+    said_at = time.monotonic()
+    with Progress(console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal) as bar:
+        id = bar.add_task(task, total=total)
+
+        def advance(done: int) -> None:
+            nonlocal said_at
+            if time.monotonic() - said_at > (0.1 if err.is_terminal else 10):
+                said_at = time.monotonic()
+                bar.update(id, completed=done) if err.is_terminal else say(f"{task}: {done / max(total, done):.0%}")
+
+        yield advance

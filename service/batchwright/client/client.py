@@ -5,6 +5,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, Literal, Self
 from urllib.parse import quote
@@ -13,14 +14,17 @@ import msgspec
 
 from batchwright.api.shapes import EventView, LimitsView, NewSchedule
 from batchwright.client.transport import Transport
+from batchwright.engine.pruning import Pruned
 from batchwright.engine.schedules import Missed, ScheduleView
 from batchwright.worker.protocol import JobClass
 from batchwright_events.statuses import ENDED
 from batchwright_projections.history import HistoryLine
+from batchwright_projections.report import Report
 from batchwright_projections.statistics_views import StatisticsView
 from batchwright_projections.views import ErrorView, JobView, RequestEvent, RequestView, ThreadView
 
 File = str | os.PathLike[str]
+AsOf = int | datetime | str | None  # a position or a time
 
 _WAIT_S = 30
 
@@ -52,6 +56,7 @@ class Client:
         records: Iterable[Any] | None = None,
         file: File | None = None,
         sheet: str | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> JobView:
@@ -62,16 +67,16 @@ class Client:
         headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
         if file is None:
             return self._call(JobView, "POST", "/v1/jobs", submission, headers=headers)
-        query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet}
+        query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet, "encoding": encoding}
         return self._call(JobView, "POST", "/v1/uploads", Path(file), params=query, headers=headers, timeout_s=None)
 
-    def add_requests(self, id: str, records: File | Iterable[Any], *, sheet: str | None = None) -> JobView:
-        """Add a file, or these records, to a New job."""
+    def add_requests(self, id: str, records: File | Iterable[Any], **reading: str) -> JobView:
+        """Add a file, or these records, to a New job. A file takes `sheet` and `encoding`."""
         body = Path(records) if isinstance(records, str | os.PathLike) else [{"input": record} for record in records]
-        return self._call(JobView, "POST", _path(id, "requests"), body, params={"sheet": sheet}, timeout_s=None)
+        return self._call(JobView, "POST", _path(id, "requests"), body, params=reading, timeout_s=None)
 
-    def job(self, id: str) -> JobView:
-        return self._call(JobView, "GET", _path(id))
+    def job(self, id: str, *, as_of: AsOf = None) -> JobView:
+        return self._call(JobView, "GET", _path(id), params={"as_of": as_of})
 
     def jobs(self, **filters: Any) -> Iterator[JobView]:
         """The newest first. Filters are `status`, `outcome`, `job`, `created_by` and `parent`."""
@@ -105,11 +110,11 @@ class Client:
         return self._call(JobView, "POST", _path(id, "pause"))
 
     def resume(self, id: str, **options: Any) -> JobView:
-        """Takes `retry_failed`."""
+        """Takes `retry_failed` and `allow_repeats`."""
         return self._call(JobView, "POST", _path(id, "resume"), options)
 
     def retry(self, id: str, **options: Any) -> JobView:
-        """Takes `requests`, `error_type`, `isolate`, `batch_size` and `finish`."""
+        """Takes `requests`, `error_type`, `isolate`, `batch_size`, `finish` and `allow_repeats`."""
         return self._call(JobView, "POST", _path(id, "retry"), options)
 
     def move(self, id: str, **where: str | None) -> JobView:
@@ -120,22 +125,22 @@ class Client:
         """Takes `threads`, `concurrency`, `rate_limit` and `time_limit`."""
         return self._call(JobView, "PATCH", _path(id), options)
 
-    def threads(self, id: str) -> Iterator[ThreadView]:
-        return self._pages(ThreadView, _path(id, "threads"))
+    def threads(self, id: str, *, as_of: AsOf = None) -> Iterator[ThreadView]:
+        return self._pages(ThreadView, _path(id, "threads"), as_of=as_of, limit=1000)
 
-    def errors(self, id: str) -> list[ErrorView]:
-        return list(self._pages(ErrorView, _path(id, "errors")))
+    def errors(self, id: str, *, as_of: AsOf = None) -> list[ErrorView]:
+        return list(self._pages(ErrorView, _path(id, "errors"), as_of=as_of))
 
     def requests(self, id: str, **filters: Any) -> Iterator[RequestView]:
-        """Filters are `status`, `key` and `repeated`."""
+        """Filters are `status`, `key` and `repeated`. It also takes `as_of`."""
         return self._pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
 
     def download(self, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any) -> None:
         """Write the requests that pass the filters to a binary file."""
         self._transport.download(_path(id, "requests"), target, format=format, **filters)
 
-    def request(self, id: str, number: int) -> RequestView:
-        return self._call(RequestView, "GET", _path(id, "requests", number))
+    def request(self, id: str, number: int, *, as_of: AsOf = None) -> RequestView:
+        return self._call(RequestView, "GET", _path(id, "requests", number), params={"as_of": as_of})
 
     def correct(self, id: str, number: int, input: Any) -> RequestView:
         return self._call(RequestView, "PATCH", _path(id, "requests", number), {"input": input})
@@ -145,6 +150,13 @@ class Client:
 
     def history(self, id: str, *, chunks: bool = False) -> Iterator[HistoryLine]:
         return self._pages(HistoryLine, _path(id, "history"), chunks=chunks, limit=1000)
+
+    def report(self, id: str) -> Report:
+        return self._call(Report, "GET", _path(id, "report"))
+
+    def prune(self, **what: Any) -> Pruned:
+        """Takes `jobs` or `older_than_days`, and `only_payloads`."""
+        return self._call(Pruned, "POST", "/v1/prune", what, timeout_s=None)
 
     def events(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
         return self._pages(EventView, "/v1/events", job=job, after=after, limit=1000)
@@ -157,8 +169,8 @@ class Client:
     def queue(self) -> list[JobView]:
         return list(self._pages(JobView, "/v1/queue"))
 
-    def stats(self, minutes: int = 60) -> StatisticsView:
-        return self._call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes})
+    def stats(self, minutes: int = 60, *, as_of: AsOf = None) -> StatisticsView:
+        return self._call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes, "as_of": as_of})
 
     def limits(self) -> LimitsView:
         return self._call(LimitsView, "GET", "/v1/limits")

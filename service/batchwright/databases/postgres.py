@@ -79,7 +79,7 @@ class PostgresConnection(Connection):
             cursor.executemany(sql.encode(), rows)
             return max(cursor.rowcount, 0)
 
-    def begin(self, *, write: bool) -> None:
+    def begin(self, *, write: bool, wait: bool = True) -> None:
         self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
 
     def commit(self) -> None:

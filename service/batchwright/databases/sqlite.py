@@ -14,7 +14,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.address import Address
 from batchwright.databases.connection import PAGE_ROWS, Connection, Guarded, Patience, Result, Table
 from batchwright.databases.sql import Statement, quote
-from batchwright.databases.troubles import Blocked, Fatal, Outage, Trouble
+from batchwright.databases.troubles import Blocked, Fatal, InDoubt, Outage, Trouble
 from batchwright.databases.turn import Turn
 
 _OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB)
@@ -74,14 +74,17 @@ class SqliteConnection(Connection):
             self.raw.execute("RELEASE batchwright_rows")
             return max(changed, 0)
 
-    def begin(self, *, write: bool) -> None:
+    def begin(self, *, write: bool, wait: bool = True) -> None:
         # A long read takes a turn too: without WAL, it would make every writer poll until it ends.
-        self._turn.take(self.patience)
+        self._turn.take(self.patience, wait=wait)
         self._has_turn, self._changes = True, self.raw.total_changes
         self.fetch("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def commit(self) -> None:
-        self.fetch("COMMIT")
+        try:
+            self.fetch("COMMIT")
+        except Outage as outage:
+            raise InDoubt(str(outage)) from None
         self._end_turn()
 
     def rollback(self) -> None:

@@ -69,6 +69,14 @@ class Transaction:
     def holds_locks(self) -> bool:
         return any(session.open for session in self.sessions.values())
 
+    @property
+    def is_gone(self) -> bool:
+        """SQLite ends the whole transaction on some errors, such as those of ON CONFLICT ROLLBACK."""
+        return any(
+            each.open and each.dialect == "sqlite" and not each.open.raw.in_transaction
+            for each in self.sessions.values()
+        )
+
     def check(self) -> None:
         """Raise the trouble that the transaction met, even if job code caught it."""
         for holder in (self, *(session.open for session in self.sessions.values())):
@@ -182,6 +190,13 @@ class Session:
     def connection(self) -> "sqlalchemy.Connection":
         return self._begin().alchemy(self._notice)
 
+    def commit(self) -> None:
+        raise UsageError(
+            "Batchwright commits each chunk itself, with its receipt. Leave the call out; raise to roll back."
+        )
+
+    rollback = commit
+
     def read(self, read: Callable[[Connection], Result]) -> Result:
         [result] = self._read_pages(lambda connection: [read(connection)], long=False)
         return result
@@ -198,14 +213,18 @@ class Session:
         with self._remembering_trouble():
             self._host.will_write(self._pool)
         transaction.writer = self
-        for other in transaction.sessions.values():  # two workers, each with a turn and wanting the other's, would hang
-            if other is not self and other.dialect == self.dialect == "sqlite":
-                other.release()
+        for other in self._rivals():
+            other.release()
 
     def release(self) -> None:
         connection, self.open, self._locked, self.in_savepoint = self.open, None, False, False
         if connection:
             self._pool.give_back(connection)
+
+    def _rivals(self) -> list["Session"]:
+        """Other SQLite sessions that hold a turn. Two workers that each held one and waited for another would hang."""
+        others = (each for each in self._transaction.sessions.values() if each is not self and each.open)
+        return [other for other in others if other.dialect == self.dialect == "sqlite"]
 
     def _write_rows(self, verb: writes.Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
         if verb != "insert" and not key:
@@ -245,9 +264,11 @@ class Session:
         with self._remembering_trouble():
             if self.open is None:
                 self.open = self._pool.take()
-                self.open.begin(write=not self._transaction.read_only)
+                self.open.begin(write=not self._transaction.read_only, wait=not self._rivals())
                 if any(_digest(read(self.open)) != digest for read, digest in self._reads):
-                    raise Collision("what it read had changed by the time it wrote")
+                    raise Collision(
+                        "what it read had changed by the time it wrote, as a query of now() or random() always has"
+                    )
             elif self.dialect == "sqlite":  # what followed a rollback would commit at once, with no receipt
                 self.open.check_usable()
             if self._transaction.in_request and not self.in_savepoint:
@@ -256,7 +277,7 @@ class Session:
             return self.open
 
     def _read_pages(self, read: Read, *, long: bool) -> Iterator[Result]:
-        if self.open or self._locked:
+        if self.open or (self._locked and not self._rivals()):
             yield from read(self._begin())
             return
         digest = blake2b()

@@ -5,10 +5,12 @@ import os
 import struct
 import threading
 import time
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
 from batchwright.databases.connection import Patience
+from batchwright.databases.troubles import Blocked
 
 _WINDOW_S = 2.0
 _BUSY_SHARE = 0.85
@@ -25,11 +27,15 @@ class Turn:
         self._within_process = threading.Lock()
         self._since = 0.0
 
-    def take(self, patience: Patience) -> None:
-        self._within_process.acquire()
+    def take(self, patience: Patience, *, wait: bool) -> None:
+        if not self._within_process.acquire(wait):
+            raise Blocked
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            if not wait:
+                self._within_process.release()
+                raise Blocked from None
             with patience.waiting():
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         self._let_others_in()
@@ -37,7 +43,7 @@ class Turn:
 
     def end(self) -> None:
         began, held_s = self._tally()
-        os.pwrite(self._file, _TALLY.pack(began, held_s + time.monotonic() - self._since), 0)
+        self._note(began, held_s + time.monotonic() - self._since)
         fcntl.flock(self._file, fcntl.LOCK_UN)
         self._within_process.release()
 
@@ -51,7 +57,11 @@ class Turn:
         if not 0 <= elapsed_s < _WINDOW_S:
             if 0 < elapsed_s * _BUSY_SHARE < held_s:
                 time.sleep(_GAP_S)
-            os.pwrite(self._file, _TALLY.pack(time.monotonic(), 0), 0)
+            self._note(time.monotonic(), 0)
+
+    def _note(self, began: float, held_s: float) -> None:
+        with suppress(OSError):  # a courtesy to other programs must not fail a commit
+            os.pwrite(self._file, _TALLY.pack(began, held_s), 0)
 
     def _tally(self) -> tuple[float, float]:
         return _TALLY.unpack(os.pread(self._file, _TALLY.size, 0).ljust(_TALLY.size, b"\0"))

@@ -49,6 +49,7 @@ def _stop(job: Job, status: Status, verb: str) -> list[Draft]:
 class Resume(Struct):
     job: str
     retry_failed: bool | None = None
+    allow_repeats: bool = False
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -61,6 +62,7 @@ class Resume(Struct):
         if job.status is not Status.PAUSED and job.status not in ENDED:
             hint = "Use start." if job.status is Status.NEW else "It goes on by itself."
             raise WrongStatus(f"{job.id} is {job.status}, so it cannot be resumed. {hint}")
+        _check_can_run(state, job, self.allow_repeats)
         return _go_on(state, job, job.options, selection, now)
 
 
@@ -71,6 +73,7 @@ class Retry(Struct):
     isolate: bool | None = None
     batch_size: int | None = None
     finish: bool = False
+    allow_repeats: bool = False
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -81,6 +84,7 @@ class Retry(Struct):
             raise WrongStatus(f"{job.id} is {job.status}, and retry is for a Completed job. {hint}")
         if not job.counts.failed and not self.finish:
             raise WrongStatus(f"{job.id} has no failed requests to retry.")
+        _check_can_run(state, job, self.allow_repeats)
         changes = {"isolate": self.isolate, "batch_size": self.batch_size}
         options = _changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
         limit = state.policy.daily_executions
@@ -95,6 +99,17 @@ class Retry(Struct):
         if self.error_type is not None and self.error_type not in types:
             raise Invalid(f"No request of {job.id} failed with {self.error_type!r}. {suggest(self.error_type, types)}")
         return Selection(None if self.requests is None else spans.pack(sorted(set(self.requests))), self.error_type)
+
+
+def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
+    if job.erased:
+        raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
+    if job.allowed_at < state.queue.copied_at and not allow_repeats:
+        raise WrongStatus(
+            f"{job.id} comes from a backup, and may have run further after that was taken. If it goes on, chunks may "
+            "repeat. Confirm with allow_repeats (--allow-repeats).",
+            "restored",
+        )
 
 
 def _go_on(
@@ -122,6 +137,7 @@ class CorrectInput(Struct):
         if not 1 <= self.number <= job.requests:
             raise NotFound(f"{job.id} has no request {self.number}.")
         _check_failed(state, job, [self.number])
+        _check_can_run(state, job, allow_repeats=True)
         if job.source:
             raise Invalid(f"{job.id} reads each row afresh from the database. Correct the row there, then retry.")
         if len(payload := values.encode(self.input)) > bounds.RECORD_BYTES:

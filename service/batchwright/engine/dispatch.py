@@ -8,12 +8,13 @@ from batchwright.worker.protocol import STRIDE_MS
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
-from batchwright_events.statuses import ENDED, Phase, Status
+from batchwright_events.statuses import ENDED, Kind, Phase, Status
 from batchwright_projections.blocks import BLOCK_SIZE, BLOCKS, block_of, blocks_of
 from batchwright_projections.jobs import Job
 from batchwright_projections.threads import THREADS, Thread
 
 _STRIDE_CHUNKS, _STRIDE_REQUESTS = 50, 10_000
+_QUEUEABLES_HOLDING = 500  # past this, the jobs that enqueue them wait
 _RAMP = 16  # chunks that a job must have behind it for each one in a stride
 
 
@@ -100,9 +101,18 @@ def _next_thread(state: State, job: Job, now: datetime) -> Thread | None:
     """Of the first `threads` threads that have work, the one that has waited longest."""
     if job.unreported:  # failures must not pile up faster than on_error can see them
         return None
+    if job.usage.get("queueables") and job.spec.kind is not Kind.QUEUEABLE and _queueables_pile_up(state):
+        return None
     threads = state.rows.many(THREADS, job.id, job.open_threads).values()
     working = [thread for thread in threads if thread.attempt or is_ready(thread, now)][: job.options.threads]
     return min((thread for thread in working if not thread.attempt), key=lambda thread: thread.served_at, default=None)
+
+
+def _queueables_pile_up(state: State) -> bool:
+    queue = state.queue
+    return len(queue.queueables) >= _QUEUEABLES_HOLDING and any(
+        job.spec.kind is Kind.QUEUEABLE for job in state.jobs(queue.active)
+    )
 
 
 def _next_chunk(state: State, job: Job, thread: Thread, now: datetime) -> e.Body:

@@ -12,11 +12,11 @@ import structlog
 from batchwright.engine.clock import Clock
 from batchwright.engine.feeds import Feeds
 from batchwright.engine.scheduler import NEVER, Scheduler
-from batchwright.engine.state import SYSTEM, Command, Policy, State
+from batchwright.engine.state import Command, Policy, State
 from batchwright.refusal import Unavailable
 from batchwright_events import bodies as e
-from batchwright_events.event import Draft, Event, Head, LedgerError, seal
-from batchwright_events.store import Commit, Store
+from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError, seal
+from batchwright_events.store import Store
 from batchwright_projections.folds import fold
 from batchwright_projections.jobs import JOBS
 from batchwright_projections.rows import Rows
@@ -50,7 +50,7 @@ class Engine:
         self._scheduler = Scheduler()
         self._inbox: deque[_Request] = deque()
         self._wakeup = anyio.Event()
-        self._commit, self._events = Commit(), list[Event]()
+        self._events: list[Event] = []  # of this turn
         self._closed = False
 
     async def execute(self, command: Command, actor: str = SYSTEM) -> list[Event]:
@@ -97,8 +97,8 @@ class Engine:
             if self._inbox:
                 await self._follow_up(now)
         is_settled = await self._follow_up(now)
-        commit, events, self._commit, self._events = self._commit, self._events, Commit(), []
-        if events and not await self._persist(commit):
+        events, self._events = self._events, []
+        if events and not await self._persist():
             self._forget_since(head_before)
             for request in requests:
                 request.error = Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable")
@@ -136,9 +136,9 @@ class Engine:
             event, entry = seal(self._head, draft, now, actor)
             await fold(state.rows, event)
             self._head, state.position = Head(entry.position, entry.hash), entry.position
-            self._commit.entries.append(entry)
+            state.rows.pending.entries.append(entry)
             if draft.payload is not None:
-                self._commit.payloads.append((event.position, event.job, draft.payload))
+                state.rows.pending.payloads.append((event.position, event.job, draft.payload))
             self._scheduler.saw(event)
             if event.job:
                 self._feeds.note(event, state.rows.get(JOBS, event.job))
@@ -150,10 +150,9 @@ class Engine:
         self._events += events
         return events
 
-    async def _persist(self, commit: Commit) -> bool:
-        self.state.rows.flush(commit)
+    async def _persist(self) -> bool:
         try:
-            await self._store.commit(commit)
+            await self._store.commit(self.state.rows.flush())
         except LedgerError as error:
             if await self._store.head() != self._head:  # a commit can fail to say so and yet have happened
                 if self.fault is None:

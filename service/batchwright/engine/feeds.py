@@ -1,7 +1,7 @@
 """Waking those who watch the ledger or a job, after each commit. A watcher that stalls costs a bounded queue."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -11,7 +11,9 @@ import msgspec
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
 from batchwright_events.statuses import ENDED
+from batchwright_events.store import Store
 from batchwright_projections.jobs import Job
+from batchwright_projections.reader import Reader
 from batchwright_projections.views import JobView, job_view
 
 PROGRESS_INTERVAL_S = 0.1
@@ -41,8 +43,8 @@ class _JobFeed:
 
 
 class Feeds:
-    def __init__(self, read_job: Callable[[str], Awaitable[JobView]]) -> None:
-        self._read_job = read_job
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._jobs: dict[str, _JobFeed] = {}
         self._undurable: list[Snapshot] = []
         self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
@@ -106,6 +108,9 @@ class Feeds:
                 if not following:
                     with anyio.move_on_after(PROGRESS_INTERVAL_S):
                         await changed.wait()
+
+    async def _read_job(self, id: str) -> JobView:
+        return job_view(await Reader(self._store).job(id))
 
     async def _latest(self, id: str, feed: _JobFeed) -> Snapshot:
         async with feed.reading:

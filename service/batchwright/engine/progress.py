@@ -38,10 +38,21 @@ def advance(state: State, job: Job, now: datetime) -> list[Draft]:
 
 def _wind_down(job: Job) -> list[Draft]:
     if job.stop and not job.attempts:
-        return [] if closing_step(job) else [*discard_staged(job), change_status(job, job.stop.status)]
+        if job.stop.reason == "TimeLimit" and _has_only_to_end(job):  # the work in flight was its last
+            return [
+                *(Draft(job.id, e.ThreadEnded(id)) for id in job.open_threads),
+                Draft(job.id, e.StopRequested(Status.COMPLETED)),
+            ]
+        # First, since it erases every payload from the first page on, and the closing steps may store some.
+        return discard_staged(job) or ([] if closing_step(job) else [change_status(job, job.stop.status)])
     if job.hold and not job.running and job.status in ACTIVE and not (job.stop and job.stop.status is Status.COMPLETED):
         return [change_status(job, Status.SCHEDULED, job.hold)]
     return []
+
+
+def _has_only_to_end(job: Job) -> bool:
+    is_through = job.status is Status.PROCESSING and not job.pending and not job.retrying and not final_step(job)
+    return is_through and Phase.AFTER_THREAD not in job.code.methods
 
 
 def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:

@@ -16,13 +16,13 @@ from batchwright.engine.state import Command
 from batchwright.refusal import Unavailable
 from batchwright.settings import Settings
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import Call, Worker, WorkerDied, Workers
+from batchwright.worker.pool import Call, NoWorker, Worker, WorkerDied, Workers
 from batchwright_events import bodies as e
-from batchwright_events import spans
-from batchwright_events.event import Event
+from batchwright_events.event import Event, LedgerError
+from batchwright_events.facts import Failure
 from batchwright_events.statuses import ACTIVE, Kind, Loss, Phase, Status
 from batchwright_events.store import Store
-from batchwright_projections.jobs import Job
+from batchwright_projections.jobs import JOBS, Job
 
 log = structlog.get_logger()
 
@@ -83,10 +83,9 @@ class Runner:
                 return True
 
     async def _react(self, event: Event) -> None:
-        if event.job is None:
-            return
         state = self._engine.state
-        job = state.job(event.job)
+        if event.job is None or (job := state.rows.find(JOBS, event.job)) is None:  # or pruned in the same turn
+            return
         match body := event.body:
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
@@ -121,8 +120,11 @@ class Runner:
         except TimeoutError:
             limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
             ending = reports.Lose(job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}.")
-        except OSError as error:
-            ending = reports.Record(job, attempt, p.Report(outage=f"A worker process cannot be started: {error}."))
+        except NoWorker as problem:
+            ending = reports.Record(job, attempt, p.Report(outage=problem.detail))
+        except LedgerError as damage:  # from putting the order together; one job's loss must not stop the others
+            failure = Failure("LedgerError", "LedgerError", str(damage))
+            ending = reports.Record(job, attempt, p.Report(failure=failure, fatal=True))
         finally:
             del self._calls[attempt]
         await self.tell(ending)
@@ -135,7 +137,8 @@ class Runner:
     def _stop(self, call: _AttemptCall, grace_s: float) -> None:
         grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
         call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
-        self._tasks.start_soon(call.stop)
+        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
+            self._tasks.start_soon(call.stop)
 
     async def _settle(self, job: str, order: p.Settle) -> None:
         for tries in count():
@@ -155,7 +158,7 @@ class Runner:
 
     async def _chore(self, order: p.Settle | p.Sweep) -> p.Settled:
         call, reply = Call(order, _CHORE_TIMEOUT_S), None
-        with suppress(WorkerDied, TimeoutError, OSError):
+        with suppress(WorkerDied, TimeoutError, NoWorker):
             reply = await self._workers.carry_out(call)
         return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
 
@@ -168,11 +171,10 @@ class Runner:
 
 def _settle_order(job: Job, id: str) -> p.Settle:
     attempt = job.attempts[id]
-    parts = [p.WHOLE]
-    if attempt.chunk_size:
-        parts += spans.unpack(attempt.numbers)[attempt.chunk_size :: attempt.chunk_size]
-    if job.spec.kind is Kind.REQUEST_JOB and attempt.phase is Phase.CHUNK:
-        parts += [p.BEFORE_CHUNK, *spans.unpack(attempt.numbers)[: attempt.chunk_size]]
+    chunks = p.chunks_of(attempt.numbers, attempt.chunk_size)
+    parts = list(chunks) or [p.WHOLE]
+    if chunks and job.spec.kind is Kind.REQUEST_JOB:  # whose first chunk may commit a request at a time
+        parts += [p.BEFORE_CHUNK, *chunks[p.WHOLE]]
     return p.Settle(
         id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job)
     )

@@ -13,6 +13,7 @@ from batchwright.engine.state import State
 from batchwright.engine.submitting import check_leader, create_job
 from batchwright.refusal import Busy, Invalid, NotFound, WrongStatus, suggest
 from batchwright.submission import NewJob
+from batchwright.validation import check_name
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.options import Options
@@ -35,6 +36,7 @@ class CreateSchedule(Struct):
     new: NewJob
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
+        check_name(self.name)
         names = state.rows.get(CALENDAR).next_at
         if self.name in names:
             raise WrongStatus(f"There is already a schedule named {self.name!r}. Delete it first.", "schedule_exists")

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from batchwright.refusal import NotFound
 from batchwright_events.event import Draft
 from batchwright_projections.jobs import JOBS, Job
 from batchwright_projections.queue import QUEUE, Queue
-from batchwright_projections.reader import no_such_job
+from batchwright_projections.reader import find_job
 from batchwright_projections.rows import Rows
-
-SYSTEM = "system"
 
 
 @dataclass(frozen=True)
@@ -39,10 +36,7 @@ class State:
         return self.rows.get(QUEUE)
 
     def job(self, id: str) -> Job:
-        job = self.rows.find(JOBS, id)
-        if job is None:
-            raise NotFound(no_such_job(id))
-        return job
+        return find_job(self.rows, id)
 
     def attends(self, id: str) -> bool:
         return self.attended is None or id in self.attended

@@ -15,9 +15,10 @@ from batchwright.submission import NewJob
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.facts import Idempotency, Page
+from batchwright_events.options import Until
 from batchwright_events.statuses import Status
-from batchwright_projections.jobs import JOBS, Job, job_id, new_job
-from batchwright_projections.queue import IDEMPOTENCY_KEYS, idempotency_scope
+from batchwright_projections.jobs import JOBS, Job, idempotency_scope, job_id, new_job
+from batchwright_projections.listings import IDEMPOTENCY_KEYS
 from batchwright_projections.rows import Rows
 
 
@@ -40,6 +41,8 @@ class Submit(Struct):
                 f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
             )
         check_leader(state, self.new)
+        if isinstance(limit := self.new.spec.options.time_limit, Until) and limit.at <= now:
+            raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
         drafts = create_job(state, self.new, now, idempotency=self.idempotency)
         _refuse_if_full(state, drafts[-1])
         if self.awaits_file:

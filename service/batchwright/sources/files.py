@@ -29,6 +29,7 @@ class File:
     def __init__(self, path: Path, format: Format, encoding: str | None = None, sheet: str | None = None) -> None:
         self._path, self._format, self._encoding, self._sheet = path, format, encoding, sheet
         self.separator: str | None = None
+        self.is_json = format in (Format.JSON, Format.JSONL)
 
     def lines(self) -> Iterator[Line]:
         with self._path.open("rb") as file:
@@ -38,7 +39,7 @@ class File:
             return
         with self._open_text() as text:
             try:
-                if self._format is Format.JSON:
+                if self._format is Format.JSON or (self._format is Format.JSONL and _opens_array(text)):
                     yield from self._json(text)
                 elif self._format is Format.JSONL:
                     yield from _json_lines(text)
@@ -97,7 +98,7 @@ class File:
         self._check_size("A JSON array", "Send it as JSON Lines, which is read as a stream.")
         data = text.read().removeprefix("\ufeff").encode()
         try:
-            document = parse_json(data, "The file")
+            document = parse_json(data, "The file", exact=True)
         except Refusal as refusal:
             if "trailing characters" not in refusal.detail:
                 raise
@@ -151,10 +152,17 @@ def _bounded_lines(text: TextIO) -> Iterator[str]:
         yield line.removeprefix("\ufeff").removesuffix("\x1a")
 
 
+def _opens_array(text: TextIO) -> bool:
+    """JSON, saved as .jsonl."""
+    first = text.readline(100).lstrip("\ufeff").strip()
+    text.seek(0)
+    return first == "["
+
+
 def _json_lines(text: TextIO) -> Iterator[Line]:
     for number, line in enumerate(_bounded_lines(text), 1):
         if line.strip():
-            yield Line(number, parse_json(line.encode(), f"Line {number:,}"))
+            yield Line(number, parse_json(line.encode(), f"Line {number:,}", exact=True))
 
 
 def _separator(head: str, usual: str) -> str:

@@ -43,6 +43,11 @@ class Converter:
         columns: dict[str, str] = {}
         if self._fields and isinstance(record, dict):
             columns, cells, record = self._columns(tuple(record)), record, {}
+            if cells and not columns and spellings is not None:
+                wanted = ", ".join(field.encode_name for field in self._fields)
+                raise InvalidInput(
+                    row, None, f"it has none of the columns {wanted}, only {', '.join(map(str, cells))[:300]}"
+                )
             for field in self._fields:
                 column = columns.get(field.encode_name)
                 if column is None:

@@ -35,7 +35,7 @@ def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> 
             if count > max_records:
                 raise TooLarge(f"The file has more than {max_records:,} records, the most that a job can take.")
             evidence.weigh([line.record for line in batch])
-            for page in _pages(batch, timezone):
+            for page in _pages(batch, timezone, is_json=file.is_json):
                 _write(draft, page)
         draft.seek(0)
         spellings = evidence.spellings(file.separator)
@@ -56,12 +56,12 @@ def _write(spool: IO[bytes], page: Page) -> None:
     spool.write(_LENGTH.pack(len(data)) + data)
 
 
-def _pages(lines: list[Line], timezone: str) -> Iterator[Page]:
+def _pages(lines: list[Line], timezone: str, *, is_json: bool) -> Iterator[Page]:
     records = [line.record for line in lines]
     dates: dict[int, datetime] = {}
     for index, record in enumerate(records):
         # The form that a submission's `requests` has is taken here too.
-        if isinstance(record, dict) and "input" in record and record.keys() <= {"input", "scheduled_at"}:
+        if isinstance(record, dict) and record.keys() in ({"input", "scheduled_at"}, {"input"} if is_json else None):
             fields = record | {"scheduled_at": record.get("scheduled_at") or None}
             request = convert(fields, NewRequest, f"Row {lines[index].row:,}")
             records[index] = request.input

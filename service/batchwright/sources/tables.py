@@ -1,5 +1,6 @@
 """Rows of cells, from a CSV file or a sheet, as records: finding the header, and naming the rows that do not fit it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -8,6 +9,9 @@ from typing import Any, NamedTuple
 from batchwright.refusal import Invalid
 
 _SAMPLE_ROWS = 100
+_REMEDIES = "Give every column a name, quote cells that hold the separator, or put an empty row under a title."
+_PLAINLY_A_VALUE = re.compile(r"[-+]?(\d{5,}|\d+[.,]\d+)|\S+@\S+\.\w+")
+_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,/: -]*")
 
 Cells = tuple[int, list[Any]]  # a row's number in the file, and its cells
 
@@ -22,10 +26,11 @@ def records_of_table(rows: Iterable[Cells]) -> Iterator[Line]:
     filled = ((number, cells) for number, cells in rows if any(map(_is_filled, cells)))
     sample = list(islice(filled, _SAMPLE_ROWS))
     if not sample:
-        return
+        raise Invalid("The file is empty: it has not even a header.")
     place = _header_place(sample)
     header_row, header = sample[place]
     body = sample[place + 1 :]
+    _check_is_header(sample[place], sample[place - 1] if place else None, body)
     names = _names(header_row, header, body)
     first, width = min(names), max(names) + 1
     plain = len(names) == width
@@ -57,9 +62,29 @@ def _header_place(sample: list[Cells]) -> int:
         if count > 1 and count * 2 > width - margin and sample[place + 1][0] == number + 1 and not is_note:
             raise Invalid(
                 f"Row {number} has {count} cells and the rows below it have {width - margin}, so it is not clear "
-                "whether it is the header. Give every column a name, or put an empty row under a title."
+                f"whether it is the header. {_REMEDIES}"
             )
     return 0
+
+
+def _check_is_header(candidate: Cells, above: Cells | None, body: list[Cells]) -> None:
+    """Taking a record for the header would lose it without a word."""
+    row, cells = candidate
+    texts = {place: str(cell).strip() for place, cell in enumerate(cells) if _is_filled(cell)}
+    stands_out = any(
+        all(_shape(cells[place]) != _shape(text) for _, cells in body if place < len(cells))
+        for place, text in texts.items()
+    )
+    if above and above[0] == row - 1 and not (stands_out and not _NUMBER_OR_DATE.fullmatch(texts[min(texts)])):
+        raise Invalid(f"Row {row - 1} could be a title, or a header with too few cells. {_REMEDIES}")
+    is_value = _NUMBER_OR_DATE.fullmatch(texts[min(texts)]) or any(map(_PLAINLY_A_VALUE.fullmatch, texts.values()))
+    if is_value and not (body and stands_out):
+        raise Invalid(f"Row {row} looks like a record, and not like a header. Add a row that names the columns.")
+
+
+def _shape(cell: Any) -> tuple[bool, ...]:
+    text = str(cell).strip()
+    return any(map(str.isdigit, text)), "@" in text, "_" in text, text.islower(), text.isupper() and len(text) > 3
 
 
 def _names(row: int, header: list[Any], body: list[Cells]) -> dict[int, str]:

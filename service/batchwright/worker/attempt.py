@@ -3,7 +3,8 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from hashlib import blake2b
@@ -23,9 +24,10 @@ from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import from_params, from_state, to_state
 from batchwright.worker.governor import Governor
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Report, RunAttempt
+from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Report, RunAttempt, chunks_of
 from batchwright_events import spans, values
 from batchwright_events.statuses import FAILED
+from batchwright_projections.views import JobView
 
 if TYPE_CHECKING:
     from batchwright.worker.workplace import Workplace
@@ -51,6 +53,7 @@ class Attempt:
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
         self.state, self.writes = order.state, set(order.writes)
         self.called_out: set[int] = set()  # requests whose callouts went out in a transaction that rolled back
+        self.is_view_read = False
         self._unreceipted: list[Part] = []
         self._counters: set[str] = set()
         self._sequence = count(1)
@@ -83,22 +86,20 @@ class Attempt:
     def transact_chunks(self, work: Work) -> None:
         """Each in a transaction of its own, for as long as they are quick and all goes well."""
         lane = self.workplace.lane(self.order, 0)
-        for id in self.chunks():
+        for id, numbers in chunks_of(self.order.chunk.numbers, self.order.chunk.size).items():
+            self.begin_chunk(numbers)
             statuses = self.transact(work, lane, id=id).outcomes.statuses
-            if FAILED in statuses or len(statuses) < len(self.numbers):
+            if FAILED in statuses or len(statuses) < len(self.numbers) or self.is_view_read:  # or it would be stale
                 return
             if self.elapsed_ms() > 2 * STRIDE_MS or self.workplace.link.stop_requested():
                 return
 
-    def chunks(self) -> Iterator[int]:
-        """Makes each chunk in turn the one at hand, and gives the part of its receipt."""
-        numbers = spans.unpack(self.order.chunk.numbers)
-        size = self.order.chunk.size or len(numbers)
-        for self._offset in range(0, len(numbers), size):
-            self.numbers, self._is_handed_out = numbers[self._offset : self._offset + size], False
-            self.report.reached, self.report.halve = self.numbers[-1], False
-            self.governor.begin_chunk(len(self.numbers))
-            yield self.numbers[0] if self._offset else WHOLE
+    def begin_chunk(self, numbers: list[int]) -> None:
+        """Make the next chunk the one at hand."""
+        self._offset += len(self.numbers)
+        self.numbers, self._is_handed_out = numbers, False
+        self.report.reached, self.report.halve = numbers[-1], False
+        self.governor.begin_chunk(len(numbers))
 
     def transact(self, work: Work, lane: Lane, *, id: int = WHOLE, optimistic: bool = False) -> Part:
         """Run the work in a transaction and commit it, again as long as other transactions are in its way."""
@@ -138,10 +139,11 @@ class Attempt:
         except BaseException:
             if ctx.spent["callouts"]:
                 self.called_out.update(ctx.records)
-            raise
-        finally:
             ctx.close()
+            raise
         self.add(part, receipted=carried if wrote else [])
+        with suppress(Exception):  # it has committed, and nothing may now make it look as if it had not
+            ctx.close()
         return part
 
     def add(self, part: Part, receipted: list[Part] | None = None) -> None:
@@ -189,9 +191,9 @@ class Attempt:
                     raise Superseded
                 self.writes.add(pool.name)
 
-    def note_counter(self, name: str, ctx: JobContext) -> None:
+    def note_counter(self, name: str) -> None:
         if name not in self._counters:
-            self._counters |= {name} if self._counters else {name, *ctx.job.counters}
+            self._counters |= {name} if self._counters else {name, *self.view.counters}
             if len(self._counters) > bounds.COUNTERS:
                 self._counters.discard(name)
                 raise UsageError(f"A job can have {bounds.COUNTERS:,} counters. Count finer groups in a table.")
@@ -203,6 +205,10 @@ class Attempt:
             if past and past.corrected_at
             else f"{self.key_stem}-{number}"
         )
+
+    @cached_property
+    def view(self) -> JobView:
+        return msgspec.msgpack.decode(self.order.view, type=JobView)
 
     @cached_property
     def key_stem(self) -> str:

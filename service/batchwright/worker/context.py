@@ -46,9 +46,10 @@ class JobContext:
         self.instance = attempt.new_instance(lane)
         lane.guard = self._callout
 
-    @cached_property
+    @property
     def job(self) -> JobView:
-        return msgspec.msgpack.decode(self.attempt.order.view, type=JobView)
+        self.attempt.is_view_read = True
+        return self.attempt.view
 
     @property
     def db(self) -> Database:
@@ -89,7 +90,7 @@ class JobContext:
             self.results.skip(number, str(message))
 
     def count(self, name: str, n: Amount = 1) -> None:
-        self.attempt.note_counter(name, self)
+        self.attempt.note_counter(name)
         self.effects.count(name, n)
 
     def submit(self, job: Job, **options: Any) -> None:
@@ -199,7 +200,7 @@ class JobContext:
         requests = {"requests": options.pop("requests")} if "requests" in options else {}
         fields = {"job": type(job).__name__, "params": params, **msgspec.to_builtins(options), **requests}
         try:
-            self.effects.add(self.attempt.workplace.review(fields, self.job.created_by))
+            self.effects.add(self.attempt.workplace.review(fields, self.attempt.view.created_by))
         except Refusal as refusal:
             raise UsageError(bounds.cut(refusal.detail)) from None
 

@@ -15,6 +15,7 @@ import structlog
 from anyio.abc import UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from batchwright.refusal import Unavailable
 from batchwright.worker import forkserver
 from batchwright.worker import protocol as p
 
@@ -25,6 +26,10 @@ _BROKEN = (anyio.IncompleteRead, anyio.EndOfStream, anyio.BrokenResourceError, a
 
 class WorkerDied(Exception):
     pass
+
+
+class NoWorker(Unavailable):
+    """None could be started, so the order was never sent."""
 
 
 class Worker(ABC):
@@ -144,9 +149,12 @@ class Workers:
         self._idle: list[Worker] = []
 
     async def carry_out(self, call: Call) -> p.Reply:
-        """Raises WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
+        """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
         while True:
-            worker = self._idle.pop() if self._idle else await self._start()
+            try:
+                worker = self._idle.pop() if self._idle else await self._start()
+            except (OSError, EOFError) as error:
+                raise NoWorker(f"A worker process cannot be started: {error}.") from None
             reply: p.Reply = p.Stale()
             try:
                 if worker.is_alive():

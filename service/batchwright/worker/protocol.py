@@ -12,7 +12,7 @@ from batchwright.submission import NewJob
 from batchwright_events.facts import Amount, Code, Email, Failure, KeyedSource, Outcomes, Page, Spec, Usage
 from batchwright_events.options import Options
 from batchwright_events.records import Spelling
-from batchwright_events.spans import Spans
+from batchwright_events.spans import Spans, unpack
 from batchwright_events.statuses import Kind, Phase
 
 WHOLE, BEFORE_CHUNK = 0, -1  # the parts of an attempt that are not a request's number
@@ -229,6 +229,13 @@ LENGTH = struct.Struct(">I")
 
 decode_for_worker = msgspec.msgpack.Decoder(Order | Stop | Answer).decode
 decode_for_service = msgspec.msgpack.Decoder(Notice | Reply).decode
+
+
+def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
+    """An attempt's chunks, by the part of their receipts. Committing and settling must agree, so both ask here."""
+    every = unpack(numbers)
+    size = size or len(every) or 1
+    return {every[start] if start else WHOLE: every[start : start + size] for start in range(0, len(every), size)}
 
 
 def frame(message: Message) -> bytes:

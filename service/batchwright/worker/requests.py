@@ -20,7 +20,7 @@ from batchwright.worker.context import JobContext
 from batchwright.worker.failures import clean
 from batchwright.worker.fields import to_state
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part
+from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part, chunks_of
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright_events import values
@@ -57,6 +57,9 @@ def _run_together(ctx: JobContext) -> Part:
                 state = after
             except BaseException as error:
                 transaction.check()
+                if transaction.is_gone:  # and the others' writes with it, so they must run again without this one
+                    attempt.report.halve = True
+                    raise
                 _blame(attempt, results, number, error)
                 transaction.end_request(keep=False)
                 del effects[kept:]
@@ -82,7 +85,7 @@ def _run_together(ctx: JobContext) -> Part:
 
 def _run_apart(attempt: Attempt) -> None:
     lanes = [attempt.workplace.lane(attempt.order, index) for index in range(attempt.order.spec.options.concurrency)]
-    next(attempt.chunks())
+    attempt.begin_chunk(chunks_of(attempt.order.chunk.numbers, attempt.order.chunk.size)[WHOLE])
     waiting = deque(attempt.stored().items())
     attempt.governor.watch_heap()
     _run_hook(attempt, lanes[0], "before_chunk", BEFORE_CHUNK)

@@ -1,0 +1,135 @@
+"""Folding the log again: to show a moment in the past, or to make the stored rows anew. No job code runs."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from datetime import datetime
+from functools import cache
+from hashlib import sha256
+
+import msgspec
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Entry, LedgerError
+from batchwright_events.export import Damaged
+from batchwright_events.sqlite import open_scratch
+from batchwright_events.store import Commit, Erasure, Store, walk
+from batchwright_projections.folds import FOLDS, JOB_FOLDS, REVISION, Fold, fold
+from batchwright_projections.jobs import fold_job
+from batchwright_projections.pruning import PRUNING, Pruning, restore_checkpoint
+from batchwright_projections.reader import Missing, Pruned, Reader
+from batchwright_projections.rows import TABLES, Rows
+from batchwright_projections.threads import fold_work
+
+AsOf = int | datetime
+Progress = Callable[[int], None]  # told the position that has been reached
+
+SHAPE = ("shape", "", 0)  # the row that says which folds made the others; it is written last
+
+
+class Replay:
+    """Its rows go to `target`, or stay in memory without one."""
+
+    def __init__(self, source: Store, target: Store | None, checkpoint: int = 0, folds: Sequence[Fold] = FOLDS) -> None:
+        self._source, self._target, self._checkpoint, self._folds = source, target, checkpoint, folds
+        self.rows = Rows(target)
+        self.at: datetime | None = None
+
+    async def take(self, entry: Entry) -> list[Erasure]:
+        """Returns the payloads that the event erased."""
+        if entry.data is None:
+            return []
+        try:
+            event = entry.event()
+            await fold(self.rows, event, JOB_FOLDS if entry.position <= self._checkpoint else self._folds)
+            if entry.position == self._checkpoint:
+                restore_checkpoint(self.rows, await self._source.payload(entry.position) or b"")
+        except (LedgerError, LookupError, ValueError) as error:
+            raise Damaged(
+                f"The event at position {entry.position} does not follow from those before it: {error!r}."
+            ) from None
+        self.at, erasures, self.rows.pending.erasures = event.at, self.rows.pending.erasures, []
+        return erasures
+
+    async def save(self) -> None:
+        changes = self.rows.flush()
+        if self._target:
+            await self._target.commit(Commit(dropped=changes.dropped, rows=changes.rows))
+            self.rows.forget_unused()
+
+    async def run(self, job: str | None = None, until: AsOf | None = None, progress: Progress | None = None) -> int:
+        """Returns the last position that it took."""
+        position = 0
+        async for entries in walk(self._source, 0, job):
+            for entry in entries:
+                if until is not None and _is_later(entry, until):
+                    return position
+                await self.take(entry)
+                position = entry.position
+            if self._target:
+                await self.save()
+            if progress:
+                progress(position)
+        return position
+
+
+def _is_later(entry: Entry, until: AsOf) -> bool:
+    return entry.position > until if isinstance(until, int) else datetime.fromisoformat(entry.at) > until
+
+
+@asynccontextmanager
+async def job_as_of(store: Store, id: str, until: AsOf, *, with_requests: bool) -> AsyncIterator[Reader]:
+    """It reads only that job's events."""
+    created = await Reader(store).job(id)
+    async with open_scratch() if with_requests else nullcontext() as scratch:
+        replay = Replay(store, scratch, folds=JOB_FOLDS if with_requests else (fold_job, fold_work))
+        if not await replay.run(id, until):
+            raise Missing(
+                f"{id} did not exist yet. It was submitted at position {created.first_position}, "
+                f"{created.created_at.isoformat()}."
+            )
+        await replay.save()
+        yield Reader(store, replay.rows)
+
+
+@asynccontextmanager
+async def ledger_as_of(store: Store, until: AsOf) -> AsyncIterator[tuple[Reader, datetime | None]]:
+    """Also the time of the last event by then."""
+    checkpoint = (await Reader(store).row(PRUNING)).position
+    if any(_is_later(entry, until) for entry in await store.entries_at([checkpoint])):
+        raise Pruned(
+            f"The ledger was pruned at position {checkpoint}, and its statistics can be replayed from there on."
+        )
+    async with open_scratch() as scratch:
+        replay = Replay(store, scratch, checkpoint)
+        await replay.run(until=until)
+        await replay.save()
+        yield Reader(store, replay.rows), replay.at
+
+
+async def last_pruning(store: Store) -> Pruning:
+    """From the log, for those who cannot trust the stored rows."""
+    if (entry := await store.latest(e.LedgerPruned.TYPE)) is None:
+        return Pruning()
+    try:
+        body = msgspec.json.decode(entry.data or b"", type=e.LedgerPruned)
+        return Pruning(entry.position, body.cut, bytes.fromhex(body.cut_hash).hex())
+    except ValueError:
+        raise Damaged(f"The event at position {entry.position} cannot be read.") from None
+
+
+async def rebuild(store: Store, progress: Progress | None = None) -> None:
+    """If it is interrupted, the row SHAPE is missing, and the next start does it again."""
+    checkpoint = (await last_pruning(store)).position
+    await store.clear_rows()
+    await Replay(store, store, checkpoint).run(progress=progress)
+    await store.commit(Commit(rows={SHAPE: _shape()}))
+
+
+async def has_current_rows(store: Store) -> bool:
+    return (await store.rows(*SHAPE[:2], [0])).get(0) == _shape()
+
+
+@cache
+def _shape() -> bytes:
+    tables = {name: msgspec.inspect.type_info(table.row_type) for name, table in sorted(TABLES.items())}
+    return sha256(repr([REVISION, tables]).encode()).digest()

@@ -1,0 +1,206 @@
+"""Checking a ledger against itself: its chain, its payloads, its requests, and its stored rows against a replay."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Entry, Head, LedgerError, link
+from batchwright_events.export import Damaged, Scope
+from batchwright_events.sqlite import open_scratch
+from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Status
+from batchwright_events.store import Erasure, RowKey, Store, walk
+from batchwright_projections.blocks import BLOCKS
+from batchwright_projections.jobs import JOBS, Job
+from batchwright_projections.pruning import PRUNING, Pruning
+from batchwright_projections.replay import SHAPE, Progress, Replay, has_current_rows, last_pruning
+from batchwright_projections.rows import TABLES
+
+_PAGE_ROWS = 200
+_MAX_PROBLEMS = 20
+
+
+class Verification(Struct):
+    problems: list[str] = []
+    events: int = 0
+    jobs: int = 0
+    requests: int = 0
+    first_position: int = 1
+    position: int = 0  # of the last event that is intact
+    head: str = ""
+    earlier_head_at: int | None = None
+    only_job: str | None = None
+
+
+async def verify(
+    store: Store, *, earlier_head: bytes | None = None, export: Scope | None = None, progress: Progress | None = None
+) -> Verification:
+    """A store that was loaded from an `export` has no rows to compare."""
+    result, pruning = Verification(only_job=export.job if export else None), Pruning()
+    pruning_before = await store.rows(PRUNING.name, "", [0])
+    try:
+        pruning = await last_pruning(store)
+        async with open_scratch() as scratch:
+            log = _LogCheck(
+                store, Replay(store, scratch, pruning.position), pruning.start, result, earlier_head, export
+            )
+            await log.read_on(progress)
+            async with store.snapshot():  # the service may be running, and the rows must be of the same moment
+                await log.read_on(progress)
+                result.problems += log.unexplained()
+                await _check_rows(scratch, None if export else store, result)
+    except LedgerError as error:
+        result.problems.insert(
+            0, str(error) if isinstance(error, Damaged) else f"After position {result.position}: {error}"
+        )
+    if result.problems and await store.rows(PRUNING.name, "", [0]) != pruning_before:
+        return await verify(
+            store, earlier_head=earlier_head, export=export, progress=progress
+        )  # it was pruned meanwhile
+    if earlier_head and result.earlier_head_at is None and not result.problems:
+        why = "rewritten, cut short, or pruned past it" if pruning.cut else "rewritten or cut short"
+        result.problems.append(f"No event has the hash {earlier_head.hex()}: the log was {why}, or is another one.")
+    return result
+
+
+class _LogCheck:
+    def __init__(
+        self,
+        store: Store,
+        replay: Replay,
+        start: Head,
+        result: Verification,
+        earlier: bytes | None,
+        export: Scope | None,
+    ) -> None:
+        self._store, self._replay, self._last, self._result, self._earlier = store, replay, start, result, earlier
+        self._has_payloads = export is None or export.payloads
+        # What is gone must be explained by a later event. Until then it waits here, by job.
+        self._erased: dict[str | None, int] = {}
+        self._without_payload: dict[str | None, tuple[int, int]] = {}
+        result.first_position = start.position + 1
+        self._reach(start)
+
+    async def read_on(self, progress: Progress | None) -> None:
+        async for entries in walk(self._store, self._last.position if self._result.events else 0):
+            for entry in entries:
+                self._check_link(entry)
+                has_payload = await self._check_payload(entry)
+                self._account(entry, await self._replay.take(entry), has_payload)
+                self._result.events += 1
+                self._reach(Head(entry.position, entry.hash))
+            await self._replay.save()
+            if progress:
+                progress(self._last.position)
+
+    def unexplained(self) -> list[str]:
+        lost = [(position, "data") for position in self._erased.values()]
+        lost += [(first, "payload") for first, _ in self._without_payload.values()]
+        return [
+            f"The {part} of the event at position {at} is gone, and no event erased it."
+            for at, part in sorted(lost)[:_MAX_PROBLEMS]
+        ]
+
+    def _reach(self, head: Head) -> None:
+        self._last, self._result.position, self._result.head = head, head.position, head.hash.hex()
+        if head.hash == self._earlier:
+            self._result.earlier_head_at = head.position
+
+    def _check_link(self, entry: Entry) -> None:
+        if self._result.only_job:  # loading the export has checked each event's own link
+            return
+        if entry.position != self._last.position + 1:
+            raise Damaged(f"The event at position {self._last.position + 1} is missing: the next has {entry.position}.")
+        if link(self._last.hash, entry) != entry.hash or (entry.data is None) == (entry.data_hash is None):
+            raise Damaged(
+                f"The event at position {entry.position} does not match its hash: it was changed, added or moved."
+            )
+
+    async def _check_payload(self, entry: Entry) -> bool:
+        payload = await self._store.payload(entry.position) if entry.payload_hash else None
+        if payload is not None and sha256(payload).digest() != entry.payload_hash:
+            raise Damaged(f"The payload of the event at position {entry.position} does not match its hash.")
+        return payload is not None
+
+    def _account(self, entry: Entry, erasures: list[Erasure], has_payload: bool) -> None:
+        for job, first, last in erasures:
+            missing = self._without_payload.get(job)
+            if missing and first <= missing[0] and missing[1] <= last:
+                del self._without_payload[job]
+        if entry.data is None:
+            self._erased.setdefault(entry.job, entry.position)
+        elif entry.payload_hash and not has_payload and self._has_payloads:
+            first = self._without_payload.get(entry.job, (entry.position,))[0]
+            self._without_payload[entry.job] = first, entry.position
+        if entry.type == e.LedgerPruned.TYPE and isinstance(body := entry.event().body, e.LedgerPruned):
+            for id in body.jobs:
+                self._erased.pop(id, None)
+
+
+async def _check_rows(replayed: Store, stored: Store | None, result: Verification) -> None:
+    if stored and not await has_current_rows(stored):
+        result.problems.append("The stored views are from another version, or half rebuilt. Run `batchwright rebuild`.")
+        stored = None
+    async with aclosing(_side_by_side(replayed, stored or replayed)) as pairs:
+        async for key, expected, found in pairs:
+            if expected != found and key != SHAPE:
+                result.problems += _differences(key, expected, found)
+            if key[0] == JOBS.name and expected:
+                job = JOBS.decode(expected)
+                result.jobs, result.requests = result.jobs + 1, result.requests + job.requests
+                result.problems += await _unaccounted(replayed, job)
+            if len(result.problems) >= _MAX_PROBLEMS:
+                return
+
+
+async def _side_by_side(left: Store, right: Store) -> AsyncGenerator[tuple[RowKey, bytes | None, bytes | None]]:
+    after: RowKey = ("", "", -1)
+    while any(pages := [await side.all_rows(after, _PAGE_ROWS) for side in (left, right)]):
+        after = min(max(page) for page in pages if page)
+        for key in sorted(key for key in {*pages[0], *pages[1]} if key <= after):
+            yield key, pages[0].get(key), pages[1].get(key)
+
+
+async def _unaccounted(store: Store, job: Job) -> list[str]:
+    """The fold has refused any second outcome. Here each request's one status is counted against the job's totals."""
+    found, after = Counter[str](), None
+    while job.threads and (blocks := await store.scan(BLOCKS.name, job.id, after, _PAGE_ROWS)):
+        after = max(blocks)
+        letters = b"".join(BLOCKS.decode(data).statuses for data in blocks.values())
+        found.update({letter: letters.count(letter.encode()) for letter in (SUCCEEDED, FAILED, SKIPPED)})
+    counted = [job.counts.succeeded, job.counts.failed, job.counts.skipped]
+    is_open = job.status is Status.COMPLETED and job.pending
+    if [found[SUCCEEDED], found[FAILED], found[SKIPPED]] == counted and job.pending >= 0 and not is_open:
+        return []
+    return [
+        f"{job.id} counts {counted} of {job.requests} requests as succeeded, failed and skipped, "
+        f"and has {list(found.values())}."
+    ]
+
+
+def _differences(key: RowKey, expected: bytes | None, found: bytes | None) -> Iterator[str]:
+    name, scope, number = key
+    place = f"{scope or 'The ledger'}, {name}{f' {number}' if number else ''}"
+    try:
+        table = TABLES[name]
+        rows = [table.decode(data) if data else table.blank() if table.blank else None for data in (expected, found)]
+    except (KeyError, ValueError):
+        yield f"{place}: the stored row cannot be read."
+        return
+    for path, replayed, stored in _leaves("", *rows):
+        yield f"{place}: {path or 'the row'} is stored as {stored!r:.80}, and the log gives {replayed!r:.80}."
+
+
+def _leaves(path: str, left: Any, right: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(left, Struct) and type(left) is type(right):
+        left, right = msgspec.structs.asdict(left), msgspec.structs.asdict(right)
+    if isinstance(left, dict) and isinstance(right, dict):
+        for name in left | right:
+            yield from _leaves(f"{path}.{name}".lstrip("."), left.get(name), right.get(name))
+    elif left != right:
+        yield path, left, right
