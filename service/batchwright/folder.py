@@ -18,6 +18,10 @@ from batchwright.settings import Settings
 _AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "token", "url", "setups", "locks", "scratch"}
 
 
+def new_token() -> str:
+    return f"bw_{secrets.token_urlsafe(32)}"
+
+
 class Folder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -54,7 +58,7 @@ class Folder:
 
     def ensure_token(self) -> str:
         if not (token := self.token()):
-            self._write(self._token, token := f"bw_{secrets.token_urlsafe(32)}")
+            self._write(self._token, token := new_token())
         return token
 
     def url(self) -> str | None:

@@ -54,4 +54,6 @@ class _Forward(logging.Handler):
     """Passes what libraries log, such as the HTTP server's errors, to structlog."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if "without completing response" in str(record.msg):  # which is how a stream is cut off on purpose
+            return
         structlog.get_logger().log(min(record.levelno, logging.ERROR), record.getMessage(), exc_info=record.exc_info)

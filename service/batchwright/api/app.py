@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from batchwright.api import jobs, ledger, overview, requests, schedules
+from batchwright.api import jobs, ledger, overview, requests, schedules, tokens
 from batchwright.api.access import Access
 from batchwright.api.routes import Call, Query, Route
 from batchwright.api.shapes import Problem
@@ -28,7 +28,7 @@ from batchwright_projections.reader import Missing, Pruned
 
 log = structlog.get_logger()
 
-ROUTES = [route for part in (jobs, requests, ledger, schedules, overview) for route in part.routes]
+ROUTES = [route for part in (jobs, requests, ledger, schedules, tokens, overview) for route in part.routes]
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
@@ -58,7 +58,7 @@ class _Endpoint:
     async def _respond(self, request: Request, resources: AsyncExitStack) -> Response:
         route = self._routes["GET" if request.method == "HEAD" else request.method]
         try:
-            call = Call(self._service, request, await self._access.admit(request, route.role), resources)
+            call = Call(self._service, request, self._access, await self._access.admit(request, route.role), resources)
             answer = await route.handler(call, **await _arguments(route, call))
         except Exception as error:
             refusal = _refusal_for(error)

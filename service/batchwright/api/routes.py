@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 
 from batchwright import bounds
-from batchwright.api.access import Caller
+from batchwright.api.access import Access, Caller
 from batchwright.engine.state import Command
 from batchwright.refusal import Invalid, TooLarge
 from batchwright.service import Service, Upload
@@ -56,6 +56,7 @@ class Call:
 
     service: Service
     request: Request
+    access: Access
     caller: Caller
     resources: AsyncExitStack  # closed once the response has been sent
 

@@ -8,13 +8,36 @@ from contextlib import asynccontextmanager
 
 import anyio
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from batchwright import bounds
 from batchwright.api.access import Access
 from batchwright.api.app import create_app
 from batchwright.refusal import Invalid
 from batchwright.service import Service
 
 _CLOSING_S = 1
+
+
+class _Protocol(HttpToolsProtocol):
+    """Its parser would gather headers without end, from anyone."""
+
+    _head_bytes: int | None = 0  # None within a body
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            if self._head_bytes > bounds.HEADER_BYTES and not self.transport.is_closing():
+                self.send_400_response(f"Headers can be at most {bounds.megabytes(bounds.HEADER_BYTES)}.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -41,6 +64,7 @@ def url_of(listener: socket.socket) -> str:
 async def serving(service: Service, listener: socket.socket, access: Access) -> AsyncIterator[None]:
     config = uvicorn.Config(
         create_app(service, access),
+        http=_Protocol,
         lifespan="off",
         ws="none",
         log_config=None,

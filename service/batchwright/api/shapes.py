@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from batchwright_events.options import Positive, TimeLimit
+from batchwright_events.statuses import Role
 
 
 class Shape(Struct, forbid_unknown_fields=True):
@@ -63,6 +64,17 @@ class Pruning(Shape):
     jobs: Annotated[list[str], Meta(max_length=200)] | None = None
     older_than_days: Annotated[float, Meta(ge=0, le=36_500)] | None = None
     only_payloads: bool = False
+
+
+class NewToken(Shape):
+    name: str
+    role: Role
+
+
+class IssuedToken(Struct):
+    name: str
+    role: Role
+    token: str
 
 
 class EventView(Struct):

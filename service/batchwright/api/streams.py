@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
+import anyio
 from sse_starlette import EventSourceResponse
 from sse_starlette.sse import SendTimeoutError
 from starlette.requests import Request
@@ -11,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from batchwright import bounds
 from batchwright.api.routes import Call, Cursor
 from batchwright.refusal import Busy
+from batchwright.tasks import task_group
 from batchwright.validation import convert
 
 MEDIA_TYPE = "text/event-stream"
@@ -21,7 +23,7 @@ _SEND_TIMEOUT_S = 30
 
 class Stream(EventSourceResponse):
     def __init__(self, call: Call, frames: AsyncGenerator[bytes]) -> None:
-        self._feeds, self._frames = call.service.feeds, frames
+        self._call, self._feeds, self._frames = call, call.service.feeds, frames
         if self._feeds.streams >= bounds.OPEN_STREAMS:
             raise Busy(f"There are {bounds.OPEN_STREAMS:,} open streams. Close one, or poll.", "too_many_streams")
         super().__init__(frames, ping=_KEEP_ALIVE_S, send_timeout=_SEND_TIMEOUT_S, sep="\n")
@@ -29,11 +31,20 @@ class Stream(EventSourceResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._feeds.streams += 1
         try:
-            async with aclosing(self._frames):
+            async with aclosing(self._frames), task_group() as tasks:
+                tasks.start_soon(self._end_when_revoked, tasks.cancel_scope)
                 with suppress(SendTimeoutError):
                     await super().__call__(scope, receive, send)
+                tasks.cancel_scope.cancel()
         finally:
             self._feeds.streams -= 1
+
+    async def _end_when_revoked(self, stream: anyio.CancelScope) -> None:
+        while True:
+            revoked = self._feeds.revoked
+            if await self._call.access.holder_of(self._call.caller.digest) is None:
+                return stream.cancel()
+            await revoked.wait()
 
 
 def frame(position: int, data: bytes, event: bytes = b"") -> bytes:

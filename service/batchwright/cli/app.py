@@ -7,7 +7,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group
 
 from batchwright import __version__
-from batchwright.cli import audit, demo, inspect, run, schedule, serve, steer, upkeep
+from batchwright.cli import audit, demo, inspect, run, schedule, serve, steer, token, upkeep
 from batchwright.cli.terminal import complain
 from batchwright.refusal import Refusal
 from batchwright_events.event import LedgerError
@@ -33,7 +33,7 @@ _COMMANDS: dict[str, list[Any]] = {
         steer.change,
     ],
     "Audit": [audit.report, audit.replay, audit.verify, audit.export],
-    "Look after the service": [upkeep.backup, upkeep.restore, upkeep.prune, upkeep.rebuild],
+    "Look after the service": [token.app, upkeep.backup, upkeep.restore, upkeep.prune, upkeep.rebuild],
 }
 for title, commands in _COMMANDS.items():
     group = Group.create_ordered(title)

@@ -2,11 +2,12 @@
 
 import getpass
 import os
+import resource
 import secrets
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ import anyio
 import structlog
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from batchwright import bounds
 from batchwright.api.access import Access
 from batchwright.api.server import listen, serving, url_of
 from batchwright.assembly import open_for_reading, open_service
 from batchwright.client.client import Client
+from batchwright.engine.tokens import ADMIN
 from batchwright.logs import keep_secret
 from batchwright.refusal import Invalid
 from batchwright.service import Service
@@ -36,20 +39,23 @@ class Hosted(NamedTuple):
 
 
 def serve_until_stopped(settings: Settings, on_ready: Callable[[Service, Access, str], None]) -> None:
+    with suppress(ValueError, OSError):  # the usual 1,024 open files are fewer than the streams that may be open
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * bounds.OPEN_STREAMS)), hard))
     with listen(settings.host, settings.port) as listener:
         anyio.run(_serve, settings, listener, on_ready, backend_options=_BACKEND)
 
 
 async def _serve(settings: Settings, listener: socket.socket, on_ready: Callable[[Service, Access, str], None]) -> None:
-    front = _Front(listener, "admin", check=partial(_check, needs_databases=False))
+    front = _Front(listener, ADMIN, check=partial(_check, needs_databases=False))
     with anyio.open_signal_receiver(*_SIGNALS) as signals:
         async with open_service(settings, around=front.open) as service:
             service.folder.remember(settings)
             on_ready(service, front.access, url_of(listener))
             await anext(signals)
-            log.info("stopping", grace_s=settings.stop_grace_s)
             for number in _SIGNALS:
                 signal.signal(number, _stop_at_once)
+            log.info("stopping", grace_s=settings.stop_grace_s)
     log.info("stopped")
 
 
@@ -127,4 +133,4 @@ def user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):
-        return "admin"
+        return ADMIN

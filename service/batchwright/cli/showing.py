@@ -84,7 +84,7 @@ def _next_steps(job: "JobView") -> Iterator[str]:
     if job.outcome is Outcome.ERRORS:
         yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"
     elif job.stop_reason == "TimeLimit":
-        yield f"`batchwright resume {job.id}` goes on; `batchwright change {job.id} --time-limit none` first lifts the limit"
+        yield f"`batchwright resume {job.id}` goes on; to lift the limit first, use `change --time-limit none`"
     elif job.status is Status.FAILED and not job.requests:
         yield "nothing has run; after a fix, run or resume it"
     elif job.status is Status.PAUSED or job.outcome is Outcome.INCOMPLETE:

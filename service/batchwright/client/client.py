@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from batchwright.api.shapes import EventView, LimitsView, NewSchedule
+from batchwright.api.shapes import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.client.transport import Transport
 from batchwright.engine.pruning import Pruned
 from batchwright.engine.schedules import Missed, ScheduleView
@@ -21,6 +21,7 @@ from batchwright_events.statuses import ENDED
 from batchwright_projections.history import HistoryLine
 from batchwright_projections.report import Report
 from batchwright_projections.statistics_views import StatisticsView
+from batchwright_projections.tokens import TokenView
 from batchwright_projections.views import ErrorView, JobView, RequestEvent, RequestView, ThreadView
 
 File = str | os.PathLike[str]
@@ -196,6 +197,15 @@ class Client:
 
     def delete_schedule(self, name: str) -> None:
         self._transport.open("DELETE", f"/v1/schedules/{quote(name, safe='')}")
+
+    def tokens(self) -> list[TokenView]:
+        return list(self._pages(TokenView, "/v1/tokens"))
+
+    def create_token(self, name: str, role: str) -> IssuedToken:
+        return self._call(IssuedToken, "POST", "/v1/tokens", {"name": name, "role": role})
+
+    def revoke_token(self, name: str) -> None:
+        self._transport.open("DELETE", f"/v1/tokens/{quote(name, safe='')}")
 
 
 def _path(id: str, *more: object) -> str:

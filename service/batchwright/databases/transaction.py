@@ -70,12 +70,11 @@ class Transaction:
         return any(session.open for session in self.sessions.values())
 
     @property
-    def is_gone(self) -> bool:
-        """SQLite ends the whole transaction on some errors, such as those of ON CONFLICT ROLLBACK."""
-        return any(
-            each.open and each.dialect == "sqlite" and not each.open.raw.in_transaction
-            for each in self.sessions.values()
-        )
+    def is_spoilt(self) -> bool:
+        """By trouble, or because SQLite ended it, as it does on an error under ON CONFLICT ROLLBACK."""
+        opened = [(each.dialect, each.open) for each in self.sessions.values() if each.open]
+        is_gone = any(dialect == "sqlite" and not connection.raw.in_transaction for dialect, connection in opened)
+        return is_gone or bool(self.trouble) or any(connection.trouble for _, connection in opened)
 
     def check(self) -> None:
         """Raise the trouble that the transaction met, even if job code caught it."""

@@ -16,7 +16,7 @@ from batchwright.engine.state import Command, Policy, State
 from batchwright.refusal import Unavailable
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError, seal
-from batchwright_events.store import Store
+from batchwright_events.store import Commit, Erasure, Store
 from batchwright_projections.folds import fold
 from batchwright_projections.jobs import JOBS
 from batchwright_projections.rows import Rows
@@ -25,12 +25,15 @@ log = structlog.get_logger()
 
 _EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
 _RETRY_AFTER = timedelta(seconds=1)
+_PROBE = Commit(payloads=[(0, None, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
 
 Listener = Callable[[Event], Awaitable[None]]
 
 
 @dataclass
-class _Request:
+class Ticket:
+    """A command on its way, and its answer."""
+
     command: Command
     actor: str
     done: anyio.Event = field(default_factory=anyio.Event)
@@ -48,7 +51,7 @@ class Engine:
         self.listeners: list[Listener] = []  # told of each durable event, within the engine's task
         self.fault: str | None = None  # why the last commit failed
         self._scheduler = Scheduler()
-        self._inbox: deque[_Request] = deque()
+        self._inbox: deque[Ticket] = deque()
         self._wakeup = anyio.Event()
         self._events: list[Event] = []  # of this turn
         self._closed = False
@@ -57,13 +60,17 @@ class Engine:
         """Returns the command's events once they are durable. Cancelling the wait does not withdraw the command."""
         if self._closed:
             raise Unavailable("The service is stopping.", "stopping")
-        request = _Request(command, actor)
-        self._inbox.append(request)
+        ticket = self.offer(command, actor)
+        await ticket.done.wait()
+        if ticket.error:
+            raise ticket.error
+        return ticket.events
+
+    def offer(self, command: Command, actor: str) -> Ticket:
+        """For the next turn."""
+        self._inbox.append(ticket := Ticket(command, actor))
         self._wakeup.set()
-        await request.done.wait()
-        if request.error:
-            raise request.error
-        return request.events
+        return ticket
 
     def attend(self, job: str) -> None:
         if self.state.attended is not None:
@@ -85,41 +92,41 @@ class Engine:
                 ):
                     await self._wakeup.wait()
             self._wakeup = anyio.Event()
-            wake_at = await self._turn()
+            wake_at = await self.turn()
 
-    async def _turn(self) -> datetime:
+    async def turn(self) -> datetime:
         """One group commit. Returns when the scheduler next has something to do."""
-        requests: list[_Request] = []
+        tickets: list[Ticket] = []
         head_before, now = self._head, self.clock.now()
         while self._inbox and len(self._events) < _EVENTS_AT_ONCE:
-            requests.append(self._inbox.popleft())
-            await self._decide(requests[-1], now)
+            tickets.append(self._inbox.popleft())
+            await self._decide(tickets[-1], now)
             if self._inbox:
                 await self._follow_up(now)
         is_settled = await self._follow_up(now)
         events, self._events = self._events, []
-        if events and not await self._persist():
+        if (events or self.fault) and not await self._persist():
             self._forget_since(head_before)
-            for request in requests:
-                request.error = Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable")
-                request.done.set()
+            for ticket in tickets:
+                ticket.error = Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable")
+                ticket.done.set()
             return now + _RETRY_AFTER
         for event in events:
             for listener in self.listeners:
                 await listener(event)
         self._feeds.publish(events)
-        for request in requests:
-            request.done.set()
+        for ticket in tickets:
+            ticket.done.set()
         self.state.rows.forget_unused()
         return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_settled else now
 
-    async def _decide(self, request: _Request, now: datetime) -> None:
+    async def _decide(self, ticket: Ticket, now: datetime) -> None:
         try:
-            drafts = await self.state.rows.resolve(request.command.decide, self.state, now)
+            drafts = await self.state.rows.resolve(ticket.command.decide, self.state, now)
         except Exception as error:  # deciding changes nothing, so only its caller needs to know
-            request.error = error
+            ticket.error = error
             return
-        request.events = await self._apply(drafts, now, request.actor)
+        ticket.events = await self._apply(drafts, now, ticket.actor)
 
     async def _follow_up(self, now: datetime) -> bool:
         """Returns whether the scheduler has nothing more to do."""
@@ -151,10 +158,12 @@ class Engine:
         return events
 
     async def _persist(self) -> bool:
+        commit = self.state.rows.flush()
         try:
-            await self._store.commit(self.state.rows.flush())
+            await self._store.commit(commit if commit.entries else _PROBE)
         except LedgerError as error:
-            if await self._store.head() != self._head:  # a commit can fail to say so and yet have happened
+            # A commit can fail to say so and yet have happened.
+            if not commit.entries or await self._store.head() != self._head:
                 if self.fault is None:
                     log.error("ledger cannot be written", error=str(error))
                 self.fault = str(error)

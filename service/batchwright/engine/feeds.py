@@ -48,6 +48,7 @@ class Feeds:
         self._jobs: dict[str, _JobFeed] = {}
         self._undurable: list[Snapshot] = []
         self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
+        self.revoked = anyio.Event()  # the same, after a token was revoked
         self.closed = False
         self.streams = 0
 
@@ -66,6 +67,8 @@ class Feeds:
                 feed.changes.append(snapshot)
         self._undurable = []
         for event in events:
+            if isinstance(event.body, e.TokenRevoked):
+                self.revoked = _renew(self.revoked)
             if feed := self._jobs.get(event.job or ""):
                 feed.position = event.position
                 feed.moved = _renew(feed.moved)

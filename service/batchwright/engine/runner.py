@@ -98,7 +98,7 @@ class Runner:
             case e.JobHeld(wait=wait):
                 self._stop_job(job, self._settings.stop_grace_s if wait.reason == "window" else math.inf)
             case e.AttemptLost():
-                self._tasks.start_soon(self._settle, job.id, _settle_order(job, body.attempt))
+                self._tasks.start_soon(self._settle, job.id, settle_order(job, body.attempt))
             case e.AttemptEnded() if job.writes:
                 self._unswept[job.id] += 1
                 if self._unswept[job.id] >= _SWEEP_EVERY:
@@ -169,7 +169,7 @@ class Runner:
         return not self._draining.is_set()
 
 
-def _settle_order(job: Job, id: str) -> p.Settle:
+def settle_order(job: Job, id: str) -> p.Settle:
     attempt = job.attempts[id]
     chunks = p.chunks_of(attempt.numbers, attempt.chunk_size)
     parts = list(chunks) or [p.WHOLE]

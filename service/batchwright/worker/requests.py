@@ -56,8 +56,7 @@ def _run_together(ctx: JobContext) -> Part:
                     transaction.end_request(keep=True)
                 state = after
             except BaseException as error:
-                transaction.check()
-                if transaction.is_gone:  # and the others' writes with it, so they must run again without this one
+                if transaction.is_spoilt:  # with the others' writes in it, so they must run again without this one
                     attempt.report.halve = True
                     raise
                 _blame(attempt, results, number, error)

@@ -13,6 +13,7 @@ from batchwright.authoring.context import JobError
 from batchwright.authoring.errors import LimitExceeded, UsageError
 from batchwright.authoring.query import Query
 from batchwright.databases.troubles import Blocked, Collision, Outage
+from batchwright.logs import redact
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.sources.pages import pages_of
 from batchwright.sources.queries import Scan
@@ -52,11 +53,17 @@ def _finish(ctx: JobContext) -> Part:
         result = values.to_json(ctx.call("finish"))
     except values.UnstorableValue as error:
         raise UsageError(f"What finish returned cannot be the job's result: {error}.") from None
-    if len(msgspec.json.encode(result)) > bounds.RESULT_BYTES:
+    if len(data := msgspec.json.encode(result)) > bounds.RESULT_BYTES:
         raise UsageError(
             f"A job's result can take at most {bounds.megabytes(bounds.RESULT_BYTES)}. Write the rest to a table."
         )
-    return Part(result=result)
+    return Part(result=_masked(result) if redact(text := data.decode()) != text else result)
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {redact(key): _masked(item) for key, item in value.items()}
+    return [*map(_masked, value)] if isinstance(value, list) else redact(value) if isinstance(value, str) else value
 
 
 def _prepare(ctx: JobContext) -> Part:

@@ -1,0 +1,31 @@
+"""Routes for named tokens."""
+
+from batchwright.api.routes import Call, Routes
+from batchwright.api.shapes import IssuedToken, NewToken
+from batchwright.engine.tokens import CreateToken, RevokeToken, digest_of
+from batchwright.folder import new_token
+from batchwright_events.statuses import Role
+from batchwright_projections.tokens import TOKENS, TokenView
+from batchwright_projections.views import Listing
+
+routes = Routes()
+
+
+@routes.add("GET", "/v1/tokens", Role.ADMIN)
+async def list_tokens(call: Call) -> Listing[TokenView]:
+    """List the named tokens."""
+    return Listing(list((await call.service.reader().row(TOKENS)).by_digest.values()))
+
+
+@routes.add("POST", "/v1/tokens", Role.ADMIN, status=201)
+async def create_token(call: Call, body: NewToken) -> IssuedToken:
+    """Create a named token. Only this answer ever holds it."""
+    token = new_token()
+    await call.execute(CreateToken(body.name, body.role, digest_of(token)))
+    return IssuedToken(body.name, body.role, token)
+
+
+@routes.add("DELETE", "/v1/tokens/{name}", Role.ADMIN, status=204)
+async def revoke_token(call: Call, name: str) -> None:
+    """Revoke a token, and close its streams."""
+    await call.execute(RevokeToken(name))

@@ -1,0 +1,156 @@
+"""What must hold at every step. Each keeps its own account from the events, and shares no code with the engine."""
+
+from collections import Counter, defaultdict
+
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_projections.folds import FOLDS
+from batchwright_projections.rows import TABLES, Rows
+
+ACTIVE = {"Queued", "Preparing", "Processing"}
+ENDED = {"Completed", "Failed", "Aborted"}
+
+
+class Broken(AssertionError):
+    pass
+
+
+class Checker:
+    def __init__(self, world):
+        self.world = world
+
+    def require(self, condition, about):
+        if not condition:
+            raise Broken(f"{type(self).__name__}: {about}")
+
+    def on_event(self, event):
+        pass
+
+    def after_turn(self):
+        pass
+
+    def at_end(self):
+        pass
+
+
+class Caps(Checker):
+    def __init__(self, world):
+        super().__init__(world)
+        self._specs, self._statuses, self._running = {}, {}, set()
+
+    def on_event(self, event):
+        match body := event.body:
+            case e.JobSubmitted():
+                self._specs[event.job] = body.spec
+            case e.AttemptStarted():
+                self._running.add(body.attempt)
+                self.require(len(self._running) <= self.world.policy.slots, event)
+            case e.AttemptEnded() | e.AttemptLost():
+                self._running.discard(body.attempt)
+            case e.StatusChanged():
+                self._statuses[event.job] = body.status
+                batch = Counter(status for id, status in self._statuses.items() if self._specs[id].kind != "Queueable")
+                locked = [
+                    id for id, status in self._statuses.items() if status in ACTIVE and self._specs[id].options.lock
+                ]
+                self.require(sum(batch[status] for status in ACTIVE) <= self.world.policy.slots, event)
+                self.require(batch["Holding"] <= self.world.policy.flex_queue, event)
+                self.require(batch["Preparing"] <= 1 and len(locked) <= 1, event)
+
+
+class Transitions(Checker):
+    FORWARD = {
+        "New": {"New", "Holding"},
+        "Scheduled": {"Holding", "Failed"},
+        "Holding": {"Queued"},
+        "Queued": {"Preparing", "Processing"},
+        "Preparing": {"Processing", "Failed"},
+        "Processing": {"Completed", "Failed"},
+    }
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._statuses = defaultdict(lambda: "New")
+
+    def on_event(self, event):
+        before = self._statuses[event.job]
+        if isinstance(event.body, e.StatusChanged):
+            if before in self.FORWARD:
+                self.require(event.body.status in {*self.FORWARD[before], "Scheduled", "Paused", "Aborted"}, event)
+            else:
+                allowed = {"Holding", "Scheduled"} | ({"Aborted"} if before == "Paused" else set())
+                self.require(event.body.status in allowed, event)
+                self.require(event.actor == "user" or event.body.status == "Aborted", event)
+            self._statuses[event.job] = event.body.status
+        elif isinstance(event.body, e.AttemptStarted) and event.body.numbers:
+            self.require(before == "Processing", event)
+
+
+class Outcomes(Checker):
+    """One outcome for each request in a run, and counts that are the sum of them."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.letters, self._touched = defaultdict(dict), set()
+
+    def on_event(self, event):
+        letters = self.letters[event.job]
+        self._touched.add(event.job)
+        if isinstance(body := event.body, e.RequestsEnded):
+            for number, letter in zip(spans.unpack(body.outcomes.numbers), body.outcomes.statuses, strict=True):
+                self.require(number not in letters, event)
+                if number not in body.retry_at:
+                    letters[number] = letter
+        elif isinstance(body, e.RequestsReopened):
+            for number in (number for numbers in body.numbers.values() for number in spans.unpack(numbers)):
+                self.require(letters.pop(number, None) == "F", event)
+
+    def after_turn(self):
+        for job in map(self.world.job, self._touched - {None}):
+            counted = Counter(self.letters[job.id].values())
+            self.require(
+                [counted[letter] for letter in "SFK"] == [job.counts.succeeded, job.counts.failed, job.counts.skipped],
+                job,
+            )
+            self.require(job.pending >= 0 and (job.status != "Completed" or job.pending == job.chunks_ahead == 0), job)
+        self._touched = set()
+
+
+class Writes(Checker):
+    def after_turn(self):
+        writes = self.world.workers.writes
+        self.require(max(writes.values(), default=0) <= 1, writes.most_common(1))
+
+    def at_end(self):
+        written = Counter(key[0] for key in self.world.workers.writes if len(key) == 2)
+        for job in map(self.world.job, self.world.ids):
+            self.require(written[job.id] == job.counts.succeeded, job)
+
+
+class Replay(Checker):
+    """The stored rows have been through a cache, failed commits and restarts. These come straight from the log."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._rows, self._position = Rows(), 0
+
+    def after_turn(self):
+        for entry in self.world.disk.log[self._position :]:
+            event, self._position = entry.event(), entry.position
+            for fold in FOLDS:
+                fold(self._rows, event)
+        for key, data in self._rows.flush().rows.items():
+            stored = self.world.disk.stored.get(key)
+            self.require(
+                stored == data or (stored and data and TABLES[key[0]].decode(stored) == TABLES[key[0]].decode(data)),
+                key,
+            )
+
+
+class Ending(Checker):
+    def at_end(self):
+        for job in map(self.world.job, self.world.ids):
+            self.require(job.status in ENDED and not job.attempts, job)
+
+
+CHECKERS = [Caps, Transitions, Outcomes, Writes, Replay, Ending]

@@ -1,0 +1,102 @@
+"""One seed alone: SEEDS=417:418 pytest tests/simulation. Many more: SEEDS=0:20000."""
+
+import itertools
+import os
+from dataclasses import replace
+
+import pytest
+
+from batchwright.engine import admission, lifecycle, progress, reports, scheduler
+from batchwright_events.statuses import Status
+from batchwright_projections import threads
+from tests.simulation import checkers
+from tests.simulation.checkers import Broken
+from tests.simulation.world import World
+
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
+
+
+@pytest.fixture(autouse=True)
+def forgetful_cache(monkeypatch):
+    monkeypatch.setattr("batchwright_projections.rows._CACHED_ROWS", 8)
+    monkeypatch.setattr("batchwright.engine.dispatch._RAMP", 2)
+
+
+def simulate(seeds):
+    for seed in seeds:
+        try:
+            World(seed).run(400)
+        except Exception as error:
+            error.add_note(f"The seed is {seed}.")
+            raise
+
+
+@pytest.mark.parametrize("first", SEEDS[::25])
+def test_every_checker_holds(first):
+    simulate(range(first, min(first + 25, SEEDS.stop)))
+
+
+def test_a_seed_decides_everything():
+    worlds = [World(7), World(7)]
+    for world in worlds:
+        world.run(200)
+    assert worlds[0].disk.log == worlds[1].disk.log
+
+
+def one_slot_too_many(patch):
+    dispatch = scheduler.dispatch
+    patch(
+        scheduler,
+        "dispatch",
+        lambda state, *more: dispatch(replace(state, policy=replace(state.policy, slots=9)), *more),
+    )
+
+
+def holding_is_skipped(patch):
+    patch(lifecycle, "TRANSITIONS", set(itertools.product(Status, Status)))
+    change = lifecycle.change_status
+    patch(
+        admission, "change_status", lambda job, to, *more: change(job, Status.QUEUED if to == "Holding" else to, *more)
+    )
+
+
+def receipts_are_ignored(patch):
+    decide = reports.Settle.decide
+    patch(reports.Settle, "decide", lambda self, *more: decide(reports.Settle(self.job, self.attempt, []), *more))
+
+
+def a_retry_forgets_its_counts(patch):
+    reopen = threads._reopen
+    patch(threads, "_reopen", lambda job, thread, count: reopen(job, thread, count - 1))
+
+
+def a_fold_is_not_pure(patch):
+    ticks = itertools.count()
+    patch(threads, "_measure_pace", lambda job, at: setattr(job, "rate", float(next(ticks))))
+
+
+def the_last_thread_never_ends(patch):
+    turn = progress._turn_threads
+    patch(
+        progress,
+        "_turn_threads",
+        lambda state, job, now: turn(state, job, now) if job.pending or job.threads < 2 else [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("plant", "checker"),
+    [
+        (one_slot_too_many, "Caps"),
+        (holding_is_skipped, "Transitions"),
+        (receipts_are_ignored, "Writes"),
+        (a_retry_forgets_its_counts, "Outcomes"),
+        (a_fold_is_not_pure, "Replay"),
+        (the_last_thread_never_ends, "Ending"),
+    ],
+)
+def test_a_planted_bug_is_caught_by_its_checker(monkeypatch, plant, checker):
+    plant(monkeypatch.setattr)
+    monkeypatch.setattr("tests.simulation.world.CHECKERS", [getattr(checkers, checker)])
+    with pytest.raises(Broken, match=f"^{checker}"):
+        simulate(range(100))

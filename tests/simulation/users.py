@@ -1,0 +1,97 @@
+"""Users who send any command at any time."""
+
+from datetime import timedelta
+
+from batchwright.engine import controls
+from batchwright.engine.schedules import CreateSchedule, DeleteSchedule
+from batchwright.engine.submitting import Start, Submit
+from batchwright.submission import NewJob
+from batchwright_events.facts import Code, Page, Spec
+from batchwright_events.options import Fixed, Options, Until, Window
+from batchwright_events.statuses import ENDED, Kind
+
+METHODS = ["finish", "before_job", "after_job", "before_thread", "after_thread", "on_error", "on_end"]
+
+
+class Users:
+    def __init__(self, world):
+        self._world, self._chance, self._schedules = world, world.chance, []
+
+    def act(self):
+        world, pick = self._world, self._chance.choice
+        if not world.ids or self._chance.random() < 0.25:
+            return world.send(Submit(self.new_job(), "user"), "user")
+        id = pick(world.ids[-6:])
+        commands = [
+            controls.Abort(id),
+            controls.Pause(id),
+            *[controls.Resume(id, pick([None, True]))] * 3,
+            *[controls.Retry(id, isolate=pick([None, True]), batch_size=pick([None, 2]), finish=pick([False, True]))]
+            * 2,
+            controls.Move(id, pick(["front", "end"])),
+            controls.ChangeOptions(id, {"threads": pick([1, 2, 5])}),
+            controls.ChangeOptions(id, {"time_limit": self._time_limit()}),
+            Start(id),
+        ]
+        if len(self._schedules) < 2 and self._chance.random() < 0.1:
+            self._schedules.append(name := f"schedule {len(self._schedules)}")
+            cron, missed = pick([("0 * * * *", "skip"), ("*/5 * * * *", "latest"), ("30 2 * * *", "all")])
+            commands = [CreateSchedule(name, cron, "Europe/Oslo", missed, pick([False, True]), self.new_job())]
+        return world.send(pick(commands), "user")
+
+    def clear_the_way(self):
+        """Do what only a person can, for a job to end. Returns whether there was anything."""
+        world = self._world
+        commands = [DeleteSchedule(name) for name in self._schedules]
+        self._schedules = []
+        for job in map(world.job, world.ids):
+            if job.status == "New":
+                commands.append(controls.Pause(job.id))
+            elif job.status == "Paused":
+                commands.append(controls.Resume(job.id))
+            elif job.wait and job.wait.reason == "after":
+                leader = world.job(job.options.after)
+                commands += [controls.Abort(job.id)] * (leader.status in ENDED and leader.outcome != "Success")
+        for command in commands:
+            world.send(command, "user")
+        return bool(commands)
+
+    def new_job(self, kind=None):
+        chance, world = self._chance, self._world
+        kind = kind or chance.choice(
+            [Kind.BATCHABLE, Kind.BATCHABLE, Kind.REQUEST_JOB, Kind.REQUEST_JOB, Kind.QUEUEABLE]
+        )
+
+        def rarely(value):
+            return value if chance.random() < 0.12 else None
+
+        options = Options(
+            batch_size=chance.choice([1, 1, 3, 10]),
+            threads=chance.choice([1, 1, 2, 4]),
+            thread_size_threshold=rarely(7),
+            isolate=chance.random() < 0.3,
+            max_attempts=chance.choice([1, 1, 3]),
+            max_failures=rarely(3),
+            scheduled_at=rarely(world.at + timedelta(seconds=20)),
+            after=rarely(chance.choice(world.ids or [None])),
+            lock=rarely("lock"),
+            time_limit=rarely(self._time_limit()),
+        )
+        methods = [
+            name for name in METHODS if chance.random() < 0.3 and (name != "finish" or kind is not Kind.QUEUEABLE)
+        ]
+        spec = Spec("Job", kind, {}, options, Code("code", methods), databases={"default": "sqlite:///db"})
+        if kind is not Kind.QUEUEABLE and chance.random() < 0.5:
+            return NewJob(spec)
+        count, spec.origin = 1 if kind is Kind.QUEUEABLE else chance.choice([1, 5, 30, 70]), "requests"
+        due = {chance.randrange(count): world.at + timedelta(seconds=chance.choice([2, 50]))}
+        return NewJob(spec, [Page(count, b"", rarely(due) or {})], start=chance.random() < 0.9)
+
+    def _time_limit(self):
+        limits = [
+            Fixed(10),
+            Until(self._world.at + timedelta(seconds=30)),
+            Window("22:00", "02:30", "Europe/Oslo"),
+            None,
+        ]
+        return self._chance.choice(limits)

@@ -1,0 +1,123 @@
+"""The real engine, scheduler and folds in a world with no I/O, where one seed decides all that happens."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+from batchwright.engine.engine import Engine
+from batchwright.engine.feeds import Feeds
+from batchwright.engine.scheduler import NEVER
+from batchwright.engine.state import Policy
+from batchwright.refusal import Refusal
+from batchwright_events.event import GENESIS, Head, LedgerError
+from batchwright_projections.jobs import JOBS
+from batchwright_projections.reader import Missing
+from tests.simulation.checkers import CHECKERS
+from tests.simulation.users import Users
+from tests.simulation.workers import Workers
+
+_TURNS_TO_SETTLE = 5_000
+
+
+class Disk:
+    """As much of a store as the engine uses."""
+
+    def __init__(self):
+        self.log, self.stored, self.is_full = [], {}, False
+
+    async def head(self):
+        return Head(self.log[-1].position, self.log[-1].hash) if self.log else GENESIS
+
+    async def rows(self, table, scope, numbers):
+        return {number: data for number in numbers if (data := self.stored.get((table, scope, number)))}
+
+    async def commit(self, commit):
+        if self.is_full:
+            raise LedgerError("The disk is full.")
+        self.log += commit.entries
+        self.stored = {key: data for key, data in (self.stored | commit.rows).items() if data is not None}
+
+
+def finish(coroutine):
+    """Nothing here ever waits, so one step takes a coroutine to its end."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("It waited.")
+
+
+class World:
+    def __init__(self, seed):
+        self.chance, self.at, self.disk = random.Random(seed), datetime(2026, 3, 28, 21, tzinfo=UTC), Disk()
+        self.policy = Policy(slots=self.chance.randint(1, 4), flex_queue=self.chance.randint(1, 4))
+        self.users, self.workers = Users(self), Workers(self)
+        self.checkers = [checker(self) for checker in CHECKERS]
+        self.is_stormy, self.wake_at, self.ids = True, self.at, []
+        self.boot()
+
+    def now(self):
+        return self.at
+
+    def job(self, id):
+        return JOBS.decode(self.disk.stored["jobs", id, 0])
+
+    def boot(self):
+        self.engine = Engine(self.disk, finish(self.disk.head()), self.policy, self, Feeds(self.disk), attend_all=True)
+        self.engine.state.boot = f"{self.chance.getrandbits(32):x}"
+        self.engine.listeners.append(self._hear)
+        self._tickets, self.wake_at = [], self.at
+        self.workers.lose_touch()
+
+    def send(self, command, actor="system", then=lambda ticket: None):
+        self._tickets.append((self.engine.offer(command, actor), then))
+
+    def turn(self):
+        self.wake_at = finish(self.engine.turn())
+        tickets, self._tickets = self._tickets, []
+        for ticket, then in tickets:
+            if not ticket.done.is_set():
+                self._tickets.append((ticket, then))
+            elif ticket.error and not isinstance(ticket.error, Refusal | Missing):
+                raise ticket.error
+            else:
+                then(ticket)
+        for checker in self.checkers:
+            checker.after_turn()
+
+    def run(self, steps):
+        acts = [self.users.act, self.workers.act, self._pass_time, self.boot, self._fill_disk]
+        for _ in range(steps):
+            self.chance.choices(acts, [20, 70, 8, 1, 1])[0]()
+            if self.chance.random() < 0.8:  # or else the next act's commands share its commit
+                self._turn_if_woken()
+                self.disk.is_full &= self.chance.random() < 0.5
+        self._calm_down()
+        for checker in self.checkers:
+            checker.at_end()
+
+    def _turn_if_woken(self):
+        """Never for no reason, so that a wake-up that the scheduler forgets to ask for shows."""
+        if is_woken := bool(self._tickets) or self.wake_at <= self.at:
+            self.turn()
+        return is_woken
+
+    def _calm_down(self):
+        self.is_stormy = self.disk.is_full = False
+        for _ in range(_TURNS_TO_SETTLE):
+            if not (self._turn_if_woken() or self.workers.act() or self.users.clear_the_way()):
+                if self.wake_at == NEVER:
+                    return
+                self.at = self.wake_at
+
+    def _pass_time(self):
+        self.at += timedelta(seconds=self.chance.choice([0.01, 0.01, 1, 1, 5, 30, 3_600, 90_000, -40]))
+
+    def _fill_disk(self):
+        self.disk.is_full = True
+
+    async def _hear(self, event):
+        if event.body.TYPE == "job.submitted":
+            self.ids.append(event.job)
+        self.workers.hear(event)
+        for checker in self.checkers:
+            checker.on_event(event)

@@ -1,0 +1,110 @@
+import os
+import signal
+from contextlib import closing
+
+import pytest
+
+from batchwright.databases import receipts
+from batchwright.databases.address import parse_address
+from batchwright.databases.pool import Pool
+from batchwright.databases.troubles import Superseded
+from tests.support import hostile
+from tests.support.gate import hold
+from tests.support.services import JOBS
+
+FILES = [JOBS, hostile.__file__]
+
+
+@pytest.mark.parametrize(
+    ("deed", "error_type", "message"),
+    [
+        ("sys.exit", "SystemExit", "3"),
+        ("os._exit", "WorkerCrashed", "exited with code 0"),
+        ("segfault", "WorkerCrashed", "Segmentation fault"),
+        ("loop", "Timeout", "attempt_timeout_s = 1"),
+        ("memory", "MemoryError", "worker_memory_mb = 256"),
+        ("recursion", "RecursionError", "depth"),
+        ("interrupt", "KeyboardInterrupt", ""),
+        ("commit", "UsageError", "cannot run COMMIT"),
+        ("commit the connection", "UsageError", "cannot commit"),
+        ("close every file", "WorkerCrashed", "Its worker"),
+        ("unstorable", "UnstorableValue", "type object"),
+        ("unprintable", "Unprintable", "cannot be shown"),
+        ("surrogate", "ValueError", "\\ud800"),
+        ("long", "ValueError", "cut from 10,000,000 characters"),
+        ("fork", None, ""),
+        ("close output", None, ""),
+        ("write to the pipe", None, ""),
+    ],
+)
+def test_the_guilty_request_fails_alone(local, sqlite, deed, error_type, message):
+    service = local(
+        jobs=FILES, db=sqlite.with_items(3), attempt_timeout_s=1 if deed == "loop" else 60, worker_memory_mb=256
+    )
+    job = service.run("Hostile", records=[None, deed, None])
+    before, guilty, after = service.client.requests(job.id)
+    assert (job.status, before.status, guilty.error_type, after.status) == (
+        "Completed",
+        "Succeeded",
+        error_type,
+        "Succeeded",
+    )
+    assert message in (guilty.message or "")
+    assert sqlite.column("SELECT name FROM item") == ["item!", "item" if error_type else "item!", "item!"]
+    assert service.run("Wait").outcome == "Success"
+
+
+def test_a_child_that_job_code_forks_does_not_disturb_a_postgres_transaction(local, postgres):
+    job = local(jobs=FILES, db=postgres.with_items(3)).run("Hostile", records=[None, "fork", None])
+    assert (job.outcome, postgres.names()) == ("Success", {"item!": 3})
+
+
+def test_state_that_grows_past_its_limit_fails_the_request_that_grew_it(local):
+    service = local(jobs=FILES)
+    job = service.run("Hoarder", records=[1, 17 * 2**20, 1])
+    assert (job.succeeded, "limit is 16 MB" in job.extended_status) == (2, True)
+
+
+def test_many_poisonous_records_in_a_row_fail_the_job(local, sqlite):
+    job = local(jobs=FILES, db=sqlite.with_items(1)).run("Hostile", records=["os._exit"] * 40, batch_size=1)
+    assert (job.status, job.stop_reason, job.failed, job.pending) == ("Failed", "Poisoned", 10, 30)
+
+
+def test_the_children_of_a_worker_die_with_it(process, gate):
+    service = process(jobs=FILES)
+    service.client.submit("Parent", {"gate": gate.port}, records=[1])
+    child = gate.next()
+    service.stop(signal.SIGKILL)
+    child.wait_for_death()
+
+
+def test_a_worker_frozen_past_its_time_out_is_replaced_and_leaves_nothing(local, db, gate):
+    service = local(db=db.with_items(4), attempt_timeout_s=2)
+    id = service.client.submit("Append", {"gate": gate.port, "at": ["written 1"]}).id
+    frozen = gate.next()
+    os.kill(frozen.pid, signal.SIGSTOP)
+    gate.open()
+    assert (service.client.wait(id).outcome, db.names()) == ("Success", {"item!": 4})
+    with pytest.raises(ProcessLookupError):
+        os.kill(frozen.pid, signal.SIGCONT)
+
+
+def test_a_worker_that_wakes_after_its_attempt_was_settled_cannot_commit(db, tmp_path):
+    receipt = receipts.Receipt("attempt", 0, "job", 1, b"report")
+    with closing(Pool("default", parse_address(db.with_items(1).url), None, tmp_path, 10)) as pool:
+        assert receipts.settle(pool, [receipt._replace(report=None)]) == []
+        with pool.borrow() as connection, pytest.raises(Superseded):
+            connection.begin(write=True)
+            connection.fetch("DELETE FROM item")
+            receipts.write(connection, receipt)
+    assert db.names() == {"item": 1}
+
+
+def test_more_hung_callouts_than_slots_time_out_and_other_work_goes_on(local, web, gate):
+    web.answer = lambda call: hold(gate.port) or (200, "late")
+    service = local(slots=2, attempt_timeout_s=2)
+    hung = service.client.submit("Call", {"url": web.url}, records=range(3), threads=3).id
+    gate.take(2)
+    assert service.run("Wait").outcome == "Success"
+    assert service.client.wait(hung).failed == 3
+    assert [error.error_type for error in service.client.errors(hung)] == ["Timeout"]
