@@ -6,7 +6,7 @@ INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint co
 .PHONY: demo test lint bench soak
 
 demo: $(VENV)/installed
-	$(BIN)/batchwright demo
+	$(BIN)/batchwright demo --no-dashboard
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest --numprocesses 3

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from batchwright import Options
+from batchwright.settings import Settings
+from batchwright_events.bodies import BODY_TYPES
 from tests.support.services import ENVIRONMENT, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,3 +48,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
         ]
+
+
+def test_the_event_reference_has_every_type_with_its_fields():
+    rows = re.findall(r"^\| `([a-z_.]+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.MULTILINE)
+    documented = {name: tuple(re.findall(r"`(\w+)`", fields)) for name, fields in rows}
+    assert documented == {name: body.__struct_fields__ for name, body in BODY_TYPES.items()}
+
+
+def test_every_setting_and_option_is_in_the_manual():
+    for fields, page in [(Settings.__struct_fields__, "settings.md"), (Options.__struct_fields__, "options.md")]:
+        text = (ROOT / "docs" / page).read_text()
+        assert [name for name in fields if f"`{name}`" not in text and f"`[{name}]`" not in text] == []

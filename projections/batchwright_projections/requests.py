@@ -1,10 +1,12 @@
 """Requests as users see them, unpacked from the events that their block points to."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator, Iterator
 from datetime import datetime, timedelta
+from itertools import compress, count
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from batchwright_events import bodies as e
@@ -23,6 +25,7 @@ class RequestFilter(Struct):
     status: RequestStatus | None = None
     key: str | None = None
     repeated: bool | None = None
+    search: str | None = None
 
 
 class Requests:
@@ -30,6 +33,7 @@ class Requests:
 
     def __init__(self, store: Store, rows: Rows, job: Job) -> None:
         self._store, self._rows, self._job = store, rows, job
+        self.reached = 0
 
     async def one(self, number: int) -> RequestView:
         [view] = await self._views(await self._block(block_of(number)), [number])
@@ -39,17 +43,20 @@ class Requests:
         return (await self._histories(await self._block(block_of(number)), [number]))[number]
 
     async def select(self, wanted: RequestFilter, after: int = 0) -> AsyncGenerator[list[RequestView]]:
-        """The requests that pass the filter, a block at a time."""
+        """The requests that pass the filter, a block at a time. `reached` says how far it has looked."""
         candidates = await self._candidate_blocks(wanted)
         index = spans.first_from(candidates, block_of(after + 1))
         while index is not None:
             block = await self._block(index)
-            numbers = [number for number in self._matching(block, index, wanted) if number > after]
+            numbers = self._matching(block, index, wanted)
+            numbers = numbers[bisect_right(numbers, after) :]
             if numbers and wanted.key is not None:
-                inputs = await self._inputs(block, numbers)
-                numbers = [number for number in numbers if _key_text(self._key(inputs[number])) == wanted.key]
-            if numbers:
-                yield await self._views(block, numbers)
+                numbers = self._with_key(await self._inputs(block, numbers), wanted.key)
+            if numbers and wanted.search and not await self._may_mention(block, wanted.search):
+                numbers = []
+            views = await self._views(block, numbers) if numbers else []
+            self.reached = (index + 1) * BLOCK_SIZE
+            yield [view for view in views if _mentions(view, wanted.search)] if wanted.search else views
             self._rows.forget_unused()
             index = spans.first_from(candidates, index + 1)
 
@@ -76,10 +83,25 @@ class Requests:
         accepted = {letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status)}
         if accepted.isdisjoint(letters):
             return []
-        numbers = [number for number, letter in enumerate(letters, first) if letter in accepted]
+        numbers = list(compress(count(first), map(accepted.__contains__, letters)))
         if wanted.repeated is None:
             return numbers
         return [number for number in numbers if spans.contains(block.repeated, number) == wanted.repeated]
+
+    def _with_key(self, inputs: dict[int, Any], key: str) -> list[int]:
+        if self._job.source and set(map(type, inputs.values())) <= {int, str}:  # the usual keys, at C speed
+            return list(compress(inputs, map(key.__eq__, map(str, inputs.values()))))
+        return [number for number, record in inputs.items() if _key_text(self._key(record)) == key]
+
+    async def _may_mention(self, block: Block, text: str) -> bool:
+        """A quick look at the block's records and events, which rules most blocks out."""
+        entries = await self._store.entries_at(block.positions)
+        if any(entry.type == e.InputCorrected.TYPE for entry in entries):
+            return True
+        pages = [await self._store.payload(position) for _, position in block.pages]
+        records = [_as_json(decode_records(page).decode()) for page in pages if page]
+        haystack = b"".join([*records, *(entry.data or b"" for entry in entries)]).decode()
+        return msgspec.json.encode(text).decode()[1:-1].casefold() in haystack.casefold()
 
     async def _views(self, block: Block, numbers: list[int]) -> list[RequestView]:
         inputs, histories = await self._inputs(block, numbers), await self._histories(block, numbers)
@@ -103,11 +125,18 @@ class Requests:
     async def _inputs(self, block: Block, numbers: list[int]) -> dict[int, Any]:
         inputs: dict[int, Any] = dict.fromkeys(numbers)  # stays None where the records were erased
         firsts = [first for first, _ in block.pages]
-        for page in sorted({bisect_right(firsts, number) - 1 for number in numbers}):
+        for page in range(bisect_right(firsts, numbers[0]) - 1, bisect_right(firsts, numbers[-1])):
             first, position = block.pages[page]
             if payload := await self._store.payload(position):
                 records = decode_records(payload).decode()
-                inputs |= {n: records[n - first] for n in numbers if first <= n < first + len(records)}
+                within = numbers[bisect_left(numbers, first) : bisect_left(numbers, first + len(records))]
+                inputs.update(
+                    zip(
+                        within,
+                        records if len(within) == len(records) else [records[n - first] for n in within],
+                        strict=True,
+                    )
+                )
         return inputs
 
     async def _histories(self, block: Block, numbers: list[int]) -> dict[int, list[RequestEvent]]:
@@ -129,6 +158,18 @@ class Requests:
         if (source := self._job.source) and record is not None:
             record = dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
         return values.to_json(record)
+
+
+def _as_json(records: list[Any]) -> bytes:
+    try:
+        return msgspec.json.encode(records)
+    except TypeError:
+        return msgspec.json.encode(values.to_json(records))
+
+
+def _mentions(view: RequestView, text: str) -> bool:
+    cells = view.input.values() if isinstance(view.input, dict) else [view.input]
+    return any(text.casefold() in str(cell).casefold() for cell in (*cells, view.message) if cell is not None)
 
 
 def _key_text(key: Any) -> str | None:

@@ -25,6 +25,8 @@ class Totals(Struct):
     requests: Counts = field(default_factory=Counts)
     queue_wait: Histogram = {}
     chunk_duration: Histogram = {}
+    failures: int = 0  # unlike `requests.failed`, a retry does not take these back
+    lost_attempts: int = 0
 
 
 class Minute(Struct):
@@ -59,12 +61,16 @@ def cost_in_executions(job: Job, requests: int) -> int:
     return chunks_in_new_threads(requests, 0, job.options) + 2
 
 
+def bucket_ms(bucket: int) -> float:
+    return _BUCKET_RATIO**bucket
+
+
 def percentile(histogram: Histogram, fraction: float) -> float | None:
     rank = fraction * sum(histogram.values())
     for bucket in sorted(histogram):
         rank -= histogram[bucket]
         if rank <= 0:
-            return round(_BUCKET_RATIO**bucket, 1)
+            return round(bucket_ms(bucket), 1)
     return None
 
 
@@ -102,9 +108,11 @@ def _count_attempt(rows: Rows, name: str, ended: e.AttemptEnded, now: int) -> No
     if minute.minute != now:
         minute.minute, minute.requests, minute.busy_ms = now, Counts(), 0
     minute.busy_ms += ended.duration_ms
+    totals.lost_attempts += ended.loss is not None
     if isinstance(ended, e.RequestsEnded) and (statuses := ended.outcomes.statuses):
-        _observe(totals.chunk_duration, ended.duration_ms)
+        _observe(totals.chunk_duration, ended.duration_ms / max(ended.chunks, 1), max(ended.chunks, 1))
         succeeded, failed, skipped = (statuses.count(letter) for letter in (SUCCEEDED, FAILED, SKIPPED))
+        totals.failures += failed
         for counts in (totals.requests, minute.requests):
             counts.succeeded += succeeded
             counts.failed += failed - len(ended.retry_at)
@@ -124,6 +132,6 @@ def _shift(counts: dict[str, int], old: str | None, new: str | None) -> None:
         counts[new] = counts.get(new, 0) + 1
 
 
-def _observe(histogram: Histogram, milliseconds: float) -> None:
+def _observe(histogram: Histogram, milliseconds: float, count: int = 1) -> None:
     bucket = math.ceil(math.log(max(milliseconds, 0.1), _BUCKET_RATIO))
-    histogram[bucket] = histogram.get(bucket, 0) + 1
+    histogram[bucket] = histogram.get(bucket, 0) + count

@@ -69,6 +69,7 @@ class JobView(Struct, kw_only=True):
     started_at: datetime | None
     ended_at: datetime | None
     timeline: list[Moment]
+    first_position: int
     position: int
 
 
@@ -176,6 +177,7 @@ def job_view(job: Job) -> JobView:
         started_at=job.started_at,
         ended_at=job.ended_at,
         timeline=[Moment(*moment) for moment in job.timeline],
+        first_position=job.first_position,
         position=job.position,
     )
 

@@ -10,7 +10,7 @@ from tests.support import hostile
 from tests.support.databases import PASSWORD
 from tests.support.services import TOKEN, command
 
-OPEN = {"/healthz", "/readyz"}
+OPEN = {"/healthz", "/readyz", "/", "/assets/{name}", "/session", "/docs", "/openapi.json"}
 
 
 def least_role(route):

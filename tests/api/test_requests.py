@@ -61,3 +61,12 @@ def test_downloads_hold_every_request_and_no_formula(service, client):
     assert (len(rows), rows[-1]["input"]) == (1_507, '{"more":1}')
     client.download(id, file := io.BytesIO(), "jsonl", status="Succeeded")
     assert [json.loads(line)["message"] for line in file.getvalue().splitlines()] == words
+
+
+def test_a_search_finds_text_in_inputs_and_messages_a_stretch_at_a_time(service, client, monkeypatch):
+    monkeypatch.setattr("batchwright_projections.reader._SEARCHED_AT_ONCE", 1_000)
+    records = [{"do": "ok", "n": number} for number in range(2_500)] + [{"do": "fail", "n": 'Zürich "West"'}]
+    id = service.run("Echo", records=records).id
+    assert service.http.get(f"/v1/jobs/{id}/requests?search=told").json() == {"items": [], "next": "1000"}
+    for text, numbers in [("TOLD to", [2_501]), ('ZÜRICH "', [2_501]), ("1234", [1_235]), ("do", [])]:
+        assert [request.number for request in client.requests(id, search=text)] == numbers

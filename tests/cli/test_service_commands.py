@@ -3,6 +3,7 @@ import subprocess
 import sys
 from functools import partial
 
+from batchwright.cli.app import app
 from tests.support.services import JOBS, TOKEN, command
 
 
@@ -42,3 +43,18 @@ def test_help_does_not_import_the_server():
 def test_the_demo_ends_by_itself(tmp_path):
     demo = command("demo", "--rows", 500, cwd=tmp_path)
     assert (demo.returncode, "500 succeeded" in demo.stdout, list(tmp_path.iterdir())) == (0, True, [])
+
+
+def commands_of(parent):
+    for name in parent:
+        if not name.startswith("-"):
+            yield parent[name]
+            yield from commands_of(parent[name])
+
+
+def test_every_command_has_an_example_and_completes(tmp_path):
+    script = command("completion", "bash", cwd=tmp_path).stdout
+    for each in commands_of(app):
+        assert "Example: " in each.help
+        assert each.name[0] in script
+    assert subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0

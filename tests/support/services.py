@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -92,9 +93,13 @@ class Local(Reachable):
         opened = open_service(
             msgspec.convert(self._settings, Settings),
             clock=self.clock,
-            around=lambda service: serving(service, listener, Access(service, TOKEN, "admin")),
+            around=partial(self._serving, listener),
         )
         self.service = self._stack.enter_context(self.portal.wrap_async_context_manager(opened))
+
+    def _serving(self, listener, service):
+        self.access = Access(service, TOKEN, "admin")
+        return serving(service, listener, self.access)
 
     def stop(self):
         self._stack.close()

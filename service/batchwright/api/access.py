@@ -1,6 +1,9 @@
 """Who is calling, and whether they may."""
 
-from hmac import compare_digest
+import hashlib
+import hmac
+import secrets
+from functools import cached_property
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -21,27 +24,84 @@ class Caller(NamedTuple):
 ANYONE = Caller("anyone", Role.VIEWER)
 
 
+SESSION_S = 12 * 3600
+
+
 class Access:
+    """A browser has a signed cookie that names its token, so it lasts through a restart and ends with the token."""
+
     def __init__(self, service: Service, admin_token: str, admin_name: str) -> None:
-        self._service, self.admin = service, Caller(admin_name, Role.ADMIN, digest_of(admin_token))
+        self._service, self._admin_token = service, admin_token
+        self.admin = Caller(admin_name, Role.ADMIN, digest_of(admin_token))
+        self._codes: dict[str, float] = {}  # digests of one-time codes, and when each expires
 
     async def admit(self, request: Request, needed: Role | None) -> Caller:
         if needed is None:
             return ANYONE
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not token.strip():
+        if scheme.lower() == "bearer" and token.strip():
+            caller = await self._holder_or_refusal(token.strip())
+        elif (signed_in := await self.signed_in(request)) and not scheme:
+            _refuse_other_sites(request)
+            caller = signed_in
+        else:
             raise Unauthorized(
                 "Send `Authorization: Bearer <token>`. The admin token is the file `token` in the data folder."
             )
-        caller = await self.holder_of(digest_of(token.strip()))
-        if caller is None:
-            raise Unauthorized("The token is not known, or has been revoked.")
         if not caller.role.covers(needed):
             raise Forbidden(f"This needs the role {needed}, and the token of {caller.name} has the role {caller.role}.")
         return caller
 
+    def sign_in_link(self, url: str) -> str:
+        """The code is in the fragment, which reaches no log or proxy."""
+        self._codes[digest_of(code := secrets.token_urlsafe(18))] = self._now() + SESSION_S
+        return f"{url}/#/sign-in/{code}"
+
+    async def sign_in(self, request: Request, token: str) -> str:
+        """Returns the cookie."""
+        _refuse_other_sites(request)
+        is_code = self._codes.pop(digest_of(token), 0) > self._now()
+        caller = self.admin if is_code else await self._holder_or_refusal(token.strip())
+        claim = f"{'' if caller is self.admin else caller.digest}.{int(self._now()) + SESSION_S}"
+        return f"{claim}.{self._signature(claim)}"
+
+    async def signed_in(self, request: Request) -> Caller | None:
+        claim, _, signature = request.cookies.get(cookie_name(request), "").rpartition(".")
+        if not claim or not hmac.compare_digest(signature.encode(), self._signature(claim).encode()):
+            return None
+        digest, _, expires = claim.partition(".")
+        return await self.holder_of(digest or self.admin.digest) if int(expires) > self._now() else None
+
     async def holder_of(self, digest: str) -> Caller | None:
-        if compare_digest(digest, self.admin.digest):
+        if hmac.compare_digest(digest, self.admin.digest):
             return self.admin
         token = (await self._service.reader().row(TOKENS)).by_digest.get(digest)
         return Caller(token.name, token.role, digest) if token else None
+
+    async def _holder_or_refusal(self, token: str) -> Caller:
+        if caller := await self.holder_of(digest_of(token)):
+            return caller
+        raise Unauthorized("The token is not known, or has been revoked. A sign-in link works only once.")
+
+    def _now(self) -> float:
+        return self._service.clock.now().timestamp()
+
+    def _signature(self, claim: str) -> str:
+        return hmac.new(self._key, claim.encode(), "sha256").hexdigest()
+
+    @cached_property
+    def _key(self) -> bytes:
+        # Stretched, so that a viewer's cookie is no quick way to guess an admin token that somebody chose.
+        return hashlib.pbkdf2_hmac("sha256", self._admin_token.encode(), b"batchwright session", 100_000)
+
+
+def cookie_name(request: Request) -> str:
+    """Cookies know no ports, so two services on one host would otherwise sign each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"batchwright-{port}" if port.isascii() and port.isdigit() else "batchwright"
+
+
+def _refuse_other_sites(request: Request) -> None:
+    """SameSite lets in other ports of this host. But no other origin can set this header."""
+    if request.method not in ("GET", "HEAD") and request.headers.get("x-requested-with") != "batchwright":
+        raise Forbidden("A change that is made with a cookie must come from the dashboard.", "cross_site")

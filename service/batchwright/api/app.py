@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from functools import cache
 from http import HTTPStatus
 from itertools import groupby
 from typing import Any
@@ -15,9 +16,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from batchwright.api import jobs, ledger, overview, requests, schedules, tokens
+from batchwright.api import jobs, ledger, overview, pages, requests, schedules, tokens
 from batchwright.api.access import Access
-from batchwright.api.routes import Call, Query, Route
+from batchwright.api.openapi import document
+from batchwright.api.routes import Call, Query, Route, Routes
 from batchwright.api.shapes import Problem
 from batchwright.refusal import Gone, NotFound, Refusal, Unavailable
 from batchwright.service import Service
@@ -28,7 +30,18 @@ from batchwright_projections.reader import Missing, Pruned
 
 log = structlog.get_logger()
 
-ROUTES = [route for part in (jobs, requests, ledger, schedules, tokens, overview) for route in part.routes]
+API = [route for part in (jobs, requests, ledger, schedules, tokens, overview) for route in part.routes]
+_described = Routes()
+
+
+@_described.add("GET", "/openapi.json", None)
+async def get_contract(call: Call) -> Any:
+    return _contract()
+
+
+_contract = cache(lambda: document(API))
+
+ROUTES = [*API, *pages.routes, *_described]
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}

@@ -27,13 +27,14 @@ async def as_json_lines(blocks: Blocks) -> AsyncIterator[bytes]:
 async def as_csv(blocks: Blocks) -> AsyncIterator[bytes]:
     """The first input's fields get a column each. The column `input` has whatever else an input holds."""
     async with aclosing(blocks):
-        views: list[RequestView] = await anext(blocks, [])
+        filled = (views async for views in blocks if views)
+        views: list[RequestView] = await anext(filled, [])
         fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
         yield "\ufeff".encode() + _encode([header])  # without the mark, Excel does not read UTF-8
         while views:
             yield _encode([_row(view, fields) for view in views])
-            views = await anext(blocks, [])
+            views = await anext(filled, [])
 
 
 def _row(view: RequestView, fields: list[str]) -> list[Any]:

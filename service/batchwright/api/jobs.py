@@ -18,6 +18,7 @@ from batchwright.refusal import Invalid
 from batchwright.service import Upload
 from batchwright.submission import Submission
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
+from batchwright_projections.activity import EndedAttempt, ended_attempts
 from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView, job_view
 
 routes = Routes()
@@ -41,14 +42,14 @@ class Waiting(Past):
     wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
 
 
-@routes.add("POST", "/v1/jobs", Role.OPERATOR, status=201, takes=Submission)
+@routes.add("POST", "/v1/jobs", Role.OPERATOR, status=201, takes=Submission, header="Idempotency-Key")
 async def submit_job(call: Call) -> JobView:
     """Submit a job. With an `Idempotency-Key` header, sending it again answers with the same job."""
     id = await call.service.submit(await call.body(), call.caller.name, key=_idempotency_key(call))
     return await call.service.job(id)
 
 
-@routes.add("POST", "/v1/uploads", Role.OPERATOR, status=201, takes=Upload)
+@routes.add("POST", "/v1/uploads", Role.OPERATOR, status=201, takes=Upload, header="Idempotency-Key")
 async def submit_file(call: Call, query: FileSubmission) -> JobView:
     """Submit a job whose records are the file in the body. A file that cannot be read creates nothing."""
     async with call.upload(query) as file:
@@ -121,13 +122,20 @@ async def list_threads(call: Call, id: str, query: PastPaging) -> Listing[Thread
     return await (await call.reader(id, query.as_of)).threads(id, query.after, query.limit)
 
 
+@routes.add("GET", "/v1/jobs/{id}/attempts", Role.VIEWER)
+async def list_attempts(call: Call, id: str, query: Paging) -> Listing[EndedAttempt]:
+    """List a job's attempts at chunks, as they ended."""
+    await call.service.job(id)
+    return await ended_attempts(call.service.store, id, query.after, query.limit)
+
+
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
 async def list_errors(call: Call, id: str, query: Past) -> Listing[ErrorView]:
     """List a job's failures by cause, the most common first."""
     return await (await call.reader(id, query.as_of, with_requests=True)).errors(id)
 
 
-@routes.add("GET", "/v1/jobs/{id}/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
+@routes.add("GET", "/v1/jobs/{id}/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,), header="Last-Event-ID")
 async def watch_job(call: Call, id: str) -> Response:
     """Stream the job's view as `event: job`: at each status change, and up to 10 times a second. Closes at its end."""
     job, seen = await call.service.job(id), streams.last_event_id(call.request)

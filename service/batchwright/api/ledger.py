@@ -49,7 +49,7 @@ async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
     return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
 
 
-@routes.add("GET", "/v1/events/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
+@routes.add("GET", "/v1/events/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,), header="Last-Event-ID")
 async def follow_events(call: Call, query: EventFilter) -> Response:
     """Stream the ledger's events, each with its position as its `id`. `Last-Event-ID` takes the place of `after`."""
     store, feeds = call.service.store, call.service.feeds

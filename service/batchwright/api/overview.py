@@ -1,15 +1,21 @@
 """Routes about the service as a whole."""
 
+from collections.abc import AsyncGenerator
 from typing import Annotated
 
+import anyio
 from msgspec import Meta
+from starlette.responses import Response
 
 from batchwright import __version__, bounds
+from batchwright.api import streams
+from batchwright.api.metrics import Vitals, exposition
 from batchwright.api.routes import Call, Past, Routes
 from batchwright.api.shapes import Allowance, Health, LimitsView
 from batchwright.refusal import Unavailable
 from batchwright.worker.protocol import JobClass
 from batchwright_events.statuses import Role
+from batchwright_projections.activity import SlotsView, slots_view
 from batchwright_projections.queue import QUEUE
 from batchwright_projections.replay import ledger_as_of
 from batchwright_projections.statistics import MINUTES_A_DAY, OVERALL, executions_in_last_day
@@ -27,6 +33,38 @@ class Period(Past):
 async def get_queue(call: Call) -> Listing[JobView]:
     """List the flex queue, the next job first."""
     return await call.service.reader().flex_queue()
+
+
+@routes.add("GET", "/v1/slots", Role.VIEWER)
+async def get_slots(call: Call) -> SlotsView:
+    """Show the active jobs, and what each slot runs."""
+    rows = call.service.reader().rows
+    return await rows.resolve(slots_view, rows)
+
+
+@routes.add("GET", "/v1/changes", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
+async def watch_changes(call: Call) -> Response:
+    """Stream the ledger's last position, up to twice a second, as a cue to read again."""
+    feeds = call.service.feeds
+
+    async def frames() -> AsyncGenerator[bytes]:
+        while not feeds.closed:
+            committed, position = feeds.committed, (await call.service.store.head()).position
+            yield streams.frame(position, b"%d" % position)
+            await committed.wait()
+            await anyio.sleep(0.5)
+
+    return streams.Stream(call, frames())
+
+
+@routes.add("GET", "/metrics", Role.VIEWER, streams=("text/plain",))
+async def get_metrics(call: Call) -> Response:
+    """Show metrics for Prometheus."""
+    rows, service = call.service.reader().rows, call.service
+    is_writable = not (service.engine and service.engine.fault)
+    process = Vitals(service.clock.now(), (await service.store.head()).position, service.feeds.streams, is_writable)
+    text = await rows.resolve(exposition, rows, process)
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 @routes.add("GET", "/v1/stats", Role.VIEWER)
@@ -47,7 +85,7 @@ async def get_limits(call: Call) -> LimitsView:
     queue, ceilings = await reader.row(QUEUE), settings.ceilings()
     executions = executions_in_last_day(await reader.row(OVERALL), call.service.clock.now())
     daily = ceilings.pop("daily_executions", None)
-    busy = sum([(await reader.job(id)).running for id in {*queue.active, *queue.stopping}])
+    busy = len((await reader.rows.resolve(slots_view, reader.rows)).running)
     return LimitsView(
         profile=settings.limits.profile,
         per_attempt={"elapsed_s": settings.attempt_timeout_s, "memory_mb": settings.worker_memory_mb} | ceilings,

@@ -1,7 +1,8 @@
 """Routes for a job's requests."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
@@ -24,6 +25,7 @@ class RequestQuery(PastPaging):
     status: RequestStatus | None = None
     key: str | None = None
     repeated: bool | None = None
+    search: Annotated[str, Meta(max_length=200, description="Text in its input or message.")] | None = None
     format: Literal["json", "csv", "jsonl"] = "json"
 
 
@@ -40,7 +42,7 @@ async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
 async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[RequestView] | Response:
     """List a job's requests. With `format` csv or jsonl, download all that match."""
     reader = await call.reader(id, query.as_of, with_requests=True)
-    wanted = RequestFilter(query.status, query.key, query.repeated)
+    wanted = RequestFilter(query.status, query.key, query.repeated, query.search)
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]

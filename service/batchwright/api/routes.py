@@ -119,6 +119,7 @@ class Route:
     status: int = 200
     takes: Any = None  # for a handler that reads the body itself: its type, or Upload for a file
     streams: tuple[str, ...] = ()  # the media types that it can stream
+    header: str | None = None  # that it reads
 
 
 class Routes(list[Route]):

@@ -77,6 +77,15 @@ class IssuedToken(Struct):
     token: str
 
 
+class SignIn(Shape):
+    token: str  # or the code of a one-time link
+
+
+class Session(Struct):
+    name: str | None
+    role: Role | None
+
+
 class EventView(Struct):
     position: int
     job: str | None

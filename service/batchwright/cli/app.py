@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any
+from typing import Any, Literal
 
 from cyclopts import App, CycloptsError, Group
 
@@ -19,6 +19,16 @@ app = App(
     help="Run a Python class over millions of records in durable chunks. Try: batchwright demo",
     version=__version__,
 )
+
+
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a script that completes commands and flags.
+
+    Example: source <(batchwright completion bash)
+    """
+    print(app.generate_completion(shell=shell))
+
+
 _COMMANDS: dict[str, list[Any]] = {
     "Run jobs": [demo.demo, run.run, serve.serve, steer.submit, schedule.app],
     "Look at jobs": [inspect.jobs, inspect.status, inspect.watch, inspect.requests, inspect.errors, inspect.history],
@@ -33,7 +43,7 @@ _COMMANDS: dict[str, list[Any]] = {
         steer.change,
     ],
     "Audit": [audit.report, audit.replay, audit.verify, audit.export],
-    "Look after the service": [token.app, upkeep.backup, upkeep.restore, upkeep.prune, upkeep.rebuild],
+    "Look after the service": [token.app, upkeep.backup, upkeep.restore, upkeep.prune, upkeep.rebuild, completion],
 }
 for title, commands in _COMMANDS.items():
     group = Group.create_ordered(title)

@@ -36,6 +36,7 @@ class Hosted(NamedTuple):
     service: Service
     client: Client
     portal: BlockingPortal
+    sign_in_link: Callable[[], str]
 
 
 def serve_until_stopped(settings: Settings, on_ready: Callable[[Service, Access, str], None]) -> None:
@@ -65,16 +66,20 @@ def _stop_at_once(number: int, _frame: object) -> None:
 
 
 @contextmanager
-def host(settings: Settings, *, writable: bool = True, checked: bool = False) -> Iterator[Hosted]:
+def host(
+    settings: Settings, *, writable: bool = True, checked: bool = False, attend_all: bool = False
+) -> Iterator[Hosted]:
     """It runs only the jobs that the command touches. Other commands can reach it meanwhile, as they would `serve`."""
     with listen("127.0.0.1", 0) as listener, start_blocking_portal(backend_options=_BACKEND) as portal:
         front = _Front(listener, user_name(), check=partial(_check, needs_databases=True) if checked else None)
-        opened = open_service(settings, attend_all=False, around=front.open) if writable else _reading(settings, front)
+        opened = (
+            open_service(settings, attend_all=attend_all, around=front.open) if writable else _reading(settings, front)
+        )
         with portal.wrap_async_context_manager(opened) as service:
             handlers = {signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler)}
             try:
                 with Client(url_of(listener), front.token, retry_s=1) as client:
-                    yield Hosted(service, client, portal)
+                    yield Hosted(service, client, portal, partial(front.access.sign_in_link, url_of(listener)))
             finally:
                 handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
                 for number in _SIGNALS:

@@ -104,6 +104,7 @@ def requests(
     *,
     status: Annotated[str | None, Parameter(help="Pending, Running, Succeeded, Failed or Skipped.")] = None,
     key: Annotated[str | None, Parameter(help="A row's key; a composite one with commas.")] = None,
+    search: Annotated[str | None, Parameter(help="Text in its input or message.")] = None,
     repeated: Annotated[Switch, Parameter(help="Only those whose outside effects may have been repeated.")] = False,
     format: Annotated[Literal["csv", "jsonl"] | None, Parameter(help="Write all of them, as a file.")] = None,
     limit: Limit = 50,
@@ -114,7 +115,7 @@ def requests(
 
     Example: batchwright requests JOB-000001 --status Failed --format csv > failed.csv
     """
-    filters = {"status": status, "key": key, "repeated": repeated or None}
+    filters = {"status": status, "key": key, "search": search, "repeated": repeated or None}
     with connect(where) as (client, _):
         if format:
             client.download(job, sys.stdout.buffer, format, **filters)

@@ -50,7 +50,7 @@ def run(
     if not settings.jobs:
         raise Invalid(f"Say where {name} is, as in jobs.py:{name}, or list the file under `jobs` in batchwright.toml.")
     configure_logs(settings.log_level)
-    with host(settings, checked=True) as (service, client, portal):
+    with host(settings, checked=True) as (service, client, portal, _):
         classes = client.job_classes()
         submission = submission_of(choose_class(name, classes), job, classes)
         id = portal.call(_start_or_continue, service, submission, job, new)

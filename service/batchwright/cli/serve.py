@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from batchwright.cli.flags import Setup
+from batchwright.cli.terminal import err, say
 from batchwright.refusal import Invalid
 from batchwright.worker import forkserver
 
@@ -44,3 +45,5 @@ def _announce(service: "Service", access: "Access", url: str) -> None:
     import structlog
 
     structlog.get_logger().info("listening", url=url, data_dir=str(service.folder.path))
+    if err.is_terminal:  # and so not into a log file
+        say(f"\nThe dashboard, with a link that signs you in once:\n\n    {access.sign_in_link(url)}\n")

@@ -18,6 +18,7 @@ from batchwright.engine.pruning import Pruned
 from batchwright.engine.schedules import Missed, ScheduleView
 from batchwright.worker.protocol import JobClass
 from batchwright_events.statuses import ENDED
+from batchwright_projections.activity import EndedAttempt, SlotsView
 from batchwright_projections.history import HistoryLine
 from batchwright_projections.report import Report
 from batchwright_projections.statistics_views import StatisticsView
@@ -129,11 +130,14 @@ class Client:
     def threads(self, id: str, *, as_of: AsOf = None) -> Iterator[ThreadView]:
         return self._pages(ThreadView, _path(id, "threads"), as_of=as_of, limit=1000)
 
+    def attempts(self, id: str) -> Iterator[EndedAttempt]:
+        return self._pages(EndedAttempt, _path(id, "attempts"), limit=1000)
+
     def errors(self, id: str, *, as_of: AsOf = None) -> list[ErrorView]:
         return list(self._pages(ErrorView, _path(id, "errors"), as_of=as_of))
 
     def requests(self, id: str, **filters: Any) -> Iterator[RequestView]:
-        """Filters are `status`, `key` and `repeated`. It also takes `as_of`."""
+        """Filters are `status`, `key`, `repeated` and `search`. It also takes `as_of`."""
         return self._pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
 
     def download(self, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any) -> None:
@@ -169,6 +173,9 @@ class Client:
 
     def queue(self) -> list[JobView]:
         return list(self._pages(JobView, "/v1/queue"))
+
+    def slots(self) -> SlotsView:
+        return self._call(SlotsView, "GET", "/v1/slots")
 
     def stats(self, minutes: int = 60, *, as_of: AsOf = None) -> StatisticsView:
         return self._call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes, "as_of": as_of})

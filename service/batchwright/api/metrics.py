@@ -1,0 +1,91 @@
+"""The statistics, for Prometheus. Labels are only job classes, statuses and outcomes, so their number is bounded."""
+
+import math
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from batchwright_events.statuses import Outcome, Status
+from batchwright_projections.activity import slots_view
+from batchwright_projections.queue import QUEUE
+from batchwright_projections.rows import Rows
+from batchwright_projections.statistics import OVERALL, TOTALS, Histogram, Totals, bucket_ms, executions_in_last_day
+
+_BOUNDS_S = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, math.inf)
+
+
+class Vitals(NamedTuple):
+    now: datetime
+    position: int
+    open_streams: int
+    is_writable: bool
+
+
+class _Gathered(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics
+
+
+def exposition(rows: Rows, vitals: Vitals) -> bytes:
+    overall, slots = rows.get(OVERALL), slots_view(rows)
+    gauges = [
+        ("slots", "Slots.", slots.slots),
+        ("slots_busy", "Slots that run an attempt.", len(slots.running)),
+        ("flex_queue_jobs", "Jobs in the flex queue.", len(rows.get(QUEUE).flex)),
+        ("daily_executions", "Executions in the last 24 hours.", executions_in_last_day(overall, vitals.now)),
+        ("ledger_position", "The position of the last event.", vitals.position),
+        ("ledger_writable", "0 while the ledger cannot be written.", vitals.is_writable),
+        ("open_streams", "SSE streams of this instance.", vitals.open_streams),
+    ]
+    by_class = _by_class({name: rows.get(TOTALS, name) for name in overall.classes})
+    registry = CollectorRegistry()
+    registry.register(
+        _Gathered([*(GaugeMetricFamily(f"batchwright_{name}", text, value) for name, text, value in gauges), *by_class])
+    )
+    return generate_latest(registry)
+
+
+def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
+    # The label is not `job`, which Prometheus sets itself.
+    jobs = GaugeMetricFamily("batchwright_jobs", "Jobs by status.", labels=["job_class", "status"])
+    ended = GaugeMetricFamily("batchwright_ended_jobs", "Ended jobs by outcome.", labels=["job_class", "outcome"])
+    requests = CounterMetricFamily(
+        "batchwright_requests", "Outcomes of requests, retries included.", labels=["job_class", "status"]
+    )
+    lost = CounterMetricFamily(
+        "batchwright_lost_attempts", "Attempts that were settled by their receipts.", labels=["job_class"]
+    )
+    waits = HistogramMetricFamily("batchwright_queue_wait_seconds", "Time in the flex queue.", labels=["job_class"])
+    chunks = HistogramMetricFamily("batchwright_chunk_duration_seconds", "Time for a chunk.", labels=["job_class"])
+    for name, totals in classes.items():
+        for status in Status:
+            jobs.add_metric([name, status], totals.statuses.get(status, 0))
+        for outcome in Outcome:
+            ended.add_metric([name, outcome], totals.outcomes.get(outcome, 0))
+        counts = {"Succeeded": totals.requests.succeeded, "Failed": totals.failures, "Skipped": totals.requests.skipped}
+        for label, count in counts.items():
+            requests.add_metric([name, label], count)
+        lost.add_metric([name], totals.lost_attempts)
+        waits.add_metric([name], *_buckets(totals.queue_wait))
+        chunks.add_metric([name], *_buckets(totals.chunk_duration))
+    yield from (jobs, ended, requests, lost, waits, chunks)
+
+
+def _buckets(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:
+    """And their sum. Both are within 10%, the width of the ledger's own buckets."""
+    counts = [(bucket_ms(bucket) / 1000, count) for bucket, count in histogram.items()]
+    buckets = [
+        (
+            "+Inf" if bound == math.inf else str(float(bound)),
+            float(sum(count for seconds, count in counts if seconds <= bound)),
+        )
+        for bound in _BOUNDS_S
+    ]
+    return buckets, sum(seconds * count for seconds, count in counts)

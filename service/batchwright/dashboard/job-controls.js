@@ -1,0 +1,76 @@
+// The buttons that a job's status allows.
+
+import { send } from "./api.js";
+import { h } from "./dom.js";
+import { number } from "./format.js";
+import { act, confirmed, field } from "./parts.js";
+
+export function controls(job, { path, changed }) {
+  const post = async (verb, body = {}) => changed(await send("POST", `${path}/${verb}`, body));
+  const button = (text, work, classes = "") => h(`button.${classes}`, { "data-key": text, onclick: act(work) }, text);
+  const isUnfinished = !job.outcome;
+  const canResume = (job.status === "Paused" || job.outcome === "Incomplete") && !job.stopping;
+
+  async function resume(retry_failed) {
+    const isRestored = job.stop_reason === "Restored";
+    if (
+      isRestored &&
+      !(await confirmed("This job comes from a backup. If it goes on, chunks may run twice.", "Resume anyway"))
+    )
+      return;
+    await post("resume", { retry_failed, allow_repeats: isRestored });
+  }
+
+  const abort = async () =>
+    (await confirmed(`Abort ${job.id}? What it has committed stays, and it can be resumed.`, "Abort the job")) &&
+    post("abort");
+
+  return h(
+    "div.row",
+    job.status === "New" && button("Start", () => post("start"), "primary"),
+    canResume && button("Resume", () => resume(null), "primary"),
+    canResume && job.failed > 0 && button("Resume with the failed", () => resume(true)),
+    job.outcome === "Errors" && button(`Retry ${number(job.failed)} failed`, () => post("retry"), "primary"),
+    isUnfinished && !["Paused", "New"].includes(job.status) && !job.stopping && button("Pause", () => post("pause")),
+    isUnfinished && button("Options…", () => changeOptions(job, path, changed)),
+    isUnfinished && button("Abort", abort, "danger"),
+  );
+}
+
+function changeOptions(job, path, changed) {
+  const names = {
+    threads: "Threads",
+    ...(job.kind === "RequestJob" && { concurrency: "Concurrency" }),
+    rate_limit: "Rate limit, requests a second",
+  };
+  const problem = h("p.toned.bad", { role: "alert" });
+  async function onsubmit(event) {
+    event.preventDefault();
+    const changes = [...new FormData(event.target)].map(([name, text]) => [name, text === "" ? null : Number(text)]);
+    await send("PATCH", path, Object.fromEntries(changes)).then(
+      (job) => (changed(job), dialog.close()),
+      (error) => (problem.textContent = error.message),
+    );
+  }
+  const inputs = Object.entries(names).map(([name, text]) =>
+    field(text, h("input", { name, type: "number", step: "any", value: job.options[name] })),
+  );
+  const dialog = h(
+    "dialog",
+    { onclose: () => dialog.remove(), "aria-label": "Options" },
+    h(
+      "form.stack",
+      { onsubmit },
+      h("h2", `Options of ${job.id}`),
+      h("div.fields", inputs),
+      problem,
+      h(
+        "div.row",
+        h("button.primary", "Save"),
+        h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
+      ),
+    ),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,126 @@
+import { get, send, url } from "./api.js";
+import { h } from "./dom.js";
+import { banner, card, field, select } from "./parts.js";
+import { submissionForm } from "./submission-form.js";
+
+const WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
+const MEDIA_TYPES = {
+  tsv: "text/tab-separated-values",
+  json: "application/json",
+  jsonl: "application/jsonl",
+  ndjson: "application/jsonl",
+  xlsx: WORKBOOK,
+  xls: WORKBOOK,
+  ods: WORKBOOK,
+};
+
+export async function newJobPage(page) {
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-"); // so that a second click makes no second job
+  let classes, chosen, problem, isSending;
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const { file, sheet, sql, column, start } = event.target.elements;
+    try {
+      const submission = submissionForm(chosen).read(event.target);
+      if (sql?.value)
+        submission.query = column.value
+          ? { sql: sql.value, key: column.value.split(",").map((name) => name.trim()) }
+          : { sql: sql.value, snapshot: true };
+      if (start.value) submission.scheduled_at = new Date(start.value).toISOString();
+      [problem, isSending] = [null, true];
+      draw();
+      const upload = file?.files[0];
+      const headers = {
+        "Idempotency-Key": key,
+        "Content-Type": upload
+          ? (MEDIA_TYPES[upload.name.toLowerCase().split(".").at(-1)] ?? "text/csv")
+          : "application/json",
+      };
+      const path = upload
+        ? url("v1/uploads", { submission: JSON.stringify(submission), sheet: sheet.value })
+        : "v1/jobs";
+      location.hash = `#/jobs/${(await send("POST", path, upload ?? submission, headers)).id}`;
+    } catch (error) {
+      [problem, isSending] = [error.message, false];
+      draw();
+    }
+  }
+
+  function records() {
+    const columns = chosen.input?.properties && `Columns: ${Object.keys(chosen.input.properties).join(", ")}`;
+    return card(
+      "Records",
+      h(
+        "p.muted",
+        chosen.has_start
+          ? "It finds its own records. A file or a query takes their place."
+          : "It needs a file or a query.",
+      ),
+      h(
+        "div.columns",
+        h(
+          "div.stack",
+          field(
+            "File",
+            h("input", { name: "file", type: "file", accept: ".csv,.tsv,.txt,.json,.jsonl,.ndjson,.xlsx,.xls,.ods" }),
+            columns || "CSV, TSV, JSON, JSON Lines or xlsx",
+          ),
+          field("Sheet", h("input", { name: "sheet" }), "For a workbook with several"),
+        ),
+        h(
+          "div.stack",
+          field("Query", h("textarea", { name: "sql", rows: 2, placeholder: "SELECT …" })),
+          field("Key", h("input", { name: "column" }), "Without one, rows are stored as they are at the start"),
+        ),
+      ),
+    );
+  }
+
+  function draw() {
+    const form = submissionForm(chosen);
+    const onchange = (event) => ((chosen = classes.find((cls) => cls.name === event.target.value)), draw());
+    page.show(
+      "New job",
+      h("h1", "New job"),
+      h(
+        "form.stack",
+        { onsubmit },
+        card(
+          "Job",
+          h(
+            "div.fields",
+            field(
+              "Class",
+              select(
+                { onchange },
+                classes.map((cls) => cls.name),
+                chosen.name,
+              ),
+            ),
+            field("Not before", h("input", { name: "start", type: "datetime-local" }), "Leave it empty to start now"),
+          ),
+          h("p.muted.wraps", chosen.description || chosen.kind),
+        ),
+        card("Parameters", form.parameters),
+        chosen.kind !== "Queueable" && records(),
+        h("section.card", { "data-key": "options" }, form.options),
+        banner("bad", problem),
+        h(
+          "div",
+          { "data-key": "submit" },
+          h("button.primary", { disabled: isSending }, isSending ? "Submitting…" : "Submit"),
+        ),
+      ),
+    );
+  }
+
+  try {
+    if (!page.canAct) throw new Error("A viewer cannot submit jobs.");
+    [chosen] = classes = (await get("v1/job-classes")).items;
+    if (!chosen) throw new Error("The service has no job classes. Name a file that has some to “batchwright serve”.");
+    draw();
+  } catch (error) {
+    page.show("New job", banner("bad", error.message));
+  }
+}
