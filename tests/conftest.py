@@ -51,11 +51,16 @@ def web():
         yield server
 
 
-def _services(kind, folder):
+@pytest.fixture
+def ledger():
+    """The setting. Without it, a service has its own SQLite ledger."""
+
+
+def _services(kind, folder, ledger):
     started = []
 
     def start(**settings):
-        started.append(kind(settings.pop("folder", folder), **settings))
+        started.append(kind(settings.pop("folder", folder), **{"ledger": ledger} | settings))
         return started[-1]
 
     yield start
@@ -64,13 +69,13 @@ def _services(kind, folder):
 
 
 @pytest.fixture
-def local(tmp_path):
-    yield from _services(Local, tmp_path / ".batchwright")
+def local(tmp_path, ledger):
+    yield from _services(Local, tmp_path / ".batchwright", ledger)
 
 
 @pytest.fixture
-def process(tmp_path):
-    yield from _services(Process, tmp_path / ".batchwright")
+def process(tmp_path, ledger):
+    yield from _services(Process, tmp_path / ".batchwright", ledger)
 
 
 @pytest.fixture

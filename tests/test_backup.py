@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from batchwright import Refusal
@@ -15,17 +17,22 @@ def test_a_restored_job_waits_until_someone_accepts_that_chunks_may_repeat(local
     live.client.wait(running)
     assert [path.name for path in tmp_path.glob("monday*")] == ["monday.ledger"]
     assert (tmp_path / "monday.ledger").stat().st_mode & 0o777 == 0o600
-    assert verified(live.folder, earlier_head=bytes.fromhex(backed_up.stderr.split("head ")[1][:64])).problems == []
+    assert verified(live.folder, earlier_head=bytes.fromhex(backed_up.stdout.split("head ")[1][:64])).problems == []
     assert "exists" in command("backup", "monday.ledger", cwd=tmp_path).stderr
     assert "has a ledger already" in command("restore", "monday.ledger", cwd=tmp_path).stderr
 
+    (tmp_path / "by hand").mkdir()
+    shutil.copy(tmp_path / "monday.ledger", tmp_path / "by hand/ledger.sqlite")
+    assert "is a backup" in command("resume", 2, "--data-dir", "by hand", cwd=tmp_path).stderr
     assert command("restore", "monday.ledger", "--data-dir", "restored", cwd=tmp_path).returncode == 0
     restored = local(folder=tmp_path / "restored", db=sqlite)
     client = restored.client
-    job = restored.until(running, "Paused")
+    job = client.job(running)
     assert (job.stop_reason, "backup" in job.extended_status, client.job(ended.id)) == ("Restored", True, ended)
     for go_on, id in [(client.resume, running), (client.resume, new), (client.retry, ended.id)]:
         with pytest.raises(Refusal, match="allow_repeats"):
             go_on(id)
     assert (client.abort(new).status, sqlite.names()) == ("Aborted", {"item!": 30})
+    with pytest.raises(Refusal, match="allow_repeats"):
+        client.resume(new)
     assert client.wait(client.resume(running, allow_repeats=True).id).succeeded == 30

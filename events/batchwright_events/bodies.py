@@ -12,6 +12,7 @@ from batchwright_events.facts import (
     KeyedSource,
     Outcomes,
     Page,
+    Rehearsed,
     Selection,
     Spec,
     Usage,
@@ -81,6 +82,22 @@ class JobHeld(Body):
     wait: Wait
 
 
+class JobSlowed(Body):
+    """A job starts no chunk until the wait is over. `rebuffs` counts those in a row from `dependency`."""
+
+    TYPE = "job.slowed"
+    wait: Wait | None = None
+    dependency: str | None = None
+    rebuffs: int = 0
+
+
+class JobRehearsed(Body):
+    """An attempt of a dry run rolled this back. The payload lists the changed rows."""
+
+    TYPE = "job.rehearsed"
+    rehearsed: Rehearsed
+
+
 class JobMoved(Body):
     """A job took another place in the flex queue, counted from 0."""
 
@@ -134,6 +151,7 @@ class JobPrepared(Body):
     source: KeyedSource | None = None
     key: list[str] = []  # the key's columns, where whole rows were stored
     warnings: list[str] = []
+    sampled_from: int | None = None  # in a dry run, how many records the source has
 
 
 class RecordsStored(Body):
@@ -245,6 +263,8 @@ class RequestsEnded(AttemptEnded, kw_only=True):
     TYPE = "attempt.requests_ended"
     outcomes: Outcomes
     retry_at: dict[int, datetime] = {}  # failed requests that have attempts left
+    rebuffed: dict[int, datetime] = {}  # requests that were told to try later, and when they do
+    answered: int = 0  # with those: how many requests of the job have succeeded so far
     returned: Spans = []
     halve: bool = False
     chunks: int = 1  # how many it came to; only the last can be unfinished or have failures
@@ -332,10 +352,10 @@ class LedgerPruned(Body):
     cut_hash: str
 
 
-class LedgerCopied(Body):
-    """Only a backup has this: here it parted from the ledger that it was copied from."""
+class LedgerRestored(Body):
+    """The ledger was restored from a backup that ends at the event before this one."""
 
-    TYPE = "ledger.copied"
+    TYPE = "ledger.restored"
 
 
 class TokenCreated(Body):

@@ -16,6 +16,14 @@ class LedgerError(Exception):
     """The ledger cannot be opened, read or written, or it contradicts itself."""
 
 
+class LedgerInUse(LedgerError):
+    """Another process writes it."""
+
+
+class LedgerAway(LedgerError):
+    """The connection to it is lost, and with that the right to write it."""
+
+
 class Draft(Struct, frozen=True):
     """An event that has been decided on, and has no place in the ledger yet."""
 

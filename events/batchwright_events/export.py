@@ -109,7 +109,7 @@ async def load(lines: Iterable[bytes], store: Store) -> Scope:
     for line in _checked(lines):
         commit.entries.append(line.entry())
         if line.payload is not None:
-            commit.payloads.append((line.position, line.job, line.payload))
+            commit.payloads.append((line.position, line.payload))
         scope, size = line.export, size + 200 + len(line.data) + len(line.payload or b"")
         if size > _COMMIT_BYTES or scope:
             await store.commit(commit)

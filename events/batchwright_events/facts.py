@@ -1,5 +1,6 @@
 """The structures that events are made of."""
 
+from collections import Counter
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -27,7 +28,8 @@ class Code(Fact):
 
 
 class SubmittedQuery(Fact, forbid_unknown_fields=True):
-    sql: str
+    sql: str | None = None
+    soql: str | None = None
     key: str | list[str] | None = None
     params: dict[str, Any] = {}
     snapshot: bool = False
@@ -56,6 +58,7 @@ class KeyedSource(Fact):
     params: bytes  # encoded as a value, so that binds keep their types
     key: list[str]
     key_types: list[str] = []
+    is_soql: bool = False
 
 
 class Page(Fact):
@@ -80,7 +83,7 @@ class Outcomes(Fact):
     """What became of some requests, in columns."""
 
     numbers: Spans = []
-    statuses: str = ""
+    statuses: str = ""  # P is a request that was rebuffed
     messages: dict[int, str] = {}
     failures: list[Failure] = []
     began: datetime | None = None
@@ -92,7 +95,9 @@ class Outcomes(Fact):
 class Wait(Fact):
     """Why a job is Scheduled."""
 
-    reason: Literal["date", "after", "window", "requests", "flex_queue", "unavailable", "unsettled"]
+    reason: Literal[
+        "date", "after", "window", "requests", "flex_queue", "unavailable", "unsettled", "dependency", "rate_limit"
+    ]
     detail: str
     until: datetime | None = None
 
@@ -113,3 +118,29 @@ class Email(Fact):
 class Idempotency(Fact):
     key: str
     digest: str  # of the submission that it was first sent with
+
+
+class Rehearsed(Fact):
+    """What a dry run's work would have done."""
+
+    rows: dict[str, dict[str, int]] = {}  # by table, then by inserted, updated, deleted or unchanged
+    emails: int = 0
+    jobs: int = 0
+    work_ms: float = 0
+
+    def add(self, other: "Rehearsed") -> None:
+        for table, counts in other.rows.items():
+            known = next((name for name in self.rows if name.lower() == table.lower()), table)
+            self.rows[known] = dict(Counter(self.rows.get(known, {})) + Counter(counts))
+        self.emails, self.jobs = self.emails + other.emails, self.jobs + other.jobs
+        self.work_ms = round(self.work_ms + other.work_ms, 1)
+
+
+class Change(Struct):
+    """One row that a dry run would have written. For an update, only the columns that differ."""
+
+    table: str
+    action: str
+    key: dict[str, Any]
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None

@@ -8,8 +8,10 @@ from msgspec import Meta, Struct, field
 MAX_BATCH_SIZE = 2_000
 MAX_THREADS = 100
 MAX_CONCURRENCY = 200
+DEFAULT_SAMPLE = 1_000
 
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
+Rate = Annotated[float, Meta(ge=0.001, le=1e9)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
@@ -61,6 +63,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_failures: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     max_failure_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
     time_limit: TimeLimit | None = None
-    rate_limit: Annotated[float, Meta(ge=0.001, le=1e9)] | None = None
+    rate_limit: Rate | Name | None = None
     dry_run: bool = False
+    sample: Positive | None = None
     pause_after: Positive | None = None

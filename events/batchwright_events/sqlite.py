@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import sqlite3
 import time
@@ -14,10 +15,11 @@ from typing import IO, Any
 import aiosqlite
 import anyio
 
-from batchwright_events.event import GENESIS, Entry, Head, LedgerError
+from batchwright_events.event import GENESIS, Entry, Head, LedgerError, LedgerInUse
 from batchwright_events.store import FORMAT, Commit, RowKey
 
-_APPLICATION_ID = 0x42575254
+_APPLICATION_ID, _BACKUP_ID = 0x42575254, 0x42574255  # a backup that is put in place by hand must not just run
+_SCRUB_AGAIN_S = 5
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE events (
@@ -26,7 +28,7 @@ CREATE TABLE events (
     data_hash BLOB  -- stands in for data that was erased
 );
 CREATE INDEX events_by_job ON events (job);
-CREATE TABLE payloads (position INTEGER PRIMARY KEY, job TEXT, data BLOB NOT NULL);
+CREATE TABLE payloads (position INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE views (name TEXT NOT NULL, scope TEXT NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE UNIQUE INDEX views_by_key ON views (name, scope, number);
 PRAGMA application_id = {_APPLICATION_ID};
@@ -40,11 +42,8 @@ _WRITER_SETTINGS = """
 PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
 PRAGMA journal_size_limit = 67108864; PRAGMA busy_timeout = 200;
 """
+_JOB_OF_PAYLOAD = "(SELECT job FROM events WHERE events.position = payloads.position)"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
-
-
-class LedgerInUse(LedgerError):
-    pass
 
 
 class SqliteStore:
@@ -52,6 +51,7 @@ class SqliteStore:
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
+        self._scrub_at = math.inf
 
     async def head(self) -> Head:
         rows = await self._read("SELECT position, hash FROM events ORDER BY position DESC LIMIT 1")
@@ -103,8 +103,8 @@ class SqliteStore:
         await self._write(
             {
                 "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)": commit.entries,
-                "INSERT INTO payloads VALUES (?, ?, ?)": commit.payloads,
-                "DELETE FROM payloads WHERE job IS ? AND position BETWEEN ? AND ?": commit.erasures,
+                "INSERT INTO payloads VALUES (?, ?)": commit.payloads,
+                f"DELETE FROM payloads WHERE {_JOB_OF_PAYLOAD} IS ? AND position BETWEEN ? AND ?": commit.erasures,
                 "DELETE FROM events WHERE position <= ?": cut,
                 "UPDATE events SET data = NULL, data_hash = sha256(data) WHERE job = ? AND data IS NOT NULL": [
                     (job,) for job in commit.forgotten
@@ -118,19 +118,31 @@ class SqliteStore:
                 ],
             }
         )
-        if commit.is_pruning:
-            with suppress(LedgerError):  # what was erased should not linger in the WAL; a reader may put that off
-                await self._read("PRAGMA wal_checkpoint(TRUNCATE)")
+        if commit.is_pruning or time.monotonic() > self._scrub_at:
+            await self._scrub()
+
+    async def damage(self) -> list[str]:
+        found = [row for table in ("events", "views") for row in await self._read(f"PRAGMA integrity_check({table})")]
+        return [text for (text,) in found if text != "ok"]
 
     async def clear_rows(self) -> None:
         await self._write({"DELETE FROM views": [()]})
 
-    async def copy_to(self, path: Path) -> None:
+    async def copy_to(self, path: Path, *, as_backup: bool) -> None:
         """As of one moment, into a file that is empty or not there."""
         try:
             await self._connection.execute("VACUUM INTO ?", [str(path)])
+            async with aiosqlite.connect(path) as copy:
+                await copy.execute(f"PRAGMA application_id = {_BACKUP_ID if as_backup else _APPLICATION_ID}")
         except sqlite3.Error as error:
             raise LedgerError(f"The ledger cannot be copied to {path.parent}: {error}.") from error
+
+    async def _scrub(self) -> None:
+        """What was erased must not linger in the WAL. While a reader is in the way, later commits try again."""
+        self._scrub_at = time.monotonic() + _SCRUB_AGAIN_S
+        with suppress(LedgerError):
+            [(is_busy, _, _)] = await self._read("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._scrub_at = self._scrub_at if is_busy else math.inf
 
     async def _write(self, statements: dict[str, Sequence[Sequence[Any]]]) -> None:
         try:
@@ -152,7 +164,7 @@ class SqliteStore:
 
 @asynccontextmanager
 async def open_writer(path: Path) -> AsyncIterator[SqliteStore]:
-    with _sole_writer(path):
+    with sole_writer(path):
         async with _connect(path, "rwc") as connection:
             yield SqliteStore(connection)
 
@@ -164,11 +176,23 @@ async def open_reader(path: Path) -> AsyncIterator[SqliteStore]:
 
 
 @asynccontextmanager
+async def open_backup(path: Path) -> AsyncIterator[SqliteStore]:
+    """A plain copy of a ledger will do too."""
+    async with _connect(path, "ro", takes_backup=True) as connection:
+        yield SqliteStore(connection)
+
+
+@asynccontextmanager
 async def open_scratch() -> AsyncIterator[SqliteStore]:
     """A temporary store on disk, for folding more rows than memory should hold."""
     async with aiosqlite.connect("") as connection:
         await connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF; {_SCHEMA}")
         yield SqliteStore(connection)
+
+
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
 
 
 def has_writer(path: Path) -> bool:
@@ -185,7 +209,7 @@ def _try_lock(file: IO[str], kind: int) -> bool:
 
 
 @contextmanager
-def _sole_writer(path: Path) -> Iterator[None]:
+def sole_writer(path: Path) -> Iterator[None]:
     with path.with_suffix(".lock").open("a+") as lock:
         gives_up_at = time.monotonic() + 0.3  # `has_writer` holds the lock for a moment
         while not _try_lock(lock, fcntl.LOCK_EX):
@@ -202,12 +226,12 @@ def _sole_writer(path: Path) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def _connect(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]:
+async def _connect(path: Path, mode: str, *, takes_backup: bool = False) -> AsyncIterator[aiosqlite.Connection]:
     connection = aiosqlite.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, isolation_level="IMMEDIATE")
     try:
         try:
             await connection
-            await _set_up(connection, path, writer=mode != "ro")
+            await _set_up(connection, path, writer=mode != "ro", takes_backup=takes_backup)
         except sqlite3.Error as error:
             raise LedgerError(f"The ledger {path} cannot be opened: {error}.") from error
         yield connection
@@ -216,11 +240,13 @@ async def _connect(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]
             await connection.close()
 
 
-async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool) -> None:
+async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool, takes_backup: bool) -> None:
     [(application, version, tables)] = await connection.execute_fetchall(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     )
-    if application != _APPLICATION_ID and (tables or not writer):
+    if application == _BACKUP_ID and not takes_backup:
+        raise LedgerError(f"{path} is a backup. Move it away, and put it in place with `batchwright restore`.")
+    if application not in (_APPLICATION_ID, _BACKUP_ID) and (tables or not writer):
         raise LedgerError(f"{path} is not a Batchwright ledger.")
     if version > FORMAT:
         raise LedgerError(

@@ -1,6 +1,6 @@
 """What a ledger store does. It keeps events, payloads and view rows, and knows the meaning of none of them."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -10,7 +10,8 @@ from batchwright_events.event import Entry, Head
 
 FORMAT = 1
 
-_PAGE_EVENTS = 250
+_PAGE_EVENTS, _PAGE_ROWS = 250, 1_000
+_COPY_BYTES = 8 * 2**20
 
 RowKey = tuple[str, str, int]  # table, scope, number
 
@@ -25,7 +26,7 @@ class Erasure(NamedTuple):
 
 class Commit(Struct):
     entries: list[Entry] = []
-    payloads: list[tuple[int, str | None, bytes]] = []  # position, job, data
+    payloads: list[tuple[int, bytes]] = []  # by position
     erasures: list[Erasure] = []
     forgotten: list[str] = []  # jobs whose events give up their data, and keep its hash
     cut: int = 0  # the events up to this position are deleted
@@ -63,6 +64,26 @@ class Store(Protocol):
 
     async def clear_rows(self) -> None: ...
 
+    async def damage(self) -> list[str]:
+        """What is wrong with the store's own indexes, which could hide events from those who look them up by job."""
+
+
+async def copy_ledger(source: Store, target: Store, progress: Callable[[int], None]) -> None:
+    """Into an empty store. Nothing may change the source meanwhile, or it must be read within a snapshot."""
+    async for entries in walk(source):
+        commit, size = Commit(), 0
+        for entry in entries:
+            commit.entries.append(entry)
+            if entry.payload_hash and (payload := await source.payload(entry.position)) is not None:
+                commit.payloads.append((entry.position, payload))
+                size += len(payload)
+            if size > _COPY_BYTES or entry is entries[-1]:
+                await target.commit(commit)
+                commit, size = Commit(), 0
+        progress(entries[-1].position)
+    async for rows in walk_rows(source):
+        await target.commit(Commit(rows=dict(rows)))
+
 
 async def walk(store: Store, after: int = 0, job: str | None = None) -> AsyncIterator[list[Entry]]:
     """The log in short pages, so that neither memory nor a read transaction grows with it."""
@@ -71,3 +92,10 @@ async def walk(store: Store, after: int = 0, job: str | None = None) -> AsyncIte
         if len(entries) < _PAGE_EVENTS:  # it does not chase a ledger that keeps growing
             return
         after = entries[-1].position
+
+
+async def walk_rows(store: Store) -> AsyncIterator[dict[RowKey, bytes]]:
+    after: RowKey = ("", "", -1)
+    while rows := await store.all_rows(after, _PAGE_ROWS):
+        yield rows
+        after = max(rows)

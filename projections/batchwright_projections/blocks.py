@@ -29,6 +29,9 @@ class Note(Struct, array_like=True, gc=False):
     waiting: bool = False  # in its thread's backlog
     due: datetime | None = None
     corrected_at: int | None = None
+    rebuffs: int = 0
+    strikes: int = 0  # rebuffs that came though other requests had succeeded since its last one
+    answered: int = 0  # how many had succeeded at its last rebuff
 
 
 class Block(Struct, omit_defaults=True):
@@ -120,6 +123,11 @@ class _Edit:
         self._move(outcomes.numbers, RUNNING, outcomes.statuses)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
+        for number, due in ended.rebuffed.items():
+            note = self._note(number)
+            note.strikes += bool(note.rebuffs) and ended.answered > note.answered
+            note.rebuffs, note.answered = note.rebuffs + 1, ended.answered
+            note.thread, note.waiting, note.due = thread, True, due
         for number, note in list(self._notes(outcomes.numbers)):
             if note.group is None and not note.waiting:
                 del self.blocks[block_of(number)].notes[number]
@@ -156,6 +164,7 @@ class _Edit:
         for number in spans.unpack(failure.numbers):
             note = self._note(number)
             note.thread, note.attempts, note.tries = thread, note.attempts + 1, note.tries + 1
+            note.rebuffs = note.strikes = 0
             if number in retry_at:
                 self._move([(number, number)], FAILED, PENDING)
                 note.waiting, note.due = True, retry_at[number]

@@ -10,7 +10,7 @@ from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event
 from batchwright_events.options import Options
-from batchwright_events.statuses import ENDED, FAILED, SKIPPED, SUCCEEDED, Phase, Status
+from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEEDED, Phase, Status
 from batchwright_events.store import Store, walk
 
 
@@ -27,7 +27,9 @@ class _Stretch:
 
     def __init__(self) -> None:
         self.last: Event | None = None
-        self._counts = dict.fromkeys(("records stored", "requests reopened", "threads started", "emails queued"), 0)
+        self._counts = dict.fromkeys(
+            ("records stored", "requests reopened", "threads started", "emails queued", "times rebuffed"), 0
+        )
         self._chunks = self._succeeded = self._failed = self._skipped = 0
         self._error = ""
 
@@ -45,6 +47,10 @@ class _Stretch:
                 self._counts["requests reopened"] += sum(map(spans.size, by_thread.values()))
             case e.ThreadStarted():
                 self._counts["threads started"] += 1
+            case e.JobSlowed(dependency=str()):
+                self._counts["times rebuffed"] += 1
+            case e.JobSlowed() | e.JobRehearsed():
+                pass
             case e.EmailQueued():
                 self._counts["emails queued"] += 1
             case (
@@ -102,6 +108,10 @@ def _about_job(body: e.Body) -> str | None:
             return f"asked it to {verb}" if reason == "User" else f"it is to {verb}" + (f": {detail}" if detail else "")
         case e.JobHeld(wait=wait):
             return f"held: {wait.detail}"
+        case e.JobSlowed(wait=wait, dependency=dependency):
+            return f"slowed: {wait.detail}" if wait else f"rebuffed by {dependency}"
+        case e.JobRehearsed():
+            return "rolled back what it had rehearsed"
         case e.JobMoved(place=place):
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
@@ -163,7 +173,7 @@ def _about_work(body: e.Body) -> str | None:
 def _tell_outcomes(ended: e.RequestsEnded) -> str:
     statuses, parts = ended.outcomes.statuses, []
     if statuses:
-        words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"))
+        words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"), (PENDING, "rebuffed"))
         counts = ", ".join(f"{statuses.count(letter):,} {word}" for letter, word in words if letter in statuses)
         parts.append(f"requests {_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
     if ended.returned:

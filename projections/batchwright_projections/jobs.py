@@ -7,11 +7,13 @@ from msgspec import Struct, structs
 
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
-from batchwright_events.facts import Amount, Code, KeyedSource, Selection, Spec, Usage, Wait
+from batchwright_events.facts import Amount, Code, KeyedSource, Rehearsed, Selection, Spec, Usage, Wait
 from batchwright_events.options import Fixed, Options, Until
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import ACTIVE, ENDED, Outcome, Phase, Status
 from batchwright_projections.rows import Rows, Table
+
+OUTAGE_REBUFFS = 3
 
 _TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90
 
@@ -54,6 +56,14 @@ class Run(Struct, omit_defaults=True):
     finish_again: bool = False
 
 
+class Streak(Struct):
+    """Rebuffs from one dependency, with no other outcome in between."""
+
+    dependency: str
+    count: int
+    since: datetime
+
+
 class Job(Struct, omit_defaults=True):
     id: str
     uid: str
@@ -83,8 +93,12 @@ class Job(Struct, omit_defaults=True):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     setbacks: int = 0  # times in a row that something it needs was unavailable
+    slowed: Wait | None = None
+    streak: Streak | None = None
 
     requests: int = 0
+    sampled_from: int = 0
+    rehearsed: Rehearsed | None = None
     staged: int = 0
     staged_from: int | None = None
     dated: bool = False
@@ -131,6 +145,11 @@ class Job(Struct, omit_defaults=True):
         return sum(attempt.lost is None for attempt in self.attempts.values())
 
     @property
+    def is_probing(self) -> bool:
+        """Its dependency seems to be down, so it tries one thing at a time."""
+        return self.streak is not None and self.streak.count >= OUTAGE_REBUFFS
+
+    @property
     def deadline(self) -> datetime | None:
         limit, began = self.options.time_limit, self.run.began_at
         if isinstance(limit, Fixed) and began:
@@ -143,6 +162,12 @@ JOBS = Table("jobs", Job)
 
 def job_id(number: int) -> str:
     return f"JOB-{number:06}"
+
+
+def full_id(text: str) -> str:
+    """People write 1 for JOB-000001."""
+    digits = text.upper().removeprefix("JOB-")
+    return f"JOB-{digits.lstrip('0'):0>6}" if digits.isascii() and digits.isdecimal() else text
 
 
 def job_number(id: str) -> int:
@@ -173,7 +198,7 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.StatusChanged() as change:
             _change_status(job, change, event.at)
             job.served_at = event.position  # a newcomer does not go before those that have been waiting
-            if change.previous in (Status.PAUSED, *ENDED):
+            if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
                 job.allowed_at = event.position
         case e.EmailQueued() | e.EmailEnded():
             job.unsent += 1 if isinstance(event.body, e.EmailQueued) else -1
@@ -187,6 +212,15 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.setbacks += wait.reason == "unavailable"
         case e.OptionsChanged(options=options):
             job.spec = structs.replace(job.spec, options=options)
+            job.slowed = None if job.slowed and job.slowed.reason == "rate_limit" else job.slowed
+        case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=rebuffs):
+            job.slowed = wait or job.slowed
+            if dependency:
+                since = job.streak.since if job.streak and job.streak.dependency == dependency else event.at
+                job.streak = Streak(dependency, rebuffs, since)
+        case e.JobRehearsed(rehearsed=rehearsed):
+            job.rehearsed = job.rehearsed or Rehearsed()
+            job.rehearsed.add(rehearsed)
         case e.RunStarted(run=number, finish_again=finish_again):
             job.run = Run(number, finish_again=finish_again)
             job.first_error = job.first_error if job.counts.failed else None
@@ -213,6 +247,7 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.JobPrepared() as prepared:
             job.requests, job.staged_from, job.prepared = prepared.requests, None, True
             job.source, job.key, job.warnings = prepared.source, prepared.key, prepared.warnings
+            job.sampled_from = prepared.sampled_from or 0
 
 
 def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
@@ -225,6 +260,8 @@ def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
         job.stop = None
         job.trial_over |= job.stopped.reason == "PauseAfter"
     job.status, job.wait, job.hold, job.outcome = status, change.wait, None, change.outcome
+    if status in (Status.PAUSED, *ENDED):
+        job.slowed = job.streak = None
     job.ended_at = at if status in ENDED else None
     if status in (Status.PREPARING, Status.PROCESSING):
         job.started_at = job.started_at or at

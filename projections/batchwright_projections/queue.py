@@ -22,7 +22,7 @@ class Queue(Struct):
     stopping: list[str] = []
     deadlines: dict[str, datetime] = {}
     leaders: dict[str, str] = {}  # for jobs that have yet to start, the one that each is `after`
-    copied_at: int = 0  # in a restored ledger, the position of its backup
+    restored_at: int = 0  # the position of its last restore
 
 
 QUEUE = Table("queue", Queue, blank=Queue)
@@ -30,8 +30,8 @@ QUEUE = Table("queue", Queue, blank=Queue)
 
 def fold_queue(rows: Rows, event: Event) -> None:
     body = event.body
-    if isinstance(body, e.LedgerCopied):
-        rows.edit(QUEUE).copied_at = event.position
+    if isinstance(body, e.LedgerRestored):
+        rows.edit(QUEUE).restored_at = event.position
     if event.job is None or not isinstance(body, _PLACING):
         return
     job, queue = rows.get(JOBS, event.job), rows.edit(QUEUE)

@@ -12,7 +12,7 @@ from batchwright_events import bodies as e
 from batchwright_events.event import Entry, LedgerError
 from batchwright_events.export import Damaged
 from batchwright_events.sqlite import open_scratch
-from batchwright_events.store import Commit, Erasure, Store, walk
+from batchwright_events.store import Commit, Erasure, Store, walk, walk_rows
 from batchwright_projections.folds import FOLDS, JOB_FOLDS, REVISION, Fold, fold
 from batchwright_projections.jobs import fold_job
 from batchwright_projections.pruning import PRUNING, Pruning, restore_checkpoint
@@ -84,7 +84,7 @@ async def job_as_of(store: Store, id: str, until: AsOf, *, with_requests: bool) 
         replay = Replay(store, scratch, folds=JOB_FOLDS if with_requests else (fold_job, fold_work))
         if not await replay.run(id, until):
             raise Missing(
-                f"{id} did not exist yet. It was submitted at position {created.first_position}, "
+                f"{id} did not exist yet at {until}. It was submitted at position {created.first_position}, "
                 f"{created.created_at.isoformat()}."
             )
         await replay.save()
@@ -118,10 +118,12 @@ async def last_pruning(store: Store) -> Pruning:
 
 
 async def rebuild(store: Store, progress: Progress | None = None) -> None:
-    """If it is interrupted, the row SHAPE is missing, and the next start does it again."""
-    checkpoint = (await last_pruning(store)).position
-    await store.clear_rows()
-    await Replay(store, store, checkpoint).run(progress=progress)
+    """The old rows stay until the new ones are all made. Cut short after that, it lacks SHAPE and is done again."""
+    async with open_scratch() as scratch:
+        await Replay(store, scratch, (await last_pruning(store)).position).run(progress=progress)
+        await store.clear_rows()
+        async for rows in walk_rows(scratch):
+            await store.commit(Commit(rows=dict(rows)))
     await store.commit(Commit(rows={SHAPE: _shape()}))
 
 

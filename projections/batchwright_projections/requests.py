@@ -39,6 +39,16 @@ class Requests:
         [view] = await self._views(await self._block(block_of(number)), [number])
         return view
 
+    async def corrected(self, number: int, shown: Any) -> Any:
+        """The record that `shown` stands for. A cell that still looks as it did keeps its type, which JSON has lost."""
+        block = await self._block(block_of(number))
+        note, record = block.notes.get(number), (await self._inputs(block, [number]))[number]
+        if note and note.corrected_at and (payload := await self._store.payload(note.corrected_at)):
+            record = values.decode(payload)
+        if not isinstance(record, dict) or not isinstance(shown, dict):
+            return shown
+        return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
+
     async def history(self, number: int) -> list[RequestEvent]:
         return (await self._histories(await self._block(block_of(number)), [number]))[number]
 
@@ -160,6 +170,11 @@ class Requests:
         return values.to_json(record)
 
 
+def _looks_like(value: Any, shown: Any) -> bool:
+    """A browser writes 1.0 as 1."""
+    return values.to_json(value) == shown and isinstance(value, bool) == isinstance(shown, bool)
+
+
 def _as_json(records: list[Any]) -> bytes:
     try:
         return msgspec.json.encode(records)
@@ -184,6 +199,8 @@ def _follow(view: RequestView, line: RequestEvent) -> None:
         view.started_at, view.ended_at = line.at, None
     elif line.type == "returned":
         view.started_at = None
+    elif line.type == "rebuffed":
+        view.started_at, view.message, view.scheduled_at = None, line.message, line.retry_at
     elif line.type == "ended":
         view.attempts += 1
         view.ended_at, view.message, view.error_type = line.at, line.message, line.error_type
@@ -223,6 +240,8 @@ def _lines(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator[t
                 line.status, line.retry_at = STATUS_OF_LETTER[outcomes.statuses[place]], body.retry_at.get(number)
                 line.message = outcomes.messages.get(number, failure.message if failure else None)
                 line.error_type = failure.type if failure else None
+                if number in body.rebuffed:
+                    line.type, line.retry_at = "rebuffed", body.rebuffed[number]
                 line.repeated = spans.contains(outcomes.repeated, number)
                 if outcomes.began and outcomes.starts_ms:
                     histories[number][-1].at = outcomes.began + timedelta(milliseconds=outcomes.starts_ms[place])

@@ -127,4 +127,9 @@ class Rows:
         numbers = [key[2] for key in keys if key not in self._recent and key not in self._older]
         stored = await self._store.rows(table.name, scope, numbers)
         for number in numbers:
-            self._recent[table.name, scope, number] = table.decode(stored[number]) if number in stored else None
+            try:
+                self._recent[table.name, scope, number] = table.decode(stored[number]) if number in stored else None
+            except msgspec.DecodeError:
+                raise LedgerError(
+                    f"The stored view {table.name} {scope} is damaged. Run `batchwright rebuild`."
+                ) from None

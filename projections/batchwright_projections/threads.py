@@ -182,8 +182,8 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         counts.skipped += statuses.count(SKIPPED)
     job.run.succeeded += succeeded
     job.run.failed += failed
-    if statuses:
-        job.setbacks = 0
+    if len(statuses) > len(ended.rebuffed):
+        job.setbacks, job.streak = 0, job.streak if not succeeded and ended.rebuffed else None
         poisoned = ended.loss in (Loss.CRASH, Loss.TIMEOUT) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
@@ -202,11 +202,12 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
         ]
     if ended.loss and ended.returned:
         thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
-    is_smooth = ended.chunks and not ended.outcomes.failures and not returned and not ended.loss
+    is_smooth = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.rebuffed)
     thread.chunk_ms = ended.duration_ms / ended.chunks if is_smooth else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
     thread.chunk_failed |= has_failures
-    job.chunks_done += ended.chunks - bool(thread.in_chunk)
+    is_put_off = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
+    job.chunks_done += ended.chunks - bool(thread.in_chunk or is_put_off)
     if not thread.in_chunk:
         job.chunks_failed += thread.chunk_failed
         thread.chunk_failed = False
@@ -216,7 +217,7 @@ def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event)
     phase = ended.phase
     job.run.step_crashes = ended.crashes
     if ended.done:
-        job.setbacks = 0
+        job.setbacks, job.streak = 0, None
     if ended.failure:
         job.run.failed_steps = [*job.run.failed_steps[-4:], event.position]
     if phase in (Phase.ON_ERROR, Phase.ON_END):  # these are not run again when they fail

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from batchwright_events import bodies as e
+from batchwright_events import spans
 from batchwright_events.event import Entry, Head, LedgerError, link
 from batchwright_events.export import Damaged, Scope
 from batchwright_events.sqlite import open_scratch
@@ -50,6 +51,7 @@ async def verify(
                 store, Replay(store, scratch, pruning.position), pruning.start, result, earlier_head, export
             )
             await log.read_on(progress)
+            result.problems += [f"The store is damaged: {text}" for text in (await store.damage())[:_MAX_PROBLEMS]]
             async with store.snapshot():  # the service may be running, and the rows must be of the same moment
                 await log.read_on(progress)
                 result.problems += log.unexplained()
@@ -82,7 +84,7 @@ class _LogCheck:
         self._has_payloads = export is None or export.payloads
         # What is gone must be explained by a later event. Until then it waits here, by job.
         self._erased: dict[str | None, int] = {}
-        self._without_payload: dict[str | None, tuple[int, int]] = {}
+        self._without_payload: dict[str | None, spans.Spans] = {}
         result.first_position = start.position + 1
         self._reach(start)
 
@@ -100,7 +102,7 @@ class _LogCheck:
 
     def unexplained(self) -> list[str]:
         lost = [(position, "data") for position in self._erased.values()]
-        lost += [(first, "payload") for first, _ in self._without_payload.values()]
+        lost += [(missing[0][0], "payload") for missing in self._without_payload.values()]
         return [
             f"The {part} of the event at position {at} is gone, and no event erased it."
             for at, part in sorted(lost)[:_MAX_PROBLEMS]
@@ -108,7 +110,7 @@ class _LogCheck:
 
     def _reach(self, head: Head) -> None:
         self._last, self._result.position, self._result.head = head, head.position, head.hash.hex()
-        if head.hash == self._earlier:
+        if head.hash == self._earlier and self._result.events:  # where the log was cut, nothing is left to prove
             self._result.earlier_head_at = head.position
 
     def _check_link(self, entry: Entry) -> None:
@@ -129,14 +131,12 @@ class _LogCheck:
 
     def _account(self, entry: Entry, erasures: list[Erasure], has_payload: bool) -> None:
         for job, first, last in erasures:
-            missing = self._without_payload.get(job)
-            if missing and first <= missing[0] and missing[1] <= last:
-                del self._without_payload[job]
+            if missing := spans.without(self._without_payload.pop(job, []), [(first, last)]):
+                self._without_payload[job] = missing
         if entry.data is None:
             self._erased.setdefault(entry.job, entry.position)
         elif entry.payload_hash and not has_payload and self._has_payloads:
-            first = self._without_payload.get(entry.job, (entry.position,))[0]
-            self._without_payload[entry.job] = first, entry.position
+            spans.add(self._without_payload.setdefault(entry.job, []), entry.position)
         if entry.type == e.LedgerPruned.TYPE and isinstance(body := entry.event().body, e.LedgerPruned):
             for id in body.jobs:
                 self._erased.pop(id, None)

@@ -9,6 +9,7 @@ from batchwright_events.facts import Amount, Usage, Wait
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Kind, Outcome, RequestStatus, Status
 from batchwright_projections.jobs import Counts, Job
+from batchwright_projections.rehearsal import DryRunView, dry_run_view
 from batchwright_projections.threads import Thread, chunks_in_new_threads
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class JobView(Struct, kw_only=True):
     stop_reason: str | None
     extended_status: str | None
     warnings: list[str]
+    erased: bool  # its records and state
     requests: int
     succeeded: int
     failed: int
@@ -57,6 +59,7 @@ class JobView(Struct, kw_only=True):
     result_run: int | None
     counters: dict[str, Amount]
     usage: UsageView
+    dry_run: DryRunView | None
     params: dict[str, Any]
     options: Options
     run: int
@@ -109,7 +112,7 @@ class RequestEvent(Struct, kw_only=True):
     position: int
     at: datetime
     actor: str
-    type: str  # started, ended, returned, reopened or corrected
+    type: str  # started, ended, returned, rebuffed, reopened or corrected
     status: RequestStatus
     attempt: str | None = None
     thread: int | None = None
@@ -143,11 +146,12 @@ def job_view(job: Job) -> JobView:
         kind=job.spec.kind,
         status=job.status,
         stopping=job.stop is not None and job.stop.status is not Status.COMPLETED,
-        waiting_for=job.wait,
+        waiting_for=job.wait or (job.slowed if job.is_probing else None),
         outcome=job.outcome,
         stop_reason=stop.reason if stop else None,
         extended_status=(stop.detail if stop else None) or job.first_error,
         warnings=list(job.warnings),
+        erased=job.erased,
         requests=job.requests,
         succeeded=counts.succeeded,
         failed=counts.failed,
@@ -165,6 +169,7 @@ def job_view(job: Job) -> JobView:
         result_run=job.result_run,
         counters=dict(job.counters),
         usage=UsageView(*({k: round(v, 3) for k, v in usage.items()} for usage in (job.usage, job.peak_usage))),
+        dry_run=dry_run_view(job),
         params=job.spec.params,
         options=job.options,
         run=job.run.number,

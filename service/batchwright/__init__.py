@@ -3,9 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from batchwright.authoring.context import Context, Database, JobError, Request
-from batchwright.authoring.errors import Conflict, DefinitionError, LimitExceeded, Skip, UsageError
+from batchwright.authoring.errors import (
+    Conflict,
+    DefinitionError,
+    LimitExceeded,
+    Retry,
+    SalesforceError,
+    Skip,
+    UsageError,
+)
 from batchwright.authoring.jobs import AllowsCallouts, Batchable, Hooks, Queueable, RequestJob, Stateful
-from batchwright.authoring.query import Query
+from batchwright.authoring.query import Query, Soql
 from batchwright.refusal import Refusal
 from batchwright_events.options import Fixed, Options, Until, Window
 
@@ -31,7 +39,10 @@ __all__ = [
     "Refusal",
     "Request",
     "RequestJob",
+    "Retry",
+    "SalesforceError",
     "Skip",
+    "Soql",
     "Stateful",
     "Until",
     "UsageError",

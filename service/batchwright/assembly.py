@@ -1,52 +1,42 @@
-"""Putting a service together from its ledger, workers and engine, and taking it apart in the right order."""
+"""Putting a service together from its ledger, its workers and, while it leads, its engine."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from datetime import datetime, timedelta
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import anyio
 import structlog
-from msgspec import Struct
 
-from batchwright import __version__
 from batchwright.databases.address import parse_address
 from batchwright.engine.clock import Clock
-from batchwright.engine.engine import Engine
-from batchwright.engine.journal import log_routine, log_trouble
-from batchwright.engine.postman import Postman
-from batchwright.engine.pruning import prune_older
-from batchwright.engine.runner import Runner
-from batchwright.engine.state import Policy, State
-from batchwright.folder import Folder
+from batchwright.folder import Folder, new_token
+from batchwright.leading import leading
+from batchwright.ledgers import reading, sharing, writing
 from batchwright.logs import keep_secret
-from batchwright.refusal import Unavailable
+from batchwright.refusal import Invalid, Unavailable
 from batchwright.service import Service
 from batchwright.settings import Settings
-from batchwright.tasks import task_group
 from batchwright.worker.pool import ProcessWorker, Worker, Workers
 from batchwright.worker.protocol import Setup
-from batchwright_events import bodies as e
-from batchwright_events.event import SYSTEM, Draft
-from batchwright_events.sqlite import open_reader, open_writer
+from batchwright_events.event import LedgerAway, LedgerInUse
+from batchwright_events.sqlite import open_reader, open_writer, sole_writer
+from batchwright_events.store import Store
+from batchwright_events.tasks import task_group
 from batchwright_projections.replay import has_current_rows, rebuild
 
 log = structlog.get_logger()
 
-_POSTMAN_GRACE_S = 10
-_SETTLING_S = 5
-_PRUNE_EVERY_S = 3600
+_FOLLOW_EVERY_S = 0.02
 
-
-class _Boot(Struct):
-    def decide(self, state: State, now: datetime) -> list[Draft]:
-        return [Draft(None, e.ServiceStarted(state.boot, __version__, state.policy.slots))]
+Lead = Callable[[Store], AbstractAsyncContextManager[None]]
 
 
 def worker_setup(settings: Settings) -> Setup:
     databases = {name: parse_address(text) for name, text in settings.databases.items()}
-    secrets = [secret for address in databases.values() for secret in address.secrets]
+    others = [parse_address(settings.ledger)] if settings.ledger else []
+    secrets = [secret for address in (*databases.values(), *others) for secret in address.secrets]
     secrets += filter(None, [settings.token, settings.smtp.password if settings.smtp else None])
+    secrets += [settings.salesforce.client_secret] if settings.salesforce else []
     keep_secret(secrets)
     return Setup(
         sources=settings.jobs,
@@ -60,17 +50,18 @@ def worker_setup(settings: Settings) -> Setup:
         locks=str(Folder(settings.data_dir).locks),
         can_email=settings.smtp is not None,
         secrets=secrets,
+        rate_limits=settings.rate_limits,
+        salesforce=settings.salesforce,
     )
 
 
 @asynccontextmanager
 async def open_for_reading(settings: Settings) -> AsyncIterator[Service]:
-    ledger = Folder(settings.data_dir).existing_ledger()
-    async with open_reader(ledger) as store:
+    async with reading(settings) as store:
         if not await has_current_rows(store):
-            async with open_writer(ledger) as writer:
+            async with writing(settings) as writer:
                 await rebuild(writer)
-        yield Service(settings, store, Clock())
+        yield Service(settings, store, Clock(), new_token())
 
 
 @asynccontextmanager
@@ -87,63 +78,98 @@ async def open_service(
     `around` is entered before the engine starts and left after it has stopped. So what it refuses has started nothing,
     and a server in it answers to the end.
     """
-    setup, folder = worker_setup(settings), Folder(settings.data_dir)
-    folder.create()
+    setup = worker_setup(settings)
     async with AsyncExitStack() as stack:
-        writer = await stack.enter_async_context(open_writer(folder.ledger))
-        folder.clear_leftovers()
-        if not await has_current_rows(writer):
-            if (await writer.head()).position:
-                log.info("rebuilding views")
-            await rebuild(writer)
-        service = Service(settings, await stack.enter_async_context(open_reader(folder.ledger)), clock or Clock())
-        workers = service.workers = Workers(partial(start_worker, setup), keep=settings.slots + 1)
-        stack.push_async_callback(workers.close)
-        daily = settings.ceilings().get("daily_executions")
-        policy = Policy(settings.slots, settings.flex_queue, settings.max_records, daily, settings.timezone)
-        engine = Engine(writer, await writer.head(), policy, service.clock, service.feeds, attend_all=attend_all)
-        engine.listeners += [log_trouble, log_routine] if attend_all else [log_trouble]  # a command shows its own job
+        service, writer = await _open_ledger(settings, clock or Clock(), stack)
+        service.workers = Workers(lambda order: start_worker(setup), keep=settings.slots + 1)
+        stack.push_async_callback(service.workers.close)
+        attempt_workers = (
+            await stack.enter_async_context(_on_cluster(service, setup)) if settings.cluster else service.workers
+        )
+        lead = partial(leading, service, attempt_workers=attempt_workers, attend_all=attend_all)
         if around:
             await stack.enter_async_context(around(service))
-        async with _running(service, engine, workers):
+        if service.shared and attend_all:
+            await stack.enter_async_context(_taking_turns(service, lead))
+        else:
+            writer = (
+                await stack.enter_async_context(service.shared.lead(service.url, wait=False))
+                if service.shared
+                else writer
+            )
+            assert writer is not None
+            await stack.enter_async_context(lead(writer))
+        try:
             yield service
+        finally:
+            service.is_stopping = True
+
+
+async def _open_ledger(settings: Settings, clock: Clock, stack: AsyncExitStack) -> tuple[Service, Store | None]:
+    """And its writer, if it is the folder's own."""
+    folder, shared, writer = Folder(settings.data_dir), None, None
+    folder.create()
+    if settings.ledger:
+        stack.enter_context(sole_writer(folder.ledger))
+        shared = await stack.enter_async_context(sharing(settings.ledger, create=True))
+    else:
+        writer = await stack.enter_async_context(open_writer(folder.ledger))
+    folder.clear_leftovers()
+    if not (token := settings.token):
+        token = folder.token() or new_token()
+        folder.keep_token(token := await shared.admin_token(token) if shared else token)
+    keep_secret([token])
+    store = shared.reader if shared else await stack.enter_async_context(open_reader(folder.ledger))
+    return Service(settings, store, clock, token, shared), writer
+
+
+def _on_cluster(service: Service, setup: Setup) -> AbstractAsyncContextManager[Workers]:
+    for name, address in setup.databases.items():
+        if address.dialect == "sqlite":
+            raise Invalid(
+                f"The database {name!r} is a SQLite file, which workers on other machines cannot share safely. "
+                "With a cluster, use PostgreSQL."
+            )
+    try:
+        from batchwright.cluster.client import open_cluster
+    except ImportError:
+        raise Invalid("A cluster needs Dask: install batchwright with the extra [cluster].") from None
+    return open_cluster(service.settings.cluster or "", setup, service.describe)
 
 
 @asynccontextmanager
-async def _running(service: Service, engine: Engine, workers: Workers) -> AsyncIterator[None]:
-    """The engine outlives the postman, who outlives the attempts."""
-    failure: Exception | None = None
-    async with task_group() as core:
-        async with task_group() as post:
-            postman = service.settings.smtp and Postman(engine, service.store, service.settings.smtp)
-            async with task_group() as attempts:
-                runner = Runner(engine, service.store, workers, service.settings, attempts)
-                core.start_soon(engine.run)
-                service.engine = engine
+async def _taking_turns(service: Service, lead: Lead) -> AsyncIterator[None]:
+    """On a shared ledger, an instance follows until it is its turn to lead, and follows again if it loses the lead."""
+    has_a_part, stopping, waiting = anyio.Event(), anyio.Event(), anyio.CancelScope()
+    shared = service.shared
+    assert shared is not None
+
+    async def follow() -> None:
+        await service.feeds.catch_up(is_leading=service.engine is not None)
+        await anyio.sleep(_FOLLOW_EVERY_S)
+
+    async def take_turns() -> None:
+        with waiting:
+            while not stopping.is_set():
                 try:
-                    await engine.execute(_Boot())  # in the inbox before the engine first runs, so it is the first event
-                    if postman:
-                        post.start_soon(postman.run)
-                    async with task_group() as chores:
-                        if service.settings.retention_days and engine.state.attended is None:
-                            chores.start_soon(_keep_pruned, service, timedelta(service.settings.retention_days))
-                        yield
-                        chores.cancel_scope.cancel()
-                except Exception as error:  # raised below, so that the attempts still get their grace
-                    failure = error
-                runner.drain()
-                attempts.cancel_scope.deadline = anyio.current_time() + service.settings.stop_grace_s + _SETTLING_S
-            if postman:
-                postman.close()
-            post.cancel_scope.deadline = anyio.current_time() + _POSTMAN_GRACE_S
-        engine.close()
-    if failure:
-        raise failure
+                    async with shared.lead(service.url, wait=has_a_part.is_set()) as writer, lead(writer):
+                        log.info("leading")
+                        has_a_part.set()
+                        await stopping.wait()
+                except* LedgerInUse:
+                    log.info("following")
+                except* (LedgerAway, Unavailable) as trouble:
+                    log.warning("not leading", error=str(trouble.exceptions[0]))
+                    await anyio.sleep(1)
+                has_a_part.set()
 
-
-async def _keep_pruned(service: Service, retention: timedelta) -> None:
-    execute = partial(service.execute, actor=SYSTEM)
-    while True:
-        with suppress(Unavailable):
-            await prune_older(execute, service.store, service.clock.now() - retention, only_payloads=False)
-        await anyio.sleep(_PRUNE_EVERY_S)
+    async with task_group() as followers:
+        followers.start_soon(shared.on_changes, follow)
+        async with task_group() as turns:
+            turns.start_soon(take_turns)
+            await has_a_part.wait()
+            yield
+            stopping.set()
+            if service.engine is None:
+                waiting.cancel()
+        followers.cancel_scope.cancel()

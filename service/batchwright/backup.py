@@ -1,7 +1,9 @@
-"""A backup is a ledger in one file, whose unfinished jobs wait for a person. Restoring it is copying it back."""
+"""Copies of the whole ledger: a backup in one file, its restore, and the move into PostgreSQL."""
 
 import os
 import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -10,15 +12,17 @@ from msgspec import Struct
 from batchwright.engine.clock import Clock
 from batchwright.engine.engine import Engine
 from batchwright.engine.feeds import Feeds
+from batchwright.engine.reports import Settle
 from batchwright.engine.state import Policy, State
-from batchwright.folder import Folder
+from batchwright.folder import Folder, new_token
+from batchwright.ledgers import reading, sharing
 from batchwright.refusal import Invalid
-from batchwright.tasks import task_group
+from batchwright.settings import Settings
 from batchwright_events import bodies as e
-from batchwright_events.event import Draft, Head
-from batchwright_events.sqlite import open_reader, open_writer
+from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError
+from batchwright_events.sqlite import SqliteStore, open_backup, open_reader, open_writer
 from batchwright_events.statuses import ENDED, Status
-from batchwright_events.store import Store
+from batchwright_events.store import Store, copy_ledger
 from batchwright_projections.jobs import job_id
 from batchwright_projections.listings import LISTED, listing
 from batchwright_projections.replay import has_current_rows, rebuild
@@ -26,57 +30,89 @@ from batchwright_projections.replay import has_current_rows, rebuild
 _WHY = "It comes from a backup, and may have run further since. Abort it, or resume it with --allow-repeats."
 
 
-class _MarkAsCopy(Struct):
+class _MarkRestored(Struct):
     unfinished: list[str]
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        jobs = [job for job in map(state.job, self.unfinished) if not job.stop or job.stop.status is not Status.ABORTED]
-        return [
-            Draft(None, e.LedgerCopied()),
-            *(Draft(job.id, e.StopRequested(Status.PAUSED, "Restored", _WHY)) for job in jobs),
-        ]
+        pauses = (Draft(id, e.StopRequested(Status.PAUSED, "Restored", _WHY)) for id in self.unfinished)
+        return [Draft(None, e.LedgerRestored()), *pauses]
 
 
-async def back_up(folder: Folder, target: Path, actor: str) -> Head:
-    """Returns the head of the ledger as it was copied."""
-    if target.exists() or not target.parent.is_dir():
-        raise Invalid(
-            f"{target} exists. Name a new file." if target.exists() else f"There is no folder {target.parent}."
-        )
+async def back_up(settings: Settings, target: Path) -> None:
+    if target.exists():
+        raise Invalid(f"{target} exists. Name a new file.")
+    if not target.parent.is_dir():
+        raise Invalid(f"There is no folder {target.parent}.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".batchwright-") as scratch:
-        (copy := Path(scratch, "ledger.sqlite")).touch(0o600)
-        async with open_reader(folder.existing_ledger()) as ledger:
-            await ledger.copy_to(copy)
-        async with open_writer(copy) as store:
-            head = await store.head()
-            await _mark(store, actor)
+        (copy := Path(scratch, "copy")).touch(0o600)
+        async with _as_sqlite(settings, Path(scratch)) as ledger:
+            await ledger.copy_to(copy, as_backup=True)
         _put_in_place(copy, target)
+
+
+@asynccontextmanager
+async def _as_sqlite(settings: Settings, scratch: Path) -> AsyncIterator[SqliteStore]:
+    if not settings.ledger:
+        async with open_reader(Folder(settings.data_dir).existing_ledger()) as ledger:
+            yield ledger
+        return
+    async with open_writer(scratch / "ledger.sqlite") as ledger:
+        async with reading(settings) as source, source.snapshot():
+            await copy_ledger(source, ledger, lambda position: None)
+        yield ledger
+
+
+async def move_to_postgres(folder: Folder, url: str, progress: Callable[[int], None]) -> Head:
+    """The folder's ledger is set aside, since running its jobs in two places would repeat them."""
+    async with (
+        open_writer(folder.existing_ledger()) as source,
+        sharing(url, create=True) as shared,
+        shared.lead(None, wait=False) as target,
+    ):
+        head, found = await source.head(), await target.head()
+        if found.position and found != head:  # if they are equal, an earlier move was cut short at its last step
+            raise Invalid("That database has a ledger already, with other events. Name an empty one.")
+        async with target.all_or_nothing():
+            if not found.position:
+                await target.clear_rows()
+                await copy_ledger(source, target, progress)
+        await shared.admin_token(folder.token() or new_token())
+        head = await target.head()
+    _put_in_place(folder.ledger, folder.ledger.with_suffix(".moved"))
     return head
 
 
-async def restore(backup: Path, folder: Folder) -> None:
+async def restore(backup: Path, folder: Folder, actor: str) -> None:
     if folder.ledger.exists():
         raise Invalid(f"{folder.path} has a ledger already. Move that folder away, or restore into another --data-dir.")
-    async with open_reader(backup) as store:
-        if await store.latest(e.LedgerCopied.TYPE) is None:
-            raise Invalid(f"{backup} was not made by `batchwright backup`.")
+    async with open_backup(backup) as source:
         folder.create()
         with folder.scratch() as scratch:
-            await store.copy_to(scratch / "ledger.sqlite")
-            _put_in_place(scratch / "ledger.sqlite", folder.ledger)
+            await source.copy_to(copy := scratch / "ledger.sqlite", as_backup=False)
+            async with open_writer(copy) as store:
+                await _mark_restored(store, actor)
+            _put_in_place(copy, folder.ledger)
 
 
-async def _mark(store: Store, actor: str) -> None:
+async def _mark_restored(store: Store, actor: str) -> None:
+    """Its unfinished jobs may have run further since the backup, so they wait for a person."""
     if not await has_current_rows(store):
         await rebuild(store)
     statuses = [status for status in Status if status not in (*ENDED, Status.PAUSED)]
     numbers = [n for status in statuses for n in await store.scan(LISTED.name, listing("status", status), None, 2**31)]
     engine = Engine(store, await store.head(), Policy(), Clock(), Feeds(store), attend_all=False)
     engine.state.draining = True  # it starts nothing
-    async with task_group() as tasks:
-        tasks.start_soon(engine.run)
-        await engine.execute(_MarkAsCopy([job_id(number) for number in sorted(numbers)]), actor)
-        engine.close()
+
+    async def settle(event: Event) -> None:
+        if event.job and isinstance(event.body, e.AttemptLost):  # its receipts may be long gone, so it runs again
+            engine.offer(Settle(event.job, event.body.attempt, []), SYSTEM)
+
+    engine.listeners.append(settle)
+    ticket = engine.offer(_MarkRestored([job_id(number) for number in sorted(numbers)]), actor)
+    while await engine.turn() <= engine.clock.now() or engine.has_commands:
+        pass
+    if ticket.error or engine.fault:
+        raise ticket.error or LedgerError(engine.fault)
 
 
 def _put_in_place(source: Path, target: Path) -> None:

@@ -14,6 +14,7 @@ RESULT_BYTES = 1 * MB
 EFFECTS_BYTES = 64 * MB  # the jobs and emails of one transaction
 MESSAGE_CHARS = 2_000
 TRACEBACK_CHARS = 8_000
+CHANGES_SHOWN = 2_000  # rows of one transaction of a dry run
 COUNTERS = 1_000
 UNFINISHED_JOBS = 10_000
 SCHEDULES = 1_000

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 
 from batchwright.refusal import Invalid, NotFound
-from batchwright.settings import Settings
+from batchwright.settings import Settings, load_settings
 
-_AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "token", "url", "setups", "locks", "scratch"}
+_AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "ledger.moved", "token", "url", "setups", "locks", "scratch"}
 
 
 def new_token() -> str:
@@ -56,10 +56,9 @@ class Folder:
     def token(self) -> str | None:
         return self._token.read_text().strip() if self._token.is_file() else None
 
-    def ensure_token(self) -> str:
-        if not (token := self.token()):
-            self._write(self._token, token := new_token())
-        return token
+    def keep_token(self, token: str) -> None:
+        if token != self.token():
+            self._write(self._token, token)
 
     def url(self) -> str | None:
         """Where the process that owns the folder listens."""
@@ -81,7 +80,7 @@ class Folder:
     def remember(self, settings: Settings, job: str = "latest") -> None:
         """So that `retry` works after `run`, with no service. A database's password is kept only here, mode 0600."""
         self._setups.mkdir(exist_ok=True)
-        setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks")}
+        setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks", "ledger", "cluster")}
         self._write(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
 
     def note_input(self, place: str, job: str) -> None:
@@ -112,3 +111,8 @@ class Folder:
             print(text, file=file, flush=True)
             os.fsync(file.fileno())
         Path(name).replace(path)
+
+
+def settings_in_folder(flags: Mapping[str, Any], job: str | None = None) -> Settings:
+    """For a command that names no job files: what is not set otherwise is as the folder remembers it."""
+    return load_settings(flags, Folder(load_settings(flags).data_dir).remembered(job))

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -18,7 +18,7 @@ from batchwright.engine.state import Command
 from batchwright.engine.submitting import AddStaged, AlreadySubmitted, Stage, Start, Submit, earlier_job
 from batchwright.folder import Folder
 from batchwright.refusal import Invalid, Unavailable, refusal_of
-from batchwright.settings import DEFAULT_DATABASE, Settings
+from batchwright.settings import DEFAULT_DATABASE, SALESFORCE, Settings
 from batchwright.sources.formats import Format
 from batchwright.sources.spool import read_spool
 from batchwright.submission import NewJob
@@ -31,6 +31,9 @@ from batchwright_events.statuses import Status
 from batchwright_events.store import Store
 from batchwright_projections.reader import Reader
 from batchwright_projections.views import JobView, job_view
+
+if TYPE_CHECKING:
+    from batchwright_events.postgres.election import SharedLedger
 
 R = TypeVar("R", bound=p.Reply)
 
@@ -52,11 +55,16 @@ class Upload(NamedTuple):
 
 
 class Service:
-    """Without an engine, it only reads."""
+    """Without an engine it only reads: another instance leads the `shared` ledger, or none does."""
 
-    def __init__(self, settings: Settings, store: Store, clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, clock: Clock, token: str, shared: "SharedLedger | None" = None
+    ) -> None:
         self.settings, self.folder, self.store, self.clock = settings, Folder(settings.data_dir), store, clock
         self.feeds = Feeds(store)
+        self.admin_token, self.shared = token, shared
+        self.url: str | None = None  # at which other instances reach it
+        self.is_stopping = False
         self.engine: Engine | None = None
         self.workers: Workers | None = None
         # Their own workers, so that a submission is answered while every slot is busy, or a large file is being read.
@@ -70,21 +78,24 @@ class Service:
         return job_view(await self.reader().job(id))
 
     async def execute(self, command: Command, actor: str) -> list[Event]:
-        if self.engine is None or self.engine.state.draining:
+        if self.is_stopping:
             raise Unavailable("The service is stopping. Try again when it is back.", "stopping")
+        if self.engine is None:
+            raise Unavailable("This instance does not write the ledger just now. Try again.", "no_leader")
         return await self.engine.execute(command, actor)
 
-    async def describe(self, *, with_databases: bool = False) -> p.Described:
+    async def describe(self, *, with_databases: bool = False, with_code: bool = False) -> p.Described:
         async with self._desk:
             return await self._ask(
-                p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
+                p.Describe(with_databases, with_code), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
             )
 
     async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
         async with self._desk:
             order = p.Review(submission, actor, has_file=file is not None)
             new = (await self._ask(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
-        new.signature = _signature(new, await anyio.to_thread.run_sync(file.digest) if file else b"")
+        if not new.spec.options.dry_run:
+            new.signature = _signature(new, await anyio.to_thread.run_sync(file.digest) if file else b"")
         return new
 
     async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
@@ -157,7 +168,9 @@ class Service:
 def _signature(new: NewJob, file: bytes) -> str:
     """Equal for jobs of one class over the same input and database."""
     spec = new.spec
-    source = msgspec.json.encode([spec.job, spec.query, spec.databases.get(DEFAULT_DATABASE)], order="sorted")
+    source = msgspec.json.encode(
+        [spec.job, spec.query, *map(spec.databases.get, (DEFAULT_DATABASE, SALESFORCE))], order="sorted"
+    )
     return sha256(b"".join([source, *(page.data for page in new.pages), file])).hexdigest()[:32]
 
 

@@ -11,8 +11,10 @@ from msgspec import Meta, Struct, field, structs
 
 from batchwright.refusal import Invalid
 from batchwright.validation import convert, zone
+from batchwright_events.options import Rate
 
 DEFAULT_DATABASE = "default"
+SALESFORCE = "(salesforce)"  # among a job's databases, the org that it runs on
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]
@@ -49,8 +51,18 @@ class Smtp(Struct, forbid_unknown_fields=True):
     password: str | None = None
 
 
+class Salesforce(Struct, forbid_unknown_fields=True):
+    url: Annotated[str, Meta(pattern=r"^(https://|http://(127\.0\.0\.1|localhost)[:/])")]  # the org's My Domain
+    client_id: str
+    client_secret: str
+    api_version: Annotated[str, Meta(pattern=r"^\d+\.0$")] = "62.0"
+
+
 class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     data_dir: str = ".batchwright"
+    ledger: str | None = None
+    cluster: Annotated[str, Meta(pattern=r"^(tcp|tls)://")] | None = None
+    advertise_url: str | None = None
     jobs: list[str] = []
     hooks: str | None = None
     databases: dict[str, str] = {}
@@ -69,7 +81,10 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     timezone: str = "UTC"
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    outage_pause_s: Seconds = 3600
+    rate_limits: dict[str, Rate] = {}
     smtp: Smtp | None = None
+    salesforce: Salesforce | None = None
 
     def ceilings(self) -> dict[str, float]:
         """The limits in force, by name."""
@@ -81,7 +96,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
         return {name: value for name, value in figures.items() if name != "profile"}
 
 
-_TABLES = ("databases", "limits", "smtp")
+_TABLES = ("databases", "limits", "rate_limits", "smtp", "salesforce")
 _PREFIX = "BATCHWRIGHT_"
 
 
@@ -128,8 +143,8 @@ def _from_environment() -> dict[str, Any]:
         if not variable.startswith(_PREFIX) or not value:
             continue
         name = variable.removeprefix(_PREFIX).lower()
-        table, _, key = name.partition("_")
-        if table in _TABLES and (key or table == "limits"):
+        table = next((table for table in _TABLES if f"{name}_".startswith(f"{table}_")), "")
+        if table and ((key := name[len(table) + 1 :]) or table == "limits"):
             found.setdefault(table, {})[key or "profile"] = value
         elif name == "jobs":
             found[name] = value.split(os.pathsep)

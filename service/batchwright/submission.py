@@ -1,14 +1,24 @@
 """What a client sends to create a job, and the rules that its options must meet."""
 
+from collections.abc import Collection
 from datetime import datetime, time
 from typing import Any
 
 from msgspec import Struct, structs
 
-from batchwright.refusal import Invalid
+from batchwright.refusal import Invalid, suggest
 from batchwright.validation import in_utc, zone
 from batchwright_events.facts import Page, Spec, SubmittedQuery
-from batchwright_events.options import MAX_BATCH_SIZE, MAX_CONCURRENCY, MAX_THREADS, NoLimit, Options, Until, Window
+from batchwright_events.options import (
+    DEFAULT_SAMPLE,
+    MAX_BATCH_SIZE,
+    MAX_CONCURRENCY,
+    MAX_THREADS,
+    NoLimit,
+    Options,
+    Until,
+    Window,
+)
 from batchwright_events.statuses import Kind
 
 
@@ -36,8 +46,8 @@ class NewJob(Struct):
 
 def checked_options(options: Options, job: str, kind: Kind, stateful: bool, timezone: str) -> Options:
     """Cut what is too large, put times in UTC, and refuse what does not go together."""
-    if options.dry_run or options.pause_after or options.rate_limit:
-        raise Invalid("dry_run, pause_after and rate_limit are not available in this version.")
+    if options.sample and not options.dry_run:
+        raise Invalid("sample is for a dry_run. To run some records for real and then stop, use pause_after.")
     for name in ("threads", "concurrency"):
         if stateful and getattr(options, name) > 1:
             raise Invalid(
@@ -51,6 +61,7 @@ def checked_options(options: Options, job: str, kind: Kind, stateful: bool, time
         batch_size=min(options.batch_size, MAX_BATCH_SIZE),
         threads=min(options.threads, MAX_THREADS),
         concurrency=min(options.concurrency, MAX_CONCURRENCY),
+        sample=(options.sample or DEFAULT_SAMPLE) if options.dry_run else None,
         scheduled_at=options.scheduled_at and in_utc(options.scheduled_at, timezone),
         time_limit=_checked_time_limit(options, timezone),
     )
@@ -77,3 +88,11 @@ def _time_of_day(text: str) -> str:
     except ValueError:
         pass
     raise Invalid(f'A Window takes times of day such as "22:00", not {text[:50]!r}.')
+
+
+def check_rate_limit(options: Options, named: Collection[str]) -> None:
+    if isinstance(name := options.rate_limit, str) and name not in named:
+        raise Invalid(
+            f"rate_limit is a number, or a name under [rate_limits] in the settings, not {name!r}. "
+            f"{suggest(name, named)}"
+        )

@@ -37,9 +37,10 @@ from batchwright.worker.link import Link
 from batchwright.worker.pool import Worker
 from batchwright.worker.protocol import Setup
 from batchwright.worker.workplace import Workplace
-from batchwright_events.facts import Email
+from batchwright_events.facts import Change, Email
 from batchwright_events.statuses import ENDED, Status
 from batchwright_projections.outbox import OUTBOX
+from batchwright_projections.rehearsal import changes_of
 from batchwright_projections.requests import RequestFilter
 from batchwright_projections.views import ErrorView, JobView, RequestView, ThreadView
 
@@ -55,6 +56,7 @@ class Run(Struct):
     threads: list[ThreadView]
     errors: list[ErrorView]
     children: list["Run"]  # the jobs that it submitted or enqueued
+    changes: list[Change]  # of a dry run
     emails: list[Email] = []  # of the job and its children; none is sent
 
     @property
@@ -119,6 +121,7 @@ async def _collect(service: Service, id: str) -> Run:
         (await reader.threads(id, 0, _EVERYTHING)).items,
         (await reader.errors(id)).items,
         [await _collect(service, child.id) for child in reversed(children)],
+        (await changes_of(service.store, id, 0, _EVERYTHING))[0],
     )
 
 

@@ -32,7 +32,7 @@ def test_schemathesis_finds_no_departure_from_the_contract(service, client, tmp_
         "--phases=fuzzing",
         "--max-examples=15",
     ]
-    command += ["--exclude-path-regex=stream$|changes$", "--generation-database=none", "--suppress-health-check=all"]
+    command += ["--exclude-path-regex=stream$|v1/changes$", "--generation-database=none", "--suppress-health-check=all"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

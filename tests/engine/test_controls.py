@@ -147,3 +147,10 @@ def test_an_on_end_that_cannot_get_its_lock_is_given_up_after_the_grace(local, s
         next(event for event in service.client.follow(job=id) if event.type == "attempt.lost")
     job = service.client.wait(id)
     assert (job.status, len(job.warnings), service.event_types(id).count("attempt.started")) == ("Aborted", 1, 1)
+
+
+def test_correcting_one_cell_leaves_the_types_of_the_others(service, client):
+    id = service.run("Kinds").id
+    client.correct(id, 1, client.request(id, 1).input | {"ok": True})
+    client.wait(client.retry(id).id)
+    assert client.request(id, 1).message == "Decimal('1.50')"

@@ -7,12 +7,18 @@ from hashlib import sha256
 import pytest
 
 from batchwright import Refusal
+from tests.support.databases import Database
 from tests.support.services import command, verified
 
 SECRET = "personal-data-4711"
 
 
 def stored_bytes(service):
+    if service.ledger:
+        tables = (
+            f"SELECT data FROM batchwright.{table} WHERE data IS NOT NULL" for table in ("events", "payloads", "views")
+        )
+        return b"".join(Database(service.ledger).column(" UNION ALL ".join(tables)))
     return b"".join(path.read_bytes() for path in service.folder.glob("ledger.sqlite*"))
 
 
@@ -29,16 +35,17 @@ def test_a_pruned_job_is_gone_from_the_disk_and_the_rest_verifies(local, tmp_pat
     pruned = client.prune(older_than_days=5)
     assert (pruned.jobs, list(client.jobs()), client.stats()) == (1, [kept], stats)
     assert SECRET.encode() not in stored_bytes(service)
-    assert verified(service.folder).first_position == pruned.cut + 1
+    assert verified(service.folder, service.ledger).first_position == pruned.cut + 1
     assert client.job(kept.id, as_of=kept.position) == kept
     for path in (f"/v1/jobs/{old}", "/v1/events?after=2", "/v1/events/stream?after=2", "/v1/stats?as_of=3"):
         assert service.http.get(path).json()["code"] == "pruned"
     assert next(client.follow()).position == pruned.cut + 1
 
     service.stop()
-    (tmp_path / "export.jsonl").write_text(command("export", cwd=tmp_path).stdout)
+    where = {"cwd": tmp_path, "env": {"BATCHWRIGHT_LEDGER": service.ledger or ""}}
+    (tmp_path / "export.jsonl").write_text(command("export", **where).stdout)
     assert command("verify", "--file", "export.jsonl", cwd=tmp_path).returncode == 0
-    assert command("rebuild", cwd=tmp_path).returncode == 0
+    assert command("rebuild", **where).returncode == 0
     service.start()
     assert (client.stats(), len(client.schedules()), client.submit("Wait", idempotency_key="k").id) == (
         stats,
@@ -66,6 +73,7 @@ def test_what_is_still_needed_stays(service, client):
     assert [event.data for event in client.events() if event.job == done][:1] == [None]
 
 
+@pytest.mark.sqlite_ledger
 def test_an_event_that_was_erased_with_no_pruning_is_found(service):
     service.run("Wait")
     service.stop()
@@ -76,6 +84,7 @@ def test_an_event_that_was_erased_with_no_pruning_is_found(service):
     assert "position 2 is gone" in verified(copy).problems[0]
 
 
+@pytest.mark.sqlite_ledger
 def test_retention_levels_storage_off_while_another_job_runs(local, gate):
     service, pages = local(at="2026-06-01T12:00Z", retention_days=1, stop_grace_s=0), []
     for _ in range(6):

@@ -90,12 +90,13 @@ def test_a_wrong_counter_is_named_by_verify_and_mended_by_rebuild(local, tmp_pat
 
 
 def test_a_rebuild_that_was_interrupted_is_done_again_at_the_next_start(service, client):
-    job = service.run("Typed", {"count": 30_000}, batch_size=20)
+    job = service.run("Typed", {"count": 3})
     service.stop()
 
     async def interrupted():
         async with open_writer(service.folder / "ledger.sqlite") as store:
-            await rebuild(store, lambda position: 1 / 0)
+            store.commit = lambda commit: 1 / 0
+            await rebuild(store)
 
     with pytest.raises(ZeroDivisionError):
         anyio.run(interrupted)

@@ -131,3 +131,22 @@ def test_verify_works_while_a_stateful_job_runs(local, sqlite):
     id = service.client.submit("Tally", batch_size=10).id
     while not service.client.job(id).ended_at:
         assert verified(service.folder).problems == []
+
+
+def test_payloads_that_were_erased_for_different_reasons_are_all_explained(service, client):
+    client.wait(client.resume(service.run("Halfway").id).id)
+    assert verified(service.folder).problems == []
+
+
+def test_an_index_that_hides_an_event_is_found(folder):
+    index = "UPDATE sqlite_master SET sql = 'CREATE INDEX events_by_job ON events ({})' WHERE name = 'events_by_job'"
+    tamper(folder, f"PRAGMA writable_schema = ON; {index.format('actor')}")
+    assert "events_by_job" in verified(folder).problems[0]
+
+
+def test_a_rebuild_that_meets_damage_leaves_the_views_as_they_were(folder, tmp_path):
+    tamper(folder, "UPDATE events SET data = '{}' WHERE position = 2")
+    assert (command("rebuild", cwd=tmp_path).returncode, "JOB-000002" in command("jobs", cwd=tmp_path).stdout) == (
+        2,
+        True,
+    )

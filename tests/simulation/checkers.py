@@ -1,9 +1,12 @@
 """What must hold at every step. Each keeps its own account from the events, and shares no code with the engine."""
 
 from collections import Counter, defaultdict
+from zoneinfo import ZoneInfo
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
+from batchwright_events.facts import Spec
+from batchwright_events.options import Until, Window
 from batchwright_projections.folds import FOLDS
 from batchwright_projections.rows import TABLES, Rows
 
@@ -86,6 +89,39 @@ class Transitions(Checker):
             self.require(before == "Processing", event)
 
 
+class Waits(Checker):
+    """No chunk starts before its job's date, outside its window, past its limit, or before its leader has succeeded."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._options, self._outcomes, self._began = {}, defaultdict(set), {}
+
+    def on_event(self, event):
+        id, options = event.job, self._options.get(event.job)
+        match body := event.body:
+            case e.JobSubmitted(spec=Spec(options=options)) | e.OptionsChanged(options=options):
+                self._options[id] = options
+            case e.RunStarted():
+                self._began.pop(id, None)
+            case e.StatusChanged():
+                self._outcomes[id].add(body.outcome)
+                if body.status == "Holding":
+                    self.require(event.at >= (options.scheduled_at or event.at), event)
+                    self.require(not options.after or "Success" in self._outcomes[options.after], event)
+                if body.status in ("Preparing", "Processing"):
+                    self._began.setdefault(id, event.at)
+            case e.AttemptStarted() if body.numbers:
+                self.require(self._is_in_time(options.time_limit, self._began[id], event.at), event)
+
+    def _is_in_time(self, limit, began, at):
+        if isinstance(limit, Window):
+            time = f"{at.astimezone(ZoneInfo(limit.timezone)):%H:%M}"
+            return time >= limit.opens or time < "03:30"  # 02:30 is 03:30 on the night that the clocks change
+        return not limit or (
+            at < limit.at if isinstance(limit, Until) else (at - began).total_seconds() < limit.seconds
+        )
+
+
 class Outcomes(Checker):
     """One outcome for each request in a run, and counts that are the sum of them."""
 
@@ -99,7 +135,7 @@ class Outcomes(Checker):
         if isinstance(body := event.body, e.RequestsEnded):
             for number, letter in zip(spans.unpack(body.outcomes.numbers), body.outcomes.statuses, strict=True):
                 self.require(number not in letters, event)
-                if number not in body.retry_at:
+                if number not in body.retry_at and letter != "P":
                     letters[number] = letter
         elif isinstance(body, e.RequestsReopened):
             for number in (number for numbers in body.numbers.values() for number in spans.unpack(numbers)):
@@ -153,4 +189,4 @@ class Ending(Checker):
             self.require(job.status in ENDED and not job.attempts, job)
 
 
-CHECKERS = [Caps, Transitions, Outcomes, Writes, Replay, Ending]
+CHECKERS = [Caps, Transitions, Waits, Outcomes, Writes, Replay, Ending]

@@ -19,7 +19,7 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
 @pytest.fixture(autouse=True)
 def forgetful_cache(monkeypatch):
     monkeypatch.setattr("batchwright_projections.rows._CACHED_ROWS", 8)
-    monkeypatch.setattr("batchwright.engine.dispatch._RAMP", 2)
+    monkeypatch.setattr("batchwright.engine.chunking._RAMP", 2)
 
 
 def simulate(seeds):
@@ -60,6 +60,10 @@ def holding_is_skipped(patch):
     )
 
 
+def time_limits_are_ignored(patch):
+    patch(scheduler, "_PLACEMENT", [rule for rule in scheduler._PLACEMENT if rule is not admission.enforce_time_limits])
+
+
 def receipts_are_ignored(patch):
     decide = reports.Settle.decide
     patch(reports.Settle, "decide", lambda self, *more: decide(reports.Settle(self.job, self.attempt, []), *more))
@@ -89,6 +93,7 @@ def the_last_thread_never_ends(patch):
     [
         (one_slot_too_many, "Caps"),
         (holding_is_skipped, "Transitions"),
+        (time_limits_are_ignored, "Waits"),
         (receipts_are_ignored, "Writes"),
         (a_retry_forgets_its_counts, "Outcomes"),
         (a_fold_is_not_pure, "Replay"),

@@ -74,6 +74,8 @@ class Users:
             max_failures=rarely(3),
             scheduled_at=rarely(world.at + timedelta(seconds=20)),
             after=rarely(chance.choice(world.ids or [None])),
+            pause_after=rarely(4),
+            rate_limit=rarely(2.0),
             lock=rarely("lock"),
             time_limit=rarely(self._time_limit()),
         )

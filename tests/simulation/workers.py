@@ -5,11 +5,13 @@ from collections import Counter
 from batchwright.engine import reports
 from batchwright.engine.runner import settle_order
 from batchwright.refusal import Unavailable
-from batchwright.worker.protocol import WHOLE, Part, Prepared, Report, chunks_of
+from batchwright.worker.protocol import WHOLE, Part, Prepared, Rebuff, Report, chunks_of
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes, Page
 from batchwright_events.statuses import Kind, Loss, Phase
+
+_ONCE_A_RUN = (Phase.BEFORE_JOB, Phase.FINISH, Phase.AFTER_JOB, Phase.ON_END)
 
 
 class Workers:
@@ -84,6 +86,16 @@ class Workers:
         if self._happens(0.06):
             report.failure = Failure("raised", "ValueError", "It raised.")
             return False
+        if self._happens(0.02) and numbers:
+            report.next_permit_s = self._chance.choice([1, 20])
+            return False
+        if self._happens(0.08):
+            report.rebuff = Rebuff("api", "It is busy.", self._chance.choice([None, 0, 8]), self._happens(0.5))
+            taken = numbers[: 2 if job.spec.kind is Kind.REQUEST_JOB else None]
+            report.parts += [Part(id, len(report.parts) + 1, Outcomes(spans.pack(taken), "P" * len(taken)))] * bool(
+                taken
+            )
+            return False
         if (started.attempt, id) in self.receipts:
             return False
         taken = numbers
@@ -98,7 +110,7 @@ class Workers:
         else:
             self.receipts[started.attempt, id] = Report([part], code=job.code)
             self.writes.update((job.id, number) for number in taken if letters[number] == "S")
-            self.writes[job.id, job.run.number, started.phase] += started.phase in (Phase.FINISH, Phase.ON_END)
+            self.writes[job.id, job.run.number, started.phase] += started.phase in _ONCE_A_RUN
         if started.phase is Phase.FINISH and self._happens(0.3):
             part.jobs = [self._world.users.new_job(), self._world.users.new_job(Kind.QUEUEABLE)]
         report.parts.append(part)

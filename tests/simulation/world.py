@@ -11,7 +11,7 @@ from batchwright.refusal import Refusal
 from batchwright_events.event import GENESIS, Head, LedgerError
 from batchwright_projections.jobs import JOBS
 from batchwright_projections.reader import Missing
-from tests.simulation.checkers import CHECKERS
+from tests.simulation.checkers import CHECKERS, Broken
 from tests.simulation.users import Users
 from tests.simulation.workers import Workers
 
@@ -22,7 +22,7 @@ class Disk:
     """As much of a store as the engine uses."""
 
     def __init__(self):
-        self.log, self.stored, self.is_full = [], {}, False
+        self.log, self.stored, self.is_full, self.denies = [], {}, False, False
 
     async def head(self):
         return Head(self.log[-1].position, self.log[-1].hash) if self.log else GENESIS
@@ -35,6 +35,9 @@ class Disk:
             raise LedgerError("The disk is full.")
         self.log += commit.entries
         self.stored = {key: data for key, data in (self.stored | commit.rows).items() if data is not None}
+        if self.denies:
+            self.denies = False
+            raise LedgerError("It has committed, and says that it has not.")
 
 
 def finish(coroutine):
@@ -108,12 +111,14 @@ class World:
                 if self.wake_at == NEVER:
                     return
                 self.at = self.wake_at
+        raise Broken("Ending: it never comes to rest.")
 
     def _pass_time(self):
         self.at += timedelta(seconds=self.chance.choice([0.01, 0.01, 1, 1, 5, 30, 3_600, 90_000, -40]))
 
     def _fill_disk(self):
-        self.disk.is_full = True
+        self.disk.is_full = self.chance.random() < 0.7
+        self.disk.denies = not self.disk.is_full
 
     async def _hear(self, event):
         if event.body.TYPE == "job.submitted":

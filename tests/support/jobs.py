@@ -2,6 +2,7 @@
 
 import os
 import signal
+from decimal import Decimal
 
 from batchwright import AllowsCallouts, Batchable, Query, Queueable, RequestJob, Skip, Stateful
 from tests.support.gate import hold
@@ -142,6 +143,29 @@ class Chain(Append):
 class Farewell(Append):
     def on_end(self, ctx):
         ctx.db.execute("UPDATE item SET done = 1")
+
+
+class Halfway(Batchable, Stateful):
+    ends: int = 0
+
+    def start(self, ctx):
+        yield from range(30_000)
+        raise RuntimeError
+
+    def execute(self, ctx, records):
+        pass
+
+    def on_end(self, ctx):
+        self.ends += 1
+
+
+class Kinds(RequestJob):
+    def start(self, ctx):
+        return [{"price": Decimal("1.50"), "ok": False}]
+
+    def process(self, ctx, request):
+        assert request.input["ok"]
+        return repr(request.input["price"])
 
 
 class Mail(RequestJob):

@@ -22,8 +22,9 @@ from batchwright.api.access import Access
 from batchwright.api.server import listen, serving
 from batchwright.assembly import open_service
 from batchwright.engine.clock import Clock
+from batchwright.engine.state import Nothing
+from batchwright.ledgers import reading
 from batchwright.settings import Settings
-from batchwright_events.sqlite import open_reader
 from batchwright_projections.verification import verify
 from tests.support.programs import free_port
 
@@ -49,7 +50,8 @@ class SetClock(Clock):
 
 
 class Reachable:
-    def __init__(self, folder):
+    def __init__(self, folder, ledger):
+        self.ledger = ledger
         self.folder, self.port = Path(folder), free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.client = Client(self.url, TOKEN)
@@ -74,14 +76,14 @@ class Reachable:
         self.stop()
         self.client.close()
         self.http.close()
-        assert verified(self.folder).problems == []
+        assert verified(self.folder, self.ledger).problems == []
 
 
 class Local(Reachable):
     """Its workers are real processes."""
 
     def __init__(self, folder, *, at=None, **settings):
-        super().__init__(folder)
+        super().__init__(folder, settings.get("ledger"))
         self.clock = SetClock(datetime.fromisoformat(at).astimezone(UTC)) if at else Clock()
         self._settings, self._stack = {"jobs": [JOBS], "data_dir": str(folder), "stop_grace_s": 1}, ExitStack()
         self.start(**settings)
@@ -111,17 +113,12 @@ class Local(Reachable):
     def set_clock(self, to):
         """Returns once the scheduler has done what is due then."""
         self.clock.at = self.clock.at + to if isinstance(to, timedelta) else datetime.fromisoformat(to).astimezone(UTC)
-        self.portal.call(self.service.execute, _Nothing(), "test")
-
-
-class _Nothing:
-    def decide(self, state, now):
-        return []
+        self.portal.call(self.service.execute, Nothing(), "test")
 
 
 class Process(Reachable):
     def __init__(self, folder, *, jobs=(JOBS,), db=None, prefix=(), **settings):
-        super().__init__(folder)
+        super().__init__(folder, settings.get("ledger"))
         self._command = [
             *prefix,
             sys.executable,
@@ -132,6 +129,7 @@ class Process(Reachable):
             "--port",
             str(self.port),
         ]
+        settings = {name: value for name, value in settings.items() if value is not None}
         settings |= {"data_dir": folder, "token": TOKEN} | ({"db": db.url} if db else {})
         self._environment = ENVIRONMENT | {
             f"BATCHWRIGHT_{name.upper()}": str(value) for name, value in settings.items()
@@ -199,9 +197,9 @@ def command(*args, cwd, env=None):
     )
 
 
-def verified(folder, **options):
+def verified(folder, ledger=None, **options):
     async def check():
-        async with open_reader(Path(folder, "ledger.sqlite")) as store:
+        async with reading(Settings(data_dir=str(folder), ledger=ledger)) as store:
             return await verify(store, **options)
 
     return anyio.run(check)

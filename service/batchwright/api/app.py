@@ -18,6 +18,7 @@ from starlette.types import Receive, Scope, Send
 
 from batchwright.api import jobs, ledger, overview, pages, requests, schedules, tokens
 from batchwright.api.access import Access
+from batchwright.api.forwarding import forward
 from batchwright.api.openapi import document
 from batchwright.api.routes import Call, Query, Route, Routes
 from batchwright.api.shapes import Problem
@@ -26,6 +27,7 @@ from batchwright.service import Service
 from batchwright.validation import convert, parse_json
 from batchwright_events.event import LedgerError
 from batchwright_events.values import printable
+from batchwright_projections.jobs import full_id
 from batchwright_projections.reader import Missing, Pruned
 
 log = structlog.get_logger()
@@ -72,7 +74,8 @@ class _Endpoint:
         route = self._routes["GET" if request.method == "HEAD" else request.method]
         try:
             call = Call(self._service, request, self._access, await self._access.admit(request, route.role), resources)
-            answer = await route.handler(call, **await _arguments(route, call))
+            answer = await forward(self._service, request) if route.role and route.method != "GET" else None
+            answer = answer or await route.handler(call, **await _arguments(route, call))
         except Exception as error:
             refusal = _refusal_for(error)
             return _problem(refusal.status, refusal.code, refusal.detail, _ADVICE.get(refusal.status, {}))
@@ -89,6 +92,7 @@ async def _arguments(route: Route, call: Call) -> dict[str, Any]:
         name: convert(text, kinds[name], f"The path's {name}", strict=False)
         for name, text in request.path_params.items()
     }
+    arguments |= {"id": full_id(arguments["id"])} if "id" in arguments else {}
     query = convert(dict(request.query_params), kinds.get("query", Query), "The query string", strict=False)
     if "query" in kinds:
         arguments["query"] = query

@@ -17,8 +17,10 @@ from batchwright.engine.submitting import Start
 from batchwright.refusal import Invalid
 from batchwright.service import Upload
 from batchwright.submission import Submission
+from batchwright_events.facts import Change
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
 from batchwright_projections.activity import EndedAttempt, ended_attempts
+from batchwright_projections.rehearsal import changes_of
 from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView, job_view
 
 routes = Routes()
@@ -127,6 +129,14 @@ async def list_attempts(call: Call, id: str, query: Paging) -> Listing[EndedAtte
     """List a job's attempts at chunks, as they ended."""
     await call.service.job(id)
     return await ended_attempts(call.service.store, id, query.after, query.limit)
+
+
+@routes.add("GET", "/v1/jobs/{id}/changes", Role.VIEWER)
+async def list_changes(call: Call, id: str, query: Paging) -> Listing[Change]:
+    """List the rows that a dry run would have written through the write helpers, with their values before and after."""
+    await call.service.job(id)
+    changes, has_more = await changes_of(call.service.store, id, query.after, query.limit)
+    return Listing(changes, str(query.after + query.limit) if has_more else None)
 
 
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)

@@ -112,10 +112,10 @@ async def check_health(call: Call) -> Health:
 
 @routes.add("GET", "/readyz", None)
 async def check_readiness(call: Call) -> Health:
-    """Answer 503 while the service is stopping, or its ledger cannot be written."""
-    engine = call.service.engine
-    if engine is None or engine.state.draining:
-        raise Unavailable("The service is not taking work.", "stopping")
-    if engine.fault:
-        raise Unavailable(engine.fault, "ledger_unwritable")
+    """Answer 503 while the service is stopping, has no leader, or its ledger cannot be written."""
+    service = call.service
+    if service.is_stopping or not (service.engine or (service.shared and await service.shared.leader())):
+        raise Unavailable("The service is not taking work.", "stopping" if service.is_stopping else "no_leader")
+    if service.engine and service.engine.fault:
+        raise Unavailable(service.engine.fault, "ledger_unwritable")
     return Health("ready", __version__)

@@ -61,7 +61,8 @@ async def get_request(call: Call, id: str, number: int, query: Past) -> RequestV
 @routes.add("PATCH", "/v1/jobs/{id}/requests/{number}", Role.OPERATOR)
 async def correct_request(call: Call, id: str, number: int, body: Correction) -> RequestView:
     """Give a failed request another input, for its next retry."""
-    await call.execute(CorrectInput(id, number, body.input))
+    requests = await call.service.reader().requests_of(id, number)
+    await call.execute(CorrectInput(id, number, await requests.corrected(number, body.input)))
     return await (await call.service.reader().requests_of(id, number)).one(number)
 
 

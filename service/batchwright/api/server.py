@@ -54,14 +54,16 @@ def listen(host: str, port: int) -> socket.socket:
         raise Invalid(f"The service cannot listen on {host}, port {port}: {cause}.") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, everywhere: str | None = None) -> str:
+    """`everywhere` is the host to name for one that listens on every address."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host = {"0.0.0.0": everywhere or "127.0.0.1", "::": everywhere or "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket, access: Access) -> AsyncIterator[None]:
+    service.url = service.settings.advertise_url or url_of(listener, everywhere=socket.gethostname())
     config = uvicorn.Config(
         create_app(service, access),
         http=_Protocol,

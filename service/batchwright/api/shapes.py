@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from batchwright_events.options import Positive, TimeLimit
+from batchwright_events.options import Name, Positive, Rate, TimeLimit
 from batchwright_events.statuses import Role
 
 
@@ -43,7 +43,7 @@ class Placement(Shape):
 class OptionChanges(Shape):
     threads: Positive | UnsetType = UNSET
     concurrency: Positive | UnsetType = UNSET
-    rate_limit: Annotated[float, Meta(ge=0.001, le=1e9)] | UnsetType | None = UNSET
+    rate_limit: Rate | Name | UnsetType | None = UNSET
     time_limit: TimeLimit | UnsetType | None = UNSET
 
 

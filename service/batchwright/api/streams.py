@@ -12,8 +12,10 @@ from starlette.types import Receive, Scope, Send
 from batchwright import bounds
 from batchwright.api.routes import Call, Cursor
 from batchwright.refusal import Busy
-from batchwright.tasks import task_group
 from batchwright.validation import convert
+from batchwright_events.event import LedgerError
+from batchwright_events.tasks import task_group
+from batchwright_projections.reader import Missing
 
 MEDIA_TYPE = "text/event-stream"
 
@@ -31,11 +33,12 @@ class Stream(EventSourceResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._feeds.streams += 1
         try:
-            async with aclosing(self._frames), task_group() as tasks:
-                tasks.start_soon(self._end_when_revoked, tasks.cancel_scope)
-                with suppress(SendTimeoutError):
+            # The client connects again, and is then told what is the matter.
+            with suppress(SendTimeoutError, LedgerError, Missing):
+                async with aclosing(self._frames), task_group() as tasks:
+                    tasks.start_soon(self._end_when_revoked, tasks.cancel_scope)
                     await super().__call__(scope, receive, send)
-                tasks.cancel_scope.cancel()
+                    tasks.cancel_scope.cancel()
         finally:
             self._feeds.streams -= 1
 

@@ -69,6 +69,26 @@ class Database(Protocol):
         """The same transaction for SQLAlchemy, as in `Session(ctx.db.connection)`. Batchwright commits it."""
 
 
+class Salesforce(Protocol):
+    """The org in the settings. Its writes go out at once, 200 records a call, and cannot be rolled back.
+
+    A write returns each row's id, or None where the org rejected it. A rejected row fails its own request. In a
+    Batchable, that is the record that the row is, or whose Id it holds; `of` lists the record for each row instead.
+    """
+
+    def query(self, soql: str, params: Params = None) -> list[Row]: ...
+
+    def insert(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]: ...
+
+    def update(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]:
+        """Of a record that the job was given, only the fields that it has changed are sent."""
+
+    def upsert(self, type: str, rows: Iterable[Row], *, key: str, of: Sequence[Any] | None = None) -> list[str | None]:
+        """`key` is an external id field."""
+
+    def delete(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]: ...
+
+
 class Context(Protocol):
     @property
     def job_id(self) -> str: ...
@@ -98,6 +118,9 @@ class Context(Protocol):
 
     @property
     def async_http(self) -> "httpx2.AsyncClient": ...
+
+    @property
+    def salesforce(self) -> Salesforce: ...
 
     @property
     def limits(self) -> Mapping[str, Use]:

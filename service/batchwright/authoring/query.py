@@ -1,4 +1,4 @@
-"""Records that come from a database."""
+"""Records that come from a database or a Salesforce org."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -28,6 +28,15 @@ class Query:
                 'A Query needs key="<column>", to read each chunk\'s rows afresh, '
                 "or snapshot=True, to store the rows as they are at the start."
             )
+
+
+@dataclass(frozen=True)
+class Soql:
+    """Records of the Salesforce org in the settings. Preparing stores their ids, and each chunk reads them afresh."""
+
+    text: str
+    _: KW_ONLY
+    params: Mapping[str, Any] = field(default_factory=dict)
 
 
 def key_columns(key: str | Sequence[str] | None) -> list[str]:

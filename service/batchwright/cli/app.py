@@ -31,7 +31,15 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 
 _COMMANDS: dict[str, list[Any]] = {
     "Run jobs": [demo.demo, run.run, serve.serve, steer.submit, schedule.app],
-    "Look at jobs": [inspect.jobs, inspect.status, inspect.watch, inspect.requests, inspect.errors, inspect.history],
+    "Look at jobs": [
+        inspect.jobs,
+        inspect.status,
+        inspect.watch,
+        inspect.requests,
+        inspect.errors,
+        inspect.changes,
+        inspect.history,
+    ],
     "Steer jobs": [
         steer.start,
         steer.pause,
@@ -43,7 +51,15 @@ _COMMANDS: dict[str, list[Any]] = {
         steer.change,
     ],
     "Audit": [audit.report, audit.replay, audit.verify, audit.export],
-    "Look after the service": [token.app, upkeep.backup, upkeep.restore, upkeep.prune, upkeep.rebuild, completion],
+    "Look after the service": [
+        token.app,
+        upkeep.backup,
+        upkeep.restore,
+        upkeep.prune,
+        upkeep.rebuild,
+        upkeep.migrate,
+        completion,
+    ],
 }
 for title, commands in _COMMANDS.items():
     group = Group.create_ordered(title)

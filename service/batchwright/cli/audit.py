@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from batchwright.cli.connecting import connect
-from batchwright.cli.flags import JobId, Json, Local, Source, Switch, job_id
+from batchwright.cli.flags import JobId, Json, Local, Source, Switch
 from batchwright.cli.showing import describe_error, show_job, show_threads
 from batchwright.cli.terminal import err, out, print_json, print_table, progress_of, say, text
 from batchwright.refusal import Invalid
+from batchwright_projections.jobs import full_id
 
 if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager
+
     from batchwright.settings import Settings
     from batchwright_events.export import Scope
+    from batchwright_events.store import Store
     from batchwright_projections.report import Report
     from batchwright_projections.verification import Verification
 
@@ -90,7 +94,7 @@ def _show_report(report: "Report") -> None:
 
 def verify(
     *,
-    file: Annotated[Path | None, Parameter(help="An export, to check with no data folder.")] = None,
+    file: Annotated[Path | None, Parameter(help="An export or a backup, to check with no data folder.")] = None,
     head: Annotated[
         str | None, Parameter(help="A hash that an earlier verify printed, which must be in the log.")
     ] = None,
@@ -106,30 +110,35 @@ def verify(
     import anyio
 
     from batchwright.cli.exports import loaded
-    from batchwright.settings import Settings, load_settings
+    from batchwright.folder import settings_in_folder
+    from batchwright.ledgers import reading
     from batchwright_events.export import Damaged
+    from batchwright_events.sqlite import is_sqlite, open_backup
     from batchwright_projections.verification import Verification
 
     if head is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", head):
         raise Invalid("--head takes all 64 hexadecimal digits of a hash.")
     earlier = bytes.fromhex(head) if head else None
     if file is None:
-        result = anyio.run(_verify, load_settings(where.given()), earlier, None)
+        result = anyio.run(_verify, reading(settings_in_folder(where.given())), earlier, None)
+    elif is_sqlite(file):
+        result = anyio.run(_verify, open_backup(file), earlier, None)
     else:
         try:
             with loaded(file) as (folder, scope):
-                result = anyio.run(_verify, Settings(data_dir=str(folder.path)), earlier, scope)
+                result = anyio.run(_verify, open_backup(folder.ledger), earlier, scope)
         except Damaged as damage:
             result = Verification([str(damage)])
     print_json(result) if as_json else _show_verification(result)
     return int(bool(result.problems))
 
 
-async def _verify(settings: "Settings", earlier: bytes | None, scope: "Scope | None") -> "Verification":
-    from batchwright.ledgers import reading
+async def _verify(
+    ledger: "AbstractAsyncContextManager[Store]", earlier: bytes | None, scope: "Scope | None"
+) -> "Verification":
     from batchwright_projections.verification import verify
 
-    async with reading(settings) as store:
+    async with ledger as store:
         with progress_of("Verifying", (await store.head()).position) as progress:
             return await verify(store, earlier_head=earlier, export=scope, progress=progress)
 
@@ -165,9 +174,9 @@ def export(
     """
     import anyio
 
-    from batchwright.settings import load_settings
+    from batchwright.folder import settings_in_folder
 
-    anyio.run(_export, load_settings(where.given()), job and job_id(job), payloads)
+    anyio.run(_export, settings_in_folder(where.given()), job and full_id(job), payloads)
     if job:
         say(_ONE_JOB)
 

@@ -23,28 +23,33 @@ class Connected(NamedTuple):
 
 @contextmanager
 def connect(where: Where, *, writable: bool = False, job: str | None = None) -> Iterator[Connected]:
+    import anyio
+
     from batchwright.client.client import Client
-    from batchwright.folder import Folder
+    from batchwright.folder import Folder, settings_in_folder
     from batchwright.logs import configure_logs
-    from batchwright.settings import load_settings
 
     if isinstance(where, Source) and where.file:
         with _from_export(Path(where.file)) as client:
             yield Connected(client, True)
         return
-    settings = load_settings(where.given())
+    settings = settings_in_folder(where.given(), job)
     folder = Folder(settings.data_dir)
-    if url := settings.url or owner_of(folder):
-        # The folder's token is for the folder's service, and is sent to no other.
-        if not (token := settings.token or (folder.token() if url.rstrip("/") == folder.url() else None)):
+    url = settings.url or (None if where.ledger else owner_of(folder))
+    # The folder's token is for the folder's service, and is sent to no other.
+    token = folder.token() if url and url.rstrip("/") == folder.url() else None
+    if settings.ledger and not url:
+        url, token = anyio.run(_leader_of, settings.ledger, folder, bool(settings.token))
+    if url:
+        if not (token := settings.token or token):
             raise Invalid(f"The service at {url} needs a token. Set BATCHWRIGHT_TOKEN.")
         with Client(url, token, retry_s=3) as client:
             yield Connected(client, False)
         return
     from batchwright.cli.hosting import host
 
-    folder.existing_ledger()
-    settings = load_settings(where.given(), folder.remembered(job))
+    if not settings.ledger:
+        folder.existing_ledger()
     configure_logs(settings.log_level)
     with host(settings, writable=writable) as hosted:
         yield Connected(hosted.client, True)
@@ -62,6 +67,14 @@ def _from_export(file: Path) -> Iterator["Client"]:
         host(Settings(data_dir=str(folder.path), timezone=timezone), writable=False) as hosted,
     ):
         yield hosted.client
+
+
+async def _leader_of(ledger: str, folder: "Folder", has_token: bool) -> tuple[str | None, str | None]:
+    from batchwright.folder import new_token
+    from batchwright.ledgers import sharing
+
+    async with sharing(ledger) as shared:
+        return await shared.leader(), None if has_token else await shared.admin_token(folder.token() or new_token())
 
 
 def owner_of(folder: "Folder") -> str | None:

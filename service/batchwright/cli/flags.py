@@ -5,17 +5,14 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from batchwright_projections.jobs import full_id
+
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Toggle = Annotated[bool | None, Parameter(show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False, help="Print the view as JSON.")]
 JobId = Annotated[
-    str, Parameter(help="The job: JOB-000001, or just 1.", converter=lambda _, tokens: job_id(tokens[0].value))
+    str, Parameter(help="The job: JOB-000001, or just 1.", converter=lambda _, tokens: full_id(tokens[0].value))
 ]
-
-
-def job_id(text: str) -> str:
-    digits = text.upper().removeprefix("JOB-")
-    return f"JOB-{digits.lstrip('0'):0>6}" if digits.isdecimal() else text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +26,8 @@ class Flags:
 class Where(Flags):
     data_dir: str | None = None
     """The data folder. Default: .batchwright"""
+    ledger: str | None = None
+    """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
     url: str | None = None
     """A service elsewhere. Its token comes from BATCHWRIGHT_TOKEN."""
 
@@ -45,6 +44,8 @@ class Source(Where):
 class Local(Flags):
     data_dir: str | None = None
     """The data folder. Default: .batchwright"""
+    ledger: str | None = None
+    """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
 
 
 @Parameter(name="*", group="Settings")
@@ -52,8 +53,12 @@ class Local(Flags):
 class Setup(Flags):
     data_dir: str | None = None
     """The data folder. Default: .batchwright"""
+    ledger: str | None = None
+    """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
     db: str | None = None
     """The default database: a SQLite file, or postgresql://user@host/name."""
+    cluster: str | None = None
+    """A Dask scheduler, tcp://host:8786, on whose workers the chunks run."""
     slots: int | None = None
     """How many jobs are active, and how many chunks run, at once. Default: 5"""
     limits: Literal["default", "apex"] | None = None
@@ -85,6 +90,8 @@ class JobFlags(Flags):
     """Of a text file that is not UTF-8, UTF-16 or Windows-1252, such as cp1250."""
     query: str | None = None
     """A SELECT that gives the records, with --key or --snapshot."""
+    soql: str | None = None
+    """A Salesforce query that gives the records."""
     key: str | None = None
     """The query's key column; several with commas between them."""
     snapshot: Switch = False
@@ -109,6 +116,14 @@ class JobFlags(Flags):
     """Fail the job once more requests than this have failed."""
     max_failure_ratio: float | None = None
     """Fail the job once more than this share has failed."""
+    rate_limit: str | None = None
+    """Requests a second, or the name of a limit in the settings."""
+    dry_run: Toggle = None
+    """Run a sample, report what would change, and roll it all back."""
+    sample: int | None = None
+    """How many records a dry run takes. Default: 1000"""
+    pause_after: int | None = None
+    """Run this many requests for real, then wait for resume."""
     scheduled_at: str | None = None
     """Not before this time, as 2027-01-31T22:00."""
     time_limit: str | None = None

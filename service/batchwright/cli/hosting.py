@@ -3,7 +3,6 @@
 import getpass
 import os
 import resource
-import secrets
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -21,7 +20,6 @@ from batchwright.api.server import listen, serving, url_of
 from batchwright.assembly import open_for_reading, open_service
 from batchwright.client.client import Client
 from batchwright.engine.tokens import ADMIN
-from batchwright.logs import keep_secret
 from batchwright.refusal import Invalid
 from batchwright.service import Service
 from batchwright.settings import Settings
@@ -78,7 +76,7 @@ def host(
         with portal.wrap_async_context_manager(opened) as service:
             handlers = {signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler)}
             try:
-                with Client(url_of(listener), front.token, retry_s=1) as client:
+                with Client(url_of(listener), service.admin_token, retry_s=1) as client:
                     yield Hosted(service, client, portal, partial(front.access.sign_in_link, url_of(listener)))
             finally:
                 handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
@@ -98,7 +96,6 @@ class _Front:
     """The HTTP server in front of a service."""
 
     access: Access
-    token: str
 
     def __init__(self, listener: socket.socket, admin: str, check: Callable[[Service], Awaitable[None]] | None) -> None:
         self._listener, self._admin, self._check = listener, admin, check
@@ -108,9 +105,7 @@ class _Front:
         is_owner = service.workers is not None
         if self._check:
             await self._check(service)
-        self.token = service.settings.token or (service.folder.ensure_token() if is_owner else secrets.token_hex(16))
-        keep_secret([self.token])
-        self.access = Access(service, self.token, self._admin)
+        self.access = Access(service, service.admin_token, self._admin)
         async with serving(service, self._listener, self.access):
             if is_owner:
                 service.folder.announce(url_of(self._listener))

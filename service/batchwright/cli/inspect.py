@@ -10,7 +10,7 @@ from rich.text import Text
 from batchwright.cli.connecting import connect
 from batchwright.cli.flags import JobId, Json, Source, Switch, Where
 from batchwright.cli.following import see_through
-from batchwright.cli.showing import exit_code, show_job, show_threads, standing
+from batchwright.cli.showing import describe_change, exit_code, show_job, show_threads, standing
 from batchwright.cli.terminal import out, print_json, print_table, say, text
 from batchwright.refusal import NotFound
 from batchwright_events.statuses import ENDED
@@ -49,7 +49,7 @@ def jobs(
             (
                 (
                     j.id,
-                    j.job,
+                    j.job + " (dry run)" * bool(j.dry_run),
                     standing(j),
                     f"{j.requests:,}",
                     f"{j.failed:,}",
@@ -157,6 +157,21 @@ def errors(job: JobId, /, *, as_json: Json = False, where: Source = Source()) ->
         say("There are no failures.")
 
 
+def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: Source = Source()) -> None:
+    """List the rows that a dry run would have written, with their values before and after.
+
+    Example: batchwright changes JOB-000001
+    """
+    with connect(where) as (client, _):
+        found = list(islice(client.changes(job), limit + 1))
+    if as_json:
+        print_json(found[:limit])
+    elif found:
+        print_table(("ROW", "CHANGE"), map(describe_change, found[:limit]))
+    if len(found) > limit or not found:
+        say("There are more. Use --limit." if found else "There are none. Only a dry run records them.")
+
+
 def history(
     job: JobId,
     /,
@@ -186,7 +201,10 @@ def history(
 def _number_of(client: "Client", job: str, key: str | None) -> int:
     if found := next(client.requests(job, key=key, limit=1), None):
         return found.number
-    raise NotFound(f"{job} has no request with the key {key}.")
+    raise NotFound(
+        f"{job} has no request with the key {key}. Only rows of a query have keys, and only while their records "
+        f"are kept. Try `batchwright requests {job} --search {key}`."
+    )
 
 
 def _request_history(client: "Client", job: str, number: int, as_json: bool) -> None:

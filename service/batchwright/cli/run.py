@@ -77,7 +77,7 @@ async def _start_or_continue(service: "Service", submission: dict[str, Any], fla
         else None
     )
     new = await service.review(msgspec.json.encode(submission), actor, file)
-    last = await _last_run(service, new)
+    last = await _last_run(service, new) if new.signature else None  # a dry run has none
     service.folder.remember(service.settings)
     if last and last.status not in ENDED and (afresh or last.status is Status.NEW):
         say(f"Aborting {last.id}, the same job, which was {last.status}.")
@@ -85,7 +85,7 @@ async def _start_or_continue(service: "Service", submission: dict[str, Any], fla
         await service.feeds.wait_until(last.id, lambda job: job.status in ENDED)
     elif last and not afresh and (id := await _continue(service, last, submission, actor)):
         return id
-    place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file else None
+    place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file and new.signature else None
     if place and not afresh and (earlier := service.folder.job_of_input(place)):
         await _refuse_if_half_done(service, earlier, new)
     id = await service.create(new, actor, file)
@@ -136,6 +136,10 @@ async def _continue(service: "Service", last: "JobView", submission: dict[str, A
             last = await service.feeds.wait_until(last.id, lambda job: job.status in (*ENDED, Status.PAUSED))
             if last.outcome is Outcome.SUCCESS:
                 return last.id
+    if last.stop_reason == "PauseAfter":
+        raise WrongStatus(
+            f"The same job is {last.id}, which waits for approval. To give it: batchwright resume {last.id}."
+        )
     if last.outcome is Outcome.ERRORS:
         raise WrongStatus(
             f"The same job ran as {last.id}, and {last.failed:,} of its {last.requests:,} requests failed. To run only "
@@ -144,7 +148,9 @@ async def _continue(service: "Service", last: "JobView", submission: dict[str, A
     if last.outcome is Outcome.SUCCESS or (last.status in ENDED and not last.requests):
         return None
     say(f"Continuing {last.id}, which has {last.pending:,} of {last.requests:,} requests to go. --new starts afresh.")
-    given = {name: value for name, value in submission.items() if name in Options.__struct_fields__}
+    given = {
+        name: value for name, value in submission.items() if name in Options.__struct_fields__ and name != "dry_run"
+    }
     options = msgspec.convert(given, Options)
     await service.execute(controls.ChangeOptions(last.id, {name: getattr(options, name) for name in given}), actor)
     if last.status in (*ENDED, Status.PAUSED):

@@ -1,6 +1,7 @@
 """A job and its failures, for a person."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
@@ -10,10 +11,12 @@ from batchwright_events.statuses import ENDED, Outcome, Status
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client
+    from batchwright_events.facts import Change
+    from batchwright_projections.rehearsal import DryRunView
     from batchwright_projections.views import ErrorView, JobView, ThreadView
 
 _STYLES = {Outcome.SUCCESS: "bold green", Outcome.ERRORS: "bold yellow", Outcome.INCOMPLETE: "bold red", None: "bold"}
-_CAUSES_SHOWN = 5
+_CAUSES_SHOWN, _CHANGES_SHOWN = 5, 3
 
 
 def exit_code(job: "JobView") -> int:
@@ -30,7 +33,7 @@ def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
-    out.print(text(f"{job.id}  {job.job}  ") + standing(job))
+    out.print(text(f"{job.id}  {job.job}  ") + standing(job) + text("  (dry run)" * bool(job.dry_run)))
     rows = list(_facts(job))
     if client and (job.failed or job.status is Status.FAILED):
         errors = client.errors(job.id)
@@ -38,6 +41,8 @@ def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
             ("" if place else "failures", describe_error(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])
         ]
         rows += [("", f"and {len(errors) - _CAUSES_SHOWN} more causes")] * (len(errors) > _CAUSES_SHOWN)
+    if job.dry_run:
+        rows += _rehearsal(job.dry_run, list(islice(client.changes(job.id), _CHANGES_SHOWN)) if client else [])
     rows += [("next", step) for step in _next_steps(job)] if client else []
     print_table(("", ""), ((text(f"  {name}", "dim"), value) for name, value in rows))
 
@@ -66,6 +71,7 @@ def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
         "run": job.run if job.run > 1 else None,
         "waiting": job.waiting_for and job.waiting_for.detail,
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
+        "usage": job.usage.total if job.dry_run else None,
         "counters": job.counters or None,
         "result": job.result,
     }
@@ -80,9 +86,39 @@ def describe_error(error: "ErrorView") -> str:
     return f"{error.count:,} × {error.error_type}: {error.message[:300]} ({where})"
 
 
+def describe_change(change: "Change") -> tuple[str, str]:
+    place = " ".join([change.table, *(f"{name}={text(value).plain}" for name, value in change.key.items())])
+    if change.before is None or change.after is None:
+        return place, f"{change.action} {text(change.after or change.before).plain}"
+    return place, ", ".join(f"{name}: {change.before.get(name)!r} → {value!r}" for name, value in change.after.items())
+
+
+def _rehearsal(view: "DryRunView", changes: "list[Change]") -> Iterator[tuple[str, Any]]:
+    def listed(rows: dict[str, dict[str, int]]) -> list[str]:
+        return [
+            f"{table}: {', '.join(f'{n:,} {verb}' for verb, n in counts.items())}" for table, counts in rows.items()
+        ]
+
+    others = [f"{count:,} {what}" for what, count in (("emails", view.emails), ("jobs", view.jobs)) if count]
+    yield "would write", "; ".join([*listed(view.rows), *others]) or "nothing"
+    yield from (
+        ("" if place else "such as", "  ".join(describe_change(each))[:300]) for place, each in enumerate(changes)
+    )
+    if whole := view.estimate:
+        size = f"{whole.requests:,} requests in about {duration(whole.seconds)}, {whole.failed:,} failing"
+        yield "whole job", "; ".join([size, *listed(whole.rows)])
+    yield "note", view.caveat
+
+
 def _next_steps(job: "JobView") -> Iterator[str]:
-    if job.outcome is Outcome.ERRORS:
+    if job.erased:
+        yield "its records have been pruned, so it cannot run again"
+    elif job.dry_run:
+        yield f"`batchwright changes {job.id}` lists the rows; without --dry-run, it runs for real"
+    elif job.outcome is Outcome.ERRORS:
         yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"
+    elif job.stop_reason == "Restored":
+        yield f"`batchwright abort {job.id}`, or `batchwright resume {job.id} --allow-repeats`"
     elif job.stop_reason == "TimeLimit":
         yield f"`batchwright resume {job.id}` goes on; to lift the limit first, use `change --time-limit none`"
     elif job.status is Status.FAILED and not job.requests:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from batchwright.cli.connecting import connect
-from batchwright.cli.flags import JobFlags, JobId, Json, Switch, Toggle, Where, job_id
+from batchwright.cli.flags import JobFlags, JobId, Json, Switch, Toggle, Where
 from batchwright.cli.following import follow, see_through
 from batchwright.cli.showing import show_job
 from batchwright.cli.terminal import print_json, say
 from batchwright.refusal import Invalid
 from batchwright_events.statuses import Status
+from batchwright_projections.jobs import full_id
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client
@@ -151,7 +152,7 @@ def move(
     """
     if [to, before, after].count(None) != 2:
         raise Invalid("Say where to, with one of --to, --before and --after.")
-    place = {"to": to, "before": before and job_id(before), "after": after and job_id(after)}
+    place = {"to": to, "before": before and full_id(before), "after": after and full_id(after)}
     _adjust(lambda client: client.move(job, **place), job, where, as_json)
 
 
@@ -161,6 +162,7 @@ def change(
     *,
     threads: Annotated[int | None, Parameter(help="How many chunks run side by side.")] = None,
     concurrency: Annotated[int | None, Parameter(help="How many requests of a chunk run at once.")] = None,
+    rate_limit: Annotated[str | None, Parameter(help="Requests a second, a limit's name, or none.")] = None,
     time_limit: Annotated[str | None, Parameter(help="As for run, or none.")] = None,
     as_json: Json = False,
     where: Where = Where(),
@@ -169,10 +171,11 @@ def change(
 
     Example: batchwright change JOB-000001 --threads 4
     """
-    from batchwright.cli.submissions import time_limit_of
+    from batchwright.cli.submissions import rate_limit_of, time_limit_of
 
     given = {"threads": threads, "concurrency": concurrency, "time_limit": time_limit and time_limit_of(time_limit)}
-    changes = {name: value for name, value in given.items() if value is not None}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    changes |= {"rate_limit": rate_limit_of(rate_limit)} if rate_limit else {}
     if not changes:
         raise Invalid("Say what to change, as in --threads 4.")
     _adjust(lambda client: client.change(job, **changes), job, where, as_json)

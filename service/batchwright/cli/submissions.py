@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
-from batchwright.cli.flags import JobFlags, job_id
+from batchwright.cli.flags import JobFlags
 from batchwright.refusal import Invalid, suggest
 from batchwright.worker.protocol import JobClass
+from batchwright_projections.jobs import full_id
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -32,7 +33,14 @@ def submission_of(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[s
         }
     elif key or snapshot:
         raise Invalid("--key and --snapshot go with --query.")
-    for option, read in (("after", job_id), ("scheduled_at", moment_of), ("time_limit", time_limit_of)):
+    if soql := fields.pop("soql", None):
+        fields["query"] = fields.get("query", {}) | {"soql": soql}
+    for option, read in (
+        ("rate_limit", rate_limit_of),
+        ("after", full_id),
+        ("scheduled_at", moment_of),
+        ("time_limit", time_limit_of),
+    ):
         if option in fields:
             fields[option] = read(fields[option])
     schema = next((cls.params for cls in classes if cls.name == name), {})
@@ -44,6 +52,16 @@ def moment_of(text: str) -> str:
         return datetime.fromisoformat(text).isoformat()
     except ValueError:
         raise Invalid(f"{text!r} is not a time. Write it like 2027-01-31T22:00, with an offset or without.") from None
+
+
+def rate_limit_of(text: str) -> float | str | None:
+    return (
+        float(text)
+        if re.fullmatch(r"[\d.]*\d", text) and text.count(".") < 2
+        else None
+        if text.lower() == "none"
+        else text
+    )
 
 
 def time_limit_of(text: str) -> dict[str, Any]:

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from batchwright.cli.audit import verify
 from batchwright.cli.connecting import connect
-from batchwright.cli.flags import Json, Local, Switch, Where, job_id
+from batchwright.cli.flags import Json, Local, Switch, Where
 from batchwright.cli.terminal import err, print_json, progress_of, say
 from batchwright.refusal import Invalid
+from batchwright_projections.jobs import full_id
 
 if TYPE_CHECKING:
     from batchwright.settings import Settings
@@ -33,7 +35,7 @@ def prune(
     if bool(jobs) == (older_than_days is not None):
         raise Invalid("Say what to prune: either name the jobs, or give --older-than-days.")
     with connect(where, writable=True) as (client, _), err.status("Pruning"):
-        named = [job_id(job) for job in jobs] or None
+        named = [full_id(job) for job in jobs] or None
         pruned = client.prune(jobs=named, older_than_days=older_than_days, only_payloads=only_payloads)
     if as_json:
         print_json(pruned)
@@ -49,9 +51,9 @@ def rebuild(*, where: Local = Local()) -> None:
     """
     import anyio
 
-    from batchwright.settings import load_settings
+    from batchwright.folder import settings_in_folder
 
-    anyio.run(_rebuild, load_settings(where.given()))
+    anyio.run(_rebuild, settings_in_folder(where.given()))
 
 
 async def _rebuild(settings: "Settings") -> None:
@@ -65,8 +67,8 @@ async def _rebuild(settings: "Settings") -> None:
     say(f"Rebuilt the views up to position {head.position}.")
 
 
-def backup(file: Path, /, *, where: Local = Local()) -> None:
-    """Copy the ledger to one consistent file, also while the service runs.
+def backup(file: Path, /, *, where: Local = Local()) -> int:
+    """Copy the ledger to one consistent file and verify it, also while the service runs.
 
     Example: batchwright backup monday.ledger
 
@@ -78,13 +80,12 @@ def backup(file: Path, /, *, where: Local = Local()) -> None:
     import anyio
 
     from batchwright.backup import back_up
-    from batchwright.cli.hosting import user_name
-    from batchwright.folder import Folder
-    from batchwright.settings import load_settings
+    from batchwright.folder import settings_in_folder
 
     with err.status("Copying"):
-        head = anyio.run(back_up, Folder(load_settings(where.given()).data_dir), file.absolute(), user_name())
-    say(f"Backed up to {file}: head {head.hash.hex()} at position {head.position}.")
+        anyio.run(back_up, settings_in_folder(where.given()), file.absolute())
+    say(f"Backed up to {file}.")
+    return verify(file=file)
 
 
 def restore(file: Path, /, *, where: Local = Local()) -> None:
@@ -100,8 +101,40 @@ def restore(file: Path, /, *, where: Local = Local()) -> None:
     import anyio
 
     from batchwright.backup import restore
-    from batchwright.folder import Folder
-    from batchwright.settings import load_settings
+    from batchwright.cli.hosting import user_name
+    from batchwright.folder import Folder, settings_in_folder
 
-    anyio.run(restore, file, folder := Folder(load_settings(where.given()).data_dir))
+    if settings_in_folder(where.given()).ledger:
+        raise Invalid(
+            "A backup is restored into a data folder, without `ledger`. `batchwright migrate` then moves it on."
+        )
+    anyio.run(restore, file, folder := Folder(settings_in_folder(where.given()).data_dir), user_name())
     say(f"Restored to {folder.path}. `batchwright jobs --status Paused` lists the jobs that wait for you.")
+
+
+def migrate(url: str, /, *, data_dir: Annotated[str | None, Parameter(help="The data folder.")] = None) -> None:
+    """Move the data folder's ledger into PostgreSQL, with the same head hash. Stop the service first.
+
+    Example: batchwright migrate postgresql://batch@db/ledger
+
+    Parameters
+    ----------
+    url
+        A database with no ledger in it.
+    """
+    import anyio
+
+    from batchwright.backup import move_to_postgres
+    from batchwright.folder import Folder, settings_in_folder
+
+    settings = settings_in_folder({"data_dir": data_dir, "ledger": url})
+    with err.status("Copying") as status:
+        head = anyio.run(
+            move_to_postgres,
+            folder := Folder(settings.data_dir),
+            url,
+            lambda at: status.update(f"Copied {at:,} events"),
+        )
+    folder.remember(settings)
+    print(f"head {head.hash.hex()} at position {head.position}")
+    say("Moved. From now on, give `serve` and `run` the setting `ledger`.")

@@ -17,6 +17,7 @@ from batchwright.client.transport import Transport
 from batchwright.engine.pruning import Pruned
 from batchwright.engine.schedules import Missed, ScheduleView
 from batchwright.worker.protocol import JobClass
+from batchwright_events.facts import Change
 from batchwright_events.statuses import ENDED
 from batchwright_projections.activity import EndedAttempt, SlotsView
 from batchwright_projections.history import HistoryLine
@@ -132,6 +133,10 @@ class Client:
 
     def attempts(self, id: str) -> Iterator[EndedAttempt]:
         return self._pages(EndedAttempt, _path(id, "attempts"), limit=1000)
+
+    def changes(self, id: str) -> Iterator[Change]:
+        """The rows that a dry run would have written."""
+        return self._pages(Change, _path(id, "changes"), limit=1000)
 
     def errors(self, id: str, *, as_of: AsOf = None) -> list[ErrorView]:
         return list(self._pages(ErrorView, _path(id, "errors"), as_of=as_of))

@@ -3,7 +3,7 @@
 export class Refusal extends Error {
   constructor(problem) {
     super(problem.detail);
-    this.status = problem.status;
+    this.code = problem.code;
   }
 }
 
@@ -18,11 +18,11 @@ export async function send(method, path, body, headers = {}) {
   try {
     response = await fetch(path, { method, body: content, headers: { "X-Requested-With": "batchwright", ...headers } });
   } catch {
-    throw new Refusal({ status: 0, detail: "The service does not answer." });
+    throw new Refusal({ detail: "The service does not answer." });
   }
   if (response.ok) return response.status === 204 ? null : parse(await response.text());
   if (response.status === 401 && path !== "session") dispatchEvent(new Event("signed-out"));
-  const fallback = { status: response.status, detail: `The service answered ${response.status}.` };
+  const fallback = { detail: `The service answered ${response.status}.` };
   throw new Refusal(await response.json().catch(() => fallback));
 }
 

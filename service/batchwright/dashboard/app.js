@@ -90,7 +90,11 @@ function open(problem) {
     show(title, ...content) {
       if (signal.aborted) return;
       document.title = `${title} · Batchwright`;
+      const around = document.activeElement.closest("tr, main > *");
       patch(main, content);
+      // The button that was pressed may be gone, or disabled. The keyboard stays near it.
+      if (!around?.isConnected || (around.contains(document.activeElement) && !document.activeElement.disabled)) return;
+      around.querySelector("button:enabled, input, a")?.focus({ preventScroll: true });
     },
   };
   (Object.hasOwn(PAGES, name) ? PAGES[name] : overviewPage)(page, argument);

@@ -5,22 +5,24 @@ import { h } from "./dom.js";
 import { number } from "./format.js";
 import { act, confirmed, field } from "./parts.js";
 
+/** A job from a backup goes on only once its user has accepted what that means. */
+export async function steer(path, body) {
+  try {
+    return await send("POST", path, body);
+  } catch (error) {
+    const question = "This job comes from a backup. If it goes on, chunks may run twice.";
+    if (error.code !== "restored" || !(await confirmed(question, "Go on anyway"))) throw error;
+    return send("POST", path, { ...body, allow_repeats: true });
+  }
+}
+
 export function controls(job, { path, changed }) {
-  const post = async (verb, body = {}) => changed(await send("POST", `${path}/${verb}`, body));
+  const post = async (verb, body = {}) => changed(await steer(`${path}/${verb}`, body));
   const button = (text, work, classes = "") => h(`button.${classes}`, { "data-key": text, onclick: act(work) }, text);
   const isUnfinished = !job.outcome;
   const canResume = (job.status === "Paused" || job.outcome === "Incomplete") && !job.stopping;
 
-  async function resume(retry_failed) {
-    const isRestored = job.stop_reason === "Restored";
-    if (
-      isRestored &&
-      !(await confirmed("This job comes from a backup. If it goes on, chunks may run twice.", "Resume anyway"))
-    )
-      return;
-    await post("resume", { retry_failed, allow_repeats: isRestored });
-  }
-
+  const resume = (retry_failed) => post("resume", { retry_failed });
   const abort = async () =>
     (await confirmed(`Abort ${job.id}? What it has committed stays, and it can be resumed.`, "Abort the job")) &&
     post("abort");
@@ -46,14 +48,17 @@ function changeOptions(job, path, changed) {
   const problem = h("p.toned.bad", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
-    const changes = [...new FormData(event.target)].map(([name, text]) => [name, text === "" ? null : Number(text)]);
+    const changes = [...new FormData(event.target)].map(([name, text]) => [
+      name,
+      text === "" ? null : isNaN(text) ? text : Number(text),
+    ]);
     await send("PATCH", path, Object.fromEntries(changes)).then(
       (job) => (changed(job), dialog.close()),
       (error) => (problem.textContent = error.message),
     );
   }
   const inputs = Object.entries(names).map(([name, text]) =>
-    field(text, h("input", { name, type: "number", step: "any", value: job.options[name] })),
+    field(text, h("input", { name, inputmode: "decimal", value: job.options[name] })),
   );
   const dialog = h(
     "dialog",

@@ -3,6 +3,7 @@
 import { get, parse, send, url } from "./api.js";
 import { h, patch } from "./dom.js";
 import { isRecord, moment, number, plain } from "./format.js";
+import { steer } from "./job-controls.js";
 import { badge, banner, card, facts, field, loading, pager, select, table } from "./parts.js";
 
 const messageOf = (item) => [item.error_type, item.message].filter(Boolean).join(": ");
@@ -81,7 +82,7 @@ export function requestsPanel(shared, signal) {
                 ),
             ],
             ["Status", badge],
-            ["Input", (each) => briefly(each.input), "text"],
+            ["Input", (each) => [briefly(each.input), h("small.phone", messageOf(each))], "text"],
             ["Message", messageOf, "text.optional"],
             ["Attempts", (each) => each.attempts, "number.optional"],
             ["Ended", (each) => moment(each.ended_at), "optional"],
@@ -107,7 +108,7 @@ async function requestDialog(shared, number, signal) {
       const input = request.key === null ? edited(request.input, event.target) : request.input;
       if (JSON.stringify(input) !== JSON.stringify(request.input)) request = await send("PATCH", path, { input });
       if (shared.job().status === "Completed")
-        shared.changed(await send("POST", `${shared.path}/retry`, { requests: [request.number] }));
+        shared.changed(await steer(`${shared.path}/retry`, { requests: [request.number] }));
       shared.reload();
       dialog.close();
     } catch (error) {

@@ -1,7 +1,8 @@
-import { get, listen, paced, send } from "./api.js";
+import { get, listen, paced } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent, plain } from "./format.js";
-import { controls } from "./job-controls.js";
+import { controls, steer } from "./job-controls.js";
+import { rehearsalPanel } from "./job-rehearsal.js";
 import { requestsPanel } from "./job-requests.js";
 import { threadsPanel } from "./job-threads.js";
 import {
@@ -29,12 +30,16 @@ export function jobPage(page, id) {
     path,
     asOf: () => asOf,
     job: () => live,
-    canAct: () => page.canAct && asOf === null,
+    canAct: () => page.canAct && asOf === null && !live.erased,
     draw,
     reload: paced(loadDetails),
     changed: (job) => ((live = job), draw(), watch()),
   };
-  const [threads, requests] = [threadsPanel(shared), requestsPanel(shared, page.signal)];
+  const [rehearsal, threads, requests] = [
+    rehearsalPanel(shared),
+    threadsPanel(shared),
+    requestsPanel(shared, page.signal),
+  ];
   const reloadSoon = paced(() => asOf === null && shared.reload(), 1000);
 
   async function loadDetails() {
@@ -46,7 +51,12 @@ export function jobPage(page, id) {
         draw();
       }
       if (query.as_of !== asOf) return; // the slider has moved on
-      [{ items: errors }] = await Promise.all([get(`${path}/errors`, query), threads.load(), requests.load()]);
+      [{ items: errors }] = await Promise.all([
+        get(`${path}/errors`, query),
+        rehearsal.load(),
+        threads.load(),
+        requests.load(),
+      ]);
       problem = null;
     } catch (error) {
       problem = error.message;
@@ -70,7 +80,7 @@ export function jobPage(page, id) {
         () =>
           get(path).then(
             (job) => show(job) && !job.outcome && watch(),
-            () => {},
+            (error) => error.code === "pruned" && (([live, problem] = [null, error.message]), stream.abort(), draw()),
           ),
         500,
       ),
@@ -120,7 +130,7 @@ export function jobPage(page, id) {
     const retryType =
       shared.canAct() &&
       job.status === "Completed" &&
-      ((type) => send("POST", `${path}/retry`, { error_type: type }).then(shared.changed));
+      ((type) => steer(`${path}/retry`, { error_type: type }).then(shared.changed));
     page.show(
       `${job.id} ${job.job}`,
       h(
@@ -136,7 +146,7 @@ export function jobPage(page, id) {
         shared.canAct() && controls(job, shared),
       ),
       banner("bad", problem),
-      banner("idle", job.waiting_for?.detail),
+      banner("idle", live.erased ? "Its records have been pruned, so it cannot run again." : job.waiting_for?.detail),
       banner(
         "warn",
         [job.stop_reason && job.stop_reason !== "User" && job.extended_status, ...job.warnings]
@@ -150,6 +160,7 @@ export function jobPage(page, id) {
           "Errors",
           errors.map((error) => errorGroup(error, retryType, requests.open)),
         ),
+      rehearsal.draw(job),
       threads.draw(job),
       requests.draw(job),
       h("div.columns", { "data-key": "about" }, card("Set-up", setUp(job)), card("Governor usage", usage(job, limits))),

@@ -98,7 +98,11 @@ export async function newJobPage(page) {
                 chosen.name,
               ),
             ),
-            field("Not before", h("input", { name: "start", type: "datetime-local" }), "Leave it empty to start now"),
+            field(
+              "Not before",
+              h("input", { name: "start", type: "datetime-local" }),
+              `In ${Intl.DateTimeFormat().resolvedOptions().timeZone}. Empty is now`,
+            ),
           ),
           h("p.muted.wraps", chosen.description || chosen.kind),
         ),

@@ -166,12 +166,12 @@ function flexQueue(jobs, reload) {
 const recentJobs = (jobs, whenEmpty) =>
   table(
     [
-      ["Job", (job) => jobLink(job.id)],
-      ["Class", (job) => job.job, "text.optional"],
+      ["Job", (job) => [jobLink(job.id), h("small.phone", job.job)], "text"],
+      ["Class", (job) => (job.dry_run ? `${job.job} (dry run)` : job.job), "text.optional"],
       ["Status", badge],
       ["Progress", progress, "wide.optional"],
       ["Requests", (job) => number(job.requests), "number.optional"],
-      ["Failed", (job) => failures(job.failed), "number"],
+      ["Failed", (job) => failures(job.failed), "number.optional"],
       ["Submitted", (job) => moment(job.created_at), "optional"],
       ["By", (job) => job.created_by, "text.optional"],
     ],
@@ -202,7 +202,7 @@ function throughput(stats) {
     figures([
       ["Succeeded", number(sum("succeeded"))],
       ["Failed", failures(sum("failed"))],
-      ["Slot use", percent(stats.slot_use)],
+      ["Slot use, 1 h", percent(stats.slot_use)],
     ]),
     h(
       "svg.chart",

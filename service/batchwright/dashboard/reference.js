@@ -50,7 +50,7 @@ function operation({ path, method, ...details }) {
     h(
       "summary.wraps",
       h("code", h("span.method", method.toUpperCase()), path),
-      h("span.muted.optional", ` · ${details.summary}`),
+      h("span.muted.optional", ` · ${details.summary.replaceAll("`", "")}`),
     ),
     h(
       "div.stack",

@@ -20,11 +20,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 from batchwright.authoring.context import Key, Params, Row
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import key_columns
-from batchwright.databases import receipts, writes
+from batchwright.databases import receipts, rehearsal, writes
 from batchwright.databases.connection import Connection, Result
 from batchwright.databases.pool import Pool
 from batchwright.databases.sql import Effect, Statement, bind, effect_of
 from batchwright.databases.troubles import Collision, Trouble
+from batchwright_events.facts import Change
 
 if TYPE_CHECKING:
     import sqlalchemy
@@ -38,6 +39,8 @@ _ENDED = "This ctx.db belongs to a transaction that has ended. Use the ctx that 
 class Host(Protocol):
     """What a transaction needs from the attempt that it is part of."""
 
+    dry_run: bool
+
     def pool(self, name: str) -> Pool: ...
 
     def charge(self, **amounts: float) -> None: ...
@@ -46,6 +49,11 @@ class Host(Protocol):
 
     def will_write(self, pool: Pool) -> None:
         """Raise if this phase may not write; else have the ledger record that the job writes there."""
+
+    def would_write(
+        self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
+    ) -> None:
+        """Told of each write of a dry run."""
 
     def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
         """The rows without those of failed records."""
@@ -107,6 +115,14 @@ class Transaction:
         receipts.write(self.writer.open, receipt())
         self.writer.open.commit()
         return True
+
+    def rehearse_commit(self) -> None:
+        """Raise what a commit would, as far as that can be known without one."""
+        self.check()
+        if self.writer and self.writer.open:
+            self.writer.open.check_usable()
+            if self.writer.dialect == "postgres":
+                self.writer.open.fetch("SET CONSTRAINTS ALL IMMEDIATE")
 
     def close(self) -> None:
         """Roll back what is open. A later `session` begins afresh."""
@@ -170,7 +186,7 @@ class Session:
         if len({statement.sql for statement in statements}) != 1:
             return sum(self._run(statement).changed for statement in statements)
         changed = self._write().run_many(statements[0].sql, [statement.args for statement in statements])
-        self._host.charge(rows_written=changed)
+        self._wrote(statements[0].sql, changed)
         return changed
 
     def insert(self, table: str, rows: Iterable[Any]) -> int:
@@ -235,13 +251,24 @@ class Session:
         connection = self._write()
         self._host.charge(rows_written=len(mappings))
         planned = list(writes.plan(connection, verb, table, mappings, key_columns(key)))
-        return sum(writes.run(connection, write) for write in planned)
+        if not self._host.dry_run:
+            return sum(writes.run(connection, write) for write in planned)
+        observed = [rehearsal.observe(connection, table, write) for write in planned]
+        for each in observed:
+            self._host.would_write(table, each.counts, each.changes, each.looking_s)
+        return sum(each.changed for each in observed)
+
+    def _wrote(self, sql: str, rows: int) -> None:
+        self._host.charge(rows_written=rows)
+        if self._host.dry_run and rows:
+            table, action = rehearsal.target_of(sql)
+            self._host.would_write(table, {action: rows})
 
     def _run(self, statement: Statement) -> Result:
         if statement.effect is Effect.ADJUSTS:
             return self._begin().fetch(statement.sql, statement.args)
         result = self._write().fetch(statement.sql, statement.args)
-        self._host.charge(rows_written=result.changed)
+        self._wrote(statement.sql, result.changed)
         return result
 
     def _notice(self, sql: str, rows: int) -> None:
@@ -249,7 +276,7 @@ class Session:
         effect = effect_of(sql, self.dialect)
         if effect is Effect.WRITES:
             self._write()
-            self._host.charge(rows_written=rows)
+            self._wrote(sql, rows)
         else:
             self._begin()
             self._host.charge(queries=effect is Effect.READS)

@@ -8,6 +8,7 @@ from batchwright.engine.recovery import adopt_attempts
 from batchwright.engine.state import State
 from batchwright.engine.waiting import closed_window, reason_to_wait
 from batchwright.engine.windows import opening
+from batchwright.worker.protocol import Prepared
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.options import Window
@@ -72,6 +73,12 @@ def begin(state: State, now: datetime) -> list[Draft]:
             if not is_taken or job.spec.kind is Kind.QUEUEABLE:
                 return [change_status(job, Status.PREPARING)]
     return []
+
+
+def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
+    sample = job.options.sample
+    sampled_from = max(stored, prepared.count or 0) if sample else None
+    return e.JobPrepared(min(stored, sample or stored), prepared.source, prepared.key, prepared.warnings, sampled_from)
 
 
 def over_daily_limit(state: State, job: Job, requests: int, now: datetime) -> str | None:

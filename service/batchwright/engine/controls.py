@@ -9,7 +9,7 @@ from batchwright import bounds
 from batchwright.engine.state import State
 from batchwright.engine.waiting import enqueue
 from batchwright.refusal import Busy, Invalid, NotFound, TooLarge, WrongStatus, suggest
-from batchwright.submission import checked_options
+from batchwright.submission import check_rate_limit, checked_options
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
 from batchwright_events.event import Draft
@@ -40,7 +40,7 @@ def _stop(job: Job, status: Status, verb: str) -> list[Draft]:
     if job.status in ENDED or job.status is status:
         raise WrongStatus(f"{job.id} is {job.status}, so it cannot be {verb}.")
     if job.stop and job.stop.status is status:
-        return []
+        return [Draft(job.id, job.stop)]
     if job.stop and job.stop.status in ENDED:
         raise WrongStatus(f"{job.id} is already ending as {job.stop.status}, so it cannot be {verb}.")
     return [Draft(job.id, e.StopRequested(status, "User"))]
@@ -104,7 +104,7 @@ class Retry(Struct):
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
     if job.erased:
         raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
-    if job.allowed_at < state.queue.copied_at and not allow_repeats:
+    if job.allowed_at < state.queue.restored_at and not allow_repeats:
         raise WrongStatus(
             f"{job.id} comes from a backup, and may have run further after that was taken. If it goes on, chunks may "
             "repeat. Confirm with allow_repeats (--allow-repeats).",
@@ -185,6 +185,7 @@ class ChangeOptions(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
         options = _changed_options(state, job, self.changes)
+        check_rate_limit(options, state.policy.rate_limits)
         if options == job.options:
             return []
         return [Draft(job.id, e.OptionsChanged(options)), *_split_threads(state, job, options)]

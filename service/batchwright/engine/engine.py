@@ -15,7 +15,7 @@ from batchwright.engine.scheduler import NEVER, Scheduler
 from batchwright.engine.state import Command, Policy, State
 from batchwright.refusal import Unavailable
 from batchwright_events import bodies as e
-from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError, seal
+from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerAway, LedgerError, seal
 from batchwright_events.store import Commit, Erasure, Store
 from batchwright_projections.folds import fold
 from batchwright_projections.jobs import JOBS
@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 _EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
 _RETRY_AFTER = timedelta(seconds=1)
-_PROBE = Commit(payloads=[(0, None, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
+_PROBE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
 
 Listener = Callable[[Event], Awaitable[None]]
 
@@ -54,6 +54,7 @@ class Engine:
         self._inbox: deque[Ticket] = deque()
         self._wakeup = anyio.Event()
         self._events: list[Event] = []  # of this turn
+        self._tickets: list[Ticket] = []
         self._closed = False
 
     async def execute(self, command: Command, actor: str = SYSTEM) -> list[Event]:
@@ -72,6 +73,10 @@ class Engine:
         self._wakeup.set()
         return ticket
 
+    @property
+    def has_commands(self) -> bool:
+        return bool(self._inbox)
+
     def attend(self, job: str) -> None:
         if self.state.attended is not None:
             self.state.attended.add(job)
@@ -85,18 +90,27 @@ class Engine:
 
     async def run(self) -> None:
         wake_at = self.clock.now()
-        while self._inbox or not self._closed:
-            if not self._inbox:
-                with self.clock.until(
-                    wake_at, is_idle=wake_at != NEVER and await self.state.rows.resolve(self._is_idle)
-                ):
-                    await self._wakeup.wait()
-            self._wakeup = anyio.Event()
-            wake_at = await self.turn()
+        try:
+            while self._inbox or not self._closed:
+                if not self._inbox:
+                    is_idle = wake_at != NEVER and await self.state.rows.resolve(self._is_idle)
+                    with self.clock.until(wake_at, is_idle=is_idle):
+                        await self._wakeup.wait()
+                self._wakeup = anyio.Event()
+                wake_at = await self.turn()
+        finally:
+            self._closed = True
+            self._feeds.withdraw()
+            for ticket in (*self._tickets, *self._inbox):
+                if not ticket.done.is_set():
+                    ticket.error = Unavailable(
+                        "The service stopped writing the ledger. Look whether this was done.", "no_leader"
+                    )
+                    ticket.done.set()
 
     async def turn(self) -> datetime:
         """One group commit. Returns when the scheduler next has something to do."""
-        tickets: list[Ticket] = []
+        tickets = self._tickets = []
         head_before, now = self._head, self.clock.now()
         while self._inbox and len(self._events) < _EVENTS_AT_ONCE:
             tickets.append(self._inbox.popleft())
@@ -145,7 +159,7 @@ class Engine:
             self._head, state.position = Head(entry.position, entry.hash), entry.position
             state.rows.pending.entries.append(entry)
             if draft.payload is not None:
-                state.rows.pending.payloads.append((event.position, event.job, draft.payload))
+                state.rows.pending.payloads.append((event.position, draft.payload))
             self._scheduler.saw(event)
             if event.job:
                 self._feeds.note(event, state.rows.get(JOBS, event.job))
@@ -161,6 +175,8 @@ class Engine:
         commit = self.state.rows.flush()
         try:
             await self._store.commit(commit if commit.entries else _PROBE)
+        except LedgerAway:
+            raise
         except LedgerError as error:
             # A commit can fail to say so and yet have happened.
             if not commit.entries or await self._store.head() != self._head:

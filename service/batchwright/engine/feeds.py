@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import anyio
@@ -11,9 +11,10 @@ import msgspec
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
 from batchwright_events.statuses import ENDED
-from batchwright_events.store import Store
+from batchwright_events.store import Store, walk
 from batchwright_projections.jobs import Job
-from batchwright_projections.reader import Reader
+from batchwright_projections.reader import Missing, Reader
+from batchwright_projections.replay import job_as_of
 from batchwright_projections.views import JobView, job_view
 
 PROGRESS_INTERVAL_S = 0.1
@@ -49,6 +50,7 @@ class Feeds:
         self._undurable: list[Snapshot] = []
         self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
         self.revoked = anyio.Event()  # the same, after a token was revoked
+        self._position: int | None = None  # of the last event that was published
         self.closed = False
         self.streams = 0
 
@@ -59,9 +61,29 @@ class Feeds:
     def withdraw(self) -> None:
         self._undurable = []
 
+    async def catch_up(self, *, is_leading: bool) -> None:
+        """Publish what another instance has committed."""
+        if is_leading or self._position is None:
+            self._position = self._position or (await self._store.head()).position
+            return
+        async for entries in walk(self._store, self._position):
+            events = [entry.event() for entry in entries if entry.data]
+            for event in events:
+                if event.job in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
+                    with suppress(Missing):  # it may have been pruned since
+                        self._undurable.append(Snapshot(await self._as_of(event.job, event.position)))
+            self.publish(events)
+
+    async def _as_of(self, id: str, position: int) -> JobView:
+        if (view := await self._read_job(id)).position == position:
+            return view
+        async with job_as_of(self._store, id, position, with_requests=False) as reader:
+            return job_view(await reader.job(id))
+
     def publish(self, events: list[Event]) -> None:
         if not events:
             return
+        self._position = max(self._position or 0, events[-1].position)
         for snapshot in self._undurable:
             if feed := self._jobs.get(snapshot.view.id):
                 feed.changes.append(snapshot)
@@ -70,7 +92,7 @@ class Feeds:
             if isinstance(event.body, e.TokenRevoked):
                 self.revoked = _renew(self.revoked)
             if feed := self._jobs.get(event.job or ""):
-                feed.position = event.position
+                feed.position = max(feed.position, event.position)
                 feed.moved = _renew(feed.moved)
                 if isinstance(event.body, e.StatusChanged | e.StopRequested):
                     feed.status_changed = _renew(feed.status_changed)

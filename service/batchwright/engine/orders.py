@@ -56,6 +56,7 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         key=job.key,
         writes=list(job.writes),
         chunk=chunk,
+        is_probe=job.is_probing,
     )
     pages = sorted({page for block in blocks.values() for page in block.pages})
     return Plan(order, pages, None if started.phase is Phase.START else job.state_at, started.about)

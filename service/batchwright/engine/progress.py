@@ -2,12 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from batchwright.engine.admission import over_daily_limit
+from batchwright.engine.admission import over_daily_limit, prepared_event
 from batchwright.engine.dispatch import closing_step, final_step, is_ready, next_due, owes, prepares_in_worker
 from batchwright.engine.lifecycle import change_status, fail
 from batchwright.engine.recovery import adopt_attempts
 from batchwright.engine.state import State
 from batchwright.engine.submitting import discard_staged
+from batchwright.engine.waiting import slowdown
+from batchwright.worker.protocol import Prepared
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
@@ -27,13 +29,19 @@ def advance(state: State, job: Job, now: datetime) -> list[Draft]:
         return adopted
     if job.stop or job.hold:
         return _wind_down(job)
+    if held := _hold_if_slowed(state, job, now):
+        return held
     if job.status is Status.PREPARING:
         return _prepare(state, job, now)
     if job.status is not Status.PROCESSING:
         return []
     if job.retrying:
         return [_reopen(state, job, job.retrying)]
-    return _check_thresholds(job) or ([] if owes(job, Phase.BEFORE_JOB) else _turn_threads(state, job, now))
+    return (
+        _check_thresholds(job)
+        or _pause_for_approval(job)
+        or ([] if owes(job, Phase.BEFORE_JOB) else _turn_threads(state, job, now))
+    )
 
 
 def _wind_down(job: Job) -> list[Draft]:
@@ -50,6 +58,28 @@ def _wind_down(job: Job) -> list[Draft]:
     return []
 
 
+def _hold_if_slowed(state: State, job: Job, now: datetime) -> list[Draft]:
+    if state.policy.rate_of(job) == 0:
+        detail = f"The settings have no rate limit named {job.options.rate_limit!r}."
+        return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, now + timedelta(minutes=1))))]
+    wait = slowdown(job, now)
+    # A job that prepares gives way however short the wait, since only one can prepare at a time.
+    is_long = wait and wait.until and (wait.until > now + _KEEPS_PLACE_FOR or job.status is Status.PREPARING)
+    return [Draft(job.id, e.JobHeld(wait))] if wait and is_long else []
+
+
+def _pause_for_approval(job: Job) -> list[Draft]:
+    trial = job.options.pause_after
+    if not trial or job.trial_over or job.counts.done < trial or not job.pending:
+        return []
+    return [
+        Draft(
+            job.id,
+            e.StopRequested(Status.PAUSED, "PauseAfter", f"It has run {trial:,} requests, and waits for approval."),
+        )
+    ]
+
+
 def _has_only_to_end(job: Job) -> bool:
     is_through = job.status is Status.PROCESSING and not job.pending and not job.retrying and not final_step(job)
     return is_through and Phase.AFTER_THREAD not in job.code.methods
@@ -62,9 +92,9 @@ def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
         return []
     if job.staged_from or prepares_in_worker(job):
         return discard_staged(job)
-    if problem := over_daily_limit(state, job, job.requests, now):
-        return fail(job, "DailyLimit", problem)
-    return [Draft(job.id, e.JobPrepared(job.requests))]
+    prepared = prepared_event(job, job.requests, Prepared())
+    problem = over_daily_limit(state, job, prepared.requests, now)
+    return fail(job, "DailyLimit", problem) if problem else [Draft(job.id, prepared)]
 
 
 def _reopen(state: State, job: Job, selection: Selection) -> Draft:

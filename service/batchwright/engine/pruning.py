@@ -15,6 +15,7 @@ from batchwright_projections.jobs import JOBS, Job, job_id
 from batchwright_projections.listings import ALL_JOBS, LISTED
 from batchwright_projections.pruning import PRUNING, take_checkpoint
 from batchwright_projections.rows import Rows
+from batchwright_projections.schedules import CALENDAR, SCHEDULES
 
 _JOBS_AT_ONCE = 200
 _REQUESTS_AT_ONCE = 1_000_000
@@ -61,6 +62,9 @@ def _why_it_stays(state: State, job: Job) -> str | None:
         return f"it is {job.status}"
     if job.unsent:
         return "it has emails that are not sent yet"
+    schedules = [state.rows.get(SCHEDULES, name).created for name in state.rows.get(CALENDAR).next_at]
+    if any(schedule.spec.options.after == job.id for schedule in schedules):
+        return "a schedule's jobs come after it"
     return "another job is waiting for it" if job.id in state.queue.leaders.values() else None
 
 

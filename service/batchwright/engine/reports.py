@@ -5,18 +5,19 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from batchwright.engine.admission import over_daily_limit
+from batchwright.engine.admission import over_daily_limit, prepared_event
 from batchwright.engine.lifecycle import fail
 from batchwright.engine.outcomes import end_requests
+from batchwright.engine.rebuffs import put_off, slow_down
 from batchwright.engine.state import State
 from batchwright.engine.submitting import create_job, store_pages
 from batchwright.refusal import WrongStatus
 from batchwright.worker.protocol import Part, Report
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
-from batchwright_events.facts import Failure, Page, Wait
+from batchwright_events.facts import Failure, Page, Rehearsed, Wait
 from batchwright_events.statuses import Loss, Phase
-from batchwright_projections.jobs import Attempt, Job
+from batchwright_projections.jobs import OUTAGE_REBUFFS, Attempt, Job
 from batchwright_projections.threads import add_amounts
 
 MAX_CRASHES = 2
@@ -115,8 +116,10 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
         ended = end_requests(state, job, id, report, now)
         following = fail(job, report.failure.type, report.failure.message) if report.fatal and report.failure else []
         crashes = crashes if ended.returned else 0
+        following += put_off(state, job, ended, report.rebuff, now) if report.rebuff else []
     else:
         ended, following = _end_step(state, job, id, report, now)
+        following += slow_down(state, job, report.rebuff, OUTAGE_REBUFFS, now) if report.rebuff and not job.stop else []
         parts, crashes = parts if ended.done else [], 0 if ended.done or ended.failure else crashes
     ended.thread, ended.usage, ended.peak, ended.crashes = attempt.thread, report.usage, report.peak, crashes
     ended.loss = attempt.lost.loss if attempt.lost else None
@@ -127,6 +130,9 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
     drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
     if report.code and report.code.fingerprint not in job.run.fingerprints:
         drafts.insert(0, Draft(job.id, e.CodeLoaded(job.run.number, report.code)))
+    if report.next_permit_s and not report.rebuff:
+        wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=report.next_permit_s))
+        drafts += [Draft(job.id, e.JobSlowed(wait))] if not job.slowed or (job.slowed.until or now) <= now else []
     if report.outage and not job.stop and not job.hold and job.id in state.queue.active:
         probe_at = now + timedelta(seconds=min(2 ** min(job.setbacks, 10), _MAX_PROBE_S))
         drafts.append(Draft(job.id, e.JobHeld(Wait("unavailable", report.outage, probe_at))))
@@ -136,15 +142,21 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
 def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
     phase, failure = job.attempts[id].phase, report.failure
     part = report.parts[0] if report.parts else None
-    if part and part.prepared and (problem := over_daily_limit(state, job, job.staged, now)):
+    if (
+        part
+        and part.prepared
+        and (problem := over_daily_limit(state, job, min(job.staged, job.options.sample or job.staged), now))
+    ):
         part, failure = None, Failure("DailyLimit", "DailyLimit", problem)
     if part:
         ended = e.StepEnded(attempt=id, phase=phase, done=True, result=part.result)
         if prepared := part.prepared:
-            return ended, [Draft(job.id, e.JobPrepared(job.staged, prepared.source, prepared.key, prepared.warnings))]
+            return ended, [Draft(job.id, prepared_event(job, job.staged, prepared))]
         return ended, []
     lost = job.attempts[id].lost
-    cut_short = lost.detail if lost and lost.loss is Loss.STOPPED else report.outage
+    cut_short = (
+        lost.detail if lost and lost.loss is Loss.STOPPED else report.outage or (report.rebuff and report.rebuff.detail)
+    )
     if phase in _CLOSING and job.stop and cut_short and not failure:  # an abort must end, whatever is missing
         failure = Failure("NotRun", "NotRun", cut_short)
     ended = e.StepEnded(attempt=id, phase=phase, failure=failure)
@@ -155,7 +167,17 @@ def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) ->
 
 
 def _effects(state: State, job: Job, parts: list[Part], now: datetime) -> list[Draft]:
+    if job.options.dry_run:
+        return _rehearsal(job, parts)
     drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
     for index, new in enumerate(new for part in parts for new in part.jobs):
         drafts += create_job(state, new, now, after_others=index, parent=job.id, on_behalf_of=job.created_by)
     return drafts
+
+
+def _rehearsal(job: Job, parts: list[Part]) -> list[Draft]:
+    rehearsed, changes = Rehearsed(), [change for part in parts for change in part.changes]
+    for part in parts:
+        rehearsed.add(part.rehearsed or Rehearsed())
+    payload = msgspec.msgpack.encode(changes) if changes else None
+    return [] if rehearsed == Rehearsed() else [Draft(job.id, e.JobRehearsed(rehearsed), payload)]

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
 import anyio
 import structlog
@@ -12,14 +14,15 @@ from anyio.abc import TaskGroup
 from batchwright.engine import reports
 from batchwright.engine.engine import Engine
 from batchwright.engine.orders import Orders, Plan, plan_attempt
-from batchwright.engine.state import Command
+from batchwright.engine.permits import Permits
+from batchwright.engine.state import Command, Nothing
 from batchwright.refusal import Unavailable
 from batchwright.settings import Settings
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import Call, NoWorker, Worker, WorkerDied, Workers
+from batchwright.worker.pool import Call, NoWorker, Worker, WorkerDied, WorkerGone, Workers
 from batchwright_events import bodies as e
-from batchwright_events.event import Event, LedgerError
-from batchwright_events.facts import Failure
+from batchwright_events.event import SYSTEM, Event, LedgerAway, LedgerError
+from batchwright_events.facts import Failure, Wait
 from batchwright_events.statuses import ACTIVE, Kind, Loss, Phase, Status
 from batchwright_events.store import Store
 from batchwright_projections.jobs import JOBS, Job
@@ -38,36 +41,50 @@ class _AttemptCall(Call):
         self._runner = runner
         self.grace = anyio.CancelScope()
 
-    async def heard(self, notice: p.Store | p.Declare, worker: Worker) -> None:
-        job, attempt = self.order.job_id, self.order.attempt
-        if isinstance(notice, p.Store):
-            await self._runner.tell(reports.StoreRecords(job, attempt, notice.pages))
-        else:
-            await worker.send(
-                p.Answer(await self._runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url)))
-            )
+    async def heard(self, notice: p.Store | p.Question, worker: Worker) -> None:
+        job, attempt, runner = self.order.job_id, self.order.attempt, self._runner
+        match notice:
+            case p.Store():
+                await runner.tell(reports.StoreRecords(job, attempt, notice.pages))
+            case p.Declare():
+                await worker.send(
+                    p.Answer(await runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url)))
+                )
+            case p.Permit():
+                await worker.send(runner.permit(self.order, notice.count))
 
 
 class Runner:
-    def __init__(self, engine: Engine, store: Store, workers: Workers, settings: Settings, tasks: TaskGroup) -> None:
-        self._engine, self._orders, self._workers, self._settings, self._tasks = (
-            engine,
-            Orders(store),
-            workers,
-            settings,
-            tasks,
-        )
+    def __init__(
+        self, engine: Engine, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
+    ) -> None:
+        self._engine, self._orders, self._settings = engine, Orders(store), settings
+        self._workers, self._chore_workers = workers, chore_workers
+        self.tasks: TaskGroup | None = None
         self._calls: dict[str, _AttemptCall] = {}
         self._unswept: Counter[str] = Counter()
+        self._permits = Permits()
         self._draining = anyio.Event()
         engine.listeners.append(self._react)
 
-    def drain(self) -> None:
+    async def drain(self) -> None:
         """Take no new work, and give what is running its grace."""
         self._engine.state.draining = True
         self._draining.set()
         for call in self._calls.values():
             self._stop(call, self._settings.stop_grace_s)
+        await self._engine.offer(Nothing(), SYSTEM).done.wait()  # the turn under way may still start attempts
+
+    def _start(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
+        if self.tasks:  # without them it has stopped, and the rest is left to the next start
+            self.tasks.start_soon(task, *args)
+
+    def permit(self, order: p.RunAttempt, count: int) -> p.Answer:
+        limit = order.spec.options.rate_limit
+        name, rate = (
+            (f"named {limit}", self._settings.rate_limits[limit]) if isinstance(limit, str) else (order.job_id, limit)
+        )
+        return self._permits.ask(name, rate or math.inf, count, self._engine.clock.now().timestamp())
 
     async def tell(self, command: Command) -> bool:
         """Returns whether it was accepted. A report is too precious to drop while the ledger cannot be written."""
@@ -76,7 +93,7 @@ class Runner:
                 await self._engine.execute(command)
             except reports.StaleAttempt:
                 return False
-            except Unavailable:
+            except (Unavailable, LedgerAway):
                 if not await self._pause(0.5):
                     return False
             else:
@@ -90,21 +107,26 @@ class Runner:
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
                 call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
-                self._tasks.start_soon(self._run, call, plan)
+                self._start(self._run, call, plan)
                 if (job.stop and job.stop.status is Status.ABORTED) or state.draining:
                     self._stop(call, max(self._settings.stop_grace_s, 1))
             case e.StopRequested(status=status):
                 self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
             case e.JobHeld(wait=wait):
                 self._stop_job(job, self._settings.stop_grace_s if wait.reason == "window" else math.inf)
+            case e.OptionsChanged() | e.JobSlowed(wait=Wait(reason="dependency")) if job.status is Status.PROCESSING:
+                self._stop_job(job, math.inf)  # the next attempts go by what has changed
             case e.AttemptLost():
-                self._tasks.start_soon(self._settle, job.id, settle_order(job, body.attempt))
+                self._start(self._settle, job.id, settle_order(job, body.attempt))
             case e.AttemptEnded() if job.writes:
                 self._unswept[job.id] += 1
                 if self._unswept[job.id] >= _SWEEP_EVERY:
                     self._sweep(job, event.position)
-            case e.StatusChanged(status=status) if status not in ACTIVE and job.id in self._unswept:
-                self._sweep(job, event.position)
+            case e.StatusChanged(status=status) if status not in ACTIVE:
+                if job.ended_at:
+                    self._permits.forget(job.id)
+                if job.id in self._unswept:
+                    self._sweep(job, event.position)
 
     async def _run(self, call: _AttemptCall, plan: Plan) -> None:
         job, attempt = plan.order.job_id, plan.order.attempt
@@ -116,12 +138,14 @@ class Runner:
                 assert isinstance(report, p.Report)
                 ending = reports.Record(job, attempt, report)
         except WorkerDied as death:
-            ending = reports.Lose(job, attempt, Loss.CRASH, f"Its worker {death}.")
+            ending = reports.Lose(
+                job, attempt, Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH, f"Its worker {death}."
+            )
         except TimeoutError:
             limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
             ending = reports.Lose(job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}.")
-        except NoWorker as problem:
-            ending = reports.Record(job, attempt, p.Report(outage=problem.detail))
+        except (NoWorker, LedgerAway) as problem:  # both come before the order is sent
+            ending = reports.Record(job, attempt, p.Report(outage=str(problem)))
         except LedgerError as damage:  # from putting the order together; one job's loss must not stop the others
             failure = Failure("LedgerError", "LedgerError", str(damage))
             ending = reports.Record(job, attempt, p.Report(failure=failure, fatal=True))
@@ -138,7 +162,7 @@ class Runner:
         grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
         call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
         if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
-            self._tasks.start_soon(call.stop)
+            self._start(call.stop)
 
     async def _settle(self, job: str, order: p.Settle) -> None:
         for tries in count():
@@ -154,12 +178,12 @@ class Runner:
     def _sweep(self, job: Job, position: int) -> None:
         del self._unswept[job.id]
         before = min([position, *(attempt.position for attempt in job.attempts.values())])
-        self._tasks.start_soon(self._chore, p.Sweep(job.uid, before, _written_databases(job)))
+        self._start(self._chore, p.Sweep(job.uid, before, _written_databases(job)))
 
     async def _chore(self, order: p.Settle | p.Sweep) -> p.Settled:
         call, reply = Call(order, _CHORE_TIMEOUT_S), None
         with suppress(WorkerDied, TimeoutError, NoWorker):
-            reply = await self._workers.carry_out(call)
+            reply = await self._chore_workers.carry_out(call)
         return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
 
     async def _pause(self, seconds: float) -> bool:

@@ -7,6 +7,7 @@ from batchwright.engine.dispatch import dispatch, next_due
 from batchwright.engine.progress import advance
 from batchwright.engine.schedules import fire_schedules, schedule_times
 from batchwright.engine.state import State
+from batchwright.engine.waiting import slowdown
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft, Event
 from batchwright_events.statuses import Status
@@ -28,6 +29,7 @@ class Scheduler:
     def __init__(self) -> None:
         # Placing jobs looks at every one that waits. A chunk that starts or ends cannot change its answer.
         self._placed_until: datetime | None = None
+        self._placed_at = NEVER
 
     def saw(self, event: Event) -> None:
         body = event.body
@@ -38,11 +40,12 @@ class Scheduler:
         self._placed_until = None
 
     def step(self, state: State, now: datetime) -> list[Draft]:
-        if not state.draining and (self._placed_until is None or self._placed_until <= now):
+        if not state.draining and not (self._placed_until and self._placed_at <= now < self._placed_until):
             for rule in _PLACEMENT:
                 if drafts := rule(state, now):
                     return drafts
             times = (*admission.admission_times(state, now), *schedule_times(state))
+            self._placed_at = now  # a clock that is set back can close a window
             self._placed_until = min((at for at in times if at > now), default=NEVER)
         queue = state.queue
         jobs = state.jobs(list(dict.fromkeys(queue.active + queue.stopping)) if queue.stopping else queue.active)
@@ -57,7 +60,9 @@ class Scheduler:
             return NEVER
         times = [self._placed_until or now]
         for job in state.jobs(state.queue.active):
-            if job.status is Status.PROCESSING and (job.dated or job.options.max_attempts > 1):
+            if (wait := slowdown(job, now)) and wait.until:
+                times.append(wait.until)
+            if job.status is Status.PROCESSING:
                 threads = state.rows.many(THREADS, job.id, job.open_threads).values()
                 times += [due for thread in threads if not thread.attempt and (due := next_due(thread)) and due > now]
         return min(times)

@@ -1,6 +1,7 @@
 """Everything that a decision may depend on. Decisions are pure: the time is passed in, and they only return drafts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Protocol
 
@@ -18,6 +19,13 @@ class Policy:
     max_records: int = 50_000_000
     daily_executions: float | None = None
     timezone: str = "UTC"
+    outage_pause_s: float = 3600
+    rate_limits: Mapping[str, float] = field(default_factory=dict)
+
+    def rate_of(self, job: Job) -> float | None:
+        """Requests a second. A name that the settings have lost allows none."""
+        limit = job.options.rate_limit
+        return self.rate_limits.get(limit, 0) if isinstance(limit, str) else limit
 
 
 @dataclass
@@ -48,3 +56,10 @@ class State:
 class Command(Protocol):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         """The events that follow from this command, or a Refusal."""
+
+
+class Nothing:
+    """Its answer says that the engine has done all that was due before it."""
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        return []

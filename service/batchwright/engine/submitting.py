@@ -109,8 +109,12 @@ def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 
 
 
 def check_leader(state: State, new: NewJob) -> None:
-    if (after := new.spec.options.after) and state.rows.find(JOBS, after) is None:
+    if not (after := new.spec.options.after):
+        return
+    if (leader := state.rows.find(JOBS, after)) is None:
         raise Invalid(f"`after` names {after}, and there is no such job.")
+    if leader.options.dry_run and not new.spec.options.dry_run:
+        raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
 
 
 def store_pages(job: str, staged: int, pages: Iterable[Page]) -> list[Draft]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from batchwright import bounds
 from batchwright.engine.state import State
-from batchwright.refusal import Busy, NotFound, WrongStatus, suggest
+from batchwright.refusal import Busy, Invalid, NotFound, WrongStatus, suggest
 from batchwright.validation import check_name
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Draft
@@ -29,7 +29,9 @@ class CreateToken(Struct):
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         check_name(self.name)
-        if self.name.strip().lower() in (ADMIN, SYSTEM) or self.name in _names(state):
+        if self.name.strip().lower() in (ADMIN, SYSTEM):
+            raise Invalid(f"The name {self.name!r} is the service's own. Choose another.")
+        if self.name in _names(state):
             raise WrongStatus(f"The name {self.name!r} is taken. Revoke that token, or choose another.", "token_exists")
         if len(_names(state)) >= bounds.TOKENS:
             raise Busy(f"There can be {bounds.TOKENS:,} tokens. Revoke one first.", "too_many_tokens")

@@ -26,10 +26,14 @@ def reason_to_wait(state: State, job: Job, now: datetime, *, places_taken: int =
         return Wait("date", f"Waiting until {options.scheduled_at:%Y-%m-%d %H:%M:%S} UTC.", options.scheduled_at)
     if options.after and not job.started_at and (following := _wait_for_leader(state, options.after)):
         return following
-    if closed := closed_window(options, now):
-        return closed
+    if held := closed_window(options, now) or slowdown(job, now):
+        return held
     is_full = len(state.queue.flex) + places_taken >= state.policy.flex_queue
     return FLEX_QUEUE_FULL if is_full and job.spec.kind is not Kind.QUEUEABLE else None
+
+
+def slowdown(job: Job, now: datetime) -> Wait | None:
+    return job.slowed if job.slowed and job.slowed.until and job.slowed.until > now else None
 
 
 def closed_window(options: Options, now: datetime) -> Wait | None:

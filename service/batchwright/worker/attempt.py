@@ -24,7 +24,10 @@ from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import from_params, from_state, to_state
 from batchwright.worker.governor import Governor
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Report, RunAttempt, chunks_of
+from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Permit, Report, RunAttempt, chunks_of
+from batchwright.worker.rebuffs import rebuff_of
+from batchwright.worker.results import Results
+from batchwright.worker.salesforce import OrgMemory
 from batchwright_events import spans, values
 from batchwright_events.statuses import FAILED
 from batchwright_projections.views import JobView
@@ -53,7 +56,8 @@ class Attempt:
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
         self.state, self.writes = order.state, set(order.writes)
         self.called_out: set[int] = set()  # requests whose callouts went out in a transaction that rolled back
-        self.is_view_read = False
+        self.is_last_chunk = False  # job code has done what a stride cannot go on from
+        self.org_memory = OrgMemory()
         self._unreceipted: list[Part] = []
         self._counters: set[str] = set()
         self._sequence = count(1)
@@ -74,22 +78,47 @@ class Attempt:
             error.args = (f"The worker passed its memory limit, worker_memory_mb = {self.workplace.setup.memory_mb}.",)
             report.failure, report.halve = traced_failure_of(error), True
         except BaseException as error:
-            report.failure = traced_failure_of(error)
-            if isinstance(error, Fatal):
-                report.fatal, report.failure.type = True, "DatabaseNotWritable"
+            self._fail_or_put_off(error)
         finally:
             self.governor.close()
         report.usage, report.peak = self.governor.usage()
         report.called_out = spans.pack(sorted(self.called_out))
         return report
 
+    def _fail_or_put_off(self, error: BaseException) -> None:
+        report = self.report
+        if (rebuff := rebuff_of(error)) is None:
+            report.failure = traced_failure_of(error)
+            if isinstance(error, Fatal):
+                report.fatal, report.failure.type = True, "DatabaseNotWritable"
+            return
+        report.rebuff, results = rebuff, Results()
+        settled = {number for part in report.parts for number in spans.unpack(part.outcomes.numbers)}
+        if numbers := [number for number in self.numbers if number not in settled]:
+            for number in numbers:
+                results.put_off(number, rebuff.detail)
+            self.add(Part(outcomes=results.outcomes(numbers, self.called_out.intersection(numbers))))
+
+    def wait_for_permit(self, count: int) -> bool:
+        """False if the rate limit has none soon. It is called with no transaction open, so the wait holds no lock."""
+        if not self.order.spec.options.rate_limit:
+            return True
+        answer = self.workplace.link.ask(Permit(count))
+        if answer.granted:
+            time.sleep(answer.wait_s)
+        else:
+            self.report.next_permit_s = answer.wait_s
+        return answer.granted
+
     def transact_chunks(self, work: Work) -> None:
         """Each in a transaction of its own, for as long as they are quick and all goes well."""
         lane = self.workplace.lane(self.order, 0)
         for id, numbers in chunks_of(self.order.chunk.numbers, self.order.chunk.size).items():
             self.begin_chunk(numbers)
+            if not self.wait_for_permit(len(numbers)):
+                return
             statuses = self.transact(work, lane, id=id).outcomes.statuses
-            if FAILED in statuses or len(statuses) < len(self.numbers) or self.is_view_read:  # or it would be stale
+            if FAILED in statuses or len(statuses) < len(self.numbers) or self.report.rebuff or self.is_last_chunk:
                 return
             if self.elapsed_ms() > 2 * STRIDE_MS or self.workplace.link.stop_requested():
                 return
@@ -103,9 +132,10 @@ class Attempt:
 
     def transact(self, work: Work, lane: Lane, *, id: int = WHOLE, optimistic: bool = False) -> Part:
         """Run the work in a transaction and commit it, again as long as other transactions are in its way."""
-        collisions = 0
+        collisions, source = 0, self.order.source
+        calls_out = issubclass(self.cls, AllowsCallouts) or bool(source and source.is_soql)
         while True:
-            ctx = JobContext(self, lane, optimistic=optimistic or issubclass(self.cls, AllowsCallouts))
+            ctx = JobContext(self, lane, optimistic=optimistic or calls_out)
             try:
                 return self._commit(ctx, work, id)
             except (Again, Blocked, Collision) as trouble:
@@ -135,9 +165,12 @@ class Attempt:
                 part.state = state
             # A receipt also carries the parts that wrote nothing, since the state in it includes their work.
             carried = [*self._unreceipted, part]
-            wrote = ctx.transaction.commit(lambda: self._receipt(id, carried))
+            if ctx.dry_run:
+                ctx.transaction.rehearse_commit()
+                part.rehearsed = ctx.effects.rehearsed(part, ctx.work_ms() if self.numbers else 0)
+            wrote = not ctx.dry_run and ctx.transaction.commit(lambda: self._receipt(id, carried))
         except BaseException:
-            if ctx.spent["callouts"]:
+            if ctx.has_called_out:
                 self.called_out.update(ctx.records)
             ctx.close()
             raise
@@ -187,7 +220,7 @@ class Attempt:
         with self._lock:
             if pool.name not in self.writes:
                 receipts.prepare(pool)
-                if not self.workplace.link.ask(Declare(pool.name, pool.address.url)):
+                if not self.workplace.link.ask(Declare(pool.name, pool.address.url)).granted:
                     raise Superseded
                 self.writes.add(pool.name)
 

@@ -17,6 +17,7 @@ from batchwright.refusal import Invalid, suggest
 from batchwright.worker.failures import describe_briefly
 from batchwright_events.facts import Code
 
+_OURS = str(Path(__file__).parents[1])
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -26,6 +27,7 @@ class Registry:
         self.hooks = hooks
         self.problems: list[str] = []
         self.fingerprint = "in-process"
+        self.files: dict[str, bytes] = {}  # as they were loaded
         self._stamps: dict[str, tuple[int, int] | None] = {}
         self._modules_seen: set[str] | None = None
 
@@ -46,8 +48,13 @@ class Registry:
                 registry.problems.append(f"The hooks {hooks} cannot be loaded: {describe_briefly(error)}")
         registry.watch(inspect.getfile(job) for job in registry.classes.values())
         registry.watch_new_modules()
-        contents = sorted(Path(path).read_bytes() for path, stamp in registry._stamps.items() if stamp)
-        registry.fingerprint = sha256(b"\0".join(contents)).hexdigest()[:16]
+        contents = {
+            path: Path(path).read_bytes()
+            for path, stamp in registry._stamps.items()
+            if stamp and not path.startswith(_OURS)
+        }
+        registry.fingerprint = sha256(b"\0".join(sorted(contents.values()))).hexdigest()[:16]
+        registry.files = {path: data for path, data in contents.items() if not path.startswith(_INSTALLED)}
         return registry
 
     def find(self, name: str) -> type[Job]:

@@ -14,7 +14,7 @@ from structlog.typing import FilteringBoundLogger
 
 from batchwright import bounds
 from batchwright.authoring.context import Database, Use
-from batchwright.authoring.errors import UsageError
+from batchwright.authoring.errors import Retry, UsageError
 from batchwright.authoring.jobs import AllowsCallouts, Job, Queueable, defines
 from batchwright.databases.pool import Pool
 from batchwright.databases.transaction import Transaction
@@ -24,8 +24,10 @@ from batchwright.worker.effects import Effects
 from batchwright.worker.failures import failure_at
 from batchwright.worker.fields import to_params
 from batchwright.worker.lanes import Lane
+from batchwright.worker.rebuffs import UNREACHED
 from batchwright.worker.results import Results
-from batchwright_events.facts import Amount
+from batchwright.worker.salesforce import OrgSession
+from batchwright_events.facts import Amount, Change, Failure, Rehearsed
 from batchwright_events.statuses import FAILED, Kind, Phase
 from batchwright_projections.views import JobView
 
@@ -37,18 +39,24 @@ class JobContext:
     def __init__(self, attempt: "Attempt", lane: Lane, *, optimistic: bool) -> None:
         self.attempt, self.lane, self._optimistic = attempt, lane, optimistic
         order = attempt.order
-        self.job_id, self.run, self.thread, self.dry_run = order.job_id, order.run, order.thread, False
+        self.job_id, self.run, self.thread, self.dry_run = (
+            order.job_id,
+            order.run,
+            order.thread,
+            order.spec.options.dry_run,
+        )
         self.transaction = Transaction(self, read_only=order.phase is Phase.START)
         self.effects, self.results = Effects(), Results()
         self.spent: Counter[str] = Counter()
         self.records: dict[int, Any] = {}  # those that job code has been handed, by number
-        self.failed_after_write = False
+        self.failed_after_write = self.has_called_out = False
+        self._began_s = time.monotonic()
         self.instance = attempt.new_instance(lane)
         lane.guard = self._callout
 
     @property
     def job(self) -> JobView:
-        self.attempt.is_view_read = True
+        self.attempt.is_last_chunk = True  # the next would see it stale
         return self.attempt.view
 
     @property
@@ -68,6 +76,11 @@ class JobContext:
         self._check_callouts_allowed()
         return self.lane.async_http
 
+    @cached_property
+    def salesforce(self) -> OrgSession:
+        self.attempt.is_last_chunk = True
+        return OrgSession(self)
+
     @property
     def limits(self) -> Mapping[str, Use]:
         return self.attempt.governor.uses()
@@ -77,16 +90,19 @@ class JobContext:
         return self.attempt.workplace.log
 
     def idempotency_key(self, record: Any) -> str:
-        return self.attempt.idempotency_key(self._number_of(record))
+        return self.attempt.idempotency_key(self.number_of(record))
 
     def fail(self, record: Any, message: str) -> None:
         self._check_is_batch("fail", "raise an exception")
-        self.results.fail(self._number_of(record), failure_at(sys._getframe(1), str(message)))
+        self.fail_request(self.number_of(record), failure_at(sys._getframe(1), str(message)))
+
+    def fail_request(self, number: int, failure: Failure) -> None:
+        self.results.fail(number, failure)
         self.failed_after_write |= self.transaction.writer is not None
 
     def skip(self, record: Any, message: str) -> None:
         self._check_is_batch("skip", "raise Skip")
-        if self.results.letters.get(number := self._number_of(record)) != FAILED:
+        if self.results.letters.get(number := self.number_of(record)) != FAILED:
             self.results.skip(number, str(message))
 
     def count(self, name: str, n: Amount = 1) -> None:
@@ -128,10 +144,15 @@ class JobContext:
                     self.lane.call(getattr(owner, name), self, *args)
             self.transaction.check()
 
+    def work_ms(self) -> float:
+        """Without the time that a dry run spends on looking at rows."""
+        return (time.monotonic() - self._began_s) * 1000
+
     def close(self) -> None:
         self.transaction.end()
         self.lane.remember(self.instance)
         self.lane.guard = None
+        vars(self).pop("salesforce", None)
 
     # What the transaction asks of its host.
 
@@ -154,7 +175,14 @@ class JobContext:
             raise UsageError(
                 "start, validate and their hooks can only read, as they may run again. Write in before_job."
             )
-        self.attempt.declare_writes(pool)
+        if not self.dry_run:
+            self.attempt.declare_writes(pool)
+
+    def would_write(
+        self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
+    ) -> None:
+        self.effects.items += [Rehearsed({table: dict(counts)}), *changes]
+        self._began_s += spent_s
 
     def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
         if not self.results.has_failures or self.attempt.order.spec.kind is not Kind.BATCHABLE:
@@ -166,16 +194,31 @@ class JobContext:
         return [row for row in rows if id(row) not in ids and not (keys and _key_of(row, own_key) in keys)]
 
     @contextmanager
+    def calling_out(self) -> Iterator[None]:
+        """Around a call whose effect would be repeated if the transaction ran again."""
+        had_called_out, self.has_called_out = self.has_called_out, True
+        try:
+            yield
+        except (Retry, *UNREACHED):  # it has done nothing there
+            self.has_called_out = had_called_out
+            raise
+
+    @contextmanager
     def _callout(self, request: httpx2.Request) -> Iterator[None]:
         if self.transaction.writer or self.transaction.holds_locks:
             raise UsageError(
                 "A callout cannot follow a write, or a use of ctx.db.connection, in the same transaction: the lock "
                 "would be held while it waits. Call first, then write."
             )
+        if self.dry_run and request.method not in ("GET", "HEAD"):
+            raise UsageError(
+                f"A dry run makes only GET and HEAD calls, not {request.method}. Check ctx.dry_run to leave it out."
+            )
         self.charge(callouts=1)
         began = time.monotonic()
         try:
-            yield
+            with self.calling_out():
+                yield
         finally:
             self.charge(callout_s=time.monotonic() - began)
 
@@ -211,7 +254,7 @@ class JobContext:
             numbers.setdefault(id(record), []).append(number)
         return numbers
 
-    def _number_of(self, record: Any) -> int:
+    def number_of(self, record: Any) -> int:
         """Found as the object that was handed over or, for a copy, by its key or its value."""
         key = self.attempt.key
         numbers = self._by_identity.get(id(record)) if len(self.records) > 1 else None

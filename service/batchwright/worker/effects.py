@@ -10,7 +10,7 @@ from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.submission import NewJob
 from batchwright.worker.protocol import Part
-from batchwright_events.facts import Amount, Email
+from batchwright_events.facts import Amount, Change, Email, Rehearsed
 from batchwright_events.values import printable
 from batchwright_projections.threads import add_amounts
 
@@ -19,7 +19,7 @@ class Effects:
     """A list, so that a failed request's share can be cut off its end."""
 
     def __init__(self) -> None:
-        self.items: list[NewJob | Email | tuple[str, Amount]] = []
+        self.items: list[NewJob | Email | tuple[str, Amount] | Rehearsed | Change] = []
         self._bytes = 0
 
     def count(self, name: str, amount: Amount) -> None:
@@ -58,5 +58,15 @@ class Effects:
                 add_amounts(part.counters, {item[0]: item[1]})
             elif isinstance(item, Email):
                 part.emails.append(item)
-            else:
+            elif isinstance(item, NewJob):
                 part.jobs.append(item)
+
+    def rehearsed(self, part: Part, work_ms: float) -> Rehearsed:
+        """In a dry run, the part's emails and jobs become mere counts."""
+        total = Rehearsed({}, len(part.emails), len(part.jobs), work_ms)
+        for item in self.items:
+            if isinstance(item, Rehearsed):
+                total.add(item)
+        changes = [item for item in self.items if isinstance(item, Change)]
+        part.emails, part.jobs, part.changes = [], [], changes[: bounds.CHANGES_SHOWN]
+        return total

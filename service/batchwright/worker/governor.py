@@ -16,6 +16,7 @@ _NAMES = {
     "writes": "write statements",
     "rows_written": "rows written",
     "callouts": "callouts",
+    "salesforce_calls": "calls to Salesforce",
     "callout_s": "seconds in callouts",
     "cpu_s": "seconds of CPU time",
     "heap_mb": "MB of heap growth",

@@ -10,12 +10,13 @@ from msgspec import structs
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
-from batchwright.authoring.query import Query
+from batchwright.authoring.query import Query, Soql
 from batchwright.refusal import Invalid, TooLarge, suggest
-from batchwright.settings import DEFAULT_DATABASE
+from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
 from batchwright.sources.pages import BadRecord, pages_of
 from batchwright.sources.queries import check_query
-from batchwright.submission import NewJob, NewRequest, Submission, checked_options
+from batchwright.sources.soql import Selection
+from batchwright.submission import NewJob, NewRequest, Submission, check_rate_limit, checked_options
 from batchwright.validation import convert, in_utc
 from batchwright.worker.code import Registry
 from batchwright.worker.fields import to_params
@@ -34,7 +35,7 @@ def describe(registry: Registry) -> Described:
             problems.append(
                 f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property."
             )
-    return Described(classes, problems)
+    return Described(classes, problems, fingerprint=registry.fingerprint)
 
 
 def _describe(cls: type[Job], fingerprint: str) -> JobClass:
@@ -72,6 +73,8 @@ def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_f
     options = checked_options(structs.replace(defaults, **given), name, cls.KIND, stateful, setup.timezone)
     params = _params(cls, submission.params)
     databases = {database: address.url for database, address in setup.databases.items()}
+    databases |= {SALESFORCE: setup.salesforce.url} if setup.salesforce else {}
+    check_rate_limit(options, setup.rate_limits)
     spec = Spec(name, cls.KIND, params, options, registry.code_of(cls), stateful, databases=databases)
     requests = submission.requests
     has_requests = requests is not None or has_file
@@ -87,8 +90,7 @@ def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_f
     elif has_requests or not defines(cls, "start"):
         if not has_requests and submission.start:
             raise Invalid(
-                f"{name} has no `start`, so it needs records: send `requests` or a `query`, give a file with --input, "
-                'or submit it with "start": false and upload them.'
+                f"{name} has no `start`, so it needs records: a file, a query, or `requests` in its submission."
             )
         spec.origin = "requests"
     return NewJob(spec, request_pages(requests or [], cls, setup), submission.start)
@@ -104,8 +106,11 @@ def request_pages(requests: list[NewRequest], cls: type[Job], setup: Setup) -> l
         raise Invalid(str(error)) from None
 
 
-def query_of(submitted: SubmittedQuery) -> Query:
-    return Query(**structs.asdict(submitted))
+def query_of(submitted: SubmittedQuery) -> Query | Soql:
+    if submitted.soql:
+        return Soql(submitted.soql, params=submitted.params)
+    sql, key, database = submitted.sql or "", submitted.key, submitted.database
+    return Query(sql, key=key, params=submitted.params, snapshot=submitted.snapshot, database=database)
 
 
 def _params(cls: type[Job], given: dict[str, Any]) -> dict[str, Any]:
@@ -118,10 +123,17 @@ def _params(cls: type[Job], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_query(submitted: SubmittedQuery, setup: Setup) -> None:
+    if bool(submitted.sql) == bool(submitted.soql):
+        raise Invalid("A query has either `sql` or `soql`.")
+    if submitted.soql and (submitted.key or submitted.snapshot or submitted.database):
+        raise Invalid("A `soql` query takes only `params`. Its key is always Id.")
+    if submitted.soql and not setup.salesforce:
+        raise Invalid("The service has no org. Add a [salesforce] table to its settings.")
     database = submitted.database or DEFAULT_DATABASE
-    if database not in setup.databases:
+    if submitted.sql and database not in setup.databases:
         raise Invalid(f"The service has no database named {database[:100]!r}. {suggest(database, setup.databases)}")
     try:
-        check_query(query_of(submitted), setup.databases[database].dialect)
+        query = query_of(submitted)
+        Selection(query) if isinstance(query, Soql) else check_query(query, setup.databases[database].dialect)
     except UsageError as error:
         raise Invalid(str(error)) from None

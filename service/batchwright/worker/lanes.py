@@ -15,7 +15,9 @@ from typing import Any
 
 import httpx2
 
+from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
+from batchwright.worker.rebuffs import check_response
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
 
@@ -85,25 +87,37 @@ class Lane:
 
 
 @cache
-def _ssl_context() -> SSLContext:
+def ssl_context() -> SSLContext:
     return httpx2.create_ssl_context()
 
 
 class _Client(httpx2.Client):
     def __init__(self, lane: Lane) -> None:
-        super().__init__(timeout=_TIMEOUT, verify=_ssl_context())
+        super().__init__(timeout=_TIMEOUT, verify=ssl_context())
         self._lane = lane
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         with self._lane.callout(request):
-            return super().send(request, **options)
+            response = super().send(request, **options)
+            try:
+                check_response(response)
+            except Retry:
+                response.close()
+                raise
+            return response
 
 
 class _AsyncClient(httpx2.AsyncClient):
     def __init__(self, lane: Lane) -> None:
-        super().__init__(timeout=_TIMEOUT, verify=_ssl_context())
+        super().__init__(timeout=_TIMEOUT, verify=ssl_context())
         self._lane = lane
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         with self._lane.callout(request):
-            return await super().send(request, **options)
+            response = await super().send(request, **options)
+            try:
+                check_response(response)
+            except Retry:
+                await response.aclose()
+                raise
+            return response

@@ -35,12 +35,13 @@ class Link:
             except OSError:
                 raise ServiceGone from None
 
-    def ask(self, question: p.Declare) -> bool:
+    def ask(self, question: p.Question) -> p.Answer:
         with self._receiving:
             self.send(question)
             while isinstance(message := self._receive(), p.Stop):
                 self._stop = True
-        return bool(message.granted)
+        answer: p.Answer = message
+        return answer
 
     def stop_requested(self) -> bool:
         if not self._stop and self._receiving.acquire(blocking=False):

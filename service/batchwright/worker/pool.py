@@ -12,7 +12,7 @@ from typing import Any
 
 import anyio
 import structlog
-from anyio.abc import UNIXSocketStream
+from anyio.abc import ByteStream, UNIXSocketStream
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from batchwright.refusal import Unavailable
@@ -28,12 +28,16 @@ class WorkerDied(Exception):
     pass
 
 
+class WorkerGone(WorkerDied):
+    """Its machine has left, which is no record's fault."""
+
+
 class NoWorker(Unavailable):
     """None could be started, so the order was never sent."""
 
 
 class Worker(ABC):
-    def __init__(self, stream: UNIXSocketStream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self._stream, self._buffer = stream, BufferedByteReceiveStream(stream)
         self._sending = anyio.Lock(fast_acquire=True)
 
@@ -61,6 +65,10 @@ class Worker(ABC):
     async def kill(self) -> None:
         await self._stream.aclose()
 
+    async def dismiss(self) -> None:
+        """It is sound, and not needed here for now."""
+        await self.kill()
+
 
 class ProcessWorker(Worker):
     def __init__(self, stream: UNIXSocketStream, process: multiprocessing.process.BaseProcess) -> None:
@@ -82,10 +90,7 @@ class ProcessWorker(Worker):
     async def cause_of_death(self) -> str:
         with anyio.move_on_after(1):
             await anyio.wait_readable(self._process.sentinel)
-        code = self._process.exitcode
-        if code is None:
-            return "closed its connection to the service"
-        return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        return describe_exit(self._process.exitcode)
 
     async def kill(self) -> None:
         if self._process.pid:
@@ -95,10 +100,18 @@ class ProcessWorker(Worker):
         await super().kill()
 
 
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "closed its connection to the service"
+    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
 def _work(connection: socket.socket, setup: p.Setup) -> None:
     from batchwright.worker.process import main  # the service itself never imports what runs job code
 
-    main(connection, setup)
+    service = multiprocessing.parent_process()
+    assert service is not None
+    main(connection, setup, service.sentinel)
 
 
 class Call:
@@ -114,7 +127,7 @@ class Call:
         if self.worker:
             await self.worker.send(p.Stop())
 
-    async def heard(self, notice: p.Store | p.Declare, worker: Worker) -> None:
+    async def heard(self, notice: p.Store | p.Question, worker: Worker) -> None:
         """Only an attempt sends these."""
 
     async def converse(self, worker: Worker) -> p.Reply:
@@ -131,7 +144,7 @@ class Call:
                     case p.Waiting():
                         timer.deadline = math.inf
                         continue
-                    case p.Store() | p.Declare():
+                    case p.Store() | p.Declare() | p.Permit():
                         timer.deadline = math.inf
                         await self.heard(message, worker)
                     case p.Progress():
@@ -144,7 +157,7 @@ class Call:
 class Workers:
     """Workers are started when needed and kept. The scheduler, not this pool, limits how many run at once."""
 
-    def __init__(self, start: Callable[[], Awaitable[Worker]], keep: int) -> None:
+    def __init__(self, start: Callable[[p.Order], Awaitable[Worker]], keep: int) -> None:
         self._start, self._keep = start, keep
         self._idle: list[Worker] = []
 
@@ -152,7 +165,7 @@ class Workers:
         """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
         while True:
             try:
-                worker = self._idle.pop() if self._idle else await self._start()
+                worker = self._idle.pop() if self._idle else await self._start(call.order)
             except (OSError, EOFError) as error:
                 raise NoWorker(f"A worker process cannot be started: {error}.") from None
             reply: p.Reply = p.Stale()
@@ -165,7 +178,7 @@ class Workers:
                     self._idle.append(worker)
                 else:
                     with anyio.CancelScope(shield=True):
-                        await worker.kill()
+                        await (worker.dismiss() if _is_fit_after(reply) else worker.kill())
             if not isinstance(reply, p.Stale):
                 return reply
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import gc
-import multiprocessing
 import os
 import resource
 import signal
@@ -10,6 +9,8 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+
+import msgspec
 
 from batchwright.bounds import MB
 from batchwright.worker.code import Registry
@@ -22,9 +23,10 @@ with suppress(ImportError):
     import batchwright.databases.postgres  # noqa: F401
 
 
-def main(connection: socket.socket, setup: Setup) -> None:
+def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
+    """`lifeline` is a pipe that closes when the process that started this one ends."""
     os.setsid()  # a group of its own: Ctrl-C passes it by, and a kill takes its children too
-    _die_with_service()
+    _die_with(lifeline)
     os.register_at_fork(after_in_child=connection.close)
     connection.set_inheritable(False)
     connection.setblocking(True)
@@ -40,17 +42,22 @@ def main(connection: socket.socket, setup: Setup) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _die_with_service() -> None:
-    service = multiprocessing.parent_process()
-    assert service is not None
+def _die_with(lifeline: int) -> None:
     if sys.platform == "linux":  # the kernel sends the signal when the pipe closes, even to a frozen worker
-        fcntl.fcntl(service.sentinel, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(service.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(service.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
         return
 
     def watch() -> None:
-        service.join()
+        os.read(lifeline, 1)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":  # on a cluster, where there is no fork server; the setup is the first line of its input
+    given = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    main(socket.socket(fileno=int(sys.argv[1])), given, pipe)

@@ -7,9 +7,22 @@ import msgspec
 from msgspec import Raw, Struct
 
 from batchwright.databases.address import Address
+from batchwright.settings import Salesforce
 from batchwright.sources.formats import Format
 from batchwright.submission import NewJob
-from batchwright_events.facts import Amount, Code, Email, Failure, KeyedSource, Outcomes, Page, Spec, Usage
+from batchwright_events.facts import (
+    Amount,
+    Change,
+    Code,
+    Email,
+    Failure,
+    KeyedSource,
+    Outcomes,
+    Page,
+    Rehearsed,
+    Spec,
+    Usage,
+)
 from batchwright_events.options import Options
 from batchwright_events.records import Spelling
 from batchwright_events.spans import Spans, unpack
@@ -33,6 +46,9 @@ class Setup(Struct):
     locks: str
     can_email: bool
     secrets: list[str]
+    rate_limits: dict[str, float]
+    salesforce: Salesforce | None
+    fingerprint: str | None = None  # on a cluster: what the job code must have
 
 
 class Message(Struct, tag=True, omit_defaults=True):
@@ -72,10 +88,12 @@ class RunAttempt(Message):
     chunk: Chunk = msgspec.field(default_factory=Chunk)
     state: bytes | None = None
     errors: list[tuple[Phase, Failure]] = []
+    is_probe: bool = False
 
 
 class Describe(Message):
     with_databases: bool = False
+    with_code: bool = False
 
 
 class Review(Message):
@@ -111,9 +129,10 @@ class Stop(Message):
 
 
 class Answer(Message):
-    """To `Declare`."""
+    """To `Declare` or `Permit`."""
 
     granted: bool
+    wait_s: float = 0
 
 
 Order = RunAttempt | Describe | Review | ReadFile | Settle | Sweep
@@ -142,13 +161,21 @@ class Declare(Message):
     url: str
 
 
-Notice = Log | Progress | Waiting | Store | Declare
+class Permit(Message):
+    """To start this many requests under the job's rate limit."""
+
+    count: int
+
+
+Question = Declare | Permit
+Notice = Log | Progress | Waiting | Store | Question
 
 
 class Prepared(Struct, omit_defaults=True):
     source: KeyedSource | None = None
     key: list[str] = []
     warnings: list[str] = []
+    count: int | None = None  # in a dry run, the records that were not stored too
 
 
 class Part(Struct, omit_defaults=True):
@@ -163,6 +190,18 @@ class Part(Struct, omit_defaults=True):
     emails: list[Email] = []
     result: Any = None
     prepared: Prepared | None = None
+    rehearsed: Rehearsed | None = None
+    changes: list[Change] = []
+
+
+class Rebuff(Struct, omit_defaults=True):
+    """Something that job code called, or job code itself, said to try later."""
+
+    dependency: str
+    detail: str
+    after_s: float | None = None
+    is_for_all: bool = False  # the wait is for every call to the dependency, and not only for this one
+    is_blameless: bool = False  # no record can be its cause
 
 
 class Report(Message):
@@ -177,6 +216,8 @@ class Report(Message):
     halve: bool = False  # the failure cannot be laid on any one request, and must not fail the others
     fatal: bool = False  # the failure is the job's: its requests stay Pending
     outage: str | None = None
+    rebuff: Rebuff | None = None  # of a step, or of the requests that are P in the parts
+    next_permit_s: float | None = None  # it ended early, since the rate limit had no permit before then
     in_doubt: str | None = None
     called_out: Spans = []  # requests whose callouts were made, though they have no outcome
 
@@ -198,6 +239,8 @@ class Described(Message):
     classes: list[JobClass]
     problems: list[str]  # files that do not import
     outages: dict[str, str] = {}  # by database
+    fingerprint: str = ""
+    files: dict[str, bytes] = {}  # the job code that is not installed, by path
 
 
 class Accepted(Message):

@@ -42,7 +42,13 @@ def load_records(ctx: "JobContext", stored: dict[int, Any], results: Results) ->
 
 
 def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any], results: Results) -> dict[int, Any]:
-    keys, session = list(stored.values()), ctx.transaction.session(source.database)
+    keys = list(stored.values())
+    rows = ctx.salesforce.read_afresh(source, keys) if source.is_soql else _rows(ctx, source, keys)
+    return _present(dict(zip(stored, rows, strict=True)), results)
+
+
+def _rows(ctx: "JobContext", source: KeyedSource, keys: list[Any]) -> list[Any]:
+    session = ctx.transaction.session(source.database)
     is_submitted = ctx.attempt.order.spec.origin == "query"
 
     def read(connection: Connection) -> Result:
@@ -51,9 +57,11 @@ def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any],
         with connection.reading_only():
             return fetch_by_keys(connection, source, keys)
 
-    rows = rows_by_key(session.read(read), source, keys, session.dialect)
-    records: dict[int, Any] = dict(zip(stored, rows, strict=True))
-    for number, row in list(records.items()) if set(map(type, rows)) != {dict} else ():
+    return rows_by_key(session.read(read), source, keys, session.dialect)
+
+
+def _present(records: dict[int, Any], results: Results) -> dict[int, Any]:
+    for number, row in list(records.items()) if set(map(type, records.values())) != {dict} else ():
         if row is None:
             results.skip(number, GONE)
         elif isinstance(row, BadKey):

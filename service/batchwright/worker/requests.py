@@ -1,7 +1,8 @@
 """A RequestJob's chunk: one request at a time, each undone alone if it raises.
 
-Requests share one transaction, with a savepoint each. Where they make callouts or run side by side, each has a
-transaction and a receipt of its own. Either way the attempt ends early, between requests, after about a second.
+Requests share one transaction, with a savepoint each. Where they make callouts, are paced or run side by side,
+each has a transaction and a receipt of its own. Either way the attempt ends early, between requests, after about a
+second or at a rebuff.
 """
 
 from collections import deque
@@ -12,15 +13,16 @@ from typing import Any
 import msgspec
 
 from batchwright.authoring.context import Request
-from batchwright.authoring.errors import Skip
+from batchwright.authoring.errors import Retry, Skip
 from batchwright.authoring.jobs import AllowsCallouts
 from batchwright.databases.troubles import InDoubt, Trouble
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext
-from batchwright.worker.failures import clean
+from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import to_state
 from batchwright.worker.lanes import Lane
 from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part, chunks_of
+from batchwright.worker.rebuffs import rebuff_of
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright_events import values
@@ -29,7 +31,8 @@ COMMIT_AFTER_MS = 1_000
 
 
 def run_requests(attempt: Attempt) -> None:
-    if issubclass(attempt.cls, AllowsCallouts) or attempt.order.spec.options.concurrency > 1:
+    options = attempt.order.spec.options
+    if issubclass(attempt.cls, AllowsCallouts) or options.concurrency > 1 or options.rate_limit:
         _run_apart(attempt)
     else:
         attempt.transact_chunks(_run_together)
@@ -38,7 +41,7 @@ def run_requests(attempt: Attempt) -> None:
 def _run_together(ctx: JobContext) -> Part:
     """Its loop runs for every request of the fastest jobs, so it calls nothing that it can do without."""
     attempt, results, transaction, effects = ctx.attempt, ctx.results, ctx.transaction, ctx.effects.items
-    attempt.report.halve = False
+    attempt.report.halve, attempt.report.rebuff = False, None
     records = load_records(ctx, attempt.stored(), results)
     attempt.governor.watch_heap()
     ctx.hook("before_chunk")
@@ -65,6 +68,8 @@ def _run_together(ctx: JobContext) -> Part:
                 if stateful:
                     ctx.lane.remember(ctx.instance)
                     ctx.instance = attempt.new_instance(ctx.lane, state)
+                if attempt.report.rebuff:
+                    now_ms = enough_ms = -1
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
@@ -77,13 +82,16 @@ def _run_together(ctx: JobContext) -> Part:
     attempt.report.halve = True  # from here on, what fails is the commit: a deferred constraint, of one request
     numbers = attempt.numbers[: len(marks_ms) - 1]
     results.drop_after(numbers[-1])
-    outcomes = results.outcomes(numbers, set())
+    outcomes = results.outcomes(numbers, attempt.called_out.intersection(numbers))
     outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, marks_ms[:-1], marks_ms[1:]
     return Part(outcomes=outcomes)
 
 
 def _run_apart(attempt: Attempt) -> None:
-    lanes = [attempt.workplace.lane(attempt.order, index) for index in range(attempt.order.spec.options.concurrency)]
+    lanes = [
+        attempt.workplace.lane(attempt.order, index)
+        for index in range(1 if attempt.order.is_probe else attempt.order.spec.options.concurrency)
+    ]
     attempt.begin_chunk(chunks_of(attempt.order.chunk.numbers, attempt.order.chunk.size)[WHOLE])
     waiting = deque(attempt.stored().items())
     attempt.governor.watch_heap()
@@ -92,7 +100,7 @@ def _run_apart(attempt: Attempt) -> None:
 
     def take_requests(lane: Lane) -> None:
         try:
-            while True:
+            while waiting and attempt.wait_for_permit(1) and not attempt.report.rebuff:
                 try:
                     number, stored = waiting.popleft()
                 except IndexError:
@@ -114,9 +122,9 @@ def _run_apart(attempt: Attempt) -> None:
             raise min(errors, key=lambda error: not isinstance(error, InDoubt))
     try:
         _run_hook(attempt, lanes[0], "after_chunk", WHOLE)
-    except Exception:
-        attempt.report.fatal = True  # its requests have committed, so only the job is left to fail
-        raise
+    except (Exception, Retry) as error:
+        # Its requests have committed, so only the job is left to fail.
+        attempt.report.failure, attempt.report.fatal = traced_failure_of(error), True
 
 
 def _run_alone(attempt: Attempt, lane: Lane, number: int, stored: bytes) -> None:
@@ -137,6 +145,7 @@ def _run_alone(attempt: Attempt, lane: Lane, number: int, stored: bytes) -> None
         attempt.transact(work, lane, id=number, optimistic=True)
     except BaseException as error:
         _blame(attempt, results := Results(), number, error)
+        repeated.update({number} & attempt.called_out if rebuff_of(error) else ())
         attempt.add(outcome(results))
     attempt.called_out.discard(number)
     attempt.governor.request_done()
@@ -178,5 +187,8 @@ def _blame(attempt: Attempt, results: Results, number: int, error: BaseException
     attempt.governor.check()
     if isinstance(error, Skip):
         results.skip(number, str(error))
+    elif rebuff := rebuff_of(error):
+        attempt.report.rebuff = rebuff
+        results.put_off(number, rebuff.detail)
     else:
         results.raised(number, error)

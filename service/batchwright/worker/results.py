@@ -5,7 +5,7 @@ from msgspec import structs
 from batchwright.worker.failures import clean, failure_of, traceback_of
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes
-from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED
+from batchwright_events.statuses import FAILED, PENDING, SKIPPED, SUCCEEDED
 
 
 class Results:
@@ -19,8 +19,14 @@ class Results:
     def has_failures(self) -> bool:
         return bool(self._causes)
 
+    def has_failed(self, number: int) -> bool:
+        return number in self._causes
+
     def skip(self, number: int, message: str) -> None:
         self.letters[number], self.messages[number] = SKIPPED, clean(message)
+
+    def put_off(self, number: int, message: str) -> None:
+        self.letters[number], self.messages[number] = PENDING, message
 
     def fail(self, number: int, failure: Failure) -> None:
         self.letters[number], self.messages[number], self._causes[number] = FAILED, failure.message, failure.cause

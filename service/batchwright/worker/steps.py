@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -11,10 +11,11 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.context import JobError
 from batchwright.authoring.errors import LimitExceeded, UsageError
-from batchwright.authoring.query import Query
+from batchwright.authoring.query import Query, Soql
 from batchwright.databases.troubles import Blocked, Collision, Outage
 from batchwright.logs import redact
-from batchwright.settings import DEFAULT_DATABASE
+from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
+from batchwright.sources import soql
 from batchwright.sources.pages import pages_of
 from batchwright.sources.queries import Scan
 from batchwright.worker.attempt import Attempt
@@ -22,7 +23,7 @@ from batchwright.worker.context import JobContext
 from batchwright.worker.intake import query_of
 from batchwright.worker.protocol import Part, Prepared, Store
 from batchwright_events import spans, values
-from batchwright_events.facts import Page
+from batchwright_events.facts import KeyedSource, Page
 from batchwright_events.statuses import Phase
 
 _STORE_BYTES = 256 * 1024
@@ -82,6 +83,10 @@ def _fix_records(ctx: JobContext) -> Prepared:
     if spec.origin == "requests":
         return Prepared()
     source = query_of(spec.query) if spec.query else ctx.call("start")
+    if isinstance(source, Soql):
+        selection = soql.Selection(source)
+        ids = (record["Id"] for record in _watched(ctx, ctx.salesforce.read_freely(selection.ids())))
+        return Prepared(KeyedSource(SALESFORCE, selection.text, b"", ["Id"], is_soql=True), count=_store(ctx, ids))
     if isinstance(source, Query):
         ctx.transaction.close()  # what `start` read is done with, and the scan needs the turn that it may hold
         ctx.attempt.governor.close()  # the scan is free
@@ -90,8 +95,7 @@ def _fix_records(ctx: JobContext) -> Prepared:
         raise UsageError(f"start must return a Query or an iterable of records, not {type(source).__name__}.")
     if isinstance(source, AsyncIterable):
         source = _pull(ctx, source)
-    _store(ctx, pages_of(_watched(ctx, source), typed=ctx.attempt.converter is not None))
-    return Prepared()
+    return Prepared(count=_store(ctx, _watched(ctx, source), typed=ctx.attempt.converter is not None))
 
 
 def _scan(ctx: JobContext, query: Query) -> Prepared:
@@ -99,8 +103,8 @@ def _scan(ctx: JobContext, query: Query) -> Prepared:
     with pool.borrow() as connection:
         connection.begin(write=False)
         scan = Scan(connection, query, pool.name)
-        _store(ctx, pages_of(chain.from_iterable(scan.records())))
-    return Prepared(scan.source, scan.key if query.snapshot else [], scan.warnings)
+        count = _store(ctx, chain.from_iterable(scan.records()))
+    return Prepared(scan.source, scan.key if query.snapshot else [], scan.warnings, count)
 
 
 def _pull(ctx: JobContext, source: AsyncIterable[Any]) -> Iterator[Any]:
@@ -134,19 +138,27 @@ def _as_it_is_now(record: Any) -> Any:
     return record
 
 
-def _store(ctx: JobContext, pages: Iterable[Page]) -> None:
-    workplace = ctx.attempt.workplace
+def _store(ctx: JobContext, records: Iterable[Any], *, typed: bool = False) -> int:
+    """Returns how many there are. A dry run stores only its sample, and counts the rest."""
+    workplace, source = ctx.attempt.workplace, iter(records)
+    pages = pages_of(islice(source, ctx.attempt.order.spec.options.sample), typed=typed)
     batch: list[Page] = []
     count = size = 0
     for page in pages:
         count, size = count + page.count, size + len(page.data)
-        if count > workplace.setup.max_records:
-            raise LimitExceeded(
-                f"The source has more than {workplace.setup.max_records:,} records (max_records). Narrow it."
-            )
+        _check_count(ctx, count)
         batch.append(page)
         if size >= _STORE_BYTES or len(batch) == _STORE_PAGES:
             workplace.link.send(Store(batch))
             batch, size = [], 0
     if batch:
         workplace.link.send(Store(batch))
+    while more := len(list(islice(source, 10_000))):
+        _check_count(ctx, count := count + more)
+        workplace.link.progress()
+    return count
+
+
+def _check_count(ctx: JobContext, count: int) -> None:
+    if count > (most := ctx.attempt.workplace.setup.max_records):
+        raise LimitExceeded(f"The source has more than {most:,} records (max_records). Narrow it.")

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.databases import receipts
 from batchwright.databases.pool import Pool, Pools
@@ -28,6 +29,7 @@ from batchwright.worker.context import JobContext
 from batchwright.worker.failures import clean, describe_briefly
 from batchwright.worker.lanes import Lane
 from batchwright.worker.link import Link, ServiceGone
+from batchwright.worker.org import Org
 from batchwright.worker.output import logger_over
 from batchwright.worker.requests import run_requests
 from batchwright.worker.steps import run_step
@@ -50,6 +52,7 @@ class Workplace:
         self._pools = Pools(
             {n: Pool(n, a, link, Path(setup.locks), lock_timeout_s) for n, a in setup.databases.items()}
         )
+        self._org: Org | None = None
         self._lanes: dict[tuple[str, int], list[Lane]] = {}
 
     def serve(self) -> None:
@@ -73,12 +76,25 @@ class Workplace:
                 lane.close()
         for pool in self._pools.values():
             pool.close()
+        if self._org:
+            self._org.close()
 
     def pool(self, name: str, known_url: str | None) -> Pool:
         if known_url and (name not in self._pools or self._pools[name].address.url != known_url):
             now = self._pools[name].address.url if name in self._pools else "not set"
             raise Outage(f"The job runs on {known_url}, but the database {name!r} is now {now}. Set it back.")
         return self._pools[name]
+
+    def org(self, known_url: str | None) -> Org:
+        settings = self.setup.salesforce
+        if known_url and (settings is None or settings.url != known_url):
+            raise Outage(f"The job runs on the org {known_url}, which the settings no longer name. Set it back.")
+        if settings is None:
+            raise UsageError(
+                "There is no org. Add a [salesforce] table with url, client_id and client_secret to the settings."
+            )
+        self._org = self._org or Org(settings)
+        return self._org
 
     def lane(self, order: p.RunAttempt, index: int) -> Lane:
         """A run has lanes of its own, so that no cookie or cached client passes from one job to another."""
@@ -103,6 +119,7 @@ class Workplace:
                 case p.Describe():
                     described = intake.describe(self.registry)
                     described.outages = self._outages() if order.with_databases else {}
+                    described.files = self.registry.files if order.with_code else {}
                     return described
                 case p.Review():
                     return p.Accepted(self.review(parse_json(order.submission), order.actor, has_file=order.has_file))
@@ -130,7 +147,10 @@ class Workplace:
         return outages
 
     def _attempt(self, order: p.RunAttempt) -> p.Report:
-        name, kind = order.spec.job, order.spec.kind
+        name, kind, registry = order.spec.job, order.spec.kind, self.registry
+        if self.setup.fingerprint not in (None, registry.fingerprint):
+            found = f"A Dask worker has the code {registry.fingerprint}, and the service {self.setup.fingerprint}."
+            return p.Report(outage=clean(" ".join([found, *registry.problems, "Install the same packages on both."])))
         try:
             cls: type[Job] = self.registry.find(name)
         except Refusal as refusal:

@@ -1,0 +1,104 @@
+"""What follows when a dependency says to try later.
+
+A rebuffed request is put off, at no cost to its attempts. What is hard is telling a dependency that is down from a
+record that it cannot take, since both give the same answer:
+
+- Rebuffs in a row, with nothing else in between, are an outage. The job waits, and sends one probe at a time.
+- A request that is rebuffed again, though others have succeeded meanwhile, gets a strike. It is then a suspect: it
+  runs in ever smaller chunks, and its rebuffs say nothing about the dependency. Enough of them fail it.
+"""
+
+from datetime import datetime, timedelta
+
+from batchwright.engine.state import State
+from batchwright.worker.protocol import Rebuff
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Draft
+from batchwright_events.facts import Failure, Wait
+from batchwright_events.statuses import FAILED, PENDING, SUCCEEDED, Kind, Status
+from batchwright_projections.blocks import BLOCKS, Note, block_of, blocks_of
+from batchwright_projections.jobs import OUTAGE_REBUFFS, Job
+from batchwright_projections.threads import THREADS
+
+MAX_REBUFFS, MAX_STRIKES = 10, 5
+
+_FIRST_WAIT_S, _REQUEST_WAIT_S, _PROBE_WAIT_S, _LONGEST_WAIT_S = 0.5, 5, 30, 86_400
+
+
+def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: Rebuff, now: datetime) -> list[Draft]:
+    """Fills in what becomes of the event's rebuffed requests, and returns what that means for the job."""
+    outcomes = ended.outcomes
+    letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
+    numbers = [number for number, letter in letters.items() if letter == PENDING]
+    blocks = state.rows.many(BLOCKS, job.id, blocks_of(spans.pack(numbers)))
+    notes = {number: blocks[block_of(number)].notes.get(number) or Note() for number in numbers}
+    ended.answered = job.counts.succeeded + outcomes.statuses.count(SUCCEEDED)
+    strikes = {n: note.strikes + (bool(note.rebuffs) and ended.answered > note.answered) for n, note in notes.items()}
+    if (
+        len(numbers) == 1
+        and not rebuff.is_blameless
+        and _is_to_blame(state, job, notes[numbers[0]], strikes[numbers[0]])
+    ):
+        message = (
+            f"It was rebuffed {notes[numbers[0]].rebuffs + 1} times, though other requests succeeded. {rebuff.detail}"
+        )
+        outcomes.statuses = outcomes.statuses.replace(PENDING, FAILED)
+        outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
+        outcomes.messages.pop(numbers[0], None)
+        return []
+    ended.rebuffed = {n: now + _wait(rebuff, note.rebuffs, _REQUEST_WAIT_S) for n, note in notes.items()}
+    witnesses = sum(rebuff.is_blameless or not count for count in strikes.values())
+    is_fresh = SUCCEEDED in outcomes.statuses
+    return slow_down(
+        state,
+        job,
+        rebuff,
+        min(witnesses, 1) if is_fresh or job.spec.kind is not Kind.REQUEST_JOB else witnesses,
+        now,
+        is_fresh=is_fresh,
+    )
+
+
+def slow_down(
+    state: State, job: Job, rebuff: Rebuff, count: int, now: datetime, *, is_fresh: bool = False
+) -> list[Draft]:
+    """`count` is how many of the rebuffs speak of the dependency."""
+    streak = job.streak if job.streak and job.streak.dependency == rebuff.dependency and not is_fresh else None
+    total = count if streak is None else streak.count + min(count, 1 if job.is_probing else OUTAGE_REBUFFS)
+    is_outage = bool(count) and (total >= OUTAGE_REBUFFS or rebuff.is_blameless)
+    if is_outage and streak and not job.stop and (now - streak.since).total_seconds() >= state.policy.outage_pause_s:
+        detail = (
+            f"{rebuff.detail} That has gone on since {streak.since:%Y-%m-%d %H:%M:%S} UTC. Resume it once that is over."
+        )
+        return [Draft(job.id, e.StopRequested(Status.PAUSED, "Outage", detail))]
+    if is_outage and streak is None:
+        total = OUTAGE_REBUFFS
+    until = now + _wait(rebuff, max(total - OUTAGE_REBUFFS, 0), _PROBE_WAIT_S)
+    until = max(until, job.slowed.until or until) if job.slowed else until
+    wait = Wait("dependency", f"Waiting for {rebuff.dependency}. {rebuff.detail}", until)
+    slowed = e.JobSlowed(wait if is_outage or rebuff.is_for_all else None, rebuff.dependency if count else None, total)
+    return [Draft(job.id, slowed)] if slowed.wait or count else []
+
+
+def chunk_size_for(job: Job, note: Note) -> int:
+    if note.rebuffs < 2:
+        return job.options.batch_size
+    return 1 if job.spec.kind is Kind.REQUEST_JOB else max(1, job.options.batch_size >> (note.rebuffs - 1))
+
+
+def _is_to_blame(state: State, job: Job, note: Note, strikes: int) -> bool:
+    if note.rebuffs + 1 < MAX_REBUFFS:
+        return False
+    # At the end of a job there are no others left to succeed, so the evidence there is will have to do.
+    threads = state.rows.many(THREADS, job.id, job.open_threads).values()
+    is_end = job.assigned == job.requests and all(
+        thread.cursor > thread.last and not thread.pieces for thread in threads
+    )
+    return strikes >= MAX_STRIKES or (is_end and (strikes > 0 or (job.pending == 1 and job.counts.succeeded > 0)))
+
+
+def _wait(rebuff: Rebuff, earlier: int, most_s: float) -> timedelta:
+    backoff = min(_FIRST_WAIT_S * 2 ** min(earlier, 10), most_s)
+    asked = backoff if rebuff.after_s is None else rebuff.after_s
+    return timedelta(seconds=min(max(asked, backoff / 10), _LONGEST_WAIT_S))  # a wait of 0 must not become a spin

@@ -1,0 +1,116 @@
+import json
+import signal
+import threading
+from contextlib import closing, suppress
+from itertools import cycle
+
+import httpx2
+import pytest
+
+from batchwright import Client
+from tests.support.cluster import Cluster
+from tests.support.databases import Postgres
+from tests.support.services import TOKEN, command, verified
+
+
+@pytest.fixture
+def server():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with closing(Cluster(tmp_path, 2)) as cluster:
+        yield cluster
+
+
+class Roamer(threading.Thread):
+    """An SSE client that moves to the other instance after every few events, and whenever one fails it."""
+
+    def __init__(self, instances):
+        super().__init__(daemon=True)
+        self._urls, self.events = cycle(each.url for each in instances), []
+        self.start()
+
+    def run(self):
+        while not self.events or self.events[-1]["data"].get("status") != "Completed":
+            headers = {"Authorization": f"Bearer {TOKEN}", "Last-Event-ID": str(len(self.events))}
+            with suppress(httpx2.HTTPError), httpx2.Client(headers=headers, timeout=1, verify=False) as http:
+                with http.sse(f"{next(self._urls)}/v1/events/stream") as source:
+                    for event in (event for event in source if event.data):
+                        self.events.append(json.loads(event.data))
+                        if len(self.events) % 40 == 0:
+                            break
+                continue
+            threading.Event().wait(0.1)
+
+
+@pytest.mark.timeout(400)
+def test_a_job_survives_the_loss_of_leaders_a_dask_worker_and_the_database(server, cluster, process, tmp_path):
+    db, ledger = server.create_database().with_items(200_000), server.create_database().url
+    first, second = (process(folder=tmp_path / name, db=db, ledger=ledger, cluster=cluster.address) for name in "ab")
+    roamer = Roamer([first, second])
+    id = second.client.submit("Append", threads=2).id
+
+    def after_more_work(instance):
+        done = instance.client.job(id).succeeded
+        assert instance.until(id, lambda job: job.succeeded >= done + 2_000 and job.running).pending
+
+    after_more_work(second)
+    first.crash_and_restart()
+    second.wait_for_log("leading")
+    after_more_work(first)
+    second.process.send_signal(signal.SIGSTOP)
+    first.wait_for_log("leading")
+    after_more_work(first)
+    second.process.send_signal(signal.SIGCONT)
+    second.wait_for_log("not leading")
+    after_more_work(second)
+    cluster.workers[0].kill()
+    after_more_work(second)
+    server.restart()
+    cluster.add_workers(1)
+
+    assert (second.client.wait(id).outcome, db.names()) == ("Success", {"item!": 200_000})
+    assert db.column("SELECT job FROM finished") == [id]
+    roamer.join(60)
+    assert [event["hash"] for event in roamer.events] == [event.hash for event in first.client.events()]
+    assert verified(tmp_path, ledger).problems == []
+
+
+def test_a_follower_takes_commands_files_and_tokens_and_streams_every_status(local, postgres, tmp_path):
+    leader, follower = (local(folder=tmp_path / name, ledger=postgres.url) for name in "ab")
+    (tmp_path / "in.csv").write_text("do\nok\n")
+    with Client(follower.url, follower.client.create_token("ops", "operator").token) as ops:
+        id = ops.submit("Echo", file=tmp_path / "in.csv", start=False).id
+        views = ops.watch(id)
+        assert next(views).created_by == "ops"
+        ops.start(id)
+        assert list(dict.fromkeys(view.status for view in views)) == [
+            "Holding",
+            "Queued",
+            "Preparing",
+            "Processing",
+            "Completed",
+        ]
+    assert (follower.service.engine, follower.http.post(f"/v1/jobs/{id}/pause").status_code) == (None, 409)
+    assert (leader.folder / "token").read_text() == (follower.folder / "token").read_text()
+    leader.stop()
+    assert follower.run("Wait").outcome == "Success"
+
+
+def test_a_sqlite_ledger_moves_into_postgres_with_its_head_and_backs_up_from_there(local, postgres, tmp_path):
+    service = local()
+    job = service.run("Echo", records=["ok", "fail once"])
+    service.stop()
+    head = command("verify", cwd=tmp_path).stdout.splitlines()[1]
+    assert command("migrate", postgres.url, cwd=tmp_path).stdout.strip() == head
+    assert head in command("verify", cwd=tmp_path).stdout
+    assert head in command("backup", "moved.ledger", cwd=tmp_path).stdout
+    assert "ledger.sqlite" not in [path.name for path in service.folder.iterdir()]
+    service.ledger = postgres.url
+    service.start(ledger=postgres.url)
+    assert service.client.job(job.id) == job
+    retried = command("retry", 1, "--wait", "--ledger", postgres.url, cwd=tmp_path, env={"BATCHWRIGHT_TOKEN": TOKEN})
+    assert retried.returncode == 0
