@@ -2,7 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/batchwright \
-    && /opt/batchwright/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres]'
+    && /opt/batchwright/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgres,cluster]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/batchwright /opt/batchwright
