@@ -17,7 +17,7 @@ class Empty(RequestJob):
 
 class EmptyOverQuery(RequestJob):
     def start(self, ctx):
-        return Query("SELECT Id FROM Account", key="Id")
+        return Query("SELECT id FROM item", key="id")
 
     def process(self, ctx, request):
         pass

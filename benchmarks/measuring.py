@@ -53,3 +53,9 @@ def compare(title, sides, *, unit="a second", rounds=3):
 
 def _number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def timed(function, *args, **more):
+    began = time.perf_counter()
+    function(*args, **more)
+    return time.perf_counter() - began

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import threading
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ import pytest
 from batchwright import Client
 from tests.support.cluster import Cluster
 from tests.support.databases import Postgres
-from tests.support.services import TOKEN, command, verified
+from tests.support.services import JOBS, TOKEN, command, verified
 
 
 @pytest.fixture
@@ -109,8 +110,30 @@ def test_a_sqlite_ledger_moves_into_postgres_with_its_head_and_backs_up_from_the
     assert head in command("verify", cwd=tmp_path).stdout
     assert head in command("backup", "moved.ledger", cwd=tmp_path).stdout
     assert "ledger.sqlite" not in [path.name for path in service.folder.iterdir()]
+    assert "is in PostgreSQL" in command("run", f"{JOBS}:Wait", cwd=tmp_path).stderr
     service.ledger = postgres.url
     service.start(ledger=postgres.url)
     assert service.client.job(job.id) == job
     retried = command("retry", 1, "--wait", "--ledger", postgres.url, cwd=tmp_path, env={"BATCHWRIGHT_TOKEN": TOKEN})
     assert retried.returncode == 0
+
+
+def test_an_instance_rides_out_a_database_that_is_read_only_or_frozen(server, local, monkeypatch):
+    monkeypatch.setattr("batchwright_events.postgres.link._ANSWER_S", 1.5)
+    ledger = server.create_database()
+    service, others = local(ledger=ledger.url), "FROM pg_stat_activity WHERE application_name = 'batchwright ledger'"
+    with ledger.connect() as admin:
+        admin.execute("ALTER DATABASE db1 SET default_transaction_read_only = on")
+        admin.execute(f"SELECT pg_terminate_backend(pid) {others}")
+        while not ledger.value("SELECT sum(xact_rollback) > 0 FROM pg_stat_database WHERE datname = 'db1'"):
+            assert service.http.get("/healthz").status_code == 200
+        admin.execute("ALTER DATABASE db1 RESET default_transaction_read_only")
+    assert service.run("Wait").outcome == "Success"
+
+    frozen = ledger.column(f"SELECT pid {others}")
+    for pid in frozen:
+        os.kill(pid, signal.SIGSTOP)
+    status = service.http.get("/v1/jobs").status_code
+    for pid in frozen:
+        os.kill(pid, signal.SIGCONT)
+    assert (status, service.run("Wait").outcome) == (503, "Success")

@@ -60,6 +60,7 @@ class Exceptions(Struct):
     failed: Spans = []
     skipped: Spans = []
     repeated: Spans = []
+    rebuffs_outlasted: int = 0  # the most that a request has had, and yet been answered
 
 
 BLOCKS = Table("blocks", Block, blank=Block, ahead=16)
@@ -130,6 +131,8 @@ class _Edit:
             note.thread, note.waiting, note.due = thread, True, due
         for number, note in list(self._notes(outcomes.numbers)):
             if note.group is None and not note.waiting:
+                if note.rebuffs > self.rows.get(EXCEPTIONS, self.job).rebuffs_outlasted:
+                    self.rows.edit(EXCEPTIONS, self.job).rebuffs_outlasted = note.rebuffs
                 del self.blocks[block_of(number)].notes[number]
         for number in spans.unpack(outcomes.repeated):
             spans.add(self.blocks[block_of(number)].repeated, number)

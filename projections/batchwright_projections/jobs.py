@@ -61,7 +61,7 @@ class Streak(Struct):
 
     dependency: str
     count: int
-    since: datetime
+    since: datetime  # of the first, from whichever dependency
 
 
 class Job(Struct, omit_defaults=True):
@@ -216,7 +216,7 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=rebuffs):
             job.slowed = wait or job.slowed
             if dependency:
-                since = job.streak.since if job.streak and job.streak.dependency == dependency else event.at
+                since = job.streak.since if job.streak else event.at
                 job.streak = Streak(dependency, rebuffs, since)
         case e.JobRehearsed(rehearsed=rehearsed):
             job.rehearsed = job.rehearsed or Rehearsed()

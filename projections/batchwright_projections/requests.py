@@ -1,8 +1,8 @@
 """Requests as users see them, unpacked from the events that their block points to."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncGenerator, Iterator
-from datetime import datetime, timedelta
+from collections.abc import AsyncGenerator
+from datetime import datetime
 from itertools import compress, count
 from typing import Any
 
@@ -11,12 +11,12 @@ from msgspec import Struct
 
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
-from batchwright_events.event import Event
 from batchwright_events.records import decode_records
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
 from batchwright_events.store import Store
 from batchwright_projections.blocks import BLOCK_SIZE, BLOCKS, EXCEPTIONS, Block, block_of
 from batchwright_projections.jobs import Job
+from batchwright_projections.request_history import follow, lines_of
 from batchwright_projections.rows import Rows
 from batchwright_projections.views import RequestEvent, RequestView
 
@@ -125,7 +125,7 @@ class Requests:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
             record = inputs[number]
             for line in histories[number]:
-                _follow(view, line)
+                follow(view, line)
                 if line.type == "corrected" and (payload := await self._store.payload(line.position)):
                     record = values.decode(payload)
             view.input = self._shown(record)
@@ -152,7 +152,7 @@ class Requests:
     async def _histories(self, block: Block, numbers: list[int]) -> dict[int, list[RequestEvent]]:
         histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
         for entry in await self._store.entries_at(block.positions):
-            for number, line in _lines(entry.event(), histories):
+            for number, line in lines_of(entry.event(), histories):
                 histories[number].append(line)
         return histories
 
@@ -190,60 +190,3 @@ def _mentions(view: RequestView, text: str) -> bool:
 def _key_text(key: Any) -> str | None:
     """A key as it is typed in a filter: a composite one has commas between its parts."""
     return ",".join(map(str, key)) if isinstance(key, list) else None if key is None else str(key)
-
-
-def _follow(view: RequestView, line: RequestEvent) -> None:
-    view.status, view.thread = line.status, line.thread or view.thread
-    view.repeated |= line.repeated
-    if line.type == "started":
-        view.started_at, view.ended_at = line.at, None
-    elif line.type == "returned":
-        view.started_at = None
-    elif line.type == "rebuffed":
-        view.started_at, view.message, view.scheduled_at = None, line.message, line.retry_at
-    elif line.type == "ended":
-        view.attempts += 1
-        view.ended_at, view.message, view.error_type = line.at, line.message, line.error_type
-        if line.retry_at:
-            view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
-
-
-def _lines(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator[tuple[int, RequestEvent]]:
-    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> Iterator[tuple[int, RequestEvent]]:
-        for number in spans.unpack(numbers):
-            if number in histories:
-                line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status)
-                for name, value in more.items():
-                    setattr(line, name, value)
-                yield number, line
-
-    match body := event.body:
-        case e.AttemptStarted():
-            yield from each(body.numbers, "started", RequestStatus.RUNNING, attempt=body.attempt, thread=body.thread)
-        case e.RequestsReopened():
-            for numbers in body.numbers.values():
-                yield from each(numbers, "reopened", RequestStatus.PENDING)
-        case e.InputCorrected():
-            yield from each([(body.number, body.number)], "corrected", RequestStatus.FAILED)
-        case e.RequestsEnded(outcomes=outcomes):
-            why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
-            for number, line in each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt):
-                if body.unreached and number >= body.unreached and not body.loss:
-                    histories[number].pop()  # it never did start
-                    continue
-                line.message, line.repeated = why, spans.contains(outcomes.repeated, number)
-                yield number, line
-            places = {number: place for place, number in enumerate(spans.unpack(outcomes.numbers))}
-            failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
-            for number, line in each(outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt):
-                place, failure = places[number], failures.get(number)
-                line.status, line.retry_at = STATUS_OF_LETTER[outcomes.statuses[place]], body.retry_at.get(number)
-                line.message = outcomes.messages.get(number, failure.message if failure else None)
-                line.error_type = failure.type if failure else None
-                if number in body.rebuffed:
-                    line.type, line.retry_at = "rebuffed", body.rebuffed[number]
-                line.repeated = spans.contains(outcomes.repeated, number)
-                if outcomes.began and outcomes.starts_ms:
-                    histories[number][-1].at = outcomes.began + timedelta(milliseconds=outcomes.starts_ms[place])
-                    line.at = outcomes.began + timedelta(milliseconds=outcomes.ends_ms[place])
-                yield number, line

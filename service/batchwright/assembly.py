@@ -18,7 +18,8 @@ from batchwright.service import Service
 from batchwright.settings import Settings
 from batchwright.worker.pool import ProcessWorker, Worker, Workers
 from batchwright.worker.protocol import Setup
-from batchwright_events.event import LedgerAway, LedgerInUse
+from batchwright_events.event import LedgerError, LedgerInUse
+from batchwright_events.export import Damaged
 from batchwright_events.sqlite import open_reader, open_writer, sole_writer
 from batchwright_events.store import Store
 from batchwright_events.tasks import task_group
@@ -113,6 +114,7 @@ async def _open_ledger(settings: Settings, clock: Clock, stack: AsyncExitStack) 
         stack.enter_context(sole_writer(folder.ledger))
         shared = await stack.enter_async_context(sharing(settings.ledger, create=True))
     else:
+        folder.check_not_moved()
         writer = await stack.enter_async_context(open_writer(folder.ledger))
     folder.clear_leftovers()
     if not (token := settings.token):
@@ -145,7 +147,8 @@ async def _taking_turns(service: Service, lead: Lead) -> AsyncIterator[None]:
     assert shared is not None
 
     async def follow() -> None:
-        await service.feeds.catch_up(is_leading=service.engine is not None)
+        if service.engine is None:
+            await service.feeds.catch_up()
         await anyio.sleep(_FOLLOW_EVERY_S)
 
     async def take_turns() -> None:
@@ -158,7 +161,9 @@ async def _taking_turns(service: Service, lead: Lead) -> AsyncIterator[None]:
                         await stopping.wait()
                 except* LedgerInUse:
                     log.info("following")
-                except* (LedgerAway, Unavailable) as trouble:
+                except* Damaged:
+                    raise
+                except* (LedgerError, Unavailable) as trouble:
                     log.warning("not leading", error=str(trouble.exceptions[0]))
                     await anyio.sleep(1)
                 has_a_part.set()

@@ -46,12 +46,20 @@ class Folder:
             raise Invalid(f"The data folder {self.path} cannot be used: {error.strerror}.") from None
 
     def existing_ledger(self) -> Path:
+        self.check_not_moved()
         if not self.ledger.is_file():
             raise NotFound(
                 f"There is no ledger in {self.path}. Start with `batchwright run` or `batchwright serve`, "
                 "or name the folder with --data-dir or the service with --url."
             )
         return self.ledger
+
+    def check_not_moved(self) -> None:
+        """A fresh ledger here would know nothing of the jobs that are under way, and would run them again."""
+        if not self.ledger.exists() and (self.ledger.with_suffix(".moved").exists() or self.remembered().get("ledger")):
+            raise Invalid(
+                f"The ledger of {self.path} is in PostgreSQL. Name it with --ledger, or choose another --data-dir."
+            )
 
     def token(self) -> str | None:
         return self._token.read_text().strip() if self._token.is_file() else None

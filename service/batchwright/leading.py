@@ -48,7 +48,7 @@ async def leading(
         if head.position:
             log.info("rebuilding views")
         await rebuild(writer)
-    await service.feeds.catch_up(is_leading=False)  # with the last commits of the leader before it
+    await service.feeds.catch_up()  # with the last commits of the leader before it
     engine = Engine(writer, head, _policy(settings), service.clock, service.feeds, attend_all=attend_all)
     engine.listeners += [log_trouble, log_routine] if attend_all else [log_trouble]  # a command shows its own job
     failure: Exception | None = None
@@ -77,6 +77,7 @@ def _policy(settings: Settings) -> Policy:
 async def _running(service: Service, engine: Engine) -> AsyncIterator[None]:
     """Nothing waits between here and the boot command, so that is the engine's first event."""
     service.engine = engine
+    service.has_started.set()
     try:
         async with task_group() as tasks:
             tasks.start_soon(engine.run)

@@ -64,7 +64,7 @@ class Service:
         self.feeds = Feeds(store)
         self.admin_token, self.shared = token, shared
         self.url: str | None = None  # at which other instances reach it
-        self.is_stopping = False
+        self.has_started, self.is_stopping = anyio.Event(), False
         self.engine: Engine | None = None
         self.workers: Workers | None = None
         # Their own workers, so that a submission is answered while every slot is busy, or a large file is being read.
@@ -78,6 +78,8 @@ class Service:
         return job_view(await self.reader().job(id))
 
     async def execute(self, command: Command, actor: str) -> list[Event]:
+        if self.workers and not self.shared:  # it answers HTTP a moment before its engine runs
+            await self.has_started.wait()
         if self.is_stopping:
             raise Unavailable("The service is stopping. Try again when it is back.", "stopping")
         if self.engine is None:

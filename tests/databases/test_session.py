@@ -102,6 +102,7 @@ def test_names_are_quoted(db):
         (lambda db: db.update("item", [{"id": 1, "nme": "x"}], key="id"), "Did you mean 'name'?"),
         (lambda db: db.update("item", [{"name": "x"}], key="id"), "no value for the key"),
         (lambda db: db.query("SELECT :a", {"b": 1}), ":a"),
+        (lambda db: db.commit(), "commits each chunk itself"),
         (lambda db: db.execute("COMMIT"), "cannot run COMMIT"),
         (lambda db: db.connection.commit(), "cannot commit"),
         (lambda db: db.connection.connection.driver_connection.commit(), "cannot commit"),

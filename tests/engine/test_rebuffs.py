@@ -121,3 +121,36 @@ def test_such_a_record_is_found_within_a_chunk():
 
     ran = run(Bulk, records=range(400))
     assert [request.input for request in ran.requests if request.status != "Succeeded"] == [77]
+
+
+def test_a_tight_quota_fails_no_record(web):
+    web.answer = lambda call: (200, "ok") if len(web.calls) % 15 == 1 else (429, "", {"Retry-After": "1"})
+    assert run(Call(url=web.url), records=range(20)).job.outcome == "Success"
+
+
+def test_an_outage_with_a_short_break_in_it_fails_no_record(web):
+    web.answer = lambda call: (200, "ok") if len(web.calls) in (1, 2, 3, 4, 5, 40, 41) else (503, "")
+    job = run(Call(url=web.url), records=range(25)).job
+    assert (job.stop_reason, job.succeeded, job.failed) == ("Outage", 7, 0)
+
+
+@pytest.mark.parametrize(("healthy", "status", "failed"), [(20, "Completed", 2), (0, "Paused", 0)])
+def test_records_that_call_different_dead_hosts_do_not_go_on_for_ever(web, healthy, status, failed):
+    class Notify(RequestJob, AllowsCallouts):
+        def process(self, ctx, request):
+            ctx.http.get(request.input)
+
+    dead = [f"http://127.0.0.1:{free_port()}" for _ in range(2)]
+    job = run(Notify, records=[web.url] * healthy + dead, settings={"outage_pause_s": 120}).job
+    assert (job.status, job.failed) == (status, failed)
+
+
+def test_a_rebuff_of_after_chunk_is_waited_out(web):
+    waits = [0]
+
+    class Hooked(Call):
+        def after_chunk(self, ctx):
+            if waits:
+                raise Retry(after=waits.pop())
+
+    assert run(Hooked(url=web.url), records=range(3)).job.outcome == "Success"

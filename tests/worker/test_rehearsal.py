@@ -95,3 +95,19 @@ def test_rehearsing_on_the_command_line_neither_continues_nor_approves_the_real_
     assert "Item id=1  name: 'item!' → 'item!!'" in command(*args, "--dry-run", cwd=tmp_path).stdout
     assert len(json.loads(command("changes", 2, "--json", cwd=tmp_path).stdout)) == 9 + 1
     assert (command(*args, cwd=tmp_path).returncode, sqlite.names()) == (2, {"item!": 2, "item": 7})
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda db: db.connection.connection.executescript("DELETE FROM item"),
+        lambda db: db.query("PRAGMA user_version(7)"),
+    ],
+)
+def test_no_way_round_the_rollback_on_sqlite(sqlite, act):
+    class Sly(Batchable):
+        def execute(self, ctx, records):
+            act(ctx.db)
+
+    run(Sly, records=[1], db=sqlite.with_items(1).url, dry_run=True)
+    assert (sqlite.names(), sqlite.value("PRAGMA user_version")) == ({"item": 1}, 0)

@@ -93,13 +93,14 @@ def test_only_changed_fields_are_sent_and_nothing_twice_when_a_chunk_runs_again(
             self.seen += len(records)
             ctx.salesforce.update("Account", [record | {"Name": record["Name"] + "!"} for record in records])
             ctx.salesforce.insert(
-                "Contact", [{"LastName": record["Name"], "AccountId": record["Id"]} for record in records]
+                "Contact",
+                [{"LastName": f"{record['Name']} of {self.seen}", "AccountId": record["Id"]} for record in records],
             )
 
         def finish(self, ctx):
             return self.seen
 
-    org.judge = lambda record: record.get("LastName") == "Account 2" and "DUPLICATES_DETECTED"
+    org.judge = lambda record: record.get("LastName") == "Account 2 of 5" and "DUPLICATES_DETECTED"
     ran = on(org, Rename, query={"soql": "SELECT Id, Name, CreatedDate FROM Account"})
     assert (ran.result, ran.requests[1].message, len(org.written())) == (4, "DUPLICATES_DETECTED: The org says no.", 2)
     assert (org.column("Name")[0], len(org.column("Id", "Contact"))) == ("Account 1!", 4)
@@ -168,3 +169,13 @@ def test_a_query_is_cut_at_its_own_clauses_only():
     for refused in ("SELECT COUNT(Id) FROM Account", "SELECT Id FROM Account FOR UPDATE", "FIND {x}"):
         with pytest.raises(UsageError):
             Selection(Soql(refused))
+
+
+def test_a_field_that_is_set_and_then_set_back_is_sent_both_times(org):
+    class Borrow(Batchable):
+        def execute(self, ctx, records):
+            ctx.salesforce.update("Account", [record | {"Type": "Locked"} for record in records])
+            ctx.salesforce.update("Account", records)
+
+    on(org, Borrow, query={"soql": "SELECT Id, Type FROM Account"})
+    assert org.column("Type") == ["Customer"] * 5

@@ -1,7 +1,10 @@
 """One connection to the ledger's database."""
 
+import asyncio
+import os
+import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import anyio
@@ -16,6 +19,7 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
+_ANSWER_S, _LONG_S = 10, 600
 _DEPOSED = "BW001"
 
 
@@ -27,14 +31,15 @@ class Link:
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self.pinned = False
 
-    async def run(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+    async def run(self, sql: str, params: Sequence[Any] = (), *, is_long: bool = False) -> list[Any]:
         async with self._turn:
+            timeout_s, began = _LONG_S if is_long else _ANSWER_S, anyio.current_time()
             try:
-                return await self._run(sql, params)
+                return await self._run(sql, params, timeout_s)
             except LedgerAway:
-                if self.pinned:
+                if self.pinned or anyio.current_time() - began > 1:
                     raise
-                return await self._run(sql, params)  # the server may have restarted since the last use
+                return await self._run(sql, params, timeout_s)  # the server may have restarted since the last use
 
     async def connection(self) -> psycopg.AsyncConnection[Any]:
         if self._connection is None or (self._connection.closed and not self.pinned):
@@ -59,11 +64,21 @@ class Link:
         if self._connection:
             await self._connection.close()
 
-    async def _run(self, sql: str, params: Sequence[Any]) -> list[Any]:
+    async def _run(self, sql: str, params: Sequence[Any], timeout_s: float) -> list[Any]:
         connection = await self.connection()
         with self.errors(), anyio.CancelScope(shield=True):  # cancelled halfway, the connection would be of no use
-            cursor = await connection.execute(sql.encode(), params or None, binary=True)
+            timer = asyncio.get_running_loop().call_later(timeout_s, _hang_up, connection.pgconn.socket)
+            try:
+                cursor = await connection.execute(sql.encode(), params or None, binary=True)
+            finally:
+                timer.cancel()
         return await cursor.fetchall() if cursor.description else []
+
+
+def _hang_up(descriptor: int) -> None:
+    """On a server that is frozen, whose kernel still answers keep-alives."""
+    with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as line:
+        line.shutdown(socket.SHUT_RDWR)
 
 
 @asynccontextmanager

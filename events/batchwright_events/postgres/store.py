@@ -44,7 +44,8 @@ class PostgresStore:
         return await self._entries("position = ANY($1::bigint[]) ORDER BY position", [list(positions)])
 
     async def latest(self, type: str) -> Entry | None:
-        return next(iter(await self._entries("type = $1 ORDER BY position DESC LIMIT 1", [type])), None)
+        rows = await self._run(f"{_ENTRIES} WHERE type = $1 ORDER BY position DESC LIMIT 1", [type], is_long=True)
+        return Entry(*rows[0]) if rows else None
 
     async def payload(self, position: int) -> bytes | None:
         rows = await self._run("SELECT data FROM batchwright.payloads WHERE position = $1", [position])
@@ -82,18 +83,22 @@ class PostgresStore:
         """For a writer. If the block raises, the connection ends with the transaction open, which undoes it."""
         await self._run("BEGIN")
         yield
-        await self._run("COMMIT")
+        await self._run("COMMIT", is_long=True)
 
     async def commit(self, commit: Commit) -> None:
         dropped = [(name, scope.encode()) for name, scope in commit.dropped]
         rows = [(name, scope.encode(), number, data) for (name, scope, number), data in commit.rows.items()]
         log = [*_columns(commit.entries, 9), *_columns(commit.payloads, 2), *_columns(commit.erasures, 3)]
         await self._run(
-            _APPEND, [self._term, *log, commit.forgotten, commit.cut, *_columns(dropped, 2), *_columns(rows, 4)]
+            _APPEND,
+            [self._term, *log, commit.forgotten, commit.cut, *_columns(dropped, 2), *_columns(rows, 4)],
+            is_long=commit.is_pruning,
         )
 
     async def clear_rows(self) -> None:
-        await self._run("DELETE FROM batchwright.views WHERE $1 = (SELECT term FROM batchwright.ledger)", [self._term])
+        await self._run(
+            "DELETE FROM batchwright.views WHERE $1 = (SELECT term FROM batchwright.ledger)", [self._term], is_long=True
+        )
 
     async def damage(self) -> list[str]:
         """Its indexes are the server's to check, with pg_amcheck."""

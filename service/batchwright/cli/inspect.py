@@ -169,7 +169,11 @@ def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: S
     elif found:
         print_table(("ROW", "CHANGE"), map(describe_change, found[:limit]))
     if len(found) > limit or not found:
-        say("There are more. Use --limit." if found else "There are none. Only a dry run records them.")
+        say(
+            "There are more. Use --limit."
+            if found
+            else "There are none: it is no dry run, or its write helpers changed nothing."
+        )
 
 
 def history(

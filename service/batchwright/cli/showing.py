@@ -41,7 +41,7 @@ def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
             ("" if place else "failures", describe_error(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])
         ]
         rows += [("", f"and {len(errors) - _CAUSES_SHOWN} more causes")] * (len(errors) > _CAUSES_SHOWN)
-    if job.dry_run:
+    if job.dry_run and job.status in ENDED:
         rows += _rehearsal(job.dry_run, list(islice(client.changes(job.id), _CHANGES_SHOWN)) if client else [])
     rows += [("next", step) for step in _next_steps(job)] if client else []
     print_table(("", ""), ((text(f"  {name}", "dim"), value) for name, value in rows))
@@ -71,7 +71,9 @@ def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
         "run": job.run if job.run > 1 else None,
         "waiting": job.waiting_for and job.waiting_for.detail,
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
-        "usage": job.usage.total if job.dry_run else None,
+        "usage": ", ".join(f"{name} {used:,g}" for name, used in job.usage.total.items()) or None
+        if job.dry_run
+        else None,
         "counters": job.counters or None,
         "result": job.result,
     }
@@ -113,7 +115,7 @@ def _rehearsal(view: "DryRunView", changes: "list[Change]") -> Iterator[tuple[st
 def _next_steps(job: "JobView") -> Iterator[str]:
     if job.erased:
         yield "its records have been pruned, so it cannot run again"
-    elif job.dry_run:
+    elif job.dry_run and job.status in ENDED:
         yield f"`batchwright changes {job.id}` lists the rows; without --dry-run, it runs for real"
     elif job.outcome is Outcome.ERRORS:
         yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"

@@ -123,8 +123,15 @@ def _effect(tokens: list[Token]) -> Effect:
         return Effect.ADJUSTS
     if first in _ENDING:
         raise UsageError(f"Job code cannot run {first}: Batchwright commits each chunk, with its receipt.")
-    writes = first not in _READING or _WRITING.intersection(words) or (first == "PRAGMA" and "=" in texts)
+    writes = (
+        first not in _READING or _WRITING.intersection(words) or (first == "PRAGMA" and not _is_asking(words, texts))
+    )
     return Effect.WRITES if writes else Effect.READS
+
+
+def _is_asking(words: list[str], texts: set[str]) -> bool:
+    """Of a PRAGMA. Its argument is a new value, except for those that describe something."""
+    return not {"=", "("} & texts or any(word.endswith(("_INFO", "_XINFO", "_LIST", "_CHECK")) for word in words[1:3])
 
 
 def _spellings(tokens: list[Token]) -> dict[str, str]:

@@ -2,12 +2,12 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from batchwright.authoring.errors import UsageError
@@ -16,6 +16,9 @@ from batchwright.databases.connection import PAGE_ROWS, Connection, Guarded, Pat
 from batchwright.databases.sql import Statement, quote
 from batchwright.databases.troubles import Blocked, Fatal, InDoubt, Outage, Trouble
 from batchwright.databases.turn import Turn
+
+if TYPE_CHECKING:
+    import sqlalchemy
 
 _OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB)
 
@@ -37,6 +40,7 @@ class SqliteConnection(Connection):
     def __init__(self, address: Address, patience: Patience, turn: Turn) -> None:
         super().__init__(address, patience)
         self._turn, self._has_turn, self._changes = turn, False, 0
+        self._is_guarded = False
         path = Path(address.target)
         if not path.is_file():
             raise Outage(f"The SQLite database {path} does not exist.")
@@ -81,6 +85,7 @@ class SqliteConnection(Connection):
         self.fetch("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def commit(self) -> None:
+        self._allow_ending()
         try:
             self.fetch("COMMIT")
         except Outage as outage:
@@ -88,11 +93,24 @@ class SqliteConnection(Connection):
         self._end_turn()
 
     def rollback(self) -> None:
+        self._allow_ending()
         try:
             if self.raw.in_transaction:
                 self.raw.execute("ROLLBACK")
         finally:
             self._end_turn()
+
+    def alchemy(self, on_statement: Callable[[str, int], None]) -> "sqlalchemy.Connection":
+        connection = super().alchemy(on_statement)
+        if not self._is_guarded:  # the driver has ways to commit, such as executescript, that `Guarded` cannot see
+            self._is_guarded = True
+            self.raw.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
+        return connection
+
+    def _allow_ending(self) -> None:
+        if self._is_guarded:
+            self._is_guarded = False
+            self.raw.set_authorizer(None)
 
     def ping(self) -> None:
         with suppress(Blocked), self.troubles():

@@ -51,6 +51,7 @@ class Feeds:
         self.committed = anyio.Event()  # replaced after each commit: take it, read the ledger, then wait on it
         self.revoked = anyio.Event()  # the same, after a token was revoked
         self._position: int | None = None  # of the last event that was published
+        self._catching_up = anyio.Lock()
         self.closed = False
         self.streams = 0
 
@@ -61,18 +62,18 @@ class Feeds:
     def withdraw(self) -> None:
         self._undurable = []
 
-    async def catch_up(self, *, is_leading: bool) -> None:
+    async def catch_up(self) -> None:
         """Publish what another instance has committed."""
-        if is_leading or self._position is None:
-            self._position = self._position or (await self._store.head()).position
-            return
-        async for entries in walk(self._store, self._position):
-            events = [entry.event() for entry in entries if entry.data]
-            for event in events:
-                if event.job in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
-                    with suppress(Missing):  # it may have been pruned since
-                        self._undurable.append(Snapshot(await self._as_of(event.job, event.position)))
-            self.publish(events)
+        async with self._catching_up:
+            if self._position is None:
+                self._position = (await self._store.head()).position
+            async for entries in walk(self._store, self._position):
+                events, changes = [entry.event() for entry in entries if entry.data], []
+                for event in events:
+                    if event.job in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
+                        with suppress(Missing):  # it may have been pruned since
+                            changes.append(Snapshot(await self._as_of(event.job, event.position)))
+                self._announce(events, changes)
 
     async def _as_of(self, id: str, position: int) -> JobView:
         if (view := await self._read_job(id)).position == position:
@@ -81,13 +82,16 @@ class Feeds:
             return job_view(await reader.job(id))
 
     def publish(self, events: list[Event]) -> None:
+        changes, self._undurable = self._undurable, []
+        self._announce(events, changes)
+
+    def _announce(self, events: list[Event], changes: list[Snapshot]) -> None:
         if not events:
             return
         self._position = max(self._position or 0, events[-1].position)
-        for snapshot in self._undurable:
+        for snapshot in changes:
             if feed := self._jobs.get(snapshot.view.id):
                 feed.changes.append(snapshot)
-        self._undurable = []
         for event in events:
             if isinstance(event.body, e.TokenRevoked):
                 self.revoked = _renew(self.revoked)

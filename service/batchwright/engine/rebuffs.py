@@ -5,7 +5,10 @@ record that it cannot take, since both give the same answer:
 
 - Rebuffs in a row, with nothing else in between, are an outage. The job waits, and sends one probe at a time.
 - A request that is rebuffed again, though others have succeeded meanwhile, gets a strike. It is then a suspect: it
-  runs in ever smaller chunks, and its rebuffs say nothing about the dependency. Enough of them fail it.
+  runs in ever smaller chunks, and its rebuffs say nothing about the dependency. Enough of them fail it: many more
+  than any request of the job has outlasted, which is what tells it from bad luck under a tight quota.
+- At the end of a job no others are left to succeed. A few stragglers are then judged on the evidence there is; many
+  are an outage.
 """
 
 from datetime import datetime, timedelta
@@ -17,12 +20,13 @@ from batchwright_events import spans
 from batchwright_events.event import Draft
 from batchwright_events.facts import Failure, Wait
 from batchwright_events.statuses import FAILED, PENDING, SUCCEEDED, Kind, Status
-from batchwright_projections.blocks import BLOCKS, Note, block_of, blocks_of
+from batchwright_projections.blocks import BLOCKS, EXCEPTIONS, Note, block_of, blocks_of
 from batchwright_projections.jobs import OUTAGE_REBUFFS, Job
 from batchwright_projections.threads import THREADS
 
 MAX_REBUFFS, MAX_STRIKES = 10, 5
 
+_MARGIN = 4
 _FIRST_WAIT_S, _REQUEST_WAIT_S, _PROBE_WAIT_S, _LONGEST_WAIT_S = 0.5, 5, 30, 86_400
 
 
@@ -48,7 +52,8 @@ def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: Rebuff, now:
         outcomes.messages.pop(numbers[0], None)
         return []
     ended.rebuffed = {n: now + _wait(rebuff, note.rebuffs, _REQUEST_WAIT_S) for n, note in notes.items()}
-    witnesses = sum(rebuff.is_blameless or not count for count in strikes.values())
+    is_blameless = rebuff.is_blameless or (_is_at_end(state, job) and not _are_few(job))
+    witnesses = sum(is_blameless or not count for count in strikes.values())
     is_fresh = SUCCEEDED in outcomes.statuses
     return slow_down(
         state,
@@ -67,10 +72,9 @@ def slow_down(
     streak = job.streak if job.streak and job.streak.dependency == rebuff.dependency and not is_fresh else None
     total = count if streak is None else streak.count + min(count, 1 if job.is_probing else OUTAGE_REBUFFS)
     is_outage = bool(count) and (total >= OUTAGE_REBUFFS or rebuff.is_blameless)
-    if is_outage and streak and not job.stop and (now - streak.since).total_seconds() >= state.policy.outage_pause_s:
-        detail = (
-            f"{rebuff.detail} That has gone on since {streak.since:%Y-%m-%d %H:%M:%S} UTC. Resume it once that is over."
-        )
+    since = job.streak.since if job.streak and not is_fresh else now
+    if count and not job.stop and (now - since).total_seconds() >= state.policy.outage_pause_s:
+        detail = f"{rebuff.detail} That has gone on since {since:%Y-%m-%d %H:%M:%S} UTC. Resume it once that is over."
         return [Draft(job.id, e.StopRequested(Status.PAUSED, "Outage", detail))]
     if is_outage and streak is None:
         total = OUTAGE_REBUFFS
@@ -88,14 +92,21 @@ def chunk_size_for(job: Job, note: Note) -> int:
 
 
 def _is_to_blame(state: State, job: Job, note: Note, strikes: int) -> bool:
-    if note.rebuffs + 1 < MAX_REBUFFS:
+    if note.rebuffs + 1 < max(MAX_REBUFFS, _MARGIN * state.rows.get(EXCEPTIONS, job.id).rebuffs_outlasted):
         return False
-    # At the end of a job there are no others left to succeed, so the evidence there is will have to do.
+    if _is_at_end(state, job):
+        return _are_few(job) and (strikes > 0 or job.pending == 1 or not job.is_probing)
+    return strikes >= MAX_STRIKES
+
+
+def _is_at_end(state: State, job: Job) -> bool:
+    """Whether every request has been tried."""
     threads = state.rows.many(THREADS, job.id, job.open_threads).values()
-    is_end = job.assigned == job.requests and all(
-        thread.cursor > thread.last and not thread.pieces for thread in threads
-    )
-    return strikes >= MAX_STRIKES or (is_end and (strikes > 0 or (job.pending == 1 and job.counts.succeeded > 0)))
+    return job.assigned == job.requests and all(thread.cursor > thread.last and not thread.pieces for thread in threads)
+
+
+def _are_few(job: Job) -> bool:
+    return job.counts.succeeded > 0 and job.pending <= max(1, job.counts.succeeded // _MARGIN)
 
 
 def _wait(rebuff: Rebuff, earlier: int, most_s: float) -> timedelta:

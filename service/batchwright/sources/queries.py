@@ -15,8 +15,8 @@ from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import Query, key_columns
 from batchwright.databases.address import Dialect
 from batchwright.databases.connection import Connection, Result
+from batchwright.databases.session import records_of
 from batchwright.databases.sql import Effect, Statement, bind, quote, tokenize
-from batchwright.databases.transaction import records_of
 from batchwright.refusal import suggest
 from batchwright.sources.drift import why_it_drifts
 from batchwright_events import values

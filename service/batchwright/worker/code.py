@@ -18,6 +18,7 @@ from batchwright.worker.failures import describe_briefly
 from batchwright_events.facts import Code
 
 _OURS = str(Path(__file__).parents[1])
+_OUR_PACKAGES = ("batchwright", "batchwright_events", "batchwright_projections")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
@@ -85,7 +86,9 @@ class Registry:
         new = {name: module for name, module in list(sys.modules.items()) if name not in self._modules_seen}
         self._modules_seen = set(sys.modules)
         paths = (
-            vars(m).get("__file__") for n, m in new.items() if inspect.ismodule(m) and n.split(".")[0] != "batchwright"
+            vars(m).get("__file__")
+            for n, m in new.items()
+            if inspect.ismodule(m) and n.split(".")[0] not in _OUR_PACKAGES
         )
         self.watch(path for path in paths if isinstance(path, str) and not path.startswith(_INSTALLED))
 

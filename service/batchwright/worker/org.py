@@ -42,12 +42,24 @@ class Org:
         for _ in range(2):  # a session ends without notice
             url, token = session = self._signed_in(expired=session)
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-            response = self._http.request(
+            response = self._request(
                 method, url.copy_with(raw_path=path.encode()), params=params, content=content, headers=headers
             )
             if response.status_code != 401:
                 return _answer_of(response)
         raise Outage(f"{_NAME} does not accept the session that it has just given: {_problem(response)}")
+
+    def _request(self, method: str, url: httpx2.URL, **more: Any) -> httpx2.Response:
+        """A read is safe to repeat, so the org's own failure at one is no record's."""
+        try:
+            response = self._http.request(method, url, **more)
+        except httpx2.ReadTimeout:
+            if method != "GET":
+                raise
+            raise Rebuffed(Rebuff(_NAME, "It did not answer a query in time.", is_for_all=True)) from None
+        if method == "GET" and response.status_code == 500:
+            raise Rebuffed(Rebuff(_NAME, _problem(response), is_for_all=True))
+        return response
 
     def _records(self, page: Any, children: set[str], on_call: Callable[[], None]) -> Iterator[Row]:
         while True:
@@ -107,7 +119,7 @@ def _problem(response: httpx2.Response) -> str:
     try:
         found = msgspec.json.decode(response.content, type=list[dict[str, Any]] | dict[str, Any])
     except msgspec.DecodeError:
-        return f"It answered {response.status_code} {response.reason_phrase}, and not in JSON."
+        return f"{response.url.host} answered {response.url.path} with {response.status_code}, and not in JSON."
     if isinstance(found, dict):
         return f"{found.get('error')}: {found.get('error_description')}."
     return " ".join(f"{each.get('errorCode')}: {each.get('message')}" for each in found)

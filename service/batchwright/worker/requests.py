@@ -7,7 +7,7 @@ second or at a rebuff.
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import msgspec
@@ -28,6 +28,8 @@ from batchwright.worker.results import Results
 from batchwright_events import values
 
 COMMIT_AFTER_MS = 1_000
+
+_HOOK_TRIES, _HOOK_WAIT_S = 10, 30
 
 
 def run_requests(attempt: Attempt) -> None:
@@ -121,7 +123,7 @@ def _run_apart(attempt: Attempt) -> None:
         if errors := [error for future in futures if (error := future.exception())]:
             raise min(errors, key=lambda error: not isinstance(error, InDoubt))
     try:
-        _run_hook(attempt, lanes[0], "after_chunk", WHOLE)
+        _run_after_chunk(attempt, lanes[0])
     except (Exception, Retry) as error:
         # Its requests have committed, so only the job is left to fail.
         attempt.report.failure, attempt.report.fatal = traced_failure_of(error), True
@@ -149,6 +151,19 @@ def _run_alone(attempt: Attempt, lane: Lane, number: int, stored: bytes) -> None
         attempt.add(outcome(results))
     attempt.called_out.discard(number)
     attempt.governor.request_done()
+
+
+def _run_after_chunk(attempt: Attempt, lane: Lane) -> None:
+    """Its requests cannot be put off any more, so a rebuff is waited out here, for a while."""
+    for tries in range(1, _HOOK_TRIES):
+        try:
+            return _run_hook(attempt, lane, "after_chunk", WHOLE)
+        except (Exception, Retry) as error:
+            if (rebuff := rebuff_of(error)) is None:
+                raise
+        attempt.workplace.link.progress()
+        sleep(min(tries if rebuff.after_s is None else rebuff.after_s, _HOOK_WAIT_S))
+    return _run_hook(attempt, lane, "after_chunk", WHOLE)
 
 
 def _run_hook(attempt: Attempt, lane: Lane, name: str, id: int) -> None:

@@ -34,6 +34,7 @@ class OrgMemory:
 
     def __init__(self) -> None:
         self.read: dict[str, Row | None] = {}
+        self.touched: defaultdict[str, set[str]] = defaultdict(set)  # fields that have been sent, by Id
         self.reading = threading.Lock()
         self.written: dict[str, list[Result]] = {}
 
@@ -42,7 +43,7 @@ class OrgSession:
     def __init__(self, ctx: "JobContext") -> None:
         attempt = ctx.attempt
         self._ctx, self._memory = ctx, attempt.org_memory
-        self._turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))  # of equal rows
+        self._turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))  # of rows with one mark
         self._org = attempt.workplace.org(attempt.order.spec.databases.get(SALESFORCE))
 
     def query(self, soql: str, params: Params = None) -> list[Row]:
@@ -98,7 +99,14 @@ class OrgSession:
         places = [place for place, owner in enumerate(owners) if owner is None or not ctx.results.has_failed(owner)]
         fields = [self._fields(verb, rows[place], key) for place in places]
         ctx.charge(writes=bool(fields), rows_written=len(fields))
-        results = self._rehearse(verb, type, fields, key) if ctx.dry_run else self._send_once(verb, type, fields, key)
+        # An insert is known by its request, since its values may differ the second time; the others do no harm twice.
+        marks = [
+            repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
+            for at, row in zip(places, fields, strict=True)
+        ]
+        results = (
+            self._rehearse(verb, type, fields, key) if ctx.dry_run else self._send_once(verb, type, fields, key, marks)
+        )
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:
@@ -113,10 +121,11 @@ class OrgSession:
         if verb != "insert" and not row.get(key):
             raise UsageError(f"A row to {verb} has no value for {key}.")
         if verb == "update":  # what it has not changed may be read-only, or have been edited by somebody since
-            read = self._memory.read.get(row["Id"]) or {}
-            return {
-                name: value for name, value in row.items() if name == "Id" or name not in read or read[name] != value
-            }
+            read, touched = self._memory.read.get(row["Id"]) or {}, self._memory.touched[row["Id"]]
+            touched.update(
+                name for name, value in row.items() if name == "Id" or name not in read or read[name] != value
+            )
+            return {name: value for name, value in row.items() if name in touched}
         return {"Id": row["Id"]} if verb == "delete" else dict(row)
 
     def _owner(self, row: Row) -> int | None:
@@ -139,10 +148,7 @@ class OrgSession:
         cause = cause_of([(each["statusCode"], each.get("fields")) for each in errors])
         self._ctx.fail_request(owner, Failure(cause, "SalesforceError", clean(message)))
 
-    def _send_once(self, verb: str, type: str, rows: list[Row], key: str) -> list[Result]:
-        # A RequestJob's requests may well write equal rows; a Batchable's are told apart by their order.
-        scope = list(self._ctx.records) if self._ctx.attempt.order.spec.kind is Kind.REQUEST_JOB else None
-        marks = [repr((scope, verb, type, row)) for row in rows]
+    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, marks: list[str]) -> list[Result]:
         turns = [next(self._turns[mark]) for mark in marks]
         written = self._memory.written
         fresh = [place for place, mark in enumerate(marks) if turns[place] > len(written.get(mark, ()))]

@@ -1,0 +1,54 @@
+"""What a release has stored must open in every later one. The files in formats/ are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import anyio
+import msgspec
+import pytest
+
+from batchwright_events.bodies import BODY_TYPES
+from batchwright_events.sqlite import open_writer
+from batchwright_projections.reader import Reader
+from batchwright_projections.replay import rebuild
+from batchwright_projections.requests import RequestFilter
+from tests.support.services import command, verified
+
+FORMATS = Path(__file__).with_name("formats")
+EXPECTED = json.loads((FORMATS / "1.json").read_text())
+
+
+def includes(found, expected):
+    """A view may gain fields."""
+    if isinstance(expected, dict):
+        return all(includes(found[name], value) for name, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(includes, found, expected))
+    return found == expected
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (folder := tmp_path / ".batchwright").mkdir()
+    shutil.copy(FORMATS / "1.sqlite", folder / "ledger.sqlite")
+    return folder
+
+
+def test_a_ledger_of_format_1_with_every_type_of_event_replays_to_the_same_views(folder):
+    async def replay():
+        async with open_writer(folder / "ledger.sqlite") as store:
+            await rebuild(store)
+            reader = Reader(store)
+            jobs = (await reader.jobs({}, None, 100)).items
+            requests = {job.id: (await reader.requests(job.id, RequestFilter(), 0, 100)).items for job in jobs}
+            return {entry.type for entry in await store.entries(0, 10_000) if entry.data}, jobs, requests
+
+    types, jobs, requests = anyio.run(replay)
+    assert types == set(BODY_TYPES)
+    assert includes(json.loads(msgspec.json.encode([jobs, requests])), [EXPECTED["jobs"], EXPECTED["requests"]])
+    assert (verified(folder).problems, verified(folder).head) == ([], EXPECTED["head"])
+
+
+def test_an_export_of_format_1_verifies(tmp_path):
+    assert EXPECTED["head"] in command("verify", "--file", FORMATS / "1.jsonl", cwd=tmp_path).stdout
