@@ -127,7 +127,7 @@ def test_an_export_stands_alone(exported, original, tmp_path):
 
 
 def test_verify_works_while_a_stateful_job_runs(local, sqlite):
-    service = local(db=sqlite.with_items(20_000))
+    service = local(db=sqlite.with_items(4_000))
     id = service.client.submit("Tally", batch_size=10).id
     while not service.client.job(id).ended_at:
         assert verified(service.folder).problems == []

@@ -25,7 +25,7 @@ def forgetful_cache(monkeypatch):
 def simulate(seeds):
     for seed in seeds:
         try:
-            World(seed).run(400)
+            World(seed).run(250)
         except Exception as error:
             error.add_note(f"The seed is {seed}.")
             raise

@@ -86,7 +86,11 @@ class Local(Reachable):
         super().__init__(folder, settings.get("ledger"))
         self.clock = SetClock(datetime.fromisoformat(at).astimezone(UTC)) if at else Clock()
         self._settings, self._stack = {"jobs": [JOBS], "data_dir": str(folder), "stop_grace_s": 1}, ExitStack()
-        self.start(**settings)
+        try:
+            self.start(**settings)
+        except BaseException:
+            self._stack.close()
+            raise
 
     def start(self, *, db=None, **changes):
         self._settings |= changes | ({"databases": {"default": db.url}} if db else {})
