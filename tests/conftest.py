@@ -1,3 +1,4 @@
+import signal
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ from tests.support.gate import Gate
 from tests.support.services import Local, Process
 from tests.support.web import Web
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and its children would too
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

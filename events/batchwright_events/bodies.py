@@ -10,6 +10,7 @@ from batchwright_events.facts import (
     Failure,
     Idempotency,
     KeyedSource,
+    Missed,
     Outcomes,
     Page,
     Rehearsed,
@@ -302,7 +303,7 @@ class ScheduleCreated(Body):
     name: str
     cron: str
     timezone: str
-    missed: Literal["skip", "latest", "all"]
+    missed: Missed
     overlap: bool
     spec: Spec
     next_at: datetime | None

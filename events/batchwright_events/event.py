@@ -79,7 +79,7 @@ def _hex(digest: bytes | None) -> str | None:
     return None if digest is None else digest.hex()
 
 
-def link(previous: bytes, entry: Entry) -> bytes:
+def hash_of(previous: bytes, entry: Entry) -> bytes:
     """The entry's hash. It covers the data and payload through their hashes, so either can be erased."""
     header = [entry.position, entry.job, entry.type, entry.at, entry.actor]
     hashes = [_hex(entry.data_hash if entry.data is None else sha256(entry.data).digest()), _hex(entry.payload_hash)]
@@ -95,4 +95,4 @@ def seal(head: Head, draft: Draft, at: datetime, actor: str) -> tuple[Event, Ent
         position, draft.job, draft.body.TYPE, stamp, actor, msgspec.json.encode(draft.body), payload_hash, b""
     )
     event = Event(position, draft.job, at, actor, draft.body, draft.payload is not None)
-    return event, entry._replace(hash=link(head.hash, entry))
+    return event, entry._replace(hash=hash_of(head.hash, entry))

@@ -6,7 +6,7 @@ from typing import IO
 import msgspec
 from msgspec import Raw, Struct
 
-from batchwright_events.event import GENESIS, Entry, Head, LedgerError, link
+from batchwright_events.event import GENESIS, Entry, Head, LedgerError, hash_of
 from batchwright_events.store import FORMAT, Commit, Store, walk
 
 CHECKPOINT = "ledger.pruned"
@@ -42,21 +42,12 @@ class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
     export: Scope | None = None
 
     def entry(self) -> Entry:
-        payload_hash, hash, data_hash = (
-            text and bytes.fromhex(text) for text in (self.payload_hash, self.hash, self.data_hash)
+        payload_hash, data_hash = (
+            bytes.fromhex(text) if text else None for text in (self.payload_hash, self.data_hash)
         )
+        header = self.position, self.job, self.type, self.at, self.actor
         data = None if self.data == Raw(b"null") else bytes(self.data)
-        return Entry(
-            self.position,
-            self.job,
-            self.type,
-            self.at,
-            self.actor,
-            data,
-            payload_hash or None,
-            hash or b"",
-            data_hash or None,
-        )
+        return Entry(*header, data, payload_hash, bytes.fromhex(self.hash), data_hash)
 
 
 async def export(store: Store, target: IO[bytes], scope: Scope, start: Head, progress: Callable[[int], None]) -> int:
@@ -133,7 +124,7 @@ def _checked(lines: Iterable[bytes]) -> Iterator[Line]:
             raise Damaged(f"{where} has position {line.position}: an event is missing, added or out of order.")
         hashes = "".join(filter(None, (line.hash, line.payload_hash, line.data_hash, line.previous_hash)))
         is_verbatim = msgspec.json.encode(line) == text and bytes.fromhex(hashes).hex() == hashes
-        if not is_verbatim or link(previous, entry) != entry.hash:
+        if not is_verbatim or hash_of(previous, entry) != entry.hash:
             raise Damaged(f"Line {number}, the event at position {line.position}, does not match its hash.")
         last, scope = Head(entry.position, entry.hash), line.export
         jobs = jobs if len(jobs) > 1 else jobs | {line.job}

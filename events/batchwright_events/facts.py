@@ -13,6 +13,7 @@ from batchwright_events.statuses import Kind
 
 Amount = int | float | Decimal
 Usage = dict[str, int | float]
+Missed = Literal["skip", "latest", "all"]  # which of the times that a schedule has missed it makes up for
 
 
 class Fact(Struct, omit_defaults=True):
@@ -144,3 +145,12 @@ class Change(Struct):
     key: dict[str, Any]
     before: dict[str, Any] | None
     after: dict[str, Any] | None
+
+
+def add_amounts(totals: dict[str, Amount], amounts: dict[str, Amount]) -> None:
+    for name, amount in amounts.items():
+        pair: list[Any] = [totals.get(name, 0), amount]
+        if any(isinstance(term, Decimal) for term in pair):
+            pair = [Decimal(str(term)) for term in pair]
+        total = pair[0] + pair[1]
+        totals[name] = Decimal(total) if isinstance(total, int) and abs(total) >= 2**63 else total  # too big to store

@@ -99,9 +99,8 @@ def _about_job(body: e.Body) -> str | None:
             return f"submitted {spec.job}{params}{source}; options: {_set_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
-            verb = (
-                "set it going again; " if body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED else ""
-            )
+            goes_on = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
+            verb = "set it going again; " if goes_on else ""
             return f"{verb}now {body.status}" + (f" ({more})" if more else "")
         case e.StopRequested(status=status, reason=reason, detail=detail):
             verb = {Status.PAUSED: "pause", Status.ABORTED: "abort", Status.FAILED: "fail"}.get(status, "end")

@@ -12,8 +12,8 @@ from msgspec import Raw, Struct
 from batchwright_events import bodies as e
 from batchwright_events.event import GENESIS, Event, Head
 from batchwright_projections.blocks import BLOCKS, EXCEPTIONS
+from batchwright_projections.indexes import unindex
 from batchwright_projections.jobs import JOBS
-from batchwright_projections.listings import unlist
 from batchwright_projections.queue import QUEUE
 from batchwright_projections.rows import TABLES, Rows, Table
 from batchwright_projections.schedules import CALENDAR, SCHEDULES
@@ -25,7 +25,7 @@ from batchwright_projections.tokens import TOKENS
 _Checkpoint = list[tuple[str, str, int, Raw]]
 
 
-class Pruning(Struct):
+class LastPruning(Struct):
     position: int = 0  # of the last checkpoint
     cut: int = 0
     cut_hash: str = GENESIS.hash.hex()
@@ -35,7 +35,7 @@ class Pruning(Struct):
         return Head(self.cut, bytes.fromhex(self.cut_hash))
 
 
-PRUNING = Table("pruning", Pruning, blank=Pruning)
+PRUNING = Table("pruning", LastPruning, blank=LastPruning)
 
 
 def fold_pruning(rows: Rows, event: Event) -> None:
@@ -43,11 +43,11 @@ def fold_pruning(rows: Rows, event: Event) -> None:
         return
     before, jobs = rows.get(PRUNING), [rows.find(JOBS, id) for id in body.jobs]
     for job in filter(None, jobs):  # a replay never had them
-        unlist(rows, job)
+        unindex(rows, job)
         rows.erase_payloads(job.id, job.first_position, job.position)
     rows.drop((JOBS, THREADS, BLOCKS, EXCEPTIONS), body.jobs)
     rows.erase_payloads(None, before.position, before.position)
-    rows.put(PRUNING, "", 0, Pruning(event.position, body.cut, body.cut_hash))
+    rows.put(PRUNING, "", 0, LastPruning(event.position, body.cut, body.cut_hash))
     rows.pending.forgotten += body.jobs
     rows.pending.cut, rows.pending.is_pruning = body.cut, True
 

@@ -21,7 +21,7 @@ class Queue(Struct):
     scheduled: dict[str, Wait] = {}
     stopping: list[str] = []
     deadlines: dict[str, datetime] = {}
-    leaders: dict[str, str] = {}  # for jobs that have yet to start, the one that each is `after`
+    predecessors: dict[str, str] = {}  # for jobs that have yet to start, the one that each is `after`
     restored_at: int = 0  # the position of its last restore
 
 
@@ -45,9 +45,9 @@ def fold_queue(rows: Rows, event: Event) -> None:
             queue.flex.remove(job.id)
             queue.flex.insert(place, job.id)
     if job.options.after and not job.started_at and job.status not in ENDED:
-        queue.leaders[job.id] = job.options.after
+        queue.predecessors[job.id] = job.options.after
     else:
-        queue.leaders.pop(job.id, None)
+        queue.predecessors.pop(job.id, None)
     _set_membership(queue.stopping, job.id, job.stop is not None)
     if job.deadline and job.status not in (*ENDED, Status.NEW, Status.PAUSED) and not job.stop:
         queue.deadlines[job.id] = job.deadline

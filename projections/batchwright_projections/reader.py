@@ -9,8 +9,8 @@ from batchwright_events.facts import Failure
 from batchwright_events.statuses import Phase
 from batchwright_events.store import Store
 from batchwright_projections.blocks import EXCEPTIONS
+from batchwright_projections.indexes import ALL_JOBS, JOB_INDEX, index_scope
 from batchwright_projections.jobs import JOBS, Job, job_id, job_number
-from batchwright_projections.listings import ALL_JOBS, LISTED, listing
 from batchwright_projections.pruning import PRUNING
 from batchwright_projections.queue import QUEUE
 from batchwright_projections.requests import RequestFilter, Requests
@@ -33,11 +33,8 @@ class Pruned(Missing):
 def find_job(rows: Rows, id: str) -> Job:
     if job := rows.find(JOBS, id):
         return job
-    if (
-        re.fullmatch(r"JOB-(?!0{6})[0-9]{6}|JOB-[1-9][0-9]{6,15}", id)
-        and job_number(id) <= rows.get(QUEUE).last_job
-        and rows.get(PRUNING).position
-    ):
+    is_id = re.fullmatch(r"JOB-(?!0{6})[0-9]{6}|JOB-[1-9][0-9]{6,15}", id)
+    if is_id and job_number(id) <= rows.get(QUEUE).last_job and rows.get(PRUNING).position:
         raise Pruned(f"{id} has been pruned.")
     raise Missing(f"There is no job {id[:100]}. Ids look like JOB-000001; list the jobs to see them.")
 
@@ -56,10 +53,12 @@ class Reader:
 
     async def jobs(self, filters: dict[str, str], after: int | None, limit: int) -> Listing[JobView]:
         """The newest first. The filters' indexes leap over one another, so a rare filter makes any list quick."""
-        scopes = [listing(*pair) for pair in filters.items()] or [ALL_JOBS]
+        scopes = [index_scope(*pair) for pair in filters.items()] or [ALL_JOBS]
         numbers: list[int] = []
         while len(numbers) <= limit:
-            pages = [await self.store.scan(LISTED.name, scope, after, limit + 1, descending=True) for scope in scopes]
+            pages = [
+                await self.store.scan(JOB_INDEX.name, scope, after, limit + 1, descending=True) for scope in scopes
+            ]
             numbers += [number for number in pages[0] if all(number in page for page in pages[1:])]
             full = [min(page) for page in pages if len(page) > limit]
             if not full or not all(pages):

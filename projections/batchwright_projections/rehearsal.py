@@ -53,11 +53,7 @@ async def changes_of(store: Store, job: str, skip: int, limit: int) -> tuple[lis
     changes: list[Change] = []
     async for entries in walk(store, 0, job):
         for entry in entries:
-            if (
-                entry.type == e.JobRehearsed.TYPE
-                and entry.payload_hash
-                and (payload := await store.payload(entry.position))
-            ):
+            if entry.type == e.JobRehearsed.TYPE and (payload := await store.payload(entry.position)):
                 found = msgspec.msgpack.decode(payload, type=list[Change])
                 changes, skip = changes + found[skip:], max(0, skip - len(found))
                 if len(changes) > limit:

@@ -15,10 +15,10 @@ from batchwright_events.sqlite import open_scratch
 from batchwright_events.store import Commit, Erasure, Store, walk, walk_rows
 from batchwright_projections.folds import FOLDS, JOB_FOLDS, REVISION, Fold, fold
 from batchwright_projections.jobs import fold_job
-from batchwright_projections.pruning import PRUNING, Pruning, restore_checkpoint
+from batchwright_projections.pruning import PRUNING, LastPruning, restore_checkpoint
 from batchwright_projections.reader import Missing, Pruned, Reader
 from batchwright_projections.rows import TABLES, Rows
-from batchwright_projections.threads import fold_work
+from batchwright_projections.work import fold_work
 
 AsOf = int | datetime
 Progress = Callable[[int], None]  # told the position that has been reached
@@ -106,13 +106,13 @@ async def ledger_as_of(store: Store, until: AsOf) -> AsyncIterator[tuple[Reader,
         yield Reader(store, replay.rows), replay.at
 
 
-async def last_pruning(store: Store) -> Pruning:
+async def last_pruning(store: Store) -> LastPruning:
     """From the log, for those who cannot trust the stored rows."""
     if (entry := await store.latest(e.LedgerPruned.TYPE)) is None:
-        return Pruning()
+        return LastPruning()
     try:
         body = msgspec.json.decode(entry.data or b"", type=e.LedgerPruned)
-        return Pruning(entry.position, body.cut, bytes.fromhex(body.cut_hash).hex())
+        return LastPruning(entry.position, body.cut, bytes.fromhex(body.cut_hash).hex())
     except ValueError:
         raise Damaged(f"The event at position {entry.position} cannot be read.") from None
 

@@ -34,7 +34,7 @@ class Recovery(Struct):
     text: str
 
 
-class Report(Struct, kw_only=True):
+class JobReport(Struct, kw_only=True):
     """Its lists hold their first 1,000 items."""
 
     job: JobView
@@ -48,9 +48,9 @@ class Report(Struct, kw_only=True):
     hash: str = ""  # of the job's last event
 
 
-async def report_of(reader: Reader, id: str) -> Report:
+async def report_of(reader: Reader, id: str) -> JobReport:
     job = await reader.job(id)
-    report = Report(job=job_view(job), errors=(await reader.errors(id)).items)
+    report = JobReport(job=job_view(job), errors=(await reader.errors(id)).items)
     repeated: spans.Spans = []
     async for entries in walk(reader.store, 0, id):
         events = [entry.event() for entry in entries if entry.position <= job.position]
@@ -63,7 +63,7 @@ async def report_of(reader: Reader, id: str) -> Report:
     return report
 
 
-def _note(report: Report, event: Event) -> None:
+def _note(report: JobReport, event: Event) -> None:
     match body := event.body:
         case e.JobSubmitted() | e.RunStarted():
             report.runs.append(RunReport(len(report.runs) + 1, event.actor, event.at))

@@ -140,13 +140,9 @@ class Requests:
             if payload := await self._store.payload(position):
                 records = decode_records(payload).decode()
                 within = numbers[bisect_left(numbers, first) : bisect_left(numbers, first + len(records))]
-                inputs.update(
-                    zip(
-                        within,
-                        records if len(within) == len(records) else [records[n - first] for n in within],
-                        strict=True,
-                    )
-                )
+                if len(within) < len(records):
+                    records = [records[number - first] for number in within]
+                inputs.update(zip(within, records, strict=True))
         return inputs
 
     async def _histories(self, block: Block, numbers: list[int]) -> dict[int, list[RequestEvent]]:

@@ -11,14 +11,14 @@ from msgspec import Struct
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.event import Entry, Head, LedgerError, link
+from batchwright_events.event import Entry, Head, LedgerError, hash_of
 from batchwright_events.export import Damaged, Scope
 from batchwright_events.sqlite import open_scratch
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Status
 from batchwright_events.store import Erasure, RowKey, Store, walk
 from batchwright_projections.blocks import BLOCKS
 from batchwright_projections.jobs import JOBS, Job
-from batchwright_projections.pruning import PRUNING, Pruning
+from batchwright_projections.pruning import PRUNING, LastPruning
 from batchwright_projections.replay import SHAPE, Progress, Replay, has_current_rows, last_pruning
 from batchwright_projections.rows import TABLES
 
@@ -42,14 +42,13 @@ async def verify(
     store: Store, *, earlier_head: bytes | None = None, export: Scope | None = None, progress: Progress | None = None
 ) -> Verification:
     """A store that was loaded from an `export` has no rows to compare."""
-    result, pruning = Verification(only_job=export.job if export else None), Pruning()
+    result, pruning = Verification(only_job=export.job if export else None), LastPruning()
     pruning_before = await store.rows(PRUNING.name, "", [0])
     try:
         pruning = await last_pruning(store)
         async with open_scratch() as scratch:
-            log = _LogCheck(
-                store, Replay(store, scratch, pruning.position), pruning.start, result, earlier_head, export
-            )
+            replay = Replay(store, scratch, pruning.position)
+            log = _LogCheck(store, replay, pruning.start, result, earlier_head, export)
             await log.read_on(progress)
             result.problems += [f"The store is damaged: {text}" for text in (await store.damage())[:_MAX_PROBLEMS]]
             async with store.snapshot():  # the service may be running, and the rows must be of the same moment
@@ -57,13 +56,11 @@ async def verify(
                 result.problems += log.unexplained()
                 await _check_rows(scratch, None if export else store, result)
     except LedgerError as error:
-        result.problems.insert(
-            0, str(error) if isinstance(error, Damaged) else f"After position {result.position}: {error}"
-        )
+        where = "" if isinstance(error, Damaged) else f"After position {result.position}: "
+        result.problems.insert(0, f"{where}{error}")
     if result.problems and await store.rows(PRUNING.name, "", [0]) != pruning_before:
-        return await verify(
-            store, earlier_head=earlier_head, export=export, progress=progress
-        )  # it was pruned meanwhile
+        # It was pruned meanwhile.
+        return await verify(store, earlier_head=earlier_head, export=export, progress=progress)
     if earlier_head and result.earlier_head_at is None and not result.problems:
         why = "rewritten, cut short, or pruned past it" if pruning.cut else "rewritten or cut short"
         result.problems.append(f"No event has the hash {earlier_head.hex()}: the log was {why}, or is another one.")
@@ -118,7 +115,7 @@ class _LogCheck:
             return
         if entry.position != self._last.position + 1:
             raise Damaged(f"The event at position {self._last.position + 1} is missing: the next has {entry.position}.")
-        if link(self._last.hash, entry) != entry.hash or (entry.data is None) == (entry.data_hash is None):
+        if hash_of(self._last.hash, entry) != entry.hash or (entry.data is None) == (entry.data_hash is None):
             raise Damaged(
                 f"The event at position {entry.position} does not match its hash: it was changed, added or moved."
             )

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from batchwright_events.facts import Amount, Usage, Wait
+from batchwright_events.facts import Amount, Missed, Usage, Wait
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Kind, Outcome, RequestStatus, Status
 from batchwright_projections.jobs import Counts, Job
@@ -129,6 +129,28 @@ class ErrorView(Struct, kw_only=True):
     example: int | None  # a request that failed so; None for a step such as `start`
     phase: str
     traceback: str
+
+
+class PruneResult(Struct):
+    jobs: int = 0
+    cut: int | None = None  # the log now begins after this position
+
+
+class ScheduleView(Struct):
+    name: str
+    cron: str
+    timezone: str
+    missed: Missed
+    overlap: bool
+    job: str
+    params: dict[str, Any]
+    options: Options
+    next_runs: list[datetime]
+    fired: int
+    skipped: int
+    last_job: str | None
+    created_by: str
+    created_at: datetime
 
 
 def success_ratio(counts: Counts) -> float | None:

@@ -4,32 +4,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
-import anyio
-import structlog
-
 from batchwright.databases.address import parse_address
 from batchwright.engine.clock import Clock
+from batchwright.failover import taking_turns
 from batchwright.folder import Folder, new_token
 from batchwright.leading import leading
 from batchwright.ledgers import reading, sharing, writing
 from batchwright.logs import keep_secret
-from batchwright.refusal import Invalid, Unavailable
+from batchwright.refusal import Invalid
 from batchwright.service import Service
 from batchwright.settings import Settings
-from batchwright.worker.pool import ProcessWorker, Worker, Workers
+from batchwright.worker.handles import ProcessWorker, Worker
+from batchwright.worker.pool import Workers
 from batchwright.worker.protocol import Setup
-from batchwright_events.event import LedgerError, LedgerInUse
-from batchwright_events.export import Damaged
 from batchwright_events.sqlite import open_reader, open_writer, sole_writer
 from batchwright_events.store import Store
-from batchwright_events.tasks import task_group
 from batchwright_projections.replay import has_current_rows, rebuild
-
-log = structlog.get_logger()
-
-_FOLLOW_EVERY_S = 0.02
-
-Lead = Callable[[Store], AbstractAsyncContextManager[None]]
 
 
 def worker_setup(settings: Settings) -> Setup:
@@ -84,22 +74,19 @@ async def open_service(
         service, writer = await _open_ledger(settings, clock or Clock(), stack)
         service.workers = Workers(lambda order: start_worker(setup), keep=settings.slots + 1)
         stack.push_async_callback(service.workers.close)
-        attempt_workers = (
-            await stack.enter_async_context(_on_cluster(service, setup)) if settings.cluster else service.workers
-        )
+        attempt_workers = service.workers
+        if settings.cluster:
+            attempt_workers = await stack.enter_async_context(_on_cluster(service, setup))
         lead = partial(leading, service, attempt_workers=attempt_workers, attend_all=attend_all)
         if around:
             await stack.enter_async_context(around(service))
-        if service.shared and attend_all:
-            await stack.enter_async_context(_taking_turns(service, lead))
-        else:
-            writer = (
-                await stack.enter_async_context(service.shared.lead(service.url, wait=False))
-                if service.shared
-                else writer
-            )
-            assert writer is not None
+        if writer:
             await stack.enter_async_context(lead(writer))
+        elif attend_all:
+            await stack.enter_async_context(taking_turns(service, lead))
+        elif service.shared:
+            elected = await stack.enter_async_context(service.shared.lead(service.url, wait=False))
+            await stack.enter_async_context(lead(elected))
         try:
             yield service
         finally:
@@ -137,44 +124,3 @@ def _on_cluster(service: Service, setup: Setup) -> AbstractAsyncContextManager[W
     except ImportError:
         raise Invalid("A cluster needs Dask: install batchwright with the extra [cluster].") from None
     return open_cluster(service.settings.cluster or "", setup, service.describe)
-
-
-@asynccontextmanager
-async def _taking_turns(service: Service, lead: Lead) -> AsyncIterator[None]:
-    """On a shared ledger, an instance follows until it is its turn to lead, and follows again if it loses the lead."""
-    has_a_part, stopping, waiting = anyio.Event(), anyio.Event(), anyio.CancelScope()
-    shared = service.shared
-    assert shared is not None
-
-    async def follow() -> None:
-        if service.engine is None:
-            await service.feeds.catch_up()
-        await anyio.sleep(_FOLLOW_EVERY_S)
-
-    async def take_turns() -> None:
-        with waiting:
-            while not stopping.is_set():
-                try:
-                    async with shared.lead(service.url, wait=has_a_part.is_set()) as writer, lead(writer):
-                        log.info("leading")
-                        has_a_part.set()
-                        await stopping.wait()
-                except* LedgerInUse:
-                    log.info("following")
-                except* Damaged:
-                    raise
-                except* (LedgerError, Unavailable) as trouble:
-                    log.warning("not leading", error=str(trouble.exceptions[0]))
-                    await anyio.sleep(1)
-                has_a_part.set()
-
-    async with task_group() as followers:
-        followers.start_soon(shared.on_changes, follow)
-        async with task_group() as turns:
-            turns.start_soon(take_turns)
-            await has_a_part.wait()
-            yield
-            stopping.set()
-            if service.engine is None:
-                waiting.cancel()
-        followers.cancel_scope.cancel()

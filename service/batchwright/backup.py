@@ -23,8 +23,8 @@ from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError
 from batchwright_events.sqlite import SqliteStore, open_backup, open_reader, open_writer
 from batchwright_events.statuses import ENDED, Status
 from batchwright_events.store import Store, copy_ledger
+from batchwright_projections.indexes import JOB_INDEX, index_scope
 from batchwright_projections.jobs import job_id
-from batchwright_projections.listings import LISTED, listing
 from batchwright_projections.replay import has_current_rows, rebuild
 
 _WHY = "It comes from a backup, and may have run further since. Abort it, or resume it with --allow-repeats."
@@ -99,7 +99,9 @@ async def _mark_restored(store: Store, actor: str) -> None:
     if not await has_current_rows(store):
         await rebuild(store)
     statuses = [status for status in Status if status not in (*ENDED, Status.PAUSED)]
-    numbers = [n for status in statuses for n in await store.scan(LISTED.name, listing("status", status), None, 2**31)]
+    numbers = [
+        n for status in statuses for n in await store.scan(JOB_INDEX.name, index_scope("status", status), None, 2**31)
+    ]
     engine = Engine(store, await store.head(), Policy(), Clock(), Feeds(store), attend_all=False)
     engine.state.draining = True  # it starts nothing
 

@@ -1,6 +1,6 @@
 """What can be asked of a running service. The HTTP API, the command line and `testing` all go through this."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -10,23 +10,24 @@ from weakref import WeakValueDictionary
 import anyio
 import msgspec
 
-from batchwright import bounds
 from batchwright.engine.clock import Clock
 from batchwright.engine.engine import Engine
 from batchwright.engine.feeds import Feeds
 from batchwright.engine.state import Command
-from batchwright.engine.submitting import AddStaged, AlreadySubmitted, Stage, Start, Submit, earlier_job
+from batchwright.engine.submitting import AddStaged, AlreadySubmitted, DiscardStaged, Stage, Start, Submit, earlier_job
 from batchwright.folder import Folder
 from batchwright.refusal import Invalid, Unavailable, refusal_of
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE, Settings
 from batchwright.sources.formats import Format
+from batchwright.sources.pages import in_batches
 from batchwright.sources.spool import read_spool
 from batchwright.submission import NewJob
 from batchwright.validation import parse_json
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import Call, WorkerDied, Workers
+from batchwright.worker.handles import WorkerDied
+from batchwright.worker.pool import Exchange, Workers
 from batchwright_events.event import Event
-from batchwright_events.facts import Idempotency, Page
+from batchwright_events.facts import Idempotency
 from batchwright_events.statuses import Status
 from batchwright_events.store import Store
 from batchwright_projections.reader import Reader
@@ -39,8 +40,6 @@ R = TypeVar("R", bound=p.Reply)
 
 _REVIEW_TIMEOUT_S = 60
 _READ_TIMEOUT_S = 3600
-_STAGE_BYTES = 2 * bounds.MB
-_STAGE_PAGES = 20
 
 
 class Upload(NamedTuple):
@@ -147,16 +146,17 @@ class Service:
             yield scratch / "spool"
 
     async def _add(self, job: str, spool: Path, actor: str) -> None:
+        await self.execute(DiscardStaged(job), actor)
         with spool.open("rb") as file:
-            for index, pages in enumerate(_in_batches(read_spool(file))):
-                await self.execute(Stage(job, pages, is_first=not index), actor)
+            for pages in in_batches(read_spool(file)):
+                await self.execute(Stage(job, pages), actor)
         await self.execute(AddStaged(job), actor)
 
     async def _ask(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
         if self.workers is None:
             raise Unavailable("No service is running on this data folder.")
         try:
-            reply = await self.workers.carry_out(Call(order, timeout_s))
+            reply = await self.workers.carry_out(Exchange(order, timeout_s))
         except WorkerDied as death:
             raise Invalid(f"{task} failed: its worker {death}.") from None
         except TimeoutError:
@@ -174,14 +174,3 @@ def _signature(new: NewJob, file: bytes) -> str:
         [spec.job, spec.query, *map(spec.databases.get, (DEFAULT_DATABASE, SALESFORCE))], order="sorted"
     )
     return sha256(b"".join([source, *(page.data for page in new.pages), file])).hexdigest()[:32]
-
-
-def _in_batches(pages: Iterator[Page]) -> Iterator[list[Page]]:
-    """At least one."""
-    batch: list[Page] = []
-    for page in pages:
-        if len(batch) == _STAGE_PAGES or sum(len(each.data) for each in batch) >= _STAGE_BYTES:
-            yield batch
-            batch = []
-        batch.append(page)
-    yield batch

@@ -102,9 +102,14 @@ _PREFIX = "BATCHWRIGHT_"
 
 def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None = None) -> Settings:
     """Flags that are None were not given. `fallback` ranks below every other source."""
-    merged: dict[str, Any] = {}
     given = {name: value for name, value in flags.items() if value is not None}
-    for source in (fallback or {}, _from_file(Path("batchwright.toml")), _from_environment(), given):
+    return merge_settings(fallback or {}, _from_file(Path("batchwright.toml")), _from_environment(), given)
+
+
+def merge_settings(*sources: Mapping[str, Any]) -> Settings:
+    """Each source overrides those before it."""
+    merged: dict[str, Any] = {}
+    for source in sources:
         for name, value in source.items():
             if name == "db":
                 name, value = "databases", {DEFAULT_DATABASE: value}

@@ -27,14 +27,13 @@ from batchwright.engine.clock import Clock
 from batchwright.engine.scheduler import NEVER
 from batchwright.refusal import Unavailable
 from batchwright.service import Service, Upload
-from batchwright.settings import DEFAULT_DATABASE, Settings
+from batchwright.settings import Settings, merge_settings
 from batchwright.sources.formats import format_of_file
 from batchwright.sources.pages import pages_of
-from batchwright.validation import convert
 from batchwright.worker.code import Registry
-from batchwright.worker.fields import to_params
+from batchwright.worker.fields import params_to_submit
+from batchwright.worker.handles import Worker
 from batchwright.worker.link import Link
-from batchwright.worker.pool import Worker
 from batchwright.worker.protocol import Setup
 from batchwright.worker.workplace import Workplace
 from batchwright_events.facts import Change, Email
@@ -76,16 +75,12 @@ def run(
 ) -> Run:
     """`fields` are those of a submission, such as `batch_size`. `settings` are the service's, such as `limits`."""
     cls = job if isinstance(job, type) else type(job)
-    params = {} if isinstance(job, type) else to_params(job)[0]
+    params = {} if isinstance(job, type) else params_to_submit(job)
     submission = {"job": cls.__name__, "params": params, **fields}
     if records is not None:
         submission["requests"] = []
-    given = dict(settings or {})
-    if isinstance(given.get("limits"), str):
-        given["limits"] = {"profile": given["limits"]}
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:  # the caller may have an event loop
-        chosen = convert(given | {"data_dir": folder}, Settings, "The settings")
-        chosen.databases |= {DEFAULT_DATABASE: str(db)} if db else {}
+        chosen = merge_settings(settings or {}, {"data_dir": folder}, {"db": str(db)} if db else {})
         upload = Upload(Path(file), format_of_file(Path(file))) if file else None
         return thread.submit(anyio.run, _run, cls, hooks, chosen, submission, records, upload).result()
 

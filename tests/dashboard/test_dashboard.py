@@ -104,7 +104,7 @@ def test_it_says_so_while_the_service_is_away_and_goes_on_after(page, service):
     service.stop()
     expect(page.get_by_text("Reconnecting…")).to_be_visible()
     service.start()
-    expect(page.get_by_role("link", name=service.run("Wait").id)).to_be_visible()
+    expect(page.get_by_role("link", name=service.run("Wait").id, exact=True)).to_be_visible()
     expect(page.get_by_text("Reconnecting…")).to_have_count(0)
     page.errors[:] = [error for error in page.errors if "ERR_CONNECTION" not in error]
 

@@ -64,9 +64,9 @@ def test_erasing_payloads_keeps_the_outcomes(service, client):
 
 
 def test_what_is_still_needed_stays(service, client):
-    leader = service.run("Echo", records=["fail"]).id
-    follower, done = client.submit("Wait", after=leader).id, service.run("Wait").id
-    for id, why in [(leader, "waiting for it"), (follower, "is Scheduled")]:
+    predecessor = service.run("Echo", records=["fail"]).id
+    follower, done = client.submit("Wait", after=predecessor).id, service.run("Wait").id
+    for id, why in [(predecessor, "waiting for it"), (follower, "is Scheduled")]:
         with pytest.raises(Refusal, match=why):
             client.prune(jobs=[done, id])
     assert client.prune(older_than_days=0).jobs == 1

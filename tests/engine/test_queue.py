@@ -94,12 +94,12 @@ def test_jobs_with_one_lock_are_never_active_together_and_hold_nobody_up(service
     assert client.wait(second).started_at >= client.job(first).ended_at
 
 
-def test_a_follower_waits_until_its_leader_succeeds(service, client):
-    leader = service.run("Echo", records=["fail once", "ok"], batch_size=1)
-    follower = client.submit("Wait", after=leader.id)
-    assert (leader.status, leader.outcome, follower.status) == ("Completed", "Errors", "Scheduled")
+def test_a_follower_waits_until_its_predecessor_succeeds(service, client):
+    predecessor = service.run("Echo", records=["fail once", "ok"], batch_size=1)
+    follower = client.submit("Wait", after=predecessor.id)
+    assert (predecessor.status, predecessor.outcome, follower.status) == ("Completed", "Errors", "Scheduled")
     assert "Errors" in follower.waiting_for.detail
-    client.retry(leader.id)
+    client.retry(predecessor.id)
     assert client.wait(follower.id).outcome == "Success"
 
 

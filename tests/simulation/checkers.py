@@ -90,7 +90,7 @@ class Transitions(Checker):
 
 
 class Waits(Checker):
-    """No chunk starts before its job's date, outside its window, past its limit, or before its leader has succeeded."""
+    """No chunk starts before its job's date or its predecessor's success, outside its window or past its limit."""
 
     def __init__(self, world):
         super().__init__(world)

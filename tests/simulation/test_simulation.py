@@ -8,7 +8,7 @@ import pytest
 
 from batchwright.engine import admission, lifecycle, progress, reports, scheduler
 from batchwright_events.statuses import Status
-from batchwright_projections import threads
+from batchwright_projections import work
 from tests.simulation import checkers
 from tests.simulation.checkers import Broken
 from tests.simulation.world import World
@@ -70,13 +70,13 @@ def receipts_are_ignored(patch):
 
 
 def a_retry_forgets_its_counts(patch):
-    reopen = threads._reopen
-    patch(threads, "_reopen", lambda job, thread, count: reopen(job, thread, count - 1))
+    reopen = work._reopen
+    patch(work, "_reopen", lambda job, thread, count: reopen(job, thread, count - 1))
 
 
 def a_fold_is_not_pure(patch):
     ticks = itertools.count()
-    patch(threads, "_measure_pace", lambda job, at: setattr(job, "rate", float(next(ticks))))
+    patch(work, "_measure_pace", lambda job, at: setattr(job, "rate", float(next(ticks))))
 
 
 def the_last_thread_never_ends(patch):

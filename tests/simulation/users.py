@@ -50,8 +50,10 @@ class Users:
             elif job.status == "Paused":
                 commands.append(controls.Resume(job.id))
             elif job.wait and job.wait.reason == "after":
-                leader = world.job(job.options.after)
-                commands += [controls.Abort(job.id)] * (leader.status in ENDED and leader.outcome != "Success")
+                predecessor = world.job(job.options.after)
+                commands += [controls.Abort(job.id)] * (
+                    predecessor.status in ENDED and predecessor.outcome != "Success"
+                )
         for command in commands:
             world.send(command, "user")
         return bool(commands)

@@ -5,7 +5,8 @@ from collections import Counter
 from batchwright.engine import reports
 from batchwright.engine.runner import settle_order
 from batchwright.refusal import Unavailable
-from batchwright.worker.protocol import WHOLE, Part, Prepared, Rebuff, Report, chunks_of
+from batchwright.worker.parts import WHOLE, Part, Prepared, chunks_of
+from batchwright.worker.protocol import Rebuff, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes, Page

@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from batchwright import Batchable, Refusal, RequestJob, Soql, Stateful, UsageError
-from batchwright.sources.soql import Selection, bind
+from batchwright.sources.soql import Select, bind
 from batchwright.testing import run
 from examples.salesforce_tiers import SalesforceTiers
 from tests.support.gate import hold
@@ -160,7 +160,7 @@ def test_values_are_bound_as_literals():
 def test_a_query_is_cut_at_its_own_clauses_only():
     text = "SELECT Name, (SELECT Id FROM Items ORDER BY Id LIMIT 1) "
     text += "FROM Order WHERE A = 'LIMIT' OR B = 1 WITH USER_MODE LIMIT 9"
-    selection = Selection(Soql(text))
+    selection = Select(Soql(text))
     assert selection.ids() == "SELECT Id FROM Order WHERE A = 'LIMIT' OR B = 1 WITH USER_MODE LIMIT 9"
     assert list(selection.records(["x"])) == [
         "SELECT Name, (SELECT Id FROM Items ORDER BY Id LIMIT 1), Id FROM Order "
@@ -168,7 +168,7 @@ def test_a_query_is_cut_at_its_own_clauses_only():
     ]
     for refused in ("SELECT COUNT(Id) FROM Account", "SELECT Id FROM Account FOR UPDATE", "FIND {x}"):
         with pytest.raises(UsageError):
-            Selection(Soql(refused))
+            Select(Soql(refused))
 
 
 def test_a_field_that_is_set_and_then_set_back_is_sent_both_times(org):

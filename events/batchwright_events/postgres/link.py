@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 import psycopg
+from psycopg.types.array import ListBinaryDumper
 
 from batchwright_events.event import LedgerAway, LedgerError
 
@@ -48,6 +49,7 @@ class Link:
                 self._connection = await psycopg.AsyncConnection.connect(
                     autocommit=True, cursor_factory=psycopg.AsyncRawCursor, **settings
                 )
+            self._connection.adapters.register_dumper(list, ListBinaryDumper)  # as text, bytes are escaped in Python
         return self._connection
 
     @contextmanager

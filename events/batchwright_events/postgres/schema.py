@@ -20,6 +20,7 @@ MIGRATIONS = [
     ) WITH (fillfactor = 70);
 
     -- The writer's whole commit is one call, so that a leader that freezes leaves no transaction open.
+    -- Plans are kept from when the tables were small, so they must not scan; and a scan's penalty must not start JIT.
     CREATE FUNCTION batchwright.append(
         writers_term bigint,
         positions bigint[], jobs text[], types text[], ats text[], actors text[],
@@ -28,7 +29,7 @@ MIGRATIONS = [
         erased_jobs text[], erased_firsts bigint[], erased_lasts bigint[], forgotten text[], cut bigint,
         dropped_names text[], dropped_scopes bytea[],
         names text[], scopes bytea[], numbers bigint[], rows bytea[]
-    ) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+    ) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
     BEGIN
         IF writers_term <> (SELECT term FROM batchwright.ledger) THEN
             RAISE EXCEPTION 'another instance leads' USING ERRCODE = 'BW001';

@@ -10,19 +10,16 @@ from batchwright_events.store import Commit, RowKey
 
 _ENTRIES = f"SELECT {', '.join(Entry._fields)} FROM batchwright.events"
 _VIEWS = "SELECT number, data FROM batchwright.views WHERE name = $1 AND scope = $2"
-_ARRAYS = "bigint text text text text bytea bytea bytea bytea bigint bytea text bigint bigint text"
-_TYPES = [
-    "bigint",
-    *(f"{kind}[]" for kind in _ARRAYS.split()),
-    "bigint",
-    "text[]",
-    "bytea[]",
-    "text[]",
-    "bytea[]",
-    "bigint[]",
-    "bytea[]",
-]
-_APPEND = f"SELECT batchwright.append({', '.join(f'${place}::{kind}' for place, kind in enumerate(_TYPES, 1))})"
+_APPEND = """
+SELECT batchwright.append(
+    $1::bigint,
+    $2::bigint[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[], $8::bytea[], $9::bytea[], $10::bytea[],
+    $11::bigint[], $12::bytea[],
+    $13::text[], $14::bigint[], $15::bigint[], $16::text[], $17::bigint,
+    $18::text[], $19::bytea[],
+    $20::text[], $21::bytea[], $22::bigint[], $23::bytea[]
+)
+"""
 
 
 class PostgresStore:

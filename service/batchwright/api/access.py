@@ -22,8 +22,6 @@ class Caller(NamedTuple):
 
 
 ANYONE = Caller("anyone", Role.VIEWER)
-
-
 SESSION_S = 12 * 3600
 
 

@@ -20,7 +20,7 @@ from batchwright.api import jobs, ledger, overview, pages, requests, schedules, 
 from batchwright.api.access import Access
 from batchwright.api.forwarding import forward
 from batchwright.api.openapi import document
-from batchwright.api.routes import Call, Query, Route, Routes
+from batchwright.api.routes import Call, QueryString, Route, Routes
 from batchwright.api.shapes import Problem
 from batchwright.refusal import Gone, NotFound, Refusal, Unavailable
 from batchwright.service import Service
@@ -93,7 +93,7 @@ async def _arguments(route: Route, call: Call) -> dict[str, Any]:
         for name, text in request.path_params.items()
     }
     arguments |= {"id": full_id(arguments["id"])} if "id" in arguments else {}
-    query = convert(dict(request.query_params), kinds.get("query", Query), "The query string", strict=False)
+    query = convert(dict(request.query_params), kinds.get("query", QueryString), "The query string", strict=False)
     if "query" in kinds:
         arguments["query"] = query
     if "body" in kinds:

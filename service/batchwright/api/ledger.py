@@ -11,15 +11,15 @@ import msgspec
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import Call, Cursor, Paging, Query, Routes
+from batchwright.api.routes import Call, Cursor, Paging, QueryString, Routes
 from batchwright.api.shapes import EventView, Pruning
-from batchwright.engine.pruning import Pruned, prune_named, prune_older
+from batchwright.engine.pruning import prune_named, prune_older
 from batchwright.refusal import Gone, Invalid
 from batchwright_events.statuses import Role
 from batchwright_projections.history import HistoryLine, history
 from batchwright_projections.pruning import PRUNING
-from batchwright_projections.report import Report, report_of
-from batchwright_projections.views import Listing
+from batchwright_projections.report import JobReport, report_of
+from batchwright_projections.views import Listing, PruneResult
 
 routes = Routes()
 
@@ -31,7 +31,7 @@ class EventPaging(Paging):
     job: str | None = None
 
 
-class EventFilter(Query):
+class EventFilter(QueryString):
     job: str | None = None
     after: Cursor = 0
 
@@ -91,13 +91,13 @@ async def get_history(call: Call, id: str, query: HistoryPaging) -> Listing[Hist
 
 
 @routes.add("GET", "/v1/jobs/{id}/report", Role.VIEWER)
-async def get_report(call: Call, id: str) -> Report:
+async def get_report(call: Call, id: str) -> JobReport:
     """Report on a job: its counts, runs, who acted, its code, its recoveries, and what may have been repeated."""
     return await report_of(call.service.reader(), id)
 
 
 @routes.add("POST", "/v1/prune", Role.ADMIN)
-async def prune(call: Call, body: Pruning) -> Pruned:
+async def prune(call: Call, body: Pruning) -> PruneResult:
     """Erase ended jobs, or only their records and state."""
     service, execute = call.service, partial(call.service.execute, actor=call.caller.name)
     if body.jobs is not None and body.older_than_days is None:

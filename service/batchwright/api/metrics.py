@@ -81,11 +81,6 @@ def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
 def _buckets(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:
     """And their sum. Both are within 10%, the width of the ledger's own buckets."""
     counts = [(bucket_ms(bucket) / 1000, count) for bucket, count in histogram.items()]
-    buckets = [
-        (
-            "+Inf" if bound == math.inf else str(float(bound)),
-            float(sum(count for seconds, count in counts if seconds <= bound)),
-        )
-        for bound in _BOUNDS_S
-    ]
+    within = {bound: sum(count for seconds, count in counts if seconds <= bound) for bound in _BOUNDS_S}
+    buckets = [("+Inf" if bound == math.inf else str(float(bound)), float(count)) for bound, count in within.items()]
     return buckets, sum(seconds * count for seconds, count in counts)

@@ -28,16 +28,16 @@ Cursor = Annotated[int, Meta(ge=0, le=2**53)]
 AsOf = Annotated[str, Meta(description="Show it as it was at this position or time.")] | None
 
 
-class Query(Struct, forbid_unknown_fields=True):
+class QueryString(Struct, forbid_unknown_fields=True):
     pass
 
 
-class Paging(Query):
+class Paging(QueryString):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     after: Cursor = 0
 
 
-class Past(Query):
+class Past(QueryString):
     as_of: AsOf = None
 
 
@@ -45,7 +45,7 @@ class PastPaging(Paging):
     as_of: AsOf = None
 
 
-class FileOptions(Query):
+class FileOptions(QueryString):
     sheet: str | None = None
     encoding: str | None = None
 
@@ -71,12 +71,9 @@ class Call:
             if int(as_of) > (head := await self.service.store.head()).position:
                 raise Invalid(f"The ledger ends at position {head.position}.", "unknown_position")
             return int(as_of)
+        text = re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)  # an offset's + arrives as a space
         try:
-            # In a query string, the + of an offset arrives as a space.
-            return in_utc(
-                datetime.fromisoformat(re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)),
-                self.service.settings.timezone,
-            )
+            return in_utc(datetime.fromisoformat(text), self.service.settings.timezone)
         except ValueError:
             raise Invalid(f"as_of is a position, or a time such as 2027-01-31T14:05, not {as_of[:50]!r}.") from None
 

@@ -1,14 +1,18 @@
 """Routes for named schedules."""
 
+from datetime import datetime
+from itertools import islice
+
 import msgspec
 
 from batchwright.api.routes import Call, Routes
 from batchwright.api.shapes import NewSchedule
-from batchwright.engine.schedules import CreateSchedule, DeleteSchedule, ScheduleView, schedule_view
+from batchwright.engine.cron import Cron
+from batchwright.engine.schedules import CreateSchedule, DeleteSchedule
 from batchwright.validation import zone
 from batchwright_events.statuses import Role
-from batchwright_projections.schedules import CALENDAR, SCHEDULES
-from batchwright_projections.views import Listing
+from batchwright_projections.schedules import CALENDAR, SCHEDULES, Schedule
+from batchwright_projections.views import Listing, ScheduleView
 
 routes = Routes()
 
@@ -19,7 +23,7 @@ async def list_schedules(call: Call) -> Listing[ScheduleView]:
     rows, now = call.service.reader().rows, call.service.clock.now()
     names = sorted((await rows.resolve(rows.get, CALENDAR)).next_at)
     found = [await rows.resolve(rows.find, SCHEDULES, name) for name in names]
-    return Listing([schedule_view(schedule, now) for schedule in found if schedule])
+    return Listing([_view(schedule, now) for schedule in found if schedule])
 
 
 @routes.add("POST", "/v1/schedules", Role.OPERATOR, status=201)
@@ -29,10 +33,19 @@ async def create_schedule(call: Call, body: NewSchedule) -> ScheduleView:
     timezone = zone(body.timezone or service.settings.timezone).key
     new = await service.review(msgspec.json.encode(body.submission), call.caller.name)
     await call.execute(CreateSchedule(body.name, body.cron, timezone, body.missed, body.overlap, new))
-    return schedule_view(await service.reader().row(SCHEDULES, body.name), service.clock.now())
+    return _view(await service.reader().row(SCHEDULES, body.name), service.clock.now())
 
 
 @routes.add("DELETE", "/v1/schedules/{name}", Role.OPERATOR, status=204)
 async def delete_schedule(call: Call, name: str) -> None:
     """Delete a schedule. The jobs that it has submitted go on."""
     await call.execute(DeleteSchedule(name))
+
+
+def _view(schedule: Schedule, now: datetime) -> ScheduleView:
+    c, spec = schedule.created, schedule.created.spec
+    next_runs = list(islice(Cron(c.cron, c.timezone).times_after(now), 5))
+    history = schedule.fired, schedule.skipped, schedule.last_job, schedule.created_by, schedule.created_at
+    return ScheduleView(
+        c.name, c.cron, c.timezone, c.missed, c.overlap, spec.job, spec.params, spec.options, next_runs, *history
+    )

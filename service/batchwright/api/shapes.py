@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from batchwright_events.facts import Missed
 from batchwright_events.options import Name, Positive, Rate, TimeLimit
 from batchwright_events.statuses import Role
 
@@ -56,7 +57,7 @@ class NewSchedule(Shape):
     cron: Annotated[str, Meta(max_length=500)]
     submission: dict[str, Any]
     timezone: str | None = None
-    missed: Literal["skip", "latest", "all"] = "latest"
+    missed: Missed = "latest"
     overlap: bool = False
 
 

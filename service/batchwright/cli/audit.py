@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from batchwright.settings import Settings
     from batchwright_events.export import Scope
     from batchwright_events.store import Store
-    from batchwright_projections.report import Report
+    from batchwright_projections.report import JobReport, RunReport
     from batchwright_projections.verification import Verification
 
 _ONE_JOB = (
@@ -64,22 +64,12 @@ def report(job: JobId, /, *, as_json: Json = False, where: Source = Source()) ->
     print_json(found) if as_json else _show_report(found)
 
 
-def _show_report(report: "Report") -> None:
+def _show_report(report: "JobReport") -> None:
     show_job(None, report.job, as_json=False)
     ranges = ", ".join(str(first) if first == last else f"{first}–{last}" for first, last in report.repeated_requests)
     sections: dict[str, list[tuple[object, ...]]] = {
         "Failures": [(describe_error(error),) for error in report.errors],
-        "Runs": [
-            (
-                run.run,
-                run.by,
-                run.began_at,
-                run.ended_at,
-                run.outcome,
-                "code " + (", ".join(run.fingerprints) or "not run"),
-            )
-            for run in report.runs
-        ],
+        "Runs": [(run.run, run.by, run.began_at, run.ended_at, run.outcome, _code(run)) for run in report.runs],
         "Who acted": [(line.at, line.actor, line.text) for line in report.actions],
         f"Recoveries: {report.recovered:,}": [(each.at, each.loss, each.text) for each in report.recoveries],
         f"Requests whose outside effects may have been repeated: {report.repeated:,}": [(ranges,)] if ranges else [],
@@ -90,6 +80,10 @@ def _show_report(report: "Report") -> None:
             out.print(text(f"\n{title}", "bold"))
         if rows:
             print_table([""] * (len(rows[0]) + 1), (("", *row) for row in rows))
+
+
+def _code(run: "RunReport") -> str:
+    return f"code {', '.join(run.fingerprints) or 'not run'}"
 
 
 def verify(

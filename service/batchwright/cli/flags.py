@@ -21,13 +21,23 @@ class Flags:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-@Parameter(name="*", group="Which service")
 @dataclass(frozen=True, kw_only=True)
-class Where(Flags):
+class _Ledger(Flags):
     data_dir: str | None = None
     """The data folder. Default: .batchwright"""
     ledger: str | None = None
     """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
+
+
+@Parameter(name="*", group="Which service")
+@dataclass(frozen=True, kw_only=True)
+class Local(_Ledger):
+    pass
+
+
+@Parameter(name="*", group="Which service")
+@dataclass(frozen=True, kw_only=True)
+class Where(_Ledger):
     url: str | None = None
     """A service elsewhere. Its token comes from BATCHWRIGHT_TOKEN."""
 
@@ -39,22 +49,9 @@ class Source(Where):
     """An export, to look at with no service and no data folder."""
 
 
-@Parameter(name="*", group="Which service")
-@dataclass(frozen=True, kw_only=True)
-class Local(Flags):
-    data_dir: str | None = None
-    """The data folder. Default: .batchwright"""
-    ledger: str | None = None
-    """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
-
-
 @Parameter(name="*", group="Settings")
 @dataclass(frozen=True, kw_only=True)
-class Setup(Flags):
-    data_dir: str | None = None
-    """The data folder. Default: .batchwright"""
-    ledger: str | None = None
-    """A shared ledger, postgresql://user@host/name, in place of the folder's own."""
+class Setup(_Ledger):
     db: str | None = None
     """The default database: a SQLite file, or postgresql://user@host/name."""
     cluster: str | None = None

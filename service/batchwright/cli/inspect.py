@@ -17,6 +17,7 @@ from batchwright_events.statuses import ENDED
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client
+    from batchwright_projections.views import JobView, RequestEvent, RequestView
 
 Limit = Annotated[int, Parameter(help="How many to show.", validator=validators.Number(gte=1))]
 
@@ -44,22 +45,12 @@ def jobs(
     elif not found:
         say("There are no such jobs.")
     else:
-        print_table(
-            ("ID", "JOB", "STATUS", "REQUESTS ", "FAILED ", "DONE ", "CREATED", "BY"),
-            (
-                (
-                    j.id,
-                    j.job + " (dry run)" * bool(j.dry_run),
-                    standing(j),
-                    f"{j.requests:,}",
-                    f"{j.failed:,}",
-                    f"{int(j.percent_completed)}%",
-                    j.created_at,
-                    j.created_by,
-                )
-                for j in found
-            ),
-        )
+        print_table(("ID", "JOB", "STATUS", "REQUESTS ", "FAILED ", "DONE ", "CREATED", "BY"), map(_job_row, found))
+
+
+def _job_row(job: "JobView") -> tuple[object, ...]:
+    counts = f"{job.requests:,}", f"{job.failed:,}", f"{int(job.percent_completed)}%"
+    return job.id, job.job + " (dry run)" * bool(job.dry_run), standing(job), *counts, job.created_at, job.created_by
 
 
 def status(
@@ -124,16 +115,7 @@ def requests(
     if as_json:
         print_json(found[:limit])
     elif found:
-        rows = (
-            (
-                r.number,
-                r.status,
-                r.attempts,
-                _cut(r.input),
-                _cut(": ".join(filter(None, (r.error_type, r.message))), 200),
-            )
-            for r in found[:limit]
-        )
+        rows = ((r.number, r.status, r.attempts, _cut(r.input), _cut(_message(r), 200)) for r in found[:limit])
         print_table(("NUMBER ", "STATUS", "ATTEMPTS ", "INPUT", "MESSAGE"), rows)
     if len(found) > limit or not found:
         say("There are more. Use --limit, or --format csv for all." if found else "There are no such requests.")
@@ -168,12 +150,10 @@ def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: S
         print_json(found[:limit])
     elif found:
         print_table(("ROW", "CHANGE"), map(describe_change, found[:limit]))
-    if len(found) > limit or not found:
-        say(
-            "There are more. Use --limit."
-            if found
-            else "There are none: it is no dry run, or its write helpers changed nothing."
-        )
+    if len(found) > limit:
+        say("There are more. Use --limit.")
+    elif not found:
+        say("There are none: it is no dry run, or its write helpers changed nothing.")
 
 
 def history(
@@ -218,13 +198,12 @@ def _request_history(client: "Client", job: str, number: int, as_json: bool) -> 
         return
     request = client.request(job, number)
     out.print(text(f"Request {number} of {job} is {request.status}. Input: ") + _cut(request.input, 500))
-    print_table(
-        ("POSITION ", "AT", "BY", "EVENT", "STATUS", "MESSAGE"),
-        (
-            (e.position, e.at, e.actor, e.type, e.status, ": ".join(filter(None, (e.error_type, e.message))))
-            for e in lines
-        ),
-    )
+    rows = ((line.position, line.at, line.actor, line.type, line.status, _message(line)) for line in lines)
+    print_table(("POSITION ", "AT", "BY", "EVENT", "STATUS", "MESSAGE"), rows)
+
+
+def _message(about: "RequestView | RequestEvent") -> str:
+    return ": ".join(filter(None, (about.error_type, about.message)))
 
 
 def _cut(value: object, width: int = 60) -> Text:

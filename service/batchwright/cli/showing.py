@@ -67,13 +67,12 @@ def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
         yield "time", duration((job.ended_at - job.started_at).total_seconds()) + speed
     elif job.rate and job.eta_s is not None:
         yield "rate", f"{job.rate:,.1f} requests a second, about {duration(job.eta_s)} to go"
+    usage = ", ".join(f"{name} {used:,g}" for name, used in job.usage.total.items())
     optional = {
         "run": job.run if job.run > 1 else None,
         "waiting": job.waiting_for and job.waiting_for.detail,
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
-        "usage": ", ".join(f"{name} {used:,g}" for name, used in job.usage.total.items()) or None
-        if job.dry_run
-        else None,
+        "usage": usage if job.dry_run and usage else None,
         "counters": job.counters or None,
         "result": job.result,
     }

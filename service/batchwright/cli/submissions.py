@@ -55,13 +55,9 @@ def moment_of(text: str) -> str:
 
 
 def rate_limit_of(text: str) -> float | str | None:
-    return (
-        float(text)
-        if re.fullmatch(r"[\d.]*\d", text) and text.count(".") < 2
-        else None
-        if text.lower() == "none"
-        else text
-    )
+    if re.fullmatch(r"\d*\.?\d+", text):
+        return float(text)
+    return None if text.lower() == "none" else text
 
 
 def time_limit_of(text: str) -> dict[str, Any]:

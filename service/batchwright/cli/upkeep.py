@@ -104,11 +104,11 @@ def restore(file: Path, /, *, where: Local = Local()) -> None:
     from batchwright.cli.hosting import user_name
     from batchwright.folder import Folder, settings_in_folder
 
-    if settings_in_folder(where.given()).ledger:
-        raise Invalid(
-            "A backup is restored into a data folder, without `ledger`. `batchwright migrate` then moves it on."
-        )
-    anyio.run(restore, file, folder := Folder(settings_in_folder(where.given()).data_dir), user_name())
+    settings = settings_in_folder(where.given())
+    if settings.ledger:
+        raise Invalid("Restore into a data folder, without `ledger`. `batchwright migrate` then moves it on.")
+    folder = Folder(settings.data_dir)
+    anyio.run(restore, file, folder, user_name())
     say(f"Restored to {folder.path}. `batchwright jobs --status Paused` lists the jobs that wait for you.")
 
 
@@ -128,13 +128,9 @@ def migrate(url: str, /, *, data_dir: Annotated[str | None, Parameter(help="The 
     from batchwright.folder import Folder, settings_in_folder
 
     settings = settings_in_folder({"data_dir": data_dir, "ledger": url})
+    folder = Folder(settings.data_dir)
     with err.status("Copying") as status:
-        head = anyio.run(
-            move_to_postgres,
-            folder := Folder(settings.data_dir),
-            url,
-            lambda at: status.update(f"Copied {at:,} events"),
-        )
+        head = anyio.run(move_to_postgres, folder, url, lambda at: status.update(f"Copied {at:,} events"))
     folder.remember(settings)
     print(f"head {head.hash.hex()} at position {head.position}")
     say("Moved. From now on, give `serve` and `run` the setting `ledger`.")

@@ -14,17 +14,23 @@ import msgspec
 
 from batchwright.api.shapes import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.client.transport import Transport
-from batchwright.engine.pruning import Pruned
-from batchwright.engine.schedules import Missed, ScheduleView
 from batchwright.worker.protocol import JobClass
-from batchwright_events.facts import Change
+from batchwright_events.facts import Change, Missed
 from batchwright_events.statuses import ENDED
 from batchwright_projections.activity import EndedAttempt, SlotsView
 from batchwright_projections.history import HistoryLine
-from batchwright_projections.report import Report
+from batchwright_projections.report import JobReport
 from batchwright_projections.statistics_views import StatisticsView
 from batchwright_projections.tokens import TokenView
-from batchwright_projections.views import ErrorView, JobView, RequestEvent, RequestView, ThreadView
+from batchwright_projections.views import (
+    ErrorView,
+    JobView,
+    PruneResult,
+    RequestEvent,
+    RequestView,
+    ScheduleView,
+    ThreadView,
+)
 
 File = str | os.PathLike[str]
 AsOf = int | datetime | str | None  # a position or a time
@@ -161,12 +167,12 @@ class Client:
     def history(self, id: str, *, chunks: bool = False) -> Iterator[HistoryLine]:
         return self._pages(HistoryLine, _path(id, "history"), chunks=chunks, limit=1000)
 
-    def report(self, id: str) -> Report:
-        return self._call(Report, "GET", _path(id, "report"))
+    def report(self, id: str) -> JobReport:
+        return self._call(JobReport, "GET", _path(id, "report"))
 
-    def prune(self, **what: Any) -> Pruned:
+    def prune(self, **what: Any) -> PruneResult:
         """Takes `jobs` or `older_than_days`, and `only_payloads`."""
-        return self._call(Pruned, "POST", "/v1/prune", what, timeout_s=None)
+        return self._call(PruneResult, "POST", "/v1/prune", what, timeout_s=None)
 
     def events(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
         return self._pages(EventView, "/v1/events", job=job, after=after, limit=1000)

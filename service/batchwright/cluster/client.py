@@ -17,7 +17,8 @@ from msgspec import structs
 from batchwright import __version__
 from batchwright.cluster import host
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import NoWorker, Worker, WorkerGone, Workers
+from batchwright.worker.handles import Worker, WorkerGone
+from batchwright.worker.pool import NoWorker, Workers
 
 _ANSWER_S = 8  # less than a lease, and much more than a poll
 _BUNDLES_KEPT = 50

@@ -17,7 +17,7 @@ from distributed import Worker, get_worker
 from msgspec import Struct
 
 from batchwright import __version__
-from batchwright.worker.pool import describe_exit
+from batchwright.worker.handles import describe_exit
 from batchwright.worker.protocol import Setup
 
 LEASE_S = 10  # without a word from the service for this long, the process is killed

@@ -123,10 +123,8 @@ def _effect(tokens: list[Token]) -> Effect:
         return Effect.ADJUSTS
     if first in _ENDING:
         raise UsageError(f"Job code cannot run {first}: Batchwright commits each chunk, with its receipt.")
-    writes = (
-        first not in _READING or _WRITING.intersection(words) or (first == "PRAGMA" and not _is_asking(words, texts))
-    )
-    return Effect.WRITES if writes else Effect.READS
+    sets_pragma = first == "PRAGMA" and not _is_asking(words, texts)
+    return Effect.WRITES if first not in _READING or _WRITING.intersection(words) or sets_pragma else Effect.READS
 
 
 def _is_asking(words: list[str], texts: set[str]) -> bool:

@@ -153,9 +153,9 @@ class SqliteConnection(Connection):
             return Blocked()
         if code == sqlite3.SQLITE_READONLY:
             return Fatal(f"The SQLite database {self.address.target} cannot be written: {error}.")
-        return (
-            Outage(f"The SQLite database {self.address.target} cannot be used: {error}.") if code in _OUTAGES else None
-        )
+        if code in _OUTAGES:
+            return Outage(f"The SQLite database {self.address.target} cannot be used: {error}.")
+        return None
 
     def _execute(self, sql: str, args: Sequence[Any]) -> sqlite3.Cursor:
         while True:

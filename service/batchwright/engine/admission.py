@@ -8,13 +8,10 @@ from batchwright.engine.recovery import adopt_attempts
 from batchwright.engine.state import State
 from batchwright.engine.waiting import closed_window, reason_to_wait
 from batchwright.engine.windows import opening
-from batchwright.worker.protocol import Prepared
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.options import Window
 from batchwright_events.statuses import Kind, Status
-from batchwright_projections.jobs import Job
-from batchwright_projections.statistics import OVERALL, cost_in_executions, executions_in_last_day
 
 
 def enforce_time_limits(state: State, now: datetime) -> list[Draft]:
@@ -73,24 +70,6 @@ def begin(state: State, now: datetime) -> list[Draft]:
             if not is_taken or job.spec.kind is Kind.QUEUEABLE:
                 return [change_status(job, Status.PREPARING)]
     return []
-
-
-def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
-    sample = job.options.sample
-    sampled_from = max(stored, prepared.count or 0) if sample else None
-    return e.JobPrepared(min(stored, sample or stored), prepared.source, prepared.key, prepared.warnings, sampled_from)
-
-
-def over_daily_limit(state: State, job: Job, requests: int, now: datetime) -> str | None:
-    if (limit := state.policy.daily_executions) is None:
-        return None
-    cost, used = cost_in_executions(job, requests), executions_in_last_day(state.rows.get(OVERALL), now)
-    if cost + used <= limit:
-        return None
-    return (
-        f"The job needs {cost:,} executions, and {max(limit - used, 0):,.0f} of the {limit:,.0f} allowed in 24 hours "
-        "are left. Use a larger batch_size, or resume it later."
-    )
 
 
 def admission_times(state: State, now: datetime) -> Iterator[datetime]:

@@ -61,21 +61,18 @@ def next_due(thread: Thread) -> datetime | None:
 def _next_work(state: State, job: Job, now: datetime) -> e.Body | None:
     if len(job.attempts) >= (1 if job.is_probing else job.options.threads) or (slowdown(job, now) and not job.stop):
         return None
-    phase, thread = _next_step(job), None
-    if (
-        not phase
-        and job.status is Status.PROCESSING
-        and not job.stop
-        and not job.hold
-        and not owes(job, Phase.BEFORE_JOB)
-    ):
-        thread = _next_thread(state, job, now)
+    phase = _next_step(job)
+    thread = _next_thread(state, job, now) if not phase and _is_working(job) else None
     if thread and not owes(job, Phase.BEFORE_THREAD, thread) and thread.pending:
         return next_chunk(state, job, thread, now)
     if thread:
         phase = Phase.BEFORE_THREAD if thread.pending else Phase.AFTER_THREAD
     about = job.unreported[0] if phase is Phase.ON_ERROR else None
     return e.AttemptStarted(attempt_id(state), phase, thread.id if thread else None, about=about) if phase else None
+
+
+def _is_working(job: Job) -> bool:
+    return job.status is Status.PROCESSING and not (job.stop or job.hold or owes(job, Phase.BEFORE_JOB))
 
 
 def _next_step(job: Job) -> Phase | None:

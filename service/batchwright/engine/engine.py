@@ -26,6 +26,8 @@ log = structlog.get_logger()
 _EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
 _RETRY_AFTER = timedelta(seconds=1)
 _PROBE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
+_CUT_OFF = "The service stopped writing the ledger. Look whether this was done."
+_DRAWS_ATTENTION = (e.JobSubmitted, e.StatusChanged, e.StopRequested)
 
 Listener = Callable[[Event], Awaitable[None]]
 
@@ -39,6 +41,10 @@ class Ticket:
     done: anyio.Event = field(default_factory=anyio.Event)
     events: list[Event] = field(default_factory=list)
     error: Exception | None = None
+
+    def answer(self, error: Exception | None) -> None:
+        self.error = error
+        self.done.set()
 
 
 class Engine:
@@ -103,10 +109,7 @@ class Engine:
             self._feeds.withdraw()
             for ticket in (*self._tickets, *self._inbox):
                 if not ticket.done.is_set():
-                    ticket.error = Unavailable(
-                        "The service stopped writing the ledger. Look whether this was done.", "no_leader"
-                    )
-                    ticket.done.set()
+                    ticket.answer(Unavailable(_CUT_OFF, "no_leader"))
 
     async def turn(self) -> datetime:
         """One group commit. Returns when the scheduler next has something to do."""
@@ -122,15 +125,14 @@ class Engine:
         if (events or self.fault) and not await self._persist():
             self._forget_since(head_before)
             for ticket in tickets:
-                ticket.error = Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable")
-                ticket.done.set()
+                ticket.answer(Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable"))
             return now + _RETRY_AFTER
         for event in events:
             for listener in self.listeners:
                 await listener(event)
         self._feeds.publish(events)
         for ticket in tickets:
-            ticket.done.set()
+            ticket.answer(ticket.error)
         self.state.rows.forget_unused()
         return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_settled else now
 
@@ -163,9 +165,7 @@ class Engine:
             self._scheduler.saw(event)
             if event.job:
                 self._feeds.note(event, state.rows.get(JOBS, event.job))
-                if state.attended is not None and isinstance(
-                    event.body, (e.JobSubmitted, e.StatusChanged, e.StopRequested)
-                ):
+                if state.attended is not None and isinstance(event.body, _DRAWS_ATTENTION):
                     state.attended.add(event.job)
             events.append(event)
         self._events += events

@@ -2,14 +2,14 @@
 
 from datetime import datetime, timedelta
 
-from batchwright.engine.admission import over_daily_limit, prepared_event
 from batchwright.engine.dispatch import closing_step, final_step, is_ready, next_due, owes, prepares_in_worker
 from batchwright.engine.lifecycle import change_status, fail
+from batchwright.engine.preparing import over_daily_limit, prepared_event
 from batchwright.engine.recovery import adopt_attempts
 from batchwright.engine.state import State
 from batchwright.engine.submitting import discard_staged
 from batchwright.engine.waiting import slowdown
-from batchwright.worker.protocol import Prepared
+from batchwright.worker.parts import Prepared
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
@@ -37,11 +37,9 @@ def advance(state: State, job: Job, now: datetime) -> list[Draft]:
         return []
     if job.retrying:
         return [_reopen(state, job, job.retrying)]
-    return (
-        _check_thresholds(job)
-        or _pause_for_approval(job)
-        or ([] if owes(job, Phase.BEFORE_JOB) else _turn_threads(state, job, now))
-    )
+    if stopping := _check_thresholds(job) or _pause_for_approval(job):
+        return stopping
+    return [] if owes(job, Phase.BEFORE_JOB) else _turn_threads(state, job, now)
 
 
 def _wind_down(job: Job) -> list[Draft]:
@@ -72,12 +70,8 @@ def _pause_for_approval(job: Job) -> list[Draft]:
     trial = job.options.pause_after
     if not trial or job.trial_over or job.counts.done < trial or not job.pending:
         return []
-    return [
-        Draft(
-            job.id,
-            e.StopRequested(Status.PAUSED, "PauseAfter", f"It has run {trial:,} requests, and waits for approval."),
-        )
-    ]
+    detail = f"It has run {trial:,} requests, and waits for approval."
+    return [Draft(job.id, e.StopRequested(Status.PAUSED, "PauseAfter", detail))]
 
 
 def _has_only_to_end(job: Job) -> bool:
@@ -120,10 +114,8 @@ def _check_thresholds(job: Job) -> list[Draft]:
     if most is not None and run.failed > most:
         reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {most:,}."
     elif ratio is not None and (judged >= RATIO_SAMPLE or not job.pending) and run.failed > ratio * judged:
-        reason, problem = (
-            "MaxFailureRatio",
-            f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}.",
-        )
+        reason = "MaxFailureRatio"
+        problem = f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}."
     elif run.poisoned_in_a_row >= MAX_POISONED_IN_A_ROW:
         reason, problem = "Poisoned", f"{run.poisoned_in_a_row} requests in a row timed out or killed their worker."
     else:
@@ -148,8 +140,6 @@ def _turn_threads(state: State, job: Job, now: datetime) -> list[Draft]:
         return [Draft(job.id, e.JobHeld(wait))] if due > now + _KEEPS_PLACE_FOR else []
     if final_step(job):
         return []
-    return [
-        Draft(job.id, e.StopRequested(Status.COMPLETED))
-        if owes(job, Phase.ON_END)
-        else change_status(job, Status.COMPLETED)
-    ]
+    if owes(job, Phase.ON_END):
+        return [Draft(job.id, e.StopRequested(Status.COMPLETED))]
+    return [change_status(job, Status.COMPLETED)]

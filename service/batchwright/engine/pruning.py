@@ -11,19 +11,15 @@ from batchwright_events import bodies as e
 from batchwright_events.event import Draft, Event, Head
 from batchwright_events.statuses import ENDED
 from batchwright_events.store import Store, walk
+from batchwright_projections.indexes import ALL_JOBS, JOB_INDEX
 from batchwright_projections.jobs import JOBS, Job, job_id
-from batchwright_projections.listings import ALL_JOBS, LISTED
 from batchwright_projections.pruning import PRUNING, take_checkpoint
 from batchwright_projections.rows import Rows
 from batchwright_projections.schedules import CALENDAR, SCHEDULES
+from batchwright_projections.views import PruneResult
 
 _JOBS_AT_ONCE = 200
 _REQUESTS_AT_ONCE = 1_000_000
-
-
-class Pruned(Struct):
-    jobs: int = 0
-    cut: int | None = None  # the log now begins after this position
 
 
 class Prune(Struct):
@@ -65,7 +61,7 @@ def _why_it_stays(state: State, job: Job) -> str | None:
     schedules = [state.rows.get(SCHEDULES, name).created for name in state.rows.get(CALENDAR).next_at]
     if any(schedule.spec.options.after == job.id for schedule in schedules):
         return "a schedule's jobs come after it"
-    return "another job is waiting for it" if job.id in state.queue.leaders.values() else None
+    return "another job is waiting for it" if job.id in state.queue.predecessors.values() else None
 
 
 def _checkpoint(state: State, jobs: list[str], cut: Head) -> Draft:
@@ -75,13 +71,13 @@ def _checkpoint(state: State, jobs: list[str], cut: Head) -> Draft:
 Execute = Callable[[Command], Awaitable[list[Event]]]
 
 
-async def prune_named(execute: Execute, jobs: list[str], *, only_payloads: bool) -> Pruned:
-    return Pruned(_count(await execute(Prune(jobs, only_payloads, None))))
+async def prune_named(execute: Execute, jobs: list[str], *, only_payloads: bool) -> PruneResult:
+    return PruneResult(_count(await execute(Prune(jobs, only_payloads, None))))
 
 
-async def prune_older(execute: Execute, store: Store, before: datetime, *, only_payloads: bool) -> Pruned:
+async def prune_older(execute: Execute, store: Store, before: datetime, *, only_payloads: bool) -> PruneResult:
     """In small commands, so that running jobs get their turns in between."""
-    pruned, head = Pruned(), await store.head()
+    pruned, head = PruneResult(), await store.head()
     async for ids in _ended_before(store, before):
         pruned.jobs += _count(await execute(Prune(ids, only_payloads, before)))
     last = None if only_payloads else await _last_dispensable(store, before, head.position)
@@ -96,7 +92,7 @@ def _count(events: list[Event]) -> int:
 
 async def _ended_before(store: Store, before: datetime) -> AsyncIterator[list[str]]:
     after, rows = None, Rows(store)
-    while numbers := list(await store.scan(LISTED.name, ALL_JOBS, after, _JOBS_AT_ONCE)):
+    while numbers := list(await store.scan(JOB_INDEX.name, ALL_JOBS, after, _JOBS_AT_ONCE)):
         ids: list[str] = []
         requests, after = 0, numbers[-1]
         for number in numbers:

@@ -39,30 +39,19 @@ def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: Rebuff, now:
     notes = {number: blocks[block_of(number)].notes.get(number) or Note() for number in numbers}
     ended.answered = job.counts.succeeded + outcomes.statuses.count(SUCCEEDED)
     strikes = {n: note.strikes + (bool(note.rebuffs) and ended.answered > note.answered) for n, note in notes.items()}
-    if (
-        len(numbers) == 1
-        and not rebuff.is_blameless
-        and _is_to_blame(state, job, notes[numbers[0]], strikes[numbers[0]])
-    ):
-        message = (
-            f"It was rebuffed {notes[numbers[0]].rebuffs + 1} times, though other requests succeeded. {rebuff.detail}"
-        )
+    alone = numbers[0] if len(numbers) == 1 and not rebuff.is_blameless else None
+    if alone and _is_to_blame(state, job, notes[alone], strikes[alone]):
+        message = f"It was rebuffed {notes[alone].rebuffs + 1} times, though other requests succeeded. {rebuff.detail}"
         outcomes.statuses = outcomes.statuses.replace(PENDING, FAILED)
         outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
-        outcomes.messages.pop(numbers[0], None)
+        outcomes.messages.pop(alone, None)
         return []
     ended.rebuffed = {n: now + _wait(rebuff, note.rebuffs, _REQUEST_WAIT_S) for n, note in notes.items()}
     is_blameless = rebuff.is_blameless or (_is_at_end(state, job) and not _are_few(job))
     witnesses = sum(is_blameless or not count for count in strikes.values())
     is_fresh = SUCCEEDED in outcomes.statuses
-    return slow_down(
-        state,
-        job,
-        rebuff,
-        min(witnesses, 1) if is_fresh or job.spec.kind is not Kind.REQUEST_JOB else witnesses,
-        now,
-        is_fresh=is_fresh,
-    )
+    count = min(witnesses, 1) if is_fresh or job.spec.kind is not Kind.REQUEST_JOB else witnesses
+    return slow_down(state, job, rebuff, count, now, is_fresh=is_fresh)
 
 
 def slow_down(

@@ -5,20 +5,20 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from batchwright.engine.admission import over_daily_limit, prepared_event
 from batchwright.engine.lifecycle import fail
 from batchwright.engine.outcomes import end_requests
+from batchwright.engine.preparing import over_daily_limit, prepared_event
 from batchwright.engine.rebuffs import put_off, slow_down
 from batchwright.engine.state import State
 from batchwright.engine.submitting import create_job, store_pages
 from batchwright.refusal import WrongStatus
-from batchwright.worker.protocol import Part, Report
+from batchwright.worker.parts import Part
+from batchwright.worker.protocol import Report
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
-from batchwright_events.facts import Failure, Page, Rehearsed, Wait
+from batchwright_events.facts import Failure, Page, Rehearsed, Wait, add_amounts
 from batchwright_events.statuses import Loss, Phase
 from batchwright_projections.jobs import OUTAGE_REBUFFS, Attempt, Job
-from batchwright_projections.threads import add_amounts
 
 MAX_CRASHES = 2
 _MAX_PROBE_S = 60
@@ -142,21 +142,17 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
 def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
     phase, failure = job.attempts[id].phase, report.failure
     part = report.parts[0] if report.parts else None
-    if (
-        part
-        and part.prepared
-        and (problem := over_daily_limit(state, job, min(job.staged, job.options.sample or job.staged), now))
-    ):
+    requests = min(job.staged, job.options.sample or job.staged)
+    if part and part.prepared and (problem := over_daily_limit(state, job, requests, now)):
         part, failure = None, Failure("DailyLimit", "DailyLimit", problem)
     if part:
         ended = e.StepEnded(attempt=id, phase=phase, done=True, result=part.result)
         if prepared := part.prepared:
             return ended, [Draft(job.id, prepared_event(job, job.staged, prepared))]
         return ended, []
-    lost = job.attempts[id].lost
-    cut_short = (
-        lost.detail if lost and lost.loss is Loss.STOPPED else report.outage or (report.rebuff and report.rebuff.detail)
-    )
+    cut_short = report.outage or (report.rebuff and report.rebuff.detail)
+    if (lost := job.attempts[id].lost) and lost.loss is Loss.STOPPED:
+        cut_short = lost.detail
     if phase in _CLOSING and job.stop and cut_short and not failure:  # an abort must end, whatever is missing
         failure = Failure("NotRun", "NotRun", cut_short)
     ended = e.StepEnded(attempt=id, phase=phase, failure=failure)

@@ -19,7 +19,9 @@ from batchwright.engine.state import Command, Nothing
 from batchwright.refusal import Unavailable
 from batchwright.settings import Settings
 from batchwright.worker import protocol as p
-from batchwright.worker.pool import Call, NoWorker, Worker, WorkerDied, WorkerGone, Workers
+from batchwright.worker.handles import Worker, WorkerDied, WorkerGone
+from batchwright.worker.parts import BEFORE_CHUNK, WHOLE, chunks_of
+from batchwright.worker.pool import Exchange, NoWorker, Workers
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Event, LedgerAway, LedgerError
 from batchwright_events.facts import Failure, Wait
@@ -33,7 +35,7 @@ _SWEEP_EVERY = 500  # attempts
 _CHORE_TIMEOUT_S = 60
 
 
-class _AttemptCall(Call):
+class _AttemptExchange(Exchange):
     order: p.RunAttempt
 
     def __init__(self, runner: "Runner", order: p.RunAttempt, timeout_s: float) -> None:
@@ -41,15 +43,14 @@ class _AttemptCall(Call):
         self._runner = runner
         self.grace = anyio.CancelScope()
 
-    async def heard(self, notice: p.Store | p.Question, worker: Worker) -> None:
+    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         job, attempt, runner = self.order.job_id, self.order.attempt, self._runner
         match notice:
-            case p.Store():
+            case p.StorePages():
                 await runner.tell(reports.StoreRecords(job, attempt, notice.pages))
             case p.Declare():
-                await worker.send(
-                    p.Answer(await runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url)))
-                )
+                is_recorded = await runner.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url))
+                await worker.send(p.Answer(is_recorded))
             case p.Permit():
                 await worker.send(runner.permit(self.order, notice.count))
 
@@ -61,7 +62,7 @@ class Runner:
         self._engine, self._orders, self._settings = engine, Orders(store), settings
         self._workers, self._chore_workers = workers, chore_workers
         self.tasks: TaskGroup | None = None
-        self._calls: dict[str, _AttemptCall] = {}
+        self._exchanges: dict[str, _AttemptExchange] = {}
         self._unswept: Counter[str] = Counter()
         self._permits = Permits()
         self._draining = anyio.Event()
@@ -71,8 +72,8 @@ class Runner:
         """Take no new work, and give what is running its grace."""
         self._engine.state.draining = True
         self._draining.set()
-        for call in self._calls.values():
-            self._stop(call, self._settings.stop_grace_s)
+        for exchange in self._exchanges.values():
+            self._stop(exchange, self._settings.stop_grace_s)
         await self._engine.offer(Nothing(), SYSTEM).done.wait()  # the turn under way may still start attempts
 
     def _start(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
@@ -81,9 +82,8 @@ class Runner:
 
     def permit(self, order: p.RunAttempt, count: int) -> p.Answer:
         limit = order.spec.options.rate_limit
-        name, rate = (
-            (f"named {limit}", self._settings.rate_limits[limit]) if isinstance(limit, str) else (order.job_id, limit)
-        )
+        name = f"named {limit}" if isinstance(limit, str) else order.job_id
+        rate = self._settings.rate_limits[limit] if isinstance(limit, str) else limit
         return self._permits.ask(name, rate or math.inf, count, self._engine.clock.now().timestamp())
 
     async def tell(self, command: Command) -> bool:
@@ -106,10 +106,12 @@ class Runner:
         match body := event.body:
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
-                call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
-                self._start(self._run, call, plan)
+                exchange = self._exchanges[body.attempt] = _AttemptExchange(
+                    self, plan.order, self._settings.attempt_timeout_s
+                )
+                self._start(self._run, exchange, plan)
                 if (job.stop and job.stop.status is Status.ABORTED) or state.draining:
-                    self._stop(call, max(self._settings.stop_grace_s, 1))
+                    self._stop(exchange, max(self._settings.stop_grace_s, 1))
             case e.StopRequested(status=status):
                 self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
             case e.JobHeld(wait=wait):
@@ -128,19 +130,18 @@ class Runner:
                 if job.id in self._unswept:
                     self._sweep(job, event.position)
 
-    async def _run(self, call: _AttemptCall, plan: Plan) -> None:
+    async def _run(self, exchange: _AttemptExchange, plan: Plan) -> None:
         job, attempt = plan.order.job_id, plan.order.attempt
         ending: Command = reports.Lose(job, attempt, Loss.STOPPED, "It was told to stop, and did not end in time.")
         try:
-            with call.grace:
+            with exchange.grace:
                 await self._orders.complete(plan)
-                report = await self._workers.carry_out(call)
+                report = await self._workers.carry_out(exchange)
                 assert isinstance(report, p.Report)
                 ending = reports.Record(job, attempt, report)
         except WorkerDied as death:
-            ending = reports.Lose(
-                job, attempt, Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH, f"Its worker {death}."
-            )
+            loss = Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH
+            ending = reports.Lose(job, attempt, loss, f"Its worker {death}.")
         except TimeoutError:
             limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
             ending = reports.Lose(job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}.")
@@ -150,19 +151,19 @@ class Runner:
             failure = Failure("LedgerError", "LedgerError", str(damage))
             ending = reports.Record(job, attempt, p.Report(failure=failure, fatal=True))
         finally:
-            del self._calls[attempt]
+            del self._exchanges[attempt]
         await self.tell(ending)
 
     def _stop_job(self, job: Job, grace_s: float) -> None:
         for attempt in job.attempts:
-            if call := self._calls.get(attempt):
-                self._stop(call, grace_s)
+            if exchange := self._exchanges.get(attempt):
+                self._stop(exchange, grace_s)
 
-    def _stop(self, call: _AttemptCall, grace_s: float) -> None:
-        grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
-        call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
-        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
-            self._start(call.stop)
+    def _stop(self, exchange: _AttemptExchange, grace_s: float) -> None:
+        grace_s = 0 if exchange.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
+        exchange.grace.deadline = min(exchange.grace.deadline, anyio.current_time() + grace_s)
+        if exchange.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
+            self._start(exchange.stop)
 
     async def _settle(self, job: str, order: p.Settle) -> None:
         for tries in count():
@@ -181,9 +182,9 @@ class Runner:
         self._start(self._chore, p.Sweep(job.uid, before, _written_databases(job)))
 
     async def _chore(self, order: p.Settle | p.Sweep) -> p.Settled:
-        call, reply = Call(order, _CHORE_TIMEOUT_S), None
+        exchange, reply = Exchange(order, _CHORE_TIMEOUT_S), None
         with suppress(WorkerDied, TimeoutError, NoWorker):
-            reply = await self._chore_workers.carry_out(call)
+            reply = await self._chore_workers.carry_out(exchange)
         return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
 
     async def _pause(self, seconds: float) -> bool:
@@ -195,10 +196,10 @@ class Runner:
 
 def settle_order(job: Job, id: str) -> p.Settle:
     attempt = job.attempts[id]
-    chunks = p.chunks_of(attempt.numbers, attempt.chunk_size)
-    parts = list(chunks) or [p.WHOLE]
+    chunks = chunks_of(attempt.numbers, attempt.chunk_size)
+    parts = list(chunks) or [WHOLE]
     if chunks and job.spec.kind is Kind.REQUEST_JOB:  # whose first chunk may commit a request at a time
-        parts += [p.BEFORE_CHUNK, *chunks[p.WHOLE]]
+        parts += [BEFORE_CHUNK, *chunks[WHOLE]]
     return p.Settle(
         id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job)
     )

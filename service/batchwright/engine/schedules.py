@@ -1,27 +1,24 @@
-"""Named schedules: the commands that keep them, the rule that fires them, and their view."""
+"""Named schedules: the commands that keep them, and the rule that fires them."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
-from typing import Any, Literal
 
 from msgspec import Struct
 
 from batchwright import bounds
 from batchwright.engine.cron import Cron
 from batchwright.engine.state import State
-from batchwright.engine.submitting import check_leader, create_job
+from batchwright.engine.submitting import check_predecessor, create_job
 from batchwright.refusal import Busy, Invalid, NotFound, WrongStatus, suggest
 from batchwright.submission import NewJob
 from batchwright.validation import check_name
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
-from batchwright_events.options import Options
+from batchwright_events.facts import Missed
 from batchwright_events.statuses import ENDED
 from batchwright_projections.jobs import JOBS
 from batchwright_projections.schedules import CALENDAR, SCHEDULES, Schedule
-
-Missed = Literal["skip", "latest", "all"]
 
 _LATE = timedelta(minutes=1)  # a time that has passed by more than this was missed
 _SKIPS_AT_ONCE = 2_000
@@ -44,16 +41,14 @@ class CreateSchedule(Struct):
             raise Busy(f"There can be {bounds.SCHEDULES:,} schedules. Delete one first.", "too_many_schedules")
         if not self.new.start or self.new.spec.options.scheduled_at:
             raise Invalid("A schedule starts its jobs itself, so its submission cannot set `start` or `scheduled_at`.")
-        check_leader(state, self.new)
+        check_predecessor(state, self.new)
         if (next_at := Cron(self.cron, self.timezone).next_after(now)) is None:
             raise Invalid(f"The cron expression {self.cron!r} names no time in the future.")
         spec, pages = self.new.spec, self.new.pages
-        return [
-            Draft(
-                None,
-                e.ScheduleCreated(self.name, self.cron, self.timezone, self.missed, self.overlap, spec, next_at, pages),
-            )
-        ]
+        created = e.ScheduleCreated(
+            self.name, self.cron, self.timezone, self.missed, self.overlap, spec, next_at, pages
+        )
+        return [Draft(None, created)]
 
 
 class DeleteSchedule(Struct):
@@ -97,29 +92,3 @@ def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> lis
         state, NewJob(created.spec, created.pages), now, schedule=name, on_behalf_of=schedule.created_by
     )
     return [Draft(None, e.ScheduleFired(name, due, drafts[0].job or "", cron.next_after(due))), *drafts]
-
-
-class ScheduleView(Struct):
-    name: str
-    cron: str
-    timezone: str
-    missed: Missed
-    overlap: bool
-    job: str
-    params: dict[str, Any]
-    options: Options
-    next_runs: list[datetime]
-    fired: int
-    skipped: int
-    last_job: str | None
-    created_by: str
-    created_at: datetime
-
-
-def schedule_view(schedule: Schedule, now: datetime) -> ScheduleView:
-    c, spec = schedule.created, schedule.created.spec
-    next_runs = list(islice(Cron(c.cron, c.timezone).times_after(now), 5))
-    history = schedule.fired, schedule.skipped, schedule.last_job, schedule.created_by, schedule.created_at
-    return ScheduleView(
-        c.name, c.cron, c.timezone, c.missed, c.overlap, spec.job, spec.params, spec.options, next_runs, *history
-    )

@@ -17,8 +17,8 @@ from batchwright_events.event import Draft
 from batchwright_events.facts import Idempotency, Page
 from batchwright_events.options import Until
 from batchwright_events.statuses import Status
+from batchwright_projections.indexes import IDEMPOTENCY_KEYS
 from batchwright_projections.jobs import JOBS, Job, idempotency_scope, job_id, new_job
-from batchwright_projections.listings import IDEMPOTENCY_KEYS
 from batchwright_projections.rows import Rows
 
 
@@ -40,7 +40,7 @@ class Submit(Struct):
             raise Busy(
                 f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
             )
-        check_leader(state, self.new)
+        check_predecessor(state, self.new)
         if isinstance(limit := self.new.spec.options.time_limit, Until) and limit.at <= now:
             raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
         drafts = create_job(state, self.new, now, idempotency=self.idempotency)
@@ -62,19 +62,26 @@ class Start(Struct):
         return [*discard_staged(job), started]
 
 
+class DiscardStaged(Struct):
+    """What an upload that was cut short has left."""
+
+    job: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        return discard_staged(open_for_requests(state.job(self.job)))
+
+
 class Stage(Struct):
     """Part of an upload. Nothing counts until `AddStaged`."""
 
     job: str
     pages: list[Page]
-    is_first: bool
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = open_for_requests(state.job(self.job))
-        staged = job.requests if self.is_first else job.staged
-        if staged + sum(page.count for page in self.pages) > state.policy.max_records:
+        if job.staged + sum(page.count for page in self.pages) > state.policy.max_records:
             raise TooLarge(f"A job can take at most {state.policy.max_records:,} records. Nothing was added.")
-        return [*(discard_staged(job) if self.is_first else ()), *store_pages(job.id, staged, self.pages)]
+        return store_pages(job.id, job.staged, self.pages)
 
 
 class AddStaged(Struct):
@@ -108,12 +115,12 @@ def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 
     ]
 
 
-def check_leader(state: State, new: NewJob) -> None:
+def check_predecessor(state: State, new: NewJob) -> None:
     if not (after := new.spec.options.after):
         return
-    if (leader := state.rows.find(JOBS, after)) is None:
+    if (predecessor := state.rows.find(JOBS, after)) is None:
         raise Invalid(f"`after` names {after}, and there is no such job.")
-    if leader.options.dry_run and not new.spec.options.dry_run:
+    if predecessor.options.dry_run and not new.spec.options.dry_run:
         raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
 
 

@@ -24,7 +24,7 @@ def reason_to_wait(state: State, job: Job, now: datetime, *, places_taken: int =
     options = job.options
     if options.scheduled_at and options.scheduled_at > now:
         return Wait("date", f"Waiting until {options.scheduled_at:%Y-%m-%d %H:%M:%S} UTC.", options.scheduled_at)
-    if options.after and not job.started_at and (following := _wait_for_leader(state, options.after)):
+    if options.after and not job.started_at and (following := _wait_for_predecessor(state, options.after)):
         return following
     if held := closed_window(options, now) or slowdown(job, now):
         return held
@@ -43,12 +43,12 @@ def closed_window(options: Options, now: datetime) -> Wait | None:
     return None
 
 
-def _wait_for_leader(state: State, id: str) -> Wait | None:
-    leader = state.rows.find(JOBS, id)
-    if leader is None:
+def _wait_for_predecessor(state: State, id: str) -> Wait | None:
+    predecessor = state.rows.find(JOBS, id)
+    if predecessor is None:
         return Wait("after", f"Waiting for {id} to end in Success, but there is no such job.")
-    if leader.status not in ENDED:
+    if predecessor.status not in ENDED:
         return Wait("after", f"Waiting for {id} to end in Success.")
-    if leader.outcome is not Outcome.SUCCESS:
-        return Wait("after", f"{id} ended with the outcome {leader.outcome}. Waiting for a retry to succeed.")
+    if predecessor.outcome is not Outcome.SUCCESS:
+        return Wait("after", f"{id} ended with the outcome {predecessor.outcome}. Waiting for a retry to succeed.")
     return None

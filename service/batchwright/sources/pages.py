@@ -14,6 +14,7 @@ from batchwright_events.records import Origin, Records
 
 PAGE_RECORDS = 1_000
 _PAGE_BYTES = 1 * bounds.MB
+_BATCH_PAGES = 20
 
 
 class BadRecord(ValueError):
@@ -53,3 +54,15 @@ def pages_of(records: Iterable[Any], *, typed: bool = False, due: dict[int, date
             dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
             yield page_of(count, data, due=dates)
             taken += count
+
+
+def in_batches(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    """As many as should go into one commit."""
+    batch: list[Page] = []
+    for page in pages:
+        batch.append(page)
+        if len(batch) == _BATCH_PAGES or sum(len(each.data) for each in batch) >= _PAGE_BYTES:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

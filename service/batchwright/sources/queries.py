@@ -30,11 +30,8 @@ class BadKey(ValueError):
 def check_query(query: Query, dialect: Dialect) -> list[str]:
     """Raise if the query cannot be a source; return warnings."""
     words = [token.word for token in tokenize(query.sql, dialect) if token.word]
-    if bind(query.sql, query.params, dialect).effect is not Effect.READS or words[0] not in (
-        "SELECT",
-        "WITH",
-        "VALUES",
-    ):
+    only_reads = bind(query.sql, query.params, dialect).effect is Effect.READS
+    if not only_reads or words[0] not in ("SELECT", "WITH", "VALUES"):
         raise UsageError("A query that supplies records can only read: it must be one SELECT.")
     if query.snapshot:
         return []

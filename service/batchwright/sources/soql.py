@@ -58,7 +58,7 @@ def subqueries_in(text: str) -> set[str]:
     return {name.rpartition(".")[2].lower() for name in re.findall(r"(?is)\(\s*SELECT\b.*?\bFROM\s+([\w.]+)", text)}
 
 
-class Selection:
+class Select:
     def __init__(self, soql: Soql) -> None:
         self.text = bind(soql.text, soql.params).strip()
         tokens = list(_outermost(self.text))

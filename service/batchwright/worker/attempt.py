@@ -24,7 +24,8 @@ from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import from_params, from_state, to_state
 from batchwright.worker.governor import Governor
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import STRIDE_MS, WHOLE, Declare, Part, Permit, Report, RunAttempt, chunks_of
+from batchwright.worker.parts import WHOLE, Part, chunks_of
+from batchwright.worker.protocol import STRIDE_MS, Declare, Permit, Report, RunAttempt
 from batchwright.worker.rebuffs import rebuff_of
 from batchwright.worker.results import Results
 from batchwright.worker.salesforce import OrgMemory
@@ -233,11 +234,8 @@ class Attempt:
 
     def idempotency_key(self, number: int) -> str:
         past = self.order.chunk.pasts.get(number)
-        return (
-            f"{self.key_stem}-{number}-{past.corrected_at}"
-            if past and past.corrected_at
-            else f"{self.key_stem}-{number}"
-        )
+        correction = f"-{past.corrected_at}" if past and past.corrected_at else ""
+        return f"{self.key_stem}-{number}{correction}"
 
     @cached_property
     def view(self) -> JobView:

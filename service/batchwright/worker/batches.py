@@ -5,7 +5,7 @@ from batchwright.databases.troubles import Trouble
 from batchwright.worker.attempt import Again, Attempt
 from batchwright.worker.context import JobContext
 from batchwright.worker.fields import to_state
-from batchwright.worker.protocol import Part
+from batchwright.worker.parts import Part
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright_events.statuses import Kind

@@ -22,7 +22,7 @@ from batchwright.refusal import Refusal
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker.effects import Effects
 from batchwright.worker.failures import failure_at
-from batchwright.worker.fields import to_params
+from batchwright.worker.fields import params_to_submit
 from batchwright.worker.lanes import Lane
 from batchwright.worker.rebuffs import UNREACHED
 from batchwright.worker.results import Results
@@ -39,12 +39,8 @@ class JobContext:
     def __init__(self, attempt: "Attempt", lane: Lane, *, optimistic: bool) -> None:
         self.attempt, self.lane, self._optimistic = attempt, lane, optimistic
         order = attempt.order
-        self.job_id, self.run, self.thread, self.dry_run = (
-            order.job_id,
-            order.run,
-            order.thread,
-            order.spec.options.dry_run,
-        )
+        self.job_id, self.run, self.thread = order.job_id, order.run, order.thread
+        self.dry_run = order.spec.options.dry_run
         self.transaction = Transaction(self, read_only=order.phase is Phase.START)
         self.effects, self.results = Effects(), Results()
         self.spent: Counter[str] = Counter()
@@ -144,6 +140,10 @@ class JobContext:
                     self.lane.call(getattr(owner, name), self, *args)
             self.transaction.check()
 
+    def check_may_write(self) -> None:
+        if self.transaction.read_only:
+            raise UsageError("start, validate and their hooks can only read: they may run again. Write in before_job.")
+
     def work_ms(self) -> float:
         """Without the time that a dry run spends on looking at rows."""
         return (time.monotonic() - self._began_s) * 1000
@@ -166,15 +166,11 @@ class JobContext:
     def is_locked(self, pool: Pool) -> bool:
         if self._optimistic:
             return False
-        return pool.address.dialect == "postgres" or (
-            pool.name in self.attempt.writes and not self.transaction.read_only
-        )
+        is_known_writer = pool.name in self.attempt.writes and not self.transaction.read_only
+        return pool.address.dialect == "postgres" or is_known_writer
 
     def will_write(self, pool: Pool) -> None:
-        if self.transaction.read_only:
-            raise UsageError(
-                "start, validate and their hooks can only read, as they may run again. Write in before_job."
-            )
+        self.check_may_write()
         if not self.dry_run:
             self.attempt.declare_writes(pool)
 
@@ -235,13 +231,13 @@ class JobContext:
     def _add_job(self, job: Job, options: dict[str, Any]) -> None:
         if not isinstance(job, Job):
             raise UsageError("ctx.submit takes an instance of a job class, as in ctx.submit(Report(year=2026)).")
-        params, unfit = to_params(job)
-        if unfit := [name for name in unfit if getattr(job, name) != _default(job, name)]:
-            raise UsageError(
-                f"{type(job).__name__}.{unfit[0]} would not come back from JSON as it is. Annotate its exact type."
-            )
         requests = {"requests": options.pop("requests")} if "requests" in options else {}
-        fields = {"job": type(job).__name__, "params": params, **msgspec.to_builtins(options), **requests}
+        fields = {
+            "job": type(job).__name__,
+            "params": params_to_submit(job),
+            **msgspec.to_builtins(options),
+            **requests,
+        }
         try:
             self.effects.add(self.attempt.workplace.review(fields, self.attempt.view.created_by))
         except Refusal as refusal:
@@ -273,7 +269,3 @@ def _key_of(record: Any, key: list[str]) -> Any:
         return object()
     lowered = {str(name).lower(): value for name, value in record.items()}
     return [lowered.get(name.lower(), object()) for name in key]
-
-
-def _default(job: Job, name: str) -> Any:
-    return next(field.default for field in msgspec.structs.fields(job) if field.name == name)

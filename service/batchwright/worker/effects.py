@@ -9,10 +9,9 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.submission import NewJob
-from batchwright.worker.protocol import Part
-from batchwright_events.facts import Amount, Change, Email, Rehearsed
+from batchwright.worker.parts import Part
+from batchwright_events.facts import Amount, Change, Email, Rehearsed, add_amounts
 from batchwright_events.values import printable
-from batchwright_projections.threads import add_amounts
 
 
 class Effects:
@@ -23,11 +22,8 @@ class Effects:
         self._bytes = 0
 
     def count(self, name: str, amount: Amount) -> None:
-        if (
-            not isinstance(name, str)
-            or not isinstance(amount, int | float | Decimal)
-            or not Decimal(amount).is_finite()
-        ):
+        is_number = isinstance(amount, int | float | Decimal) and Decimal(amount).is_finite()
+        if not isinstance(name, str) or not is_number:
             raise UsageError(f"ctx.count takes a name and a finite number, not {name!r:.50} and {amount!r:.50}.")
         if abs(Decimal(amount)) >= 2**63:
             raise UsageError(f"ctx.count takes numbers below 2**63, not {Decimal(amount):.3e}.")

@@ -79,6 +79,5 @@ def _message(error: BaseException) -> str:
 
 
 def _is_ours(filename: str) -> bool:
-    return (filename.startswith(_OURS) and not filename.startswith(f"{_OURS}/demo/")) or bool(
-        _PLUMBING.search(filename)
-    )
+    is_batchwright = filename.startswith(_OURS) and not filename.startswith(f"{_OURS}/demo/")
+    return is_batchwright or bool(_PLUMBING.search(filename))

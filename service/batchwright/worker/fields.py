@@ -34,6 +34,17 @@ def to_params(job: Job) -> tuple[dict[str, Any], list[str]]:
     return params, unfit
 
 
+def params_to_submit(job: Job) -> dict[str, Any]:
+    """A field that is left out gets its default, so it must have had it."""
+    params, unfit = to_params(job)
+    for field in msgspec.structs.fields(job):
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        if field.name in unfit and getattr(job, field.name) != default:
+            name = f"{type(job).__name__}.{field.name}"
+            raise UsageError(f"{name} would not come back from JSON as it is. Annotate its exact type.")
+    return params
+
+
 def from_state(cls: type[J], state: bytes) -> J:
     fields = values.decode(state)
     job = msgspec.convert(fields, cls)

@@ -15,7 +15,7 @@ from batchwright.refusal import Invalid, TooLarge, suggest
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
 from batchwright.sources.pages import BadRecord, pages_of
 from batchwright.sources.queries import check_query
-from batchwright.sources.soql import Selection
+from batchwright.sources.soql import Select
 from batchwright.submission import NewJob, NewRequest, Submission, check_rate_limit, checked_options
 from batchwright.validation import convert, in_utc
 from batchwright.worker.code import Registry
@@ -134,6 +134,6 @@ def _check_query(submitted: SubmittedQuery, setup: Setup) -> None:
         raise Invalid(f"The service has no database named {database[:100]!r}. {suggest(database, setup.databases)}")
     try:
         query = query_of(submitted)
-        Selection(query) if isinstance(query, Soql) else check_query(query, setup.databases[database].dialect)
+        Select(query) if isinstance(query, Soql) else check_query(query, setup.databases[database].dialect)
     except UsageError as error:
         raise Invalid(str(error)) from None

@@ -75,11 +75,10 @@ class Org:
         for name, value in record.items():
             if isinstance(value, dict) and "records" in value:
                 plain[name] = list(self._records(value, children, on_call))
+            elif value is None and name.lower() in children:
+                plain[name] = []
             elif name != "attributes":
-                is_childless = value is None and name.lower() in children
-                plain[name] = (
-                    [] if is_childless else self._plain(value, children, on_call) if isinstance(value, dict) else value
-                )
+                plain[name] = self._plain(value, children, on_call) if isinstance(value, dict) else value
         return plain
 
     def _signed_in(self, expired: tuple[httpx2.URL, str] | None) -> tuple[httpx2.URL, str]:
@@ -103,10 +102,9 @@ class Org:
 
 def _answer_of(response: httpx2.Response) -> Any:
     check_response(response)
-    if response.status_code in (502, 504) or (
-        response.status_code == 403 and b"REQUEST_LIMIT_EXCEEDED" in response.content
-    ):
-        raise Rebuffed(Rebuff(_NAME, _problem(response), is_for_all=True, is_blameless=response.status_code == 403))
+    is_over_quota = response.status_code == 403 and b"REQUEST_LIMIT_EXCEEDED" in response.content
+    if is_over_quota or response.status_code in (502, 504):
+        raise Rebuffed(Rebuff(_NAME, _problem(response), is_for_all=True, is_blameless=is_over_quota))
     try:
         if response.is_success:
             return msgspec.json.decode(response.content)

@@ -1,120 +1,24 @@
-"""The service's side of its workers: starting them, talking to them, and killing them."""
+"""Having an order carried out by whichever worker is free."""
 
 import math
-import multiprocessing
-import os
-import signal
-import socket
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import anyio
 import structlog
-from anyio.abc import ByteStream, UNIXSocketStream
-from anyio.streams.buffered import BufferedByteReceiveStream
 
 from batchwright.refusal import Unavailable
-from batchwright.worker import forkserver
 from batchwright.worker import protocol as p
+from batchwright.worker.handles import Worker
 
 log = structlog.get_logger()
-
-_BROKEN = (anyio.IncompleteRead, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
-
-
-class WorkerDied(Exception):
-    pass
-
-
-class WorkerGone(WorkerDied):
-    """Its machine has left, which is no record's fault."""
 
 
 class NoWorker(Unavailable):
     """None could be started, so the order was never sent."""
 
 
-class Worker(ABC):
-    def __init__(self, stream: ByteStream) -> None:
-        self._stream, self._buffer = stream, BufferedByteReceiveStream(stream)
-        self._sending = anyio.Lock(fast_acquire=True)
-
-    async def send(self, message: p.Message) -> None:
-        async with self._sending:
-            with suppress(*_BROKEN):  # `receive` finds out why
-                await self._stream.send(p.frame(message))
-
-    async def receive(self) -> p.Notice | p.Reply:
-        try:
-            header = await self._buffer.receive_exactly(p.LENGTH.size)
-            message: p.Notice | p.Reply = p.decode_for_service(
-                await self._buffer.receive_exactly(*p.LENGTH.unpack(header))
-            )
-        except _BROKEN:
-            raise WorkerDied(await self.cause_of_death()) from None
-        return message
-
-    def is_alive(self) -> bool:
-        return True
-
-    @abstractmethod
-    async def cause_of_death(self) -> str: ...
-
-    async def kill(self) -> None:
-        await self._stream.aclose()
-
-    async def dismiss(self) -> None:
-        """It is sound, and not needed here for now."""
-        await self.kill()
-
-
-class ProcessWorker(Worker):
-    def __init__(self, stream: UNIXSocketStream, process: multiprocessing.process.BaseProcess) -> None:
-        super().__init__(stream)
-        self._process = process
-
-    @classmethod
-    async def start(cls, setup: p.Setup) -> "ProcessWorker":
-        forkserver.warm_up()
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = forkserver.context.Process(target=_work, args=(theirs, setup))
-            await anyio.to_thread.run_sync(process.start)
-        return cls(await UNIXSocketStream.from_socket(ours), process)
-
-    def is_alive(self) -> bool:
-        return self._process.is_alive()
-
-    async def cause_of_death(self) -> str:
-        with anyio.move_on_after(1):
-            await anyio.wait_readable(self._process.sentinel)
-        return describe_exit(self._process.exitcode)
-
-    async def kill(self) -> None:
-        if self._process.pid:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()  # in case it has no group of its own yet
-        await super().kill()
-
-
-def describe_exit(code: int | None) -> str:
-    if code is None:
-        return "closed its connection to the service"
-    return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
-
-
-def _work(connection: socket.socket, setup: p.Setup) -> None:
-    from batchwright.worker.process import main  # the service itself never imports what runs job code
-
-    service = multiprocessing.parent_process()
-    assert service is not None
-    main(connection, setup, service.sentinel)
-
-
-class Call:
+class Exchange:
     """One order to one worker. It is timed by lack of progress, and can be told to stop."""
 
     def __init__(self, order: p.Order, timeout_s: float, **log_fields: Any) -> None:
@@ -127,7 +31,7 @@ class Call:
         if self.worker:
             await self.worker.send(p.Stop())
 
-    async def heard(self, notice: p.Store | p.Question, worker: Worker) -> None:
+    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         """Only an attempt sends these."""
 
     async def converse(self, worker: Worker) -> p.Reply:
@@ -144,7 +48,7 @@ class Call:
                     case p.Waiting():
                         timer.deadline = math.inf
                         continue
-                    case p.Store() | p.Declare() | p.Permit():
+                    case p.StorePages() | p.Declare() | p.Permit():
                         timer.deadline = math.inf
                         await self.heard(message, worker)
                     case p.Progress():
@@ -161,19 +65,19 @@ class Workers:
         self._start, self._keep = start, keep
         self._idle: list[Worker] = []
 
-    async def carry_out(self, call: Call) -> p.Reply:
+    async def carry_out(self, exchange: Exchange) -> p.Reply:
         """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
         while True:
             try:
-                worker = self._idle.pop() if self._idle else await self._start(call.order)
+                worker = self._idle.pop() if self._idle else await self._start(exchange.order)
             except (OSError, EOFError) as error:
                 raise NoWorker(f"A worker process cannot be started: {error}.") from None
             reply: p.Reply = p.Stale()
             try:
                 if worker.is_alive():
-                    reply = await call.converse(worker)
+                    reply = await exchange.converse(worker)
             finally:
-                call.worker = None
+                exchange.worker = None
                 if _is_fit_after(reply) and len(self._idle) < self._keep:
                     self._idle.append(worker)
                 else:

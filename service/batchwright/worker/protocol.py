@@ -10,25 +10,20 @@ from batchwright.databases.address import Address
 from batchwright.settings import Salesforce
 from batchwright.sources.formats import Format
 from batchwright.submission import NewJob
+from batchwright.worker.parts import Part
 from batchwright_events.facts import (
-    Amount,
-    Change,
     Code,
-    Email,
     Failure,
     KeyedSource,
-    Outcomes,
     Page,
-    Rehearsed,
     Spec,
     Usage,
 )
 from batchwright_events.options import Options
 from batchwright_events.records import Spelling
-from batchwright_events.spans import Spans, unpack
+from batchwright_events.spans import Spans
 from batchwright_events.statuses import Kind, Phase
 
-WHOLE, BEFORE_CHUNK = 0, -1  # the parts of an attempt that are not a request's number
 STRIDE_MS = 50  # about how long an attempt at several chunks should take
 
 
@@ -152,7 +147,7 @@ class Waiting(Message):
     """For a lock. The time-out is suspended until `Progress`."""
 
 
-class Store(Message):
+class StorePages(Message):
     pages: list[Page]
 
 
@@ -168,30 +163,7 @@ class Permit(Message):
 
 
 Question = Declare | Permit
-Notice = Log | Progress | Waiting | Store | Question
-
-
-class Prepared(Struct, omit_defaults=True):
-    source: KeyedSource | None = None
-    key: list[str] = []
-    warnings: list[str] = []
-    count: int | None = None  # in a dry run, the records that were not stored too
-
-
-class Part(Struct, omit_defaults=True):
-    """What one transaction did. Receipts hold these, so a field is never renamed."""
-
-    id: int = WHOLE
-    sequence: int = 0
-    outcomes: Outcomes = msgspec.field(default_factory=Outcomes)
-    state: bytes | None = None
-    counters: dict[str, Amount] = {}
-    jobs: list[NewJob] = []
-    emails: list[Email] = []
-    result: Any = None
-    prepared: Prepared | None = None
-    rehearsed: Rehearsed | None = None
-    changes: list[Change] = []
+Notice = Log | Progress | Waiting | StorePages | Question
 
 
 class Rebuff(Struct, omit_defaults=True):
@@ -272,13 +244,6 @@ LENGTH = struct.Struct(">I")
 
 decode_for_worker = msgspec.msgpack.Decoder(Order | Stop | Answer).decode
 decode_for_service = msgspec.msgpack.Decoder(Notice | Reply).decode
-
-
-def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
-    """An attempt's chunks, by the part of their receipts. Committing and settling must agree, so both ask here."""
-    every = unpack(numbers)
-    size = size or len(every) or 1
-    return {every[start] if start else WHOLE: every[start : start + size] for start in range(0, len(every), size)}
 
 
 def frame(message: Message) -> bytes:

@@ -21,7 +21,7 @@ from batchwright.worker.context import JobContext
 from batchwright.worker.failures import clean, traced_failure_of
 from batchwright.worker.fields import to_state
 from batchwright.worker.lanes import Lane
-from batchwright.worker.protocol import BEFORE_CHUNK, WHOLE, Part, chunks_of
+from batchwright.worker.parts import BEFORE_CHUNK, WHOLE, Part, chunks_of
 from batchwright.worker.rebuffs import rebuff_of
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
@@ -90,10 +90,8 @@ def _run_together(ctx: JobContext) -> Part:
 
 
 def _run_apart(attempt: Attempt) -> None:
-    lanes = [
-        attempt.workplace.lane(attempt.order, index)
-        for index in range(1 if attempt.order.is_probe else attempt.order.spec.options.concurrency)
-    ]
+    count = 1 if attempt.order.is_probe else attempt.order.spec.options.concurrency
+    lanes = [attempt.workplace.lane(attempt.order, index) for index in range(count)]
     attempt.begin_chunk(chunks_of(attempt.order.chunk.numbers, attempt.order.chunk.size)[WHOLE])
     waiting = deque(attempt.stored().items())
     attempt.governor.watch_heap()

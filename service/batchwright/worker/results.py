@@ -57,10 +57,9 @@ class Results:
 
     def outcomes(self, numbers: list[int], repeated: set[int]) -> Outcomes:
         """Those of the numbers that have no other outcome succeeded."""
-        letters = self.letters
-        statuses = (
-            "".join([letters.get(number, SUCCEEDED) for number in numbers]) if letters else SUCCEEDED * len(numbers)
-        )
+        statuses = SUCCEEDED * len(numbers)
+        if letters := self.letters:
+            statuses = "".join([letters.get(number, SUCCEEDED) for number in numbers])
         outcomes = Outcomes(spans.pack(numbers), statuses, dict(self.messages), repeated=spans.pack(sorted(repeated)))
         by_cause: dict[str, list[int]] = {}
         for number in sorted(self._causes):

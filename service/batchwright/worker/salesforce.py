@@ -15,7 +15,7 @@ from batchwright.authoring.errors import SalesforceError, UsageError
 from batchwright.authoring.query import Soql
 from batchwright.databases.rehearsal import change_of
 from batchwright.settings import SALESFORCE
-from batchwright.sources.soql import Selection, bind
+from batchwright.sources.soql import Select, bind
 from batchwright.worker.failures import cause_of, clean
 from batchwright_events.facts import Failure, KeyedSource
 from batchwright_events.statuses import Kind
@@ -74,7 +74,7 @@ class OrgSession:
         with self._memory.reading:
             if any(id not in read for id in ids):
                 wanted = list(attempt.stored().values())
-                queries = Selection(Soql(source.sql)).records(wanted)
+                queries = Select(Soql(source.sql)).records(wanted)
                 read |= dict.fromkeys(wanted) | {row["Id"]: row for text in queries for row in self.read_freely(text)}
         return [deepcopy(read[id]) for id in ids]
 
@@ -89,10 +89,7 @@ class OrgSession:
         self, verb: str, type: str, given: Iterable[Row], of: Sequence[Any] | None, key: str = "Id"
     ) -> list[str | None]:
         ctx, rows = self._ctx, [given] if isinstance(given, dict) else list(given)
-        if ctx.transaction.read_only:
-            raise UsageError(
-                "start, validate and their hooks can only read, as they may run again. Write in before_job."
-            )
+        ctx.check_may_write()
         if not re.fullmatch(r"\w+/\w+", f"{type}/{key}", re.ASCII) or (of is not None and len(of) != len(rows)):
             raise UsageError("A write takes an object's API name, rows, and in `of` one record for each row.")
         owners = [self._owner(row) if of is None else ctx.number_of(of[place]) for place, row in enumerate(rows)]
@@ -104,9 +101,10 @@ class OrgSession:
             repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
             for at, row in zip(places, fields, strict=True)
         ]
-        results = (
-            self._rehearse(verb, type, fields, key) if ctx.dry_run else self._send_once(verb, type, fields, key, marks)
-        )
+        if ctx.dry_run:
+            results = self._rehearse(verb, type, fields, key)
+        else:
+            results = self._send_once(verb, type, fields, key, marks)
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:

@@ -16,18 +16,17 @@ from batchwright.databases.troubles import Blocked, Collision, Outage
 from batchwright.logs import redact
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
 from batchwright.sources import soql
-from batchwright.sources.pages import pages_of
+from batchwright.sources.pages import in_batches, pages_of
 from batchwright.sources.queries import Scan
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext
 from batchwright.worker.intake import query_of
-from batchwright.worker.protocol import Part, Prepared, Store
+from batchwright.worker.parts import Part, Prepared
+from batchwright.worker.protocol import StorePages
 from batchwright_events import spans, values
-from batchwright_events.facts import KeyedSource, Page
+from batchwright_events.facts import KeyedSource
 from batchwright_events.statuses import Phase
 
-_STORE_BYTES = 256 * 1024
-_STORE_PAGES = 20
 _PROGRESS_S = 0.25
 
 
@@ -84,7 +83,7 @@ def _fix_records(ctx: JobContext) -> Prepared:
         return Prepared()
     source = query_of(spec.query) if spec.query else ctx.call("start")
     if isinstance(source, Soql):
-        selection = soql.Selection(source)
+        selection = soql.Select(source)
         ids = (record["Id"] for record in _watched(ctx, ctx.salesforce.read_freely(selection.ids())))
         return Prepared(KeyedSource(SALESFORCE, selection.text, b"", ["Id"], is_soql=True), count=_store(ctx, ids))
     if isinstance(source, Query):
@@ -141,18 +140,10 @@ def _as_it_is_now(record: Any) -> Any:
 def _store(ctx: JobContext, records: Iterable[Any], *, typed: bool = False) -> int:
     """Returns how many there are. A dry run stores only its sample, and counts the rest."""
     workplace, source = ctx.attempt.workplace, iter(records)
-    pages = pages_of(islice(source, ctx.attempt.order.spec.options.sample), typed=typed)
-    batch: list[Page] = []
-    count = size = 0
-    for page in pages:
-        count, size = count + page.count, size + len(page.data)
-        _check_count(ctx, count)
-        batch.append(page)
-        if size >= _STORE_BYTES or len(batch) == _STORE_PAGES:
-            workplace.link.send(Store(batch))
-            batch, size = [], 0
-    if batch:
-        workplace.link.send(Store(batch))
+    count = 0
+    for pages in in_batches(pages_of(islice(source, ctx.attempt.order.spec.options.sample), typed=typed)):
+        _check_count(ctx, count := count + sum(page.count for page in pages))
+        workplace.link.send(StorePages(pages))
     while more := len(list(islice(source, 10_000))):
         _check_count(ctx, count := count + more)
         workplace.link.progress()

@@ -31,6 +31,7 @@ from batchwright.worker.lanes import Lane
 from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.org import Org
 from batchwright.worker.output import logger_over
+from batchwright.worker.parts import Part
 from batchwright.worker.requests import run_requests
 from batchwright.worker.steps import run_step
 from batchwright_events.bodies import JobSubmitted
@@ -161,12 +162,12 @@ class Workplace:
         return Attempt(order, cls, self).run(run_chunk if order.phase is Phase.CHUNK else run_step)
 
     def _validate(self, job: NewJob, actor: str) -> None:
-        def call_hooks(ctx: JobContext) -> p.Part:
+        def call_hooks(ctx: JobContext) -> Part:
             for hook in _VALIDATE_HOOKS:
                 ctx.hook(hook)
             if ctx.effects.items:
                 raise Invalid("validate can only read: it cannot count, enqueue or email.")
-            return p.Part()
+            return Part()
 
         draft = new_job("", JobSubmitted(job.spec, ""), actor, datetime.now(UTC))
         view = msgspec.Raw(msgspec.msgpack.encode(job_view(draft)))

@@ -5,24 +5,24 @@ from batchwright_events.event import Event
 from batchwright_projections.jobs import JOBS, Job, job_number
 from batchwright_projections.rows import Rows, Table
 
-LISTED = Table("listed", bool)  # the scope is a filter, and the number a job that passes it
+JOB_INDEX = Table("job_index", bool)  # the scope is a filter, and the number a job that passes it
 IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])  # the job, and its submission's digest
 
 ALL_JOBS = "all"
 
 
-def listing(field: str, value: str) -> str:
+def index_scope(field: str, value: str) -> str:
     return f"{field}={value}"
 
 
-def fold_listings(rows: Rows, event: Event) -> None:
+def fold_indexes(rows: Rows, event: Event) -> None:
     if event.job is None:
         return
     match body := event.body:
         case e.JobSubmitted(idempotency=sent):
             job = rows.get(JOBS, event.job)
             for scope in _scopes(job):
-                rows.put(LISTED, scope, job_number(job.id), True)
+                rows.put(JOB_INDEX, scope, job_number(job.id), True)
             if sent and job.idempotency:
                 rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, (job.id, sent.digest))
         case e.StatusChanged():
@@ -31,18 +31,22 @@ def fold_listings(rows: Rows, event: Event) -> None:
                 ("outcome", body.previous_outcome, body.outcome),
             ):
                 if old:
-                    rows.put(LISTED, listing(field, old), job_number(event.job), None)
+                    rows.put(JOB_INDEX, index_scope(field, old), job_number(event.job), None)
                 if new:
-                    rows.put(LISTED, listing(field, new), job_number(event.job), True)
+                    rows.put(JOB_INDEX, index_scope(field, new), job_number(event.job), True)
 
 
-def unlist(rows: Rows, job: Job) -> None:
+def unindex(rows: Rows, job: Job) -> None:
     for scope in _scopes(job):
-        rows.put(LISTED, scope, job_number(job.id), None)
+        rows.put(JOB_INDEX, scope, job_number(job.id), None)
     if job.idempotency:
         rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, None)
 
 
 def _scopes(job: Job) -> list[str]:
     fields = {name: getattr(job, name) for name in ("created_by", "status", "outcome", "parent", "signature")}
-    return [ALL_JOBS, listing("job", job.spec.job), *(listing(name, value) for name, value in fields.items() if value)]
+    return [
+        ALL_JOBS,
+        index_scope("job", job.spec.job),
+        *(index_scope(name, value) for name, value in fields.items() if value),
+    ]

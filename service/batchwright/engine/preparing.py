@@ -1,0 +1,27 @@
+"""The end of Preparing: what is recorded, and whether the job fits the daily limit."""
+
+from datetime import datetime
+
+from batchwright.engine.state import State
+from batchwright.worker.parts import Prepared
+from batchwright_events import bodies as e
+from batchwright_projections.jobs import Job
+from batchwright_projections.statistics import OVERALL, cost_in_executions, executions_in_last_day
+
+
+def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
+    sample = job.options.sample
+    sampled_from = max(stored, prepared.count or 0) if sample else None
+    return e.JobPrepared(min(stored, sample or stored), prepared.source, prepared.key, prepared.warnings, sampled_from)
+
+
+def over_daily_limit(state: State, job: Job, requests: int, now: datetime) -> str | None:
+    if (limit := state.policy.daily_executions) is None:
+        return None
+    cost, used = cost_in_executions(job, requests), executions_in_last_day(state.rows.get(OVERALL), now)
+    if cost + used <= limit:
+        return None
+    return (
+        f"The job needs {cost:,} executions, and {max(limit - used, 0):,.0f} of the {limit:,.0f} allowed in 24 hours "
+        "are left. Use a larger batch_size, or resume it later."
+    )
