@@ -5,20 +5,21 @@ import sys
 from benchmarks import beyond, databases, parallel, queues, scale, watching
 
 BENCHMARKS = {
-    function.__name__: function
-    for function in (
-        *(databases.sqlite, databases.postgres, queues.throughput, queues.latency),
-        *(
-            parallel.concurrency,
-            parallel.cpu,
-            parallel.waiting,
-            watching.audit,
-            watching.streams,
-            beyond.ledger,
-            beyond.dask,
-        ),
-        *(scale.requests, scale.over_a_query, scale.jobs, scale.fifty_million),
-    )
+    "throughput": queues.throughput,
+    "latency": queues.latency,
+    "sqlite": databases.sqlite,
+    "postgres": databases.postgres,
+    "cpu": parallel.cpu,
+    "waiting": parallel.waiting,
+    "concurrency": parallel.concurrency,
+    "audit": watching.audit,
+    "streams": watching.streams,
+    "ledger": beyond.ledger,
+    "dask": beyond.dask,
+    "requests": scale.requests,
+    "query": scale.query,
+    "jobs": scale.jobs,
+    "fifty_million": scale.fifty_million,
 }
 
 if __name__ == "__main__":

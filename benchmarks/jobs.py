@@ -15,12 +15,12 @@ class Empty(RequestJob):
         pass
 
 
-class EmptyOverQuery(RequestJob):
+class MarkDone(Batchable):
     def start(self, ctx):
-        return Query("SELECT id FROM item", key="id")
+        return Query("SELECT id FROM item WHERE done = 0", key="id")
 
-    def process(self, ctx, request):
-        pass
+    def execute(self, ctx, records):
+        ctx.db.update("item", [record | {"done": 1} for record in records], key="id")
 
 
 class RarelyFails(Empty):

@@ -27,15 +27,17 @@ def empty(count=COUNT, **settings):
 
 def throughput():
     with closing(Postgres(durable=True)) as server:
+
+        def on_postgres(name, *args):
+            return lambda: peer(name, server.create_database().url, *args)
+
         sides = {
             "Batchwright": empty,
-            "huey, a task for 200 items": lambda: peer("huey", 400_000, 200),
-            "huey, a task for each": lambda: peer("huey", 2_000, 1),
-            "pgqueuer, batches of 200": lambda: peer("pgqueuer", server.create_database().url, 20_000),
-            "Procrastinate, a task for each": lambda: peer(
-                "procrastinate", server.create_database().url, "rate", 1_500
-            ),
-            "DBOS, a workflow for each": lambda: peer("dbos", server.create_database().url, 300),
+            "huey, a task for 200 items": lambda: peer("huey", COUNT, 200),
+            "huey, a task for each": lambda: peer("huey", 5_000, 1),
+            "pgqueuer, batches of 200": on_postgres("pgqueuer", 50_000),
+            "Procrastinate, a task for each": on_postgres("procrastinate", "rate", 3_000),
+            "DBOS, a workflow for each": on_postgres("dbos", 1_000),
         }
         compare(f"{COUNT:,} empty requests", sides)
 

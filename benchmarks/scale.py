@@ -2,6 +2,8 @@
 
 import os
 import statistics
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +13,7 @@ import anyio
 from batchwright.engine.submitting import Submit
 from batchwright.logs import configure_logs
 from benchmarks.measuring import JOBS, rate, scratch, service, timed
-from tests.support.databases import Database
+from tests.support.databases import Database, Postgres
 from tests.support.services import Local, Process, verified
 
 
@@ -46,14 +48,37 @@ def fifty_million():
     requests([50_000_000])
 
 
-def over_a_query():
-    with scratch() as folder:
+def query():
+    """On SQLite with its own ledger, and then with the rows and the ledger in PostgreSQL."""
+    with scratch() as folder, closing(Postgres(durable=True)) as server:
         for count in (100_000, 2_000_000):
             with service(db=Database(folder / f"{count}.sqlite").with_items(count)) as running:
-                speed = rate(running, "EmptyOverQuery", avoid_requests=True)
-                size, memory = _ledger_bytes(running)[0] / count, running.peak_memory_mb()
-                print(f"{count:,} rows, avoid_requests: {speed:,.0f} a second; {size:.1f} bytes a request in all")
-                print(f"  peak memory {memory[0]:.0f} MB in the service, {memory[1]:.0f} MB in a worker", flush=True)
+                _update_items(running, f"{count:,} SQLite rows")
+                print(f"  ledger {_ledger_bytes(running)[0] / count:.1f} bytes a request in all")
+        for count in (100_000, 2_000_000):
+            with service(db=server.create_database().with_items(count), ledger=server.create_database().url) as running:
+                _update_items(running, f"{count:,} PostgreSQL rows")
+
+
+def _update_items(running, title):
+    speed, memory = rate(running, "MarkDone", avoid_requests=True), running.peak_memory_mb()
+    where = ["--data-dir", running.folder, *(["--ledger", running.ledger] if running.ledger else [])]
+    with scratch() as folder, (folder / "export").open("wb") as file:
+        exporting = _peak_mb("export", *where, stdout=file)
+        replaying = _peak_mb("replay", 2, "--request", 1, "--file", file.name, stdout=subprocess.DEVNULL)
+    print(f"{title}, avoid_requests: {speed:,.0f} a second")
+    print(f"  peak memory {memory[0]:.0f} MB in the service, {memory[1]:.0f} MB in a worker")
+    print(f"  peak memory {exporting:.0f} MB to export, {replaying:.0f} MB to replay the export", flush=True)
+
+
+def _peak_mb(*args, stdout):
+    """The command says it itself, since the kernel's figure for a child starts from its parent's."""
+    tell = "lambda: print(open('/proc/self/status').read(), file=sys.stderr)"
+    script = f"import atexit, sys; from batchwright.cli.app import main; atexit.register({tell}); main()"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *map(str, args)], stdout=stdout, stderr=subprocess.PIPE, check=True
+    )
+    return int(done.stderr.partition(b"VmHWM:")[2].split()[0]) / 1024
 
 
 def jobs():

@@ -26,7 +26,7 @@ async def stamp():
 async def rate(count):
     began = time.perf_counter()
     await handle.batch_defer_async(*({"item": item} for item in range(int(count))))
-    await app.run_worker_async(concurrency=10, wait=False)
+    await app.run_worker_async(concurrency=50, wait=False)
     print(int(count) / (time.perf_counter() - began))
 
 

@@ -227,3 +227,12 @@ def test_two_threads_that_use_two_sqlite_files_crosswise_do_not_deadlock(sqlite,
         2,
         2,
     )
+
+
+@pytest.mark.parametrize("odd", ['a "quote"', "back\\slash", '","', "NULL", "", " {a,b} ", "line\nbreak", "žluť", None])
+def test_a_column_of_text_arrives_as_it_is(db, odd):
+    def act(ctx):
+        ctx.db.update("item", [{"id": 1, "name": odd}, {"id": 2, "name": "plain"}], key="id")
+
+    assert within_a_chunk(db.with_items(2), act) is None
+    assert db.column("SELECT name FROM item ORDER BY id") == [odd, "plain"]

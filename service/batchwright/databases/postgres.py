@@ -1,12 +1,15 @@
 """A user's PostgreSQL database. Nothing is set beyond a transaction, so a transaction pooler can sit in between."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.abc import Buffer
 from psycopg.pq import TransactionStatus
+from psycopg.types.array import ListDumper
 from psycopg.types.json import JsonbDumper
 
 from batchwright.authoring.errors import UsageError
@@ -17,6 +20,7 @@ from batchwright.databases.troubles import Blocked, Collision, InDoubt, Outage, 
 
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
 _OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow, errors.DiskFull)
+_NEEDS_ESCAPE = re.compile(r'["\\]')
 _TABLE = """
 SELECT oid, oid::regclass::text FROM pg_class, LATERAL (
     SELECT relname::text AS bare, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname AS full
@@ -39,6 +43,18 @@ class _Raw(Guarded, psycopg.Connection[tuple[Any, ...]]):
     pass
 
 
+class _QuickListDumper(ListDumper):
+    """Keys and columns go out as arrays, which psycopg writes one item at a time. The usual ones need only a join."""
+
+    def dump(self, items: list[Any]) -> Buffer | None:
+        kinds = set(map(type, items))
+        if kinds == {int}:
+            return f"{{{','.join(map(str, items))}}}".encode()
+        if kinds == {str} and self.sub_dumper and not _NEEDS_ESCAPE.search("".join(items)):
+            return self.sub_dumper.dump('{"' + '","'.join(items) + '"}')
+        return super().dump(items)
+
+
 class PostgresConnection(Connection):
     raw: _Raw
     DRIVER_ERROR = psycopg.Error
@@ -53,6 +69,7 @@ class PostgresConnection(Connection):
         except psycopg.Error as error:
             raise self._outage(error) from None
         self.raw.adapters.register_dumper(dict, JsonbDumper)
+        self.raw.adapters.register_dumper(list, _QuickListDumper)
         self._settings = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout_s * 1000))}"
         if self.fetch("SHOW synchronous_commit").rows == [("off",)]:  # the ledger must not record a commit that is lost
             self._settings += "; SET LOCAL synchronous_commit = on"

@@ -24,7 +24,8 @@ from batchwright.databases.pool import Pool
 from batchwright.databases.sql import placeholder
 from batchwright.databases.troubles import Fatal, Superseded
 
-_FROZEN_FOR = "10s"
+# A worker that froze between its receipt and its commit would block the void for ever.
+_BOUND_IDLING = "set_config('idle_in_transaction_session_timeout', '10s', true)"
 
 
 class Receipt(NamedTuple):
@@ -57,12 +58,12 @@ def prepare(pool: Pool) -> None:
 
 
 def write(connection: Connection, receipt: Receipt) -> None:
-    dialect = connection.address.dialect
-    # On PostgreSQL, a worker that froze between here and its commit would block the void for ever.
-    bounded = f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_FOR}'"
     try:
-        connection.fetch(definition(dialect) if dialect == "sqlite" else bounded)
-        inserted = connection.fetch(_insert(dialect), receipt).changed
+        if connection.address.dialect == "sqlite":
+            connection.fetch(definition("sqlite"))
+            inserted = connection.fetch(_insert("sqlite"), receipt).changed
+        else:
+            inserted = connection.fetch(f"{_insert('postgres')} RETURNING {_BOUND_IDLING}", receipt).changed
     except connection.DRIVER_ERROR as error:
         raise _unusable(connection, error) from None
     if not inserted:
