@@ -1,26 +1,22 @@
 """A user's PostgreSQL database. Nothing is set beyond a transaction, so a transaction pooler can sit in between."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.abc import Buffer
 from psycopg.pq import TransactionStatus
-from psycopg.types.array import ListDumper
 from psycopg.types.json import JsonbDumper
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.address import Address
 from batchwright.databases.connection import PAGE_ROWS, Connection, Guarded, Patience, Result, Table
-from batchwright.databases.sql import Statement
+from batchwright.databases.sql import Statement, array_literal
 from batchwright.databases.troubles import Blocked, Collision, InDoubt, Outage, Trouble
 
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
 _OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow, errors.DiskFull)
-_NEEDS_ESCAPE = re.compile(r'["\\]')
 _TABLE = """
 SELECT oid, oid::regclass::text FROM pg_class, LATERAL (
     SELECT relname::text AS bare, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace) || '.' || relname AS full
@@ -43,18 +39,6 @@ class _Raw(Guarded, psycopg.Connection[tuple[Any, ...]]):
     pass
 
 
-class _QuickListDumper(ListDumper):
-    """Keys and columns go out as arrays, which psycopg writes one item at a time. The usual ones need only a join."""
-
-    def dump(self, items: list[Any]) -> Buffer | None:
-        kinds = set(map(type, items))
-        if kinds == {int}:
-            return f"{{{','.join(map(str, items))}}}".encode()
-        if kinds == {str} and self.sub_dumper and not _NEEDS_ESCAPE.search("".join(items)):
-            return self.sub_dumper.dump('{"' + '","'.join(items) + '"}')
-        return super().dump(items)
-
-
 class PostgresConnection(Connection):
     raw: _Raw
     DRIVER_ERROR = psycopg.Error
@@ -69,7 +53,7 @@ class PostgresConnection(Connection):
         except psycopg.Error as error:
             raise self._outage(error) from None
         self.raw.adapters.register_dumper(dict, JsonbDumper)
-        self.raw.adapters.register_dumper(list, _QuickListDumper)
+        self._cursor = psycopg.RawCursor(self.raw)
         self._settings = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout_s * 1000))}"
         if self.fetch("SHOW synchronous_commit").rows == [("off",)]:  # the ledger must not record a commit that is lost
             self._settings += "; SET LOCAL synchronous_commit = on"
@@ -79,8 +63,8 @@ class PostgresConnection(Connection):
         return self.raw.closed
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        with self.troubles(), psycopg.RawCursor(self.raw) as cursor:
-            cursor.execute(sql.encode(), args or None, prepare=False)
+        with self.troubles():
+            cursor = self._cursor.execute(sql.encode(), args or None, prepare=False)
             columns = [column.name for column in cursor.description or ()]
             return Result(columns, cursor.fetchall() if columns else [], max(cursor.rowcount, 0))
 
@@ -146,7 +130,7 @@ class PostgresConnection(Connection):
         # The casts give each key back its column's own type: a `real` compared as a double would never match.
         arrays = [f"${number}::{kind}[]" for number, kind in enumerate(types, first)]
         if len(columns) == 1:
-            return f"{columns[0]} = ANY({arrays[0]})", [keys]
+            return f"{columns[0]} = ANY({arrays[0]})", [array_literal(keys) or keys]
         parts = [list(part) for part in zip(*keys, strict=True)]
         return f"({', '.join(columns)}) IN (SELECT * FROM unnest({', '.join(arrays)}))", parts
 

@@ -13,7 +13,7 @@ import msgspec
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.connection import Connection, Table
-from batchwright.databases.sql import placeholder, quote
+from batchwright.databases.sql import array_literal, placeholder, quote
 from batchwright.refusal import suggest
 
 Verb = Literal["insert", "update", "upsert", "delete"]
@@ -58,7 +58,7 @@ def run(connection: Connection, write: Write) -> int:
     dialect, names = connection.address.dialect, [*write.columns, *write.key]
     marks = [placeholder(dialect, number) for number in range(1, len(names) + 1)]
     if dialect == "postgres" and (arrays := _as_arrays(write)):
-        return connection.fetch(_for_all_rows(write, arrays), arrays).changed
+        return connection.fetch(*_for_all_rows(write, arrays)).changed
     return connection.run_many(_statement(write, marks), write.rows)
 
 
@@ -75,15 +75,17 @@ def _as_arrays(write: Write) -> list[list[Any]] | None:
     return columns if len(write.rows) > 1 and (not write.key or len(keys) == len(write.rows)) else None
 
 
-def _for_all_rows(write: Write, arrays: list[list[Any]]) -> str:
-    marks, values = [], []
+def _for_all_rows(write: Write, arrays: list[list[Any]]) -> tuple[str, list[Any]]:
+    marks, values, args = [], [], []
     for number, (name, array) in enumerate(zip([*write.columns, *write.key], arrays, strict=True), 1):
         # Text has no type of its own: it is read as the column's, as a literal would be.
         is_text = isinstance(next((value for value in array if value is not None), ""), str)
-        marks.append(f"${number}::text[]" if is_text else f"${number}")
+        literal = array_literal(array)
+        marks.append(f"${number}{'::text[]' if is_text else '::bigint[]' if literal else ''}")
         values.append(f"given.c{number}::{write.table.columns[name]}" if is_text else f"given.c{number}")
+        args.append(literal or array)
     aliases = ", ".join(f"c{number}" for number in range(1, len(marks) + 1))
-    return _statement(write, values, f"unnest({', '.join(marks)}) AS given ({aliases})")
+    return _statement(write, values, f"unnest({', '.join(marks)}) AS given ({aliases})"), args
 
 
 def _statement(write: Write, values: list[str], source: str | None = None) -> str:

@@ -24,7 +24,7 @@ from batchwright_events.records import Spelling
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Kind, Phase
 
-STRIDE_MS = 100  # about how long an attempt at several chunks should take
+STRIDE_MS = 200  # about how long an attempt at several chunks should take
 
 
 class Setup(Struct):
