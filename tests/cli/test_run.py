@@ -55,6 +55,14 @@ def test_run_fail_look_fix_retry(cli, tmp_path):
     assert (tmp_path / ".batchwright/.gitignore").read_text() == "*\n"
 
 
+def test_a_terminal_that_has_only_ascii_gets_escapes_and_json_stays_utf_8(cli, tmp_path):
+    (tmp_path / "jobs.py").write_text(CITIES)
+    (tmp_path / "cities.csv").write_text("name,region\nTromsø,\n")
+    plain = {"PYTHONIOENCODING": "ascii"}
+    assert "Troms\\xf8 has no region" in cli("run", "jobs.py", "--input", "cities.csv", env=plain).stdout
+    assert json.loads(cli("requests", 1, "--json", env=plain).stdout)[0]["input"]["name"] == "Tromsø"
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_was_cut_short_is_continued(cli, tmp_path, sqlite, gate, how):
     sqlite.with_items(30)

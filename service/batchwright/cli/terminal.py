@@ -39,7 +39,8 @@ def complain(message: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")  # UTF-8 in any locale
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
