@@ -11,15 +11,19 @@ from examples.account_tiers import AccountTiers
 from tests.support.databases import Database, Postgres
 
 ROWS = 1_000_000
+_UNNEST = "UPDATE Account SET Tier = new FROM unnest(%s::text[], %s::int[]) AS given (new, key) WHERE Id = key"
 
 
-def bare_loop(connection, mark):
+def bare_loop(connection, mark, *, as_arrays=False):
     tier, last, began = AccountTiers().tier, 0, time.perf_counter()
     select = f"SELECT Id, AnnualRevenue FROM Account WHERE Id > {mark} ORDER BY Id LIMIT 200"
     with closing(connection), closing(connection.cursor()) as cursor:
         while rows := cursor.execute(select, [last]).fetchall():
             changes = [(tier(revenue or 0), id) for id, revenue in rows]
-            cursor.executemany(f"UPDATE Account SET Tier = {mark} WHERE Id = {mark}", changes)
+            if as_arrays:
+                cursor.execute(_UNNEST, [list(column) for column in zip(*changes, strict=True)])
+            else:
+                cursor.executemany(f"UPDATE Account SET Tier = {mark} WHERE Id = {mark}", changes)
             connection.commit()
             last = rows[-1][0]
         cursor.execute("SELECT Tier, count(*) FROM Account GROUP BY Tier").fetchall()
@@ -59,9 +63,14 @@ def postgres():
                 cursor.execute("CHECKPOINT")
             return database
 
-        def bare():
+        def bare(**how):
             connection = fresh().connect()
             connection.autocommit = False
-            return bare_loop(connection, "%s")
+            return bare_loop(connection, "%s", **how)
 
-        compare(f"Update {ROWS:,} PostgreSQL rows", {"Batchwright": lambda: ours(fresh()), "a bare psycopg loop": bare})
+        sides = {
+            "Batchwright": lambda: ours(fresh()),
+            "a bare psycopg loop, with executemany": bare,
+            "the same with one unnest statement": lambda: bare(as_arrays=True),
+        }
+        compare(f"Update {ROWS:,} PostgreSQL rows", sides)

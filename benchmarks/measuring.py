@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.support.services import ROOT, Process
 
+ROUNDS = 5
 JOBS = [ROOT / "benchmarks/jobs.py", ROOT / "examples/account_tiers.py"]
 
 
@@ -35,7 +36,7 @@ def rate(running, job, params=None, **fields):
     return view.requests / seconds
 
 
-def compare(title, sides, *, unit="a second", rounds=3):
+def compare(title, sides, *, unit="a second", rounds=ROUNDS):
     """`sides` maps names to functions that each measure once. The first is ours."""
     figures = {name: [] for name in sides}
     for _ in range(rounds):
@@ -44,11 +45,12 @@ def compare(title, sides, *, unit="a second", rounds=3):
     ours = statistics.median(next(iter(figures.values())))
     print(f"{title} ({unit}; median and range of {rounds})")
     for place, (name, values) in enumerate(figures.items()):
-        median = statistics.median(values)
-        ratio = f"  first ÷ this = {ours / median:.2f}" if place else ""
-        print(
-            f"  {name:<44}{_number(median):>10}  ({_number(min(values))} to {_number(max(values))}){ratio}", flush=True
-        )
+        ratio = f"  first ÷ this = {ours / statistics.median(values):.2f}" if place else ""
+        print(f"  {name:<46}{spread(values)}{ratio}", flush=True)
+
+
+def spread(values):
+    return f"{_number(statistics.median(values))} ({_number(min(values))} to {_number(max(values))})"
 
 
 def _number(value):

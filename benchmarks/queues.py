@@ -25,6 +25,12 @@ def empty(count=COUNT, **settings):
         return rate(running, "Empty", {"count": count})
 
 
+def uploaded():
+    with scratch() as folder, service() as running:
+        (folder / "items.csv").write_text("\n".join(["item", *map(str, range(COUNT))]))
+        return rate(running, "Empty", {"count": 0}, file=folder / "items.csv")
+
+
 def throughput():
     with closing(Postgres(durable=True)) as server:
 
@@ -32,14 +38,15 @@ def throughput():
             return lambda: peer(name, server.create_database().url, *args)
 
         sides = {
-            "Batchwright": empty,
-            "huey, a task for 200 items": lambda: peer("huey", COUNT, 200),
-            "huey, a task for each": lambda: peer("huey", 5_000, 1),
-            "pgqueuer, batches of 200": on_postgres("pgqueuer", 50_000),
-            "Procrastinate, a task for each": on_postgres("procrastinate", "rate", 3_000),
-            "DBOS, a workflow for each": on_postgres("dbos", 1_000),
+            "Batchwright, 1,000,000": empty,
+            "Batchwright, 1,000,000 from an uploaded CSV": uploaded,
+            "huey, 1,000,000, a task for 200": lambda: peer("huey", COUNT, 200),
+            "huey, 5,000, a task for each": lambda: peer("huey", 5_000, 1),
+            "pgqueuer, 50,000, in batches of 200": on_postgres("pgqueuer", 50_000),
+            "Procrastinate, 3,000, a task for each": on_postgres("procrastinate", "rate", 3_000),
+            "DBOS, 1,000, a workflow for each": on_postgres("dbos", 1_000),
         }
-        compare(f"{COUNT:,} empty requests", sides)
+        compare("Empty requests", sides)
 
 
 def latency():

@@ -12,13 +12,23 @@ import anyio
 
 from batchwright.engine.submitting import Submit
 from batchwright.logs import configure_logs
-from benchmarks.measuring import JOBS, rate, scratch, service, timed
+from benchmarks.measuring import JOBS, rate, scratch, service, spread, timed
 from tests.support.databases import Database, Postgres
 from tests.support.services import Local, Process, verified
 
 
-def _ms(function, *args, **more):
-    return f"{statistics.median(timed(function, *args, **more) for _ in range(7)) * 1000:.1f} ms"
+def _get_ms(running, path, items=None):
+    def get():
+        answer = running.http.get(path).raise_for_status().json()
+        assert items is None or len(answer["items"]) == items
+
+    return statistics.median(timed(get) for _ in range(7)) * 1000
+
+
+def _report(title, rounds):
+    print(f"{title} (median and range of {len(rounds)})")
+    for name in rounds[0]:
+        print(f"  {name:<46}{spread([figures[name] for figures in rounds])}", flush=True)
 
 
 def _ledger_bytes(running):
@@ -28,24 +38,37 @@ def _ledger_bytes(running):
     return size, ledger.value("SELECT sum(length(data)) FROM payloads")
 
 
-def requests(counts=(10_000, 1_000_000, 10_000_000)):
-    for count in counts:
-        with service() as running:
-            client = running.client
-            seconds = timed(client.wait, id := client.submit("RarelyFails", {"count": count}).id)
-            job, (size, inputs), memory = client.job(id), _ledger_bytes(running), running.peak_memory_mb()
-            assert (job.pending, job.failed) == (0, 200)
-            print(f"{count:,} requests, 200 of which fail: {seconds:.1f} s")
-            print(f"  peak memory {memory[0]:.0f} MB in the service, {memory[1]:.0f} MB in a worker")
-            print(f"  ledger {size / 1e6:,.1f} MB, {(size - inputs) / count:.1f} bytes a request beyond its input")
-            failed = _ms(running.http.get, f"/v1/jobs/{id}/requests?status=Failed&limit=100")
-            print(f"  100 failed requests {failed}; one by number {_ms(client.request, id, count // 2)}")
-            past, checked = timed(client.job, id, as_of=job.position), timed(verified, running.folder)
-            print(f"  the job as_of its end {past:.2f} s; verify {checked:.1f} s", flush=True)
+def requests():
+    rounds = [{count: _one_job(count) for count in (10_000, 1_000_000, 10_000_000)} for _ in range(3)]
+    for count in rounds[0]:
+        _report(f"{count:,} requests, 200 of which fail", [figures[count] for figures in rounds])
 
 
 def fifty_million():
-    requests([50_000_000])
+    _report("50,000,000 requests, 200 of which fail", [_one_job(50_000_000)])
+
+
+def _one_job(count):
+    with service() as running:
+        client, began = running.client, time.perf_counter()
+        job = client.wait(client.submit("RarelyFails", {"count": count}).id)
+        seconds, (size, inputs), memory = time.perf_counter() - began, _ledger_bytes(running), running.peak_memory_mb()
+        assert (job.succeeded, job.failed) == (count - 200, 200)
+        return {
+            "time, s": seconds,
+            "peak memory of the service, MB": memory[0],
+            "peak memory of a worker, MB": memory[1],
+            "ledger, MB": size / 1e6,
+            "bytes a request beyond its input": (size - inputs) / count,
+            "a page of 100 failed requests, ms": _get_ms(running, f"/v1/jobs/{job.id}/requests?status=Failed", 100),
+            "one request by number, ms": _get_ms(running, f"/v1/jobs/{job.id}/requests/{count // 2}"),
+            "the job as_of its end, s": timed(client.job, job.id, as_of=job.position),
+            "verify, s": timed(_verify, running.folder),
+        }
+
+
+def _verify(folder):
+    assert verified(folder).problems == []
 
 
 def query():
@@ -87,16 +110,25 @@ def jobs():
         with scratch() as folder:
             with closing(Local(folder, jobs=list(map(str, JOBS)))) as filler:
                 filler.portal.call(_fill, filler.service, count)
-            began = time.perf_counter()
-            with closing(Process(folder, jobs=JOBS)) as running:
-                started, get = time.perf_counter() - began, running.http.get
-                lists = ", ".join(_ms(get, f"/v1/jobs{query}") for query in ("", "?outcome=Errors&job=Stamp"))
-                print(
-                    f"{count:,} ended jobs: start-up {started:.2f} s; lists {lists}; statistics {_ms(get, '/v1/stats')}"
-                )
-                before = _cpu_s(running)
-                time.sleep(10)
-                print(f"  CPU while idle for 10 s: {_cpu_s(running) - before:.2f} s", flush=True)
+            _report(f"{count:,} ended jobs", [_start_on(folder, count) for _ in range(3)])
+
+
+def _start_on(folder, count):
+    began = time.perf_counter()
+    running = Process(folder, jobs=JOBS)
+    try:
+        figures = {
+            "start-up, s": time.perf_counter() - began,
+            "a page of 100 jobs, ms": _get_ms(running, "/v1/jobs", 100),
+            "the same with two filters, ms": _get_ms(running, "/v1/jobs?outcome=Success&job=Stamp", 100),
+            "statistics, ms": _get_ms(running, "/v1/stats"),
+        }
+        assert running.client.stats().outcomes["Success"] == count
+        before = _cpu_s(running)
+        time.sleep(5)
+        return figures | {"CPU in 5 idle seconds, s": _cpu_s(running) - before}
+    finally:
+        running.stop()
 
 
 async def _fill(service, count):

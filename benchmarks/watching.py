@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from benchmarks.measuring import compare, rate, service, timed
+from benchmarks.measuring import compare, rate, service, spread, timed
 from benchmarks.queues import COUNT, empty
 from tests.support.services import TOKEN, verified
 
@@ -27,10 +27,12 @@ def audit():
 
 
 def streams():
+    views_a_second = []
+
     def watched():
         with service() as running, ExitStack() as stack:
             id = running.client.submit("Empty", {"count": COUNT}, start=False).id
-            readable = stack.enter_context(selectors.DefaultSelector())
+            readable, received = stack.enter_context(selectors.DefaultSelector()), []
             for _ in range(200):
                 client = stack.enter_context(socket.create_connection(("127.0.0.1", running.port)))
                 client.sendall(
@@ -38,18 +40,23 @@ def streams():
                     f"Authorization: Bearer {TOKEN}\r\nConnection: close\r\n\r\n".encode()
                 )
                 assert client.recv(2**16).startswith(b"HTTP/1.1 200")
-                readable.register(client, selectors.EVENT_READ)
+                received.append(bytearray())
+                readable.register(client, selectors.EVENT_READ, received[-1])
             (reader := threading.Thread(target=_drain, args=(readable,))).start()
             seconds = timed(lambda: running.client.wait(running.client.start(id).id))
             reader.join()
+        assert all(b'"outcome":"Success"' in data for data in received)
+        views_a_second.append(min(data.count(b"event: job") for data in received) / seconds)
         return COUNT / seconds
 
     compare(f"{COUNT:,} empty requests", {"with 200 SSE clients": watched, "with none": empty})
+    print(f"  each client got at least {spread(views_a_second)} views a second")
 
 
 def _drain(readable):
     while readable.get_map():
         for key, _ in readable.select():
-            if not key.fileobj.recv(2**16):
+            key.data.extend(data := key.fileobj.recv(2**16))
+            if not data:
                 readable.unregister(key.fileobj)
         time.sleep(0.02)  # the clients would be on other machines, and should not take this one's cores

@@ -1,7 +1,9 @@
-"""What a release has stored must open in every later one. The files in formats/ are never written again."""
+"""What a release has stored must open in every later one. The files of a released format are never written again."""
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import anyio
@@ -13,7 +15,7 @@ from batchwright_events.sqlite import open_writer
 from batchwright_projections.reader import Reader
 from batchwright_projections.replay import rebuild
 from batchwright_projections.requests import RequestFilter
-from tests.support.services import command, verified
+from tests.support.services import JOBS, command, verified
 
 FORMATS = Path(__file__).with_name("formats")
 EXPECTED = json.loads((FORMATS / "1.json").read_text())
@@ -52,3 +54,11 @@ def test_a_ledger_of_format_1_with_every_type_of_event_replays_to_the_same_views
 
 def test_an_export_of_format_1_verifies(tmp_path):
     assert EXPECTED["head"] in command("verify", "--file", FORMATS / "1.jsonl", cwd=tmp_path).stdout
+
+
+def test_a_ledger_from_a_newer_version_is_refused_by_name(service, tmp_path):
+    service.stop()
+    with closing(sqlite3.connect(service.folder / "ledger.sqlite")) as ledger:
+        ledger.execute("PRAGMA user_version = 2")
+        assert "has format 2" in command("serve", JOBS, "--port", 0, cwd=tmp_path).stderr
+        ledger.execute("PRAGMA user_version = 1")

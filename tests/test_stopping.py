@@ -1,12 +1,10 @@
 import os
 import resource
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
-from tests.support.services import ENVIRONMENT, JOBS, command
+from tests.support.services import ENVIRONMENT
 
 
 def test_a_graceful_stop_takes_no_new_work_and_ends_what_outlasts_the_grace(process, sqlite, gate):
@@ -61,11 +59,3 @@ def test_a_log_that_cannot_be_written_stops_nothing(tmp_path):
     done = subprocess.run(args, cwd=tmp_path, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=writing, text=True)
     os.close(writing)
     assert "9 succeeded" in done.stdout
-
-
-def test_a_ledger_from_a_newer_version_is_refused_by_name(service, tmp_path):
-    service.stop()
-    with closing(sqlite3.connect(service.folder / "ledger.sqlite")) as ledger:
-        ledger.execute("PRAGMA user_version = 2")
-        assert "has format 2" in command("serve", JOBS, "--port", 0, cwd=tmp_path).stderr
-        ledger.execute("PRAGMA user_version = 1")

@@ -113,7 +113,9 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
     job.run.succeeded += succeeded
     job.run.failed += failed
     if len(statuses) > len(ended.rebuffed):
-        job.setbacks, job.streak = 0, job.streak if not succeeded and ended.rebuffed else None
+        job.setbacks = 0
+        if succeeded or not ended.rebuffed:
+            job.streak = None
         poisoned = ended.loss in (Loss.CRASH, Loss.TIMEOUT) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
@@ -137,7 +139,8 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
     thread.chunk_failed |= has_failures
     is_put_off = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
-    job.chunks_done += ended.chunks - bool(thread.in_chunk or is_put_off)
+    last_is_unfinished = bool(thread.in_chunk) or is_put_off
+    job.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks
     if not thread.in_chunk:
         job.chunks_failed += thread.chunk_failed
         thread.chunk_failed = False

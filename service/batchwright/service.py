@@ -19,7 +19,7 @@ from batchwright.folder import Folder
 from batchwright.refusal import Invalid, Unavailable, refusal_of
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE, Settings
 from batchwright.sources.formats import Format
-from batchwright.sources.pages import in_batches
+from batchwright.sources.pages import pages_per_commit
 from batchwright.sources.spool import read_spool
 from batchwright.submission import NewJob
 from batchwright.validation import parse_json
@@ -148,7 +148,7 @@ class Service:
     async def _add(self, job: str, spool: Path, actor: str) -> None:
         await self.execute(DiscardStaged(job), actor)
         with spool.open("rb") as file:
-            for pages in in_batches(read_spool(file)):
+            for pages in pages_per_commit(read_spool(file)):
                 await self.execute(Stage(job, pages), actor)
         await self.execute(AddStaged(job), actor)
 

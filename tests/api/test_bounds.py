@@ -54,3 +54,11 @@ def test_unfinished_jobs_and_open_streams(service, client, monkeypatch):
     with ExitStack() as streams:
         codes += [streams.enter_context(service.http.stream("GET", "/v1/events/stream")).status_code for _ in range(3)]
     assert codes == [201, 201, 429, 200, 200, 429]
+
+
+def test_an_upload_that_is_refused_halfway_leaves_nothing_for_the_next(local):
+    client = local(max_records=30_000).client
+    id = client.submit("Echo", records=["first"] * 5_000, start=False).id
+    with pytest.raises(Refusal, match="at most 30,000"):
+        client.add_requests(id, ["refused"] * 28_000)
+    assert (client.add_requests(id, ["last"]).requests, client.request(id, 5_001).input) == (5_001, "last")

@@ -236,3 +236,36 @@ def test_a_column_of_text_arrives_as_it_is(db, odd):
 
     assert within_a_chunk(db.with_items(2), act) is None
     assert db.column("SELECT name FROM item ORDER BY id") == [odd, "plain"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [
+        ("int", ["1", "01"]),
+        ("uuid", ["a" * 32, "A" * 32]),
+        ("char(2)", ["a", "a "]),
+        ("text COLLATE any_case", ["a", "A"]),
+        ("real", [0.1, 0.100000001]),
+    ],
+)
+def test_the_later_row_wins_also_where_only_postgres_takes_two_keys_for_one(postgres, kind, keys):
+    postgres.execute(
+        "CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
+        f"CREATE TABLE t (id {kind} PRIMARY KEY, a text, b text)",
+    )
+
+    def act(ctx):
+        ctx.db.upsert("t", [{"id": keys[0], "a": "old"}, {"id": keys[1], "a": "new"}], key="id")
+        ctx.db.update("t", [{"id": keys[0], "b": "old"}, {"id": keys[1], "b": "new"}], key="id")
+
+    assert within_a_chunk(postgres, act) is None
+    assert postgres.execute("SELECT a, b FROM t") == [("new", "new")]
+
+
+def test_text_is_not_cut_to_fit_a_domain_over_a_domain(postgres):
+    postgres.execute("CREATE DOMAIN short AS varchar(3)", "CREATE DOMAIN code AS short", "CREATE TABLE t (id code)")
+    rows = [{"id": "abcdef"}, {"id": "x"}]
+    assert "too long" in within_a_chunk(postgres, lambda ctx: ctx.db.insert("t", rows))
+    postgres.execute("INSERT INTO t VALUES ('abc')")
+    assert within_a_chunk(postgres, lambda ctx: ctx.db.delete("t", rows, key="id")) is None
+    assert postgres.column("SELECT id FROM t") == ["abc"]

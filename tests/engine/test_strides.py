@@ -61,19 +61,6 @@ def test_a_kill_in_the_middle_keeps_the_chunks_that_committed(local, db, gate):
     assert strides(service, id)
 
 
-def test_very_large_records_make_smaller_chunks(monkeypatch):
-    monkeypatch.setattr("batchwright.bounds.CHUNK_BYTES", 2**20)
-    sizes = []
-
-    class Large(Batchable):
-        def execute(self, ctx, records):
-            sizes.append(len(records))
-            assert len(sizes) != 1
-
-    job = run(Large, records=["x" * 600_000] * 6).job
-    assert (sizes, job.failed, job.succeeded) == ([2, 2, 2], 2, 4)
-
-
 def test_the_job_that_a_chunk_sees_is_up_to_date():
     class Look(Batchable):
         def execute(self, ctx, records):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from batchwright.engine import admission, lifecycle, progress, reports, scheduler
+from batchwright.engine import admission, advancing, lifecycle, reports, scheduler
 from batchwright_events.statuses import Status
 from batchwright_projections import work
 from tests.simulation import checkers
@@ -80,9 +80,9 @@ def a_fold_is_not_pure(patch):
 
 
 def the_last_thread_never_ends(patch):
-    turn = progress._turn_threads
+    turn = advancing._turn_threads
     patch(
-        progress,
+        advancing,
         "_turn_threads",
         lambda state, job, now: turn(state, job, now) if job.pending or job.threads < 2 else [],
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from batchwright.engine import reports
-from batchwright.engine.runner import settle_order
+from batchwright.engine.settling import settle_order
 from batchwright.refusal import Unavailable
 from batchwright.worker.parts import WHOLE, Part, Prepared, chunks_of
 from batchwright.worker.protocol import Rebuff, Report

@@ -243,3 +243,16 @@ def test_a_counter_may_outgrow_64_bits():
             ctx.count("large", 2**62)
 
     assert run(Large, records=range(5), batch_size=1).job.counters == {"large": 5 * 2**62}
+
+
+def test_very_large_records_make_smaller_chunks(monkeypatch):
+    monkeypatch.setattr("batchwright.bounds.CHUNK_BYTES", 2**20)
+    sizes = []
+
+    class Large(Batchable):
+        def execute(self, ctx, records):
+            sizes.append(len(records))
+            assert len(sizes) != 1
+
+    job = run(Large, records=["x" * 600_000] * 6).job
+    assert (sizes, job.failed, job.succeeded) == ([2, 2, 2], 2, 4)

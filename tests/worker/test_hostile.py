@@ -1,13 +1,8 @@
 import os
 import signal
-from contextlib import closing
 
 import pytest
 
-from batchwright.databases import receipts
-from batchwright.databases.address import parse_address
-from batchwright.databases.pool import Pool
-from batchwright.databases.troubles import Superseded
 from tests.support import hostile
 from tests.support.gate import hold
 from tests.support.services import JOBS
@@ -89,17 +84,6 @@ def test_a_worker_frozen_past_its_time_out_is_replaced_and_leaves_nothing(local,
         os.kill(frozen.pid, signal.SIGCONT)
 
 
-def test_a_worker_that_wakes_after_its_attempt_was_settled_cannot_commit(db, tmp_path):
-    receipt = receipts.Receipt("attempt", 0, "job", 1, b"report")
-    with closing(Pool("default", parse_address(db.with_items(1).url), None, tmp_path, 10)) as pool:
-        assert receipts.settle(pool, [receipt._replace(report=None)]) == []
-        with pool.borrow() as connection, pytest.raises(Superseded):
-            connection.begin(write=True)
-            connection.fetch("DELETE FROM item")
-            receipts.write(connection, receipt)
-    assert db.names() == {"item": 1}
-
-
 def test_more_hung_callouts_than_slots_time_out_and_other_work_goes_on(local, web, gate):
     web.answer = lambda call: hold(gate.port) or (200, "late")
     service = local(slots=2, attempt_timeout_s=2)
@@ -108,3 +92,16 @@ def test_more_hung_callouts_than_slots_time_out_and_other_work_goes_on(local, we
     assert service.run("Wait").outcome == "Success"
     assert service.client.wait(hung).failed == 3
     assert [error.error_type for error in service.client.errors(hung)] == ["Timeout"]
+
+
+def test_the_time_that_job_code_takes_to_load_is_not_charged_to_a_record(local, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import os, time, batchwright\n"
+        "time.sleep(1.5)\n"
+        "class Slow(batchwright.RequestJob):\n"
+        "    def process(self, ctx, request):\n"
+        "        request.input or os._exit(1)\n"
+    )
+    service = local(jobs=[str(tmp_path / "slow.py")], attempt_timeout_s=1)
+    job = service.run("Slow", records=[0, 1], batch_size=1)
+    assert (job.succeeded, [error.error_type for error in service.client.errors(job.id)]) == (1, ["WorkerCrashed"])

@@ -37,6 +37,7 @@ class Table(NamedTuple):
     name: str  # quoted
     columns: dict[str, str]  # each column's type; in upper case on SQLite, where it casts nothing
     generated: frozenset[str]
+    loose: frozenset[str] = frozenset()  # columns whose collation takes different texts for equal
 
 
 class Guarded:

@@ -11,8 +11,9 @@ from psycopg.types.json import JsonbDumper
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.address import Address
+from batchwright.databases.arrays import array_literal
 from batchwright.databases.connection import PAGE_ROWS, Connection, Guarded, Patience, Result, Table
-from batchwright.databases.sql import Statement, array_literal
+from batchwright.databases.sql import Statement
 from batchwright.databases.troubles import Blocked, Collision, InDoubt, Outage, Trouble
 
 _DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
@@ -25,10 +26,18 @@ WHERE relkind IN ('r', 'p', 'v', 'f')
   AND (lower(names.full) = lower($1) OR lower(bare) = lower($1) AND pg_table_is_visible(oid))
 ORDER BY $1 IN (bare, names.full) DESC, bare = lower(bare) DESC
 """
+# A cast to a domain would cut text to its length, so each column has the type under all its domains.
 _COLUMNS = """
-SELECT attname, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1), attgenerated <> ''
-FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+WITH RECURSIVE columns AS (
+    SELECT attname, atttypid, attgenerated, attcollation FROM pg_attribute
+    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attname, typbasetype, attgenerated, attcollation FROM columns JOIN pg_type ON pg_type.oid = atttypid
+    WHERE typtype = 'd'
+)
+SELECT attname, format_type(atttypid, -1), attgenerated <> '', NOT collisdeterministic
+FROM columns JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+WHERE typtype <> 'd'
 """
 _TABLE_NAMES = """
 SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid) AND relname !~ '^pg_'
@@ -53,7 +62,6 @@ class PostgresConnection(Connection):
         except psycopg.Error as error:
             raise self._outage(error) from None
         self.raw.adapters.register_dumper(dict, JsonbDumper)
-        self._cursor = psycopg.RawCursor(self.raw)
         self._settings = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout_s * 1000))}"
         if self.fetch("SHOW synchronous_commit").rows == [("off",)]:  # the ledger must not record a commit that is lost
             self._settings += "; SET LOCAL synchronous_commit = on"
@@ -63,8 +71,8 @@ class PostgresConnection(Connection):
         return self.raw.closed
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        with self.troubles():
-            cursor = self._cursor.execute(sql.encode(), args or None, prepare=False)
+        with self.troubles(), psycopg.RawCursor(self.raw) as cursor:
+            cursor.execute(sql.encode(), args or None, prepare=False)
             columns = [column.name for column in cursor.description or ()]
             return Result(columns, cursor.fetchall() if columns else [], max(cursor.rowcount, 0))
 
@@ -117,8 +125,9 @@ class PostgresConnection(Connection):
         if not found:
             return [name for (name,) in self.fetch(_TABLE_NAMES).rows]
         columns = self.fetch(_COLUMNS, [found[0][0]]).rows
-        generated = frozenset(name for name, _, is_generated in columns if is_generated)
-        return Table(found[0][1], {name: kind for name, kind, _ in columns}, generated)
+        generated = frozenset(name for name, _, is_generated, _ in columns if is_generated)
+        loose = frozenset(name for name, _, _, is_loose in columns if is_loose)
+        return Table(found[0][1], {name: kind for name, kind, _, _ in columns}, generated, loose)
 
     def key_types(self, statement: Statement) -> list[str]:
         with self.troubles(), psycopg.RawCursor(self.raw) as cursor:

@@ -62,16 +62,6 @@ def placeholder(dialect: Dialect, number: int) -> str:
     return f"{'?' if dialect == 'sqlite' else '$'}{number}"
 
 
-def array_literal(items: list[Any]) -> str | None:
-    """For PostgreSQL, if they are all integers or all plain text. psycopg would write them one item at a time."""
-    kinds = set(map(type, items))
-    if kinds == {int} and min(items) >= -(2**63) and max(items) < 2**63:
-        return "{" + ",".join(map(str, items)) + "}"
-    if kinds == {str} and not re.search(r'["\\]', "".join(items)):
-        return '{"' + '","'.join(items) + '"}'
-    return None
-
-
 def tokenize(sql: str, dialect: Dialect) -> list[Token]:
     tokens, depth = [], 0
     for match in _TOKENS[dialect].finditer(sql):

@@ -2,23 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import date, datetime
-from decimal import Decimal
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
-from uuid import UUID
 
 import msgspec
 
 from batchwright.authoring.errors import UsageError
+from batchwright.databases.arrays import Array, are_distinct, array_of
 from batchwright.databases.connection import Connection, Table
-from batchwright.databases.sql import array_literal, placeholder, quote
+from batchwright.databases.sql import placeholder, quote
 from batchwright.refusal import suggest
 
 Verb = Literal["insert", "update", "upsert", "delete"]
-
-_SCALARS = {str, int, float, bool, bytes, Decimal, UUID, date, datetime}
 
 
 class Write(NamedTuple):
@@ -56,36 +52,26 @@ def plan(
 
 def run(connection: Connection, write: Write) -> int:
     dialect, names = connection.address.dialect, [*write.columns, *write.key]
-    marks = [placeholder(dialect, number) for number in range(1, len(names) + 1)]
-    if dialect == "postgres" and (arrays := _as_arrays(write)):
-        return connection.fetch(*_for_all_rows(write, arrays)).changed
-    return connection.run_many(_statement(write, marks), write.rows)
+    if dialect == "postgres" and len(write.rows) > 1 and (arrays := _as_arrays(write)):
+        marks = ", ".join(f"${number}{array.cast}" for number, array in enumerate(arrays, 1))
+        aliases = [f"c{number}" for number in range(len(arrays))]
+        values = [f"given.{alias}{array.item_cast}" for alias, array in zip(aliases, arrays, strict=True)]
+        sql = _statement(write, values, f"unnest({marks}) AS given ({', '.join(aliases)})")
+        return connection.fetch(sql, [array.argument for array in arrays]).changed
+    values = [placeholder(dialect, number) for number in range(1, len(names) + 1)]
+    return connection.run_many(_statement(write, values), write.rows)
 
 
-def _as_arrays(write: Write) -> list[list[Any]] | None:
+def _as_arrays(write: Write) -> list[Array] | None:
     """The columns, if one statement over them does just what a statement for each row would."""
-    columns = [list(column) for column in zip(*write.rows, strict=True)]
-    for column in columns:
-        kinds = set(map(type, column)) - {type(None)}
-        if len(kinds) > 1 or not kinds <= _SCALARS:
-            return None
-        if datetime in kinds and len({value.tzinfo is None for value in column if value}) > 1:
-            return None
-    keys = set(zip(*columns[len(write.columns) :], strict=True))
-    return columns if len(write.rows) > 1 and (not write.key or len(keys) == len(write.rows)) else None
-
-
-def _for_all_rows(write: Write, arrays: list[list[Any]]) -> tuple[str, list[Any]]:
-    marks, values, args = [], [], []
-    for number, (name, array) in enumerate(zip([*write.columns, *write.key], arrays, strict=True), 1):
-        # Text has no type of its own: it is read as the column's, as a literal would be.
-        is_text = isinstance(next((value for value in array if value is not None), ""), str)
-        literal = array_literal(array)
-        marks.append(f"${number}{'::text[]' if is_text else '::bigint[]' if literal else ''}")
-        values.append(f"given.c{number}::{write.table.columns[name]}" if is_text else f"given.c{number}")
-        args.append(literal or array)
-    aliases = ", ".join(f"c{number}" for number in range(1, len(marks) + 1))
-    return _statement(write, values, f"unnest({', '.join(marks)}) AS given ({aliases})"), args
+    columns, split = [list(column) for column in zip(*write.rows, strict=True)], len(write.columns)
+    types = [write.table.columns[name] for name in (*write.columns, *write.key)]
+    arrays = list(filter(None, map(array_of, columns, types)))
+    if len(arrays) < len(columns):
+        return None
+    if write.key and (write.table.loose.intersection(write.key) or not are_distinct(columns[split:], types[split:])):
+        return None  # of two rows with one key, the later must win
+    return arrays
 
 
 def _statement(write: Write, values: list[str], source: str | None = None) -> str:

@@ -18,7 +18,7 @@ from batchwright_projections.replay import job_as_of
 from batchwright_projections.views import JobView, job_view
 
 PROGRESS_INTERVAL_S = 0.1
-_FRAMES_A_SECOND = 1_000  # of progress, for all streams together, since they share a core with the engine
+_FRAMES_A_SECOND = 1_000  # of progress, for all watchers of a job together, since they share a core with the engine
 _CHANGES_KEPT = 256
 
 
@@ -136,7 +136,7 @@ class Feeds:
                     shown = following or latest
                     yield shown
                 if not following:
-                    with anyio.move_on_after(max(PROGRESS_INTERVAL_S, self.streams / _FRAMES_A_SECOND)):
+                    with anyio.move_on_after(max(PROGRESS_INTERVAL_S, feed.watchers / _FRAMES_A_SECOND)):
                         await changed.wait()
 
     async def _read_job(self, id: str) -> JobView:

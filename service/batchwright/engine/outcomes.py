@@ -36,7 +36,8 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     ended = e.RequestsEnded(attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve)
     if size := attempt.chunk_size:
         [(first, last)] = attempt.numbers
-        reached = suspects[-1][1] if halve else outcomes.numbers[-1][1] if outcomes.numbers else first - 1
+        come_to = suspects if halve else outcomes.numbers
+        reached = come_to[-1][1] if come_to else first - 1
         ended.chunks = (reached - first) // size + 1
         ended.unreached = following if (following := first + ended.chunks * size) <= last else None
     return ended

@@ -114,14 +114,15 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
     ended: e.AttemptEnded
     if attempt.phase is Phase.CHUNK:
         ended = end_requests(state, job, id, report, now)
-        following = fail(job, report.failure.type, report.failure.message) if report.fatal and report.failure else []
-        crashes = crashes if ended.returned else 0
-        following += put_off(state, job, ended, report.rebuff, now) if report.rebuff else []
+        following = _after_chunk(state, job, ended, report, now)
+        runs_again = bool(ended.returned)
     else:
         ended, following = _end_step(state, job, id, report, now)
         following += slow_down(state, job, report.rebuff, OUTAGE_REBUFFS, now) if report.rebuff and not job.stop else []
-        parts, crashes = parts if ended.done else [], 0 if ended.done or ended.failure else crashes
-    ended.thread, ended.usage, ended.peak, ended.crashes = attempt.thread, report.usage, report.peak, crashes
+        runs_again = not ended.done and not ended.failure
+        parts = parts if ended.done else []
+    ended.thread, ended.usage, ended.peak = attempt.thread, report.usage, report.peak
+    ended.crashes = crashes if runs_again else 0
     ended.loss = attempt.lost.loss if attempt.lost else None
     ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
     for part in parts:
@@ -137,6 +138,11 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
         probe_at = now + timedelta(seconds=min(2 ** min(job.setbacks, 10), _MAX_PROBE_S))
         drafts.append(Draft(job.id, e.JobHeld(Wait("unavailable", report.outage, probe_at))))
     return drafts
+
+
+def _after_chunk(state: State, job: Job, ended: e.RequestsEnded, report: Report, now: datetime) -> list[Draft]:
+    failing = fail(job, report.failure.type, report.failure.message) if report.fatal and report.failure else []
+    return [*failing, *(put_off(state, job, ended, report.rebuff, now) if report.rebuff else ())]
 
 
 def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:

@@ -1,38 +1,29 @@
-"""Carrying out what the ledger says: it hands attempts to workers, stops them, settles the lost, sweeps receipts."""
+"""Carrying out what the ledger says: it hands attempts to workers, stops them, and reports how they ended."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from itertools import count
 from typing import Any
 
 import anyio
-import structlog
 from anyio.abc import TaskGroup
 
 from batchwright.engine import reports
 from batchwright.engine.engine import Engine
 from batchwright.engine.orders import Orders, Plan, plan_attempt
 from batchwright.engine.permits import Permits
+from batchwright.engine.settling import Settler, settle_order
 from batchwright.engine.state import Command, Nothing
 from batchwright.refusal import Unavailable
 from batchwright.settings import Settings
 from batchwright.worker import protocol as p
 from batchwright.worker.handles import Worker, WorkerDied, WorkerGone
-from batchwright.worker.parts import BEFORE_CHUNK, WHOLE, chunks_of
 from batchwright.worker.pool import Exchange, NoWorker, Workers
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Event, LedgerAway, LedgerError
 from batchwright_events.facts import Failure, Wait
-from batchwright_events.statuses import ACTIVE, Kind, Loss, Phase, Status
+from batchwright_events.statuses import Loss, Phase, Status
 from batchwright_events.store import Store
 from batchwright_projections.jobs import JOBS, Job
-
-log = structlog.get_logger()
-
-_SWEEP_EVERY = 500  # attempts
-_CHORE_TIMEOUT_S = 60
 
 
 class _AttemptExchange(Exchange):
@@ -60,10 +51,9 @@ class Runner:
         self, engine: Engine, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
     ) -> None:
         self._engine, self._orders, self._settings = engine, Orders(store), settings
-        self._workers, self._chore_workers = workers, chore_workers
+        self._workers, self._settler = workers, Settler(chore_workers, self.tell, self._pause)
         self.tasks: TaskGroup | None = None
         self._exchanges: dict[str, _AttemptExchange] = {}
-        self._unswept: Counter[str] = Counter()
         self._permits = Permits()
         self._draining = anyio.Event()
         engine.listeners.append(self._react)
@@ -119,16 +109,11 @@ class Runner:
             case e.OptionsChanged() | e.JobSlowed(wait=Wait(reason="dependency")) if job.status is Status.PROCESSING:
                 self._stop_job(job, math.inf)  # the next attempts go by what has changed
             case e.AttemptLost():
-                self._start(self._settle, job.id, settle_order(job, body.attempt))
-            case e.AttemptEnded() if job.writes:
-                self._unswept[job.id] += 1
-                if self._unswept[job.id] >= _SWEEP_EVERY:
-                    self._sweep(job, event.position)
-            case e.StatusChanged(status=status) if status not in ACTIVE:
-                if job.ended_at:
-                    self._permits.forget(job.id)
-                if job.id in self._unswept:
-                    self._sweep(job, event.position)
+                self._start(self._settler.settle, job.id, settle_order(job, body.attempt))
+            case e.StatusChanged() if job.ended_at:
+                self._permits.forget(job.id)
+        if sweep := self._settler.sweep_after(job, event):
+            self._start(self._settler.carry_out, sweep)
 
     async def _run(self, exchange: _AttemptExchange, plan: Plan) -> None:
         job, attempt = plan.order.job_id, plan.order.attempt
@@ -165,45 +150,8 @@ class Runner:
         if exchange.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
             self._start(exchange.stop)
 
-    async def _settle(self, job: str, order: p.Settle) -> None:
-        for tries in count():
-            settled = await self._chore(order) if order.databases else p.Settled()
-            if settled.outage is None:
-                await self.tell(reports.Settle(job, order.attempt, settled.receipts))
-                return
-            if not await self.tell(reports.AwaitDatabase(job, order.attempt, settled.outage)):
-                return
-            if not await self._pause(min(0.1 * 2 ** min(tries, 10), 5)):
-                return
-
-    def _sweep(self, job: Job, position: int) -> None:
-        del self._unswept[job.id]
-        before = min([position, *(attempt.position for attempt in job.attempts.values())])
-        self._start(self._chore, p.Sweep(job.uid, before, _written_databases(job)))
-
-    async def _chore(self, order: p.Settle | p.Sweep) -> p.Settled:
-        exchange, reply = Exchange(order, _CHORE_TIMEOUT_S), None
-        with suppress(WorkerDied, TimeoutError, NoWorker):
-            reply = await self._chore_workers.carry_out(exchange)
-        return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
-
     async def _pause(self, seconds: float) -> bool:
         """False if the service is stopping: the next start takes it from here."""
         with anyio.move_on_after(seconds):
             await self._draining.wait()
         return not self._draining.is_set()
-
-
-def settle_order(job: Job, id: str) -> p.Settle:
-    attempt = job.attempts[id]
-    chunks = chunks_of(attempt.numbers, attempt.chunk_size)
-    parts = list(chunks) or [WHOLE]
-    if chunks and job.spec.kind is Kind.REQUEST_JOB:  # whose first chunk may commit a request at a time
-        parts += [BEFORE_CHUNK, *chunks[WHOLE]]
-    return p.Settle(
-        id, job.uid, attempt.position, parts, {} if attempt.phase is Phase.START else _written_databases(job)
-    )
-
-
-def _written_databases(job: Job) -> dict[str, str]:
-    return {name: job.spec.databases[name] for name in job.writes}

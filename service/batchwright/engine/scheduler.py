@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from batchwright.engine import admission
+from batchwright.engine.advancing import advance
 from batchwright.engine.dispatch import dispatch, next_due
-from batchwright.engine.progress import advance
 from batchwright.engine.schedules import fire_schedules, schedule_times
 from batchwright.engine.state import State
 from batchwright.engine.waiting import slowdown

@@ -14,7 +14,7 @@ from batchwright_events.records import Origin, Records
 
 PAGE_RECORDS = 1_000
 _PAGE_BYTES = 1 * bounds.MB
-_BATCH_PAGES = 20
+_COMMIT_PAGES = 20
 
 
 class BadRecord(ValueError):
@@ -56,13 +56,12 @@ def pages_of(records: Iterable[Any], *, typed: bool = False, due: dict[int, date
             taken += count
 
 
-def in_batches(pages: Iterable[Page]) -> Iterator[list[Page]]:
-    """As many as should go into one commit."""
-    batch: list[Page] = []
+def pages_per_commit(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    group: list[Page] = []
     for page in pages:
-        batch.append(page)
-        if len(batch) == _BATCH_PAGES or sum(len(each.data) for each in batch) >= _PAGE_BYTES:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+        group.append(page)
+        if len(group) == _COMMIT_PAGES or sum(len(each.data) for each in group) >= _PAGE_BYTES:
+            yield group
+            group = []
+    if group:
+        yield group

@@ -1,5 +1,6 @@
 """A worker's end of its socket to the service. Any of its threads may use it."""
 
+import math
 import socket
 import threading
 from collections.abc import Iterator
@@ -58,8 +59,8 @@ class Link:
         self.send(p.Progress())
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        self.send(p.Waiting())
+    def waiting(self, seconds: float = math.inf) -> Iterator[None]:
+        self.send(p.Waiting(seconds))
         yield
         self.progress()
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from batchwright.submission import NewJob
 from batchwright_events.facts import Amount, Change, Email, KeyedSource, Outcomes, Rehearsed
 from batchwright_events.spans import Spans, unpack
+from batchwright_events.statuses import Kind
 
 WHOLE, BEFORE_CHUNK = 0, -1  # the parts of an attempt that are not a request's number
 
@@ -40,3 +41,11 @@ def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
     every = unpack(numbers)
     size = size or len(every) or 1
     return {every[start] if start else WHOLE: every[start : start + size] for start in range(0, len(every), size)}
+
+
+def possible_parts(kind: Kind, numbers: Spans, size: int | None) -> list[int]:
+    """The id of every transaction that the attempt might commit."""
+    chunks = chunks_of(numbers, size)
+    if chunks and kind is Kind.REQUEST_JOB:  # whose first chunk may commit a request at a time
+        return [*chunks, BEFORE_CHUNK, *chunks[WHOLE]]
+    return list(chunks) or [WHOLE]

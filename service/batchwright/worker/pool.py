@@ -45,8 +45,8 @@ class Exchange:
                     case p.Log(level=level, event=event, fields=fields):
                         getattr(log.bind(**fields | self._log_fields), level, log.info)(event)
                         continue
-                    case p.Waiting():
-                        timer.deadline = math.inf
+                    case p.Waiting(seconds=seconds):
+                        timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
                         continue
                     case p.StorePages() | p.Declare() | p.Permit():
                         timer.deadline = math.inf

@@ -14,13 +14,15 @@ import msgspec
 
 from batchwright.bounds import MB
 from batchwright.worker.code import Registry
-from batchwright.worker.link import Link
+from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.output import PrintedLines
 from batchwright.worker.protocol import Setup
 from batchwright.worker.workplace import Workplace
 
 with suppress(ImportError):
     import batchwright.databases.postgres  # noqa: F401
+
+_LOADING_S = 60
 
 
 def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
@@ -38,7 +40,10 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     link = Link(connection)
     os.dup2(2, 1)  # the service's standard output is for results
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")
-    Workplace(link, setup, Registry.load(setup.sources, setup.hooks)).serve()
+    with suppress(ServiceGone):
+        with link.waiting(_LOADING_S):
+            registry = Registry.load(setup.sources, setup.hooks)
+        Workplace(link, setup, registry).serve()
     os.killpg(0, signal.SIGKILL)
 
 

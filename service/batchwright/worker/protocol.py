@@ -1,5 +1,6 @@
 """What the service and a worker say to each other: an order, any number of notices, then one reply."""
 
+import math
 import struct
 from typing import Any
 
@@ -144,7 +145,9 @@ class Progress(Message):
 
 
 class Waiting(Message):
-    """For a lock. The time-out is suspended until `Progress`."""
+    """For something that is no record's doing. Until `Progress`, the time-out is at least this long."""
+
+    seconds: float = math.inf
 
 
 class StorePages(Message):

@@ -43,7 +43,8 @@ def run_requests(attempt: Attempt) -> None:
 def _run_together(ctx: JobContext) -> Part:
     """Its loop runs for every request of the fastest jobs, so it calls nothing that it can do without."""
     attempt, results, transaction, effects = ctx.attempt, ctx.results, ctx.transaction, ctx.effects.items
-    attempt.report.halve, attempt.report.rebuff = False, None
+    report = attempt.report
+    report.halve, report.rebuff = False, None
     records = load_records(ctx, attempt.stored(), results)
     attempt.governor.watch_heap()
     ctx.hook("before_chunk")
@@ -62,7 +63,7 @@ def _run_together(ctx: JobContext) -> Part:
                 state = after
             except BaseException as error:
                 if transaction.is_spoilt:  # with the others' writes in it, so they must run again without this one
-                    attempt.report.halve = True
+                    report.halve = True
                     raise
                 _blame(attempt, results, number, error)
                 transaction.end_request(keep=False)
@@ -70,18 +71,18 @@ def _run_together(ctx: JobContext) -> Part:
                 if stateful:
                     ctx.lane.remember(ctx.instance)
                     ctx.instance = attempt.new_instance(ctx.lane, state)
-                if attempt.report.rebuff:
-                    now_ms = enough_ms = -1
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
+        if report.rebuff:
+            break
         if ended_ms > now_ms:
             now_ms = ended_ms
             if now_ms >= enough_ms or attempt.workplace.link.stop_requested():
                 break
     transaction.in_request = False
     ctx.hook("after_chunk")
-    attempt.report.halve = True  # from here on, what fails is the commit: a deferred constraint, of one request
+    report.halve = True  # from here on, what fails is the commit: a deferred constraint, of one request
     numbers = attempt.numbers[: len(marks_ms) - 1]
     results.drop_after(numbers[-1])
     outcomes = results.outcomes(numbers, attempt.called_out.intersection(numbers))

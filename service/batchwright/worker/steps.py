@@ -16,7 +16,7 @@ from batchwright.databases.troubles import Blocked, Collision, Outage
 from batchwright.logs import redact
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
 from batchwright.sources import soql
-from batchwright.sources.pages import in_batches, pages_of
+from batchwright.sources.pages import pages_of, pages_per_commit
 from batchwright.sources.queries import Scan
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext
@@ -141,7 +141,7 @@ def _store(ctx: JobContext, records: Iterable[Any], *, typed: bool = False) -> i
     """Returns how many there are. A dry run stores only its sample, and counts the rest."""
     workplace, source = ctx.attempt.workplace, iter(records)
     count = 0
-    for pages in in_batches(pages_of(islice(source, ctx.attempt.order.spec.options.sample), typed=typed)):
+    for pages in pages_per_commit(pages_of(islice(source, ctx.attempt.order.spec.options.sample), typed=typed)):
         _check_count(ctx, count := count + sum(page.count for page in pages))
         workplace.link.send(StorePages(pages))
     while more := len(list(islice(source, 10_000))):
