@@ -48,6 +48,10 @@ def without(spans: Spans, removed: Spans) -> Spans:
     return left
 
 
+def common(spans: Spans, others: Spans) -> Spans:
+    return without(spans, without(spans, others))
+
+
 def up_to(spans: Spans, number: int) -> Spans:
     return [(first, min(last, number)) for first, last in spans if first <= number]
 

@@ -43,6 +43,8 @@ def to_json(value: Any, depth: int = 0) -> Any:
     """A value as JSON can show it. What JSON has no form for, NaN included, becomes text."""
     if depth > MAX_NESTING:
         raise UnstorableValue(_TOO_DEEP)
+    if type(value) is dict and _is_plain_text(value):  # a row of a file
+        return dict(value)
     if isinstance(value, Enum):
         return to_json(value.value, depth)
     if isinstance(value, str):
@@ -147,6 +149,11 @@ def _is_flat(items: list[Any]) -> bool:
     if kinds == {list}:
         return _PLAIN.issuperset(map(type, chain.from_iterable(items)))
     return kinds <= _PLAIN
+
+
+def _is_plain_text(row: dict[Any, Any]) -> bool:
+    cells = [*row, *row.values()]
+    return set(map(type, cells)) == {str} and "".join(cells).isascii()
 
 
 def _parts(value: Any) -> list[Any]:

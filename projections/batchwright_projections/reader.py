@@ -19,7 +19,7 @@ from batchwright_projections.statistics_views import StatisticsView, statistics_
 from batchwright_projections.threads import THREADS
 from batchwright_projections.views import ErrorView, JobView, Listing, RequestView, ThreadView, job_view, thread_view
 
-_SEARCHED_AT_ONCE = 250_000  # requests; a page of a search can be empty and yet have a next
+_BLOCKS_SEARCHED_AT_ONCE = 250  # a page of a search can be empty and yet have a next
 
 
 class Missing(LookupError):
@@ -86,13 +86,13 @@ class Reader:
 
     async def requests(self, id: str, wanted: RequestFilter, after: int, limit: int) -> Listing[RequestView]:
         items: list[RequestView] = []
-        requests = await self.requests_of(id)
+        requests, searched = await self.requests_of(id), 0
         async with aclosing(requests.select(wanted, after)) as blocks:
             async for views in blocks:
-                items += views
+                items, searched = items + views, searched + 1
                 if len(items) > limit:
                     return Listing(items[:limit], str(items[limit - 1].number))
-                if wanted.search and requests.reached - after >= _SEARCHED_AT_ONCE:
+                if wanted.search and searched == _BLOCKS_SEARCHED_AT_ONCE:
                     return Listing(items, str(requests.reached))
         return Listing(items)
 

@@ -1,14 +1,20 @@
 """What an event says of each request in it, and how that adds up to the request's view."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
+
+from msgspec import structs
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
 from batchwright_projections.views import RequestEvent, RequestView
+
+_MS = timedelta(milliseconds=1)
+_Lines = Iterator[tuple[int, RequestEvent]]
 
 
 def follow(view: RequestView, line: RequestEvent) -> None:
@@ -27,14 +33,17 @@ def follow(view: RequestView, line: RequestEvent) -> None:
             view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
 
 
-def lines_of(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator[tuple[int, RequestEvent]]:
-    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> Iterator[tuple[int, RequestEvent]]:
-        for number in spans.unpack(numbers):
-            if number in histories:
-                line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status)
-                for name, value in more.items():
-                    setattr(line, name, value)
-                yield number, line
+def lines_of(event: Event, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    """For the requests that are in `histories`, which holds what the events before this one have said."""
+    wanted = [(min(histories), max(histories))]
+
+    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
+        line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status, **more)
+        return (
+            (number, structs.replace(line))
+            for number in spans.unpack(spans.common(numbers, wanted))
+            if number in histories
+        )
 
     match body := event.body:
         case e.AttemptStarted():
@@ -44,25 +53,36 @@ def lines_of(event: Event, histories: dict[int, list[RequestEvent]]) -> Iterator
                 yield from each(numbers, "reopened", RequestStatus.PENDING)
         case e.InputCorrected():
             yield from each([(body.number, body.number)], "corrected", RequestStatus.FAILED)
-        case e.RequestsEnded(outcomes=outcomes):
-            why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
-            for number, line in each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt):
-                if body.unreached and number >= body.unreached and not body.loss:
-                    histories[number].pop()  # it never did start
-                    continue
-                line.message, line.repeated = why, spans.contains(outcomes.repeated, number)
-                yield number, line
-            places = {number: place for place, number in enumerate(spans.unpack(outcomes.numbers))}
-            failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
-            for number, line in each(outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt):
-                place, failure = places[number], failures.get(number)
-                line.status, line.retry_at = STATUS_OF_LETTER[outcomes.statuses[place]], body.retry_at.get(number)
-                line.message = outcomes.messages.get(number, failure.message if failure else None)
-                line.error_type = failure.type if failure else None
-                if number in body.rebuffed:
-                    line.type, line.retry_at = "rebuffed", body.rebuffed[number]
-                line.repeated = spans.contains(outcomes.repeated, number)
-                if outcomes.began and outcomes.starts_ms:
-                    histories[number][-1].at = outcomes.began + timedelta(milliseconds=outcomes.starts_ms[place])
-                    line.at = outcomes.began + timedelta(milliseconds=outcomes.ends_ms[place])
-                yield number, line
+        case e.RequestsEnded():
+            returned = each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt)
+            yield from _returned(body, returned, histories)
+            ended = each(body.outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt)
+            yield from _ended(body, ended, histories)
+
+
+def _returned(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
+    for number, line in lines:
+        if body.unreached and number >= body.unreached and not body.loss:
+            histories[number].pop()  # it never did start
+        else:
+            line.message, line.repeated = why, spans.contains(body.outcomes.repeated, number)
+            yield number, line
+
+
+def _ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    outcomes, began = body.outcomes, body.outcomes.began
+    numbers, repeated = spans.unpack(outcomes.numbers), set(spans.unpack(outcomes.repeated))
+    failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
+    for number, line in lines:
+        place = bisect_left(numbers, number)
+        line.status, line.repeated = STATUS_OF_LETTER[outcomes.statuses[place]], number in repeated
+        if failure := failures.get(number):
+            line.message, line.error_type, line.retry_at = failure.message, failure.type, body.retry_at.get(number)
+        line.message = outcomes.messages.get(number, line.message)
+        if number in body.rebuffed:
+            line.type, line.retry_at = "rebuffed", body.rebuffed[number]
+        if began and outcomes.starts_ms:
+            histories[number][-1].at = began + outcomes.starts_ms[place] * _MS
+            line.at = began + outcomes.ends_ms[place] * _MS
+        yield number, line

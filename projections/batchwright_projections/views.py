@@ -42,6 +42,7 @@ class JobView(Struct, kw_only=True):
     extended_status: str | None
     warnings: list[str]
     erased: bool  # its records and state
+    records_read: int  # so far, while it prepares or takes an upload
     requests: int
     succeeded: int
     failed: int
@@ -174,6 +175,7 @@ def job_view(job: Job) -> JobView:
         extended_status=(stop.detail if stop else None) or job.first_error,
         warnings=list(job.warnings),
         erased=job.erased,
+        records_read=job.staged,
         requests=job.requests,
         succeeded=counts.succeeded,
         failed=counts.failed,

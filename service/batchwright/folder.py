@@ -99,6 +99,10 @@ class Folder:
         note = self._input_note(place)
         return note.read_text().strip() if note.is_file() else None
 
+    def unseen_mark(self, job: str) -> Path:
+        """It exists from when `run` takes the job up until it has seen it through."""
+        return self._setups / f"{job}.following"
+
     def _input_note(self, place: str) -> Path:
         return self._setups / f"input-{sha256(place.encode()).hexdigest()[:32]}"
 

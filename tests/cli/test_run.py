@@ -95,6 +95,17 @@ def test_a_run_that_was_cut_short_is_continued(cli, tmp_path, sqlite, gate, how)
     assert "JOB-000002" in cli(*args).stdout
 
 
+def test_a_run_that_was_killed_after_its_job_had_ended_goes_on_with_the_chain(cli, tmp_path, sqlite, gate):
+    args = ["run", f"{JOBS}:Relay", "--db", sqlite.with_items(3).url, f"-pgate={gate.port}", '-pat=["no point"]']
+    with subprocess.Popen([sys.executable, "-m", "batchwright", *args], cwd=tmp_path, env=ENVIRONMENT) as first:
+        gate.take(2)
+        cli("watch", 1)
+        first.kill()
+    gate.open()
+    second = cli(*args)
+    assert (second.returncode, second.stdout.count("Completed / Success"), sqlite.names()) == (0, 3, {"item!": 3})
+
+
 def test_run_sees_chained_jobs_through(cli, sqlite):
     ran = cli("run", f"{JOBS}:Chain", "--db", sqlite.with_items(2).url)
     assert (ran.returncode, ran.stdout.count("Completed / Success"), sqlite.names()) == (0, 3, {"item!?": 2})

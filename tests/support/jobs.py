@@ -140,6 +140,23 @@ class Chain(Append):
         super().finish(ctx)
 
 
+class Relay(Append):
+    """Its queueable, and then the job that it chains, each wait at the gate."""
+
+    def before_job(self, ctx):
+        ctx.enqueue(Errand(gate=self.gate))
+
+    def finish(self, ctx):
+        ctx.submit(Wait(gate=self.gate))
+
+
+class Errand(Queueable):
+    gate: int
+
+    def execute(self, ctx):
+        hold(self.gate, ctx.job_id)
+
+
 class Farewell(Append):
     def on_end(self, ctx):
         ctx.db.execute("UPDATE item SET done = 1")

@@ -3,19 +3,34 @@
 import csv
 import io
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
+import anyio
 import msgspec
 
 from batchwright_projections.views import RequestView
 
 _COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
+_columns_of = attrgetter(*_COLUMNS)
+_AS_THEY_ARE = frozenset({int, float, type(None)})
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
 
 Blocks = AsyncGenerator[list[RequestView]]
+
+
+async def taking_turns(blocks: Blocks, is_busy: Callable[[], bool]) -> Blocks:
+    """A download shares its core with the engine. While jobs run, it rests for as long as it has worked."""
+    async with aclosing(blocks):
+        began = time.process_time()
+        async for views in blocks:
+            yield views
+            await anyio.sleep(min(time.process_time() - began, 0.1) if is_busy() else 0)
+            began = time.process_time()
 
 
 async def as_json_lines(blocks: Blocks) -> AsyncIterator[bytes]:
@@ -40,11 +55,13 @@ async def as_csv(blocks: Blocks) -> AsyncIterator[bytes]:
 def _row(view: RequestView, fields: list[str]) -> list[Any]:
     rest = dict(view.input) if isinstance(view.input, dict) else None
     cells = [rest.pop(field, None) if rest else None for field in fields]
-    return [*(getattr(view, name) for name in _COLUMNS), *cells, view.input if rest is None else rest or None]
+    return [*_columns_of(view), *cells, view.input if rest is None else rest or None]
 
 
 def _encode(rows: list[list[Any]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(text := io.StringIO()).writerows(
+        [v if type(v) in _AS_THEY_ARE else _cell(v) for v in row] for row in rows
+    )
     return text.getvalue().encode()
 
 

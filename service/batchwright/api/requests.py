@@ -47,6 +47,7 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]
     blocks = (await reader.requests_of(id)).select(wanted, query.after)
+    blocks = downloads.taking_turns(blocks, call.service.feeds.is_busy)
     headers = {"Content-Disposition": f'attachment; filename="{id}.{query.format}"'}
     return StreamingResponse(encode(blocks), headers=headers, media_type=media_type)
 

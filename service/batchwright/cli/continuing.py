@@ -1,5 +1,7 @@
 """What `run` does about an earlier run of the same job, since starting afresh could apply its writes twice."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,34 @@ from batchwright.sources.formats import format_of_file
 from batchwright.submission import NewJob
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
-from batchwright_projections.jobs import JOBS
+from batchwright_projections.jobs import JOBS, job_number
 from batchwright_projections.views import JobView
 
 
 async def start_or_continue(service: Service, submission: dict[str, Any], flags: JobFlags, afresh: bool) -> str:
+    id = await _job_for(service, submission, flags, afresh)
+    service.folder.unseen_mark(id).touch()
+    await _attend_children(service, id)
+    return id
+
+
+async def _attend_children(service: Service, id: str) -> None:
+    """Those that it chained before the command was cut short."""
+    assert service.engine is not None
+    async for child in _jobs(service, parent=id):
+        service.engine.attend(child.id)
+        await _attend_children(service, child.id)
+
+
+async def _jobs(service: Service, **filters: str) -> AsyncGenerator[JobView]:
+    page = await service.reader().jobs(filters, None, 100)
+    while page.items:
+        for job in page.items:
+            yield job
+        page = await service.reader().jobs(filters, job_number(page.items[-1].id), 100)
+
+
+async def _job_for(service: Service, submission: dict[str, Any], flags: JobFlags, afresh: bool) -> str:
 
     actor = user_name()
     file = None
@@ -61,15 +86,11 @@ async def _refuse_if_half_done(service: Service, id: str, new: NewJob) -> None:
 
 async def _last_run(service: Service, new: NewJob) -> JobView | None:
     """A field that the class has gained or lost since does not make it another job."""
-    cursor, params = None, new.spec.params
-    while True:
-        page = await service.reader().jobs({"signature": new.signature or ""}, cursor, 100)
-        for job in page.items:
-            if all(params.get(name, value) == value for name, value in job.params.items()):
+    async with aclosing(_jobs(service, signature=new.signature or "")) as jobs:
+        async for job in jobs:
+            if all(new.spec.params.get(name, value) == value for name, value in job.params.items()):
                 return job
-        if page.next is None:
-            return None
-        cursor = int(page.next)
+    return None
 
 
 async def _continue(service: Service, last: JobView, submission: dict[str, Any], actor: str) -> str | None:
@@ -91,6 +112,9 @@ async def _continue(service: Service, last: JobView, submission: dict[str, Any],
             f"The same job ran as {last.id}, and {last.failed:,} of its {last.requests:,} requests failed. To run only "
             f"those again: batchwright retry {last.id}. To run every record again, add --new."
         )
+    if last.outcome is Outcome.SUCCESS and service.folder.unseen_mark(last.id).exists():
+        say(f"{last.id} has ended already, but the command that ran it did not end well. --new starts afresh.")
+        return last.id
     if last.outcome is Outcome.SUCCESS or (last.status in ENDED and not last.requests):
         return None
     say(f"Continuing {last.id}, which has {last.pending:,} of {last.requests:,} requests to go. --new starts afresh.")

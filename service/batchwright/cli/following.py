@@ -103,6 +103,8 @@ def _lines() -> Iterator[Callable[["JobView"], None]]:
 def _detail(job: "JobView") -> str:
     if job.waiting_for:
         return text(job.waiting_for.detail).plain
+    if job.status is Status.PREPARING and job.records_read and not job.stopping:
+        return f"preparing: {job.records_read:,} records"
     if job.status is not Status.PROCESSING or job.stopping:
         return "stopping" if job.stopping else job.status.lower()
     parts = [f"{job.requests - job.pending:,}/{job.requests:,}"]

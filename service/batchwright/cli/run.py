@@ -7,6 +7,7 @@ from cyclopts import Parameter
 from batchwright.cli.flags import JobFlags, Json, Setup, Switch
 from batchwright.refusal import Invalid
 from batchwright.worker import forkserver
+from batchwright_events.statuses import Outcome
 
 
 def run(
@@ -46,7 +47,11 @@ def run(
         classes = client.job_classes()
         submission = submission_of(choose_class(name, classes), job, classes)
         id = portal.call(start_or_continue, service, submission, job, new)
-        return see_through(client, id, as_json=as_json, is_own=True)
+        code = see_through(client, id, as_json=as_json, is_own=True)
+        has_unfinished_chain = code and client.job(id).outcome is Outcome.SUCCESS
+    if not has_unfinished_chain:
+        service.folder.unseen_mark(id).unlink()
+    return code
 
 
 def _split(target: str) -> tuple[str | None, str | None]:

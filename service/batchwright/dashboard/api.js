@@ -28,6 +28,9 @@ export async function send(method, path, body, headers = {}) {
 
 export const get = (path, query) => send("GET", url(path, query));
 
+/** A `get` for one page. Once the page is left it asks nothing and never answers, so the page's code stops there. */
+export const getUntil = (signal) => (path, query) => (signal.aborted ? new Promise(() => {}) : get(path, query));
+
 /** An id beyond 2^53 keeps its digits, so that showing or correcting a record does not change it. */
 export function parse(text) {
   return JSON.parse(text, (_, value, context) =>

@@ -1,6 +1,6 @@
 // The frame around the pages: who is signed in, which page is open, and whether the service can be reached.
 
-import { get, send } from "./api.js";
+import { get, getUntil, send } from "./api.js";
 import { h, patch } from "./dom.js";
 import { jobPage } from "./job.js";
 import { newJobPage } from "./new-job.js";
@@ -34,8 +34,7 @@ function drawHeader() {
       session.role &&
         h("small.optional", session.name === session.role ? session.name : `${session.name} · ${session.role}`),
       h("button.small", { "data-key": "theme", onclick: switchTheme }, "Theme"),
-      session.role &&
-        h("button.small", { "data-key": "out", onclick: act(() => send("DELETE", "session").then(start)) }, "Sign out"),
+      session.role && h("button.small", { "data-key": "out", onclick: act(signOut) }, "Sign out"),
     ),
   );
 }
@@ -73,6 +72,11 @@ async function signIn(token) {
   await start(problem);
 }
 
+async function signOut() {
+  leaving.abort();
+  await send("DELETE", "session").finally(start);
+}
+
 function open(problem) {
   const [name = "", argument] = location.hash.slice(2).split("/");
   if (name === "sign-in") {
@@ -86,6 +90,7 @@ function open(problem) {
   if (!session.role) return signInPage(problem);
   const page = {
     signal,
+    get: getUntil(signal),
     canAct: canAct(),
     show(title, ...content) {
       if (signal.aborted) return;

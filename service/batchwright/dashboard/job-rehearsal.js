@@ -1,6 +1,5 @@
 // What a dry run would have changed.
 
-import { get } from "./api.js";
 import { h } from "./dom.js";
 import { duration, number, plain } from "./format.js";
 import { card, facts, pager, table } from "./parts.js";
@@ -12,7 +11,7 @@ const listed = (counts) =>
 const cells = (row) =>
   Object.entries(row ?? {}).map(([name, value]) => h("div", h("span.muted", `${name} `), plain(value ?? "null")));
 
-export function rehearsalPanel({ path, job, reload }) {
+export function rehearsalPanel({ path, get, job, reload }) {
   const cursors = [];
   let changes;
 

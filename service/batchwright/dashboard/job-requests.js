@@ -1,6 +1,6 @@
 // A job's requests: a list to search, and one request with its history, to correct and retry.
 
-import { get, parse, send, url } from "./api.js";
+import { parse, send, url } from "./api.js";
 import { h, patch } from "./dom.js";
 import { isRecord, moment, number, plain } from "./format.js";
 import { steer } from "./job-controls.js";
@@ -9,16 +9,17 @@ import { badge, banner, card, facts, field, loading, pager, select, table } from
 const messageOf = (item) => [item.error_type, item.message].filter(Boolean).join(": ");
 const briefly = (input) => (isRecord(input) ? Object.values(input).map(plain).join(" · ") : plain(input));
 
-export function requestsPanel(shared, signal) {
-  const { path, asOf, reload } = shared;
+export function requestsPanel(shared) {
+  const { path, get, asOf, reload } = shared;
   const filters = {};
   const cursors = [];
-  const open = (number) => requestDialog(shared, number, signal);
-  let page;
+  const open = (number) => requestDialog({ ...shared, reload: () => ((searched = null), reload()) }, number);
+  let page, searched;
 
   function narrow(changes) {
     Object.assign(filters, changes);
     cursors.length = 0;
+    searched = null;
     reload();
   }
 
@@ -33,7 +34,17 @@ export function requestsPanel(shared, signal) {
     open,
 
     async load() {
-      page = await get(`${path}/requests`, { ...filters, limit: 15, after: cursors.at(-1), as_of: asOf() });
+      const query = { ...filters, limit: 15, after: cursors.at(-1), as_of: asOf() };
+      const same = JSON.stringify(query);
+      if (filters.search && same === searched) return; // a search is too slow to repeat at every change
+      searched = null;
+      page = await get(`${path}/requests`, query);
+      while (!page.items.length && page.next && asOf() === query.as_of) {
+        if (filters.search !== query.search || filters.status !== query.status) return;
+        shared.draw();
+        page = await get(`${path}/requests`, { ...query, after: page.next });
+      }
+      searched = same;
     },
 
     draw(job) {
@@ -45,9 +56,9 @@ export function requestsPanel(shared, signal) {
         );
       const statuses = [["", "Any status"], "Pending", "Running", "Succeeded", "Failed", "Skipped"];
       const nothing = !job.requests
-        ? "It has no requests yet."
+        ? `It has no requests yet.${job.records_read ? ` ${number(job.records_read)} records have been read.` : ""}`
         : page?.next
-          ? `None up to request ${number(Number(page.next))}. Next looks further.`
+          ? `Searching… None up to request ${number(Number(page.next))}.`
           : "No request matches.";
       return card(
         [
@@ -97,7 +108,7 @@ export function requestsPanel(shared, signal) {
   };
 }
 
-async function requestDialog(shared, number, signal) {
+async function requestDialog(shared, number) {
   const path = `${shared.path}/requests/${number}`;
   const dialog = h("dialog", { onclose: () => dialog.remove(), "aria-label": `Request ${number}` });
   let request, history, problem;
@@ -171,12 +182,15 @@ async function requestDialog(shared, number, signal) {
     );
   }
 
-  signal.addEventListener("abort", () => dialog.close());
+  shared.signal.addEventListener("abort", () => dialog.close());
   document.body.append(dialog);
   draw();
   dialog.showModal();
   try {
-    [request, { items: history }] = await Promise.all([get(path, { as_of: shared.asOf() }), get(`${path}/history`)]);
+    [request, { items: history }] = await Promise.all([
+      shared.get(path, { as_of: shared.asOf() }),
+      shared.get(`${path}/history`),
+    ]);
     history = history.filter((line) => line.position <= (shared.asOf() ?? Infinity));
   } catch (error) {
     problem = error.message;

@@ -1,15 +1,16 @@
 // A job's threads, each with a picture of its chunks over time.
 
-import { get, paced } from "./api.js";
+import { paced } from "./api.js";
 import { h } from "./dom.js";
 import { clock, number } from "./format.js";
 import { card, failures, legend, pager, table } from "./parts.js";
 
 const WIDTH = 400;
 const KEPT = 2000; // for a thread; beyond that, neighbours are merged
-const RANKS = ["skipped", "succeeded", "lost", "failed"]; // the later shows where attempts share a column
+const RANKS = ["skipped", "succeeded", "lost"]; // the later shows where attempts share a column
+const LEAST_SHARE = 0.2; // of a column's height, so that one failure among thousands shows
 
-export function threadsPanel({ path, asOf, draw, reload }) {
+export function threadsPanel({ path, get, asOf, draw, reload }) {
   const cursors = [];
   const attempts = new Map();
   let threads,
@@ -26,17 +27,18 @@ export function threadsPanel({ path, asOf, draw, reload }) {
   });
 
   function remember(attempt) {
-    const rank = attempt.failed ? 3 : attempt.loss ? 2 : attempt.succeeded ? 1 : 0;
+    const rank = attempt.loss ? 2 : attempt.succeeded ? 1 : 0;
     let list = attempts.get(attempt.thread) ?? [];
     list.push({
       position: (seen = attempt.position),
       from: Date.parse(attempt.started_at),
       to: Date.parse(attempt.ended_at),
       rank,
+      failed: attempt.failed / (attempt.succeeded + attempt.failed + attempt.skipped || 1),
     });
     if (list.length >= KEPT) {
       list = list.flatMap((each, place) =>
-        place % 2 ? { ...each, from: list[place - 1].from, rank: Math.max(each.rank, list[place - 1].rank) } : [],
+        place % 2 ? { ...each, ...worse(each, list[place - 1]), from: list[place - 1].from } : [],
       );
     }
     attempts.set(attempt.thread, list);
@@ -82,19 +84,30 @@ export function threadsPanel({ path, asOf, draw, reload }) {
   };
 }
 
+const worse = (a, b) => ({ rank: Math.max(a.rank, b.rank), failed: Math.max(a.failed, b.failed) });
+
+/** The share of an attempt's requests that failed is the height of its red part. */
 function lane(attempts, from, to) {
   const column = (at) => Math.min(WIDTH - 1, Math.floor(((at - from) / Math.max(to - from, 1)) * WIDTH));
-  const columns = new Array(WIDTH).fill(-1);
+  const columns = new Array(WIDTH).fill({ rank: -1, failed: 0 });
   for (const each of attempts) {
     const [first, end] = [column(each.from), column(each.to)];
-    for (let x = first; x <= (end - first > 3 ? end - 2 : end); x++) columns[x] = Math.max(columns[x], each.rank); // wide ones get a gap
+    const last = end - first > 3 ? end - 2 : end; // wide ones get a gap
+    for (let x = first; x <= last; x++) columns[x] = worse(columns[x], each);
   }
   const bars = [];
-  columns.forEach((rank, x) => (x && rank === columns[x - 1] ? bars.at(-1).width++ : bars.push({ x, width: 1, rank })));
-  const label = `${attempts.length} attempts, ${attempts.filter((each) => each.rank === 3).length} with failures`;
+  columns.forEach(({ rank, failed }, x) => {
+    const [red, before] = [failed && Math.max(failed, LEAST_SHARE), bars.at(-1)];
+    if (before?.rank === rank && before.red === red) before.width++;
+    else bars.push({ x, width: 1, rank, red });
+  });
+  const label = `${attempts.length} attempts, ${attempts.filter((each) => each.failed).length} with failures`;
   return h(
     "svg.lane",
     { viewBox: `0 0 ${WIDTH} 1`, preserveAspectRatio: "none", role: "img", "aria-label": label },
-    bars.filter((bar) => bar.rank >= 0).map(({ x, width, rank }) => h(`rect.${RANKS[rank]}`, { x, width, height: 1 })),
+    bars.map(({ x, width, rank, red }) => [
+      rank >= 0 && h(`rect.${RANKS[rank]}`, { x, width, height: 1 }),
+      red > 0 && h("rect.failed", { x, width, y: 1 - red, height: red }),
+    ]),
   );
 }

@@ -1,4 +1,4 @@
-import { get, listen, paced } from "./api.js";
+import { listen, paced } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent, plain } from "./format.js";
 import { controls, steer } from "./job-controls.js";
@@ -21,13 +21,17 @@ import {
 } from "./parts.js";
 
 export function jobPage(page, id) {
+  const { get } = page;
   const path = `v1/jobs/${encodeURIComponent(id)}`;
   let live, past, pastEvent, errors, limits, problem;
   let asOf = null; // the position that the slider is at, unless it is at now
+  let detailsAsOf = null; // and the one that the errors, threads and requests are of
   let stream = new AbortController();
 
   const shared = {
     path,
+    get,
+    signal: page.signal,
     asOf: () => asOf,
     job: () => live,
     canAct: () => page.canAct && asOf === null && !live.erased,
@@ -35,11 +39,7 @@ export function jobPage(page, id) {
     reload: paced(loadDetails),
     changed: (job) => ((live = job), draw(), watch()),
   };
-  const [rehearsal, threads, requests] = [
-    rehearsalPanel(shared),
-    threadsPanel(shared),
-    requestsPanel(shared, page.signal),
-  ];
+  const [rehearsal, threads, requests] = [rehearsalPanel(shared), threadsPanel(shared), requestsPanel(shared)];
   const reloadSoon = paced(() => asOf === null && shared.reload(), 1000);
 
   async function loadDetails() {
@@ -57,7 +57,7 @@ export function jobPage(page, id) {
         threads.load(),
         requests.load(),
       ]);
-      problem = null;
+      [problem, detailsAsOf] = [null, query.as_of];
     } catch (error) {
       problem = error.message;
     }
@@ -96,7 +96,11 @@ export function jobPage(page, id) {
 
   function slider() {
     const where =
-      asOf === null ? "Now" : past && pastEvent ? `${moment(pastEvent.at)} · position ${past.position}` : "Replaying…";
+      asOf === null
+        ? "Now"
+        : past && pastEvent && detailsAsOf === asOf
+          ? `${moment(pastEvent.at)} · position ${past.position}`
+          : "Replaying…";
     const oninput = (event) => slide(Number(event.target.value));
     return h(
       `section.card.${asOf === null ? "" : "past"}`,
@@ -131,6 +135,14 @@ export function jobPage(page, id) {
       shared.canAct() &&
       job.status === "Completed" &&
       ((type) => steer(`${path}/retry`, { error_type: type }).then(shared.changed));
+    const groups = errors?.map((error) => errorGroup(error, retryType, requests.open));
+    const details = [
+      groups?.length > 0 && card("Errors", groups),
+      rehearsal.draw(job),
+      threads.draw(job),
+      requests.draw(job),
+    ];
+    for (const section of details.filter(Boolean)) section.setAttribute("aria-busy", detailsAsOf !== asOf);
     page.show(
       `${job.id} ${job.job}`,
       h(
@@ -155,14 +167,7 @@ export function jobPage(page, id) {
       ),
       card("Progress", standing(job)),
       slider(),
-      errors?.length > 0 &&
-        card(
-          "Errors",
-          errors.map((error) => errorGroup(error, retryType, requests.open)),
-        ),
-      rehearsal.draw(job),
-      threads.draw(job),
-      requests.draw(job),
+      ...details,
       h("div.columns", { "data-key": "about" }, card("Set-up", setUp(job)), card("Governor usage", usage(job, limits))),
     );
   }
@@ -179,7 +184,9 @@ function standing(job) {
   return [
     progress(job, "large"),
     figures([
-      ["Done", percent(job.percent_completed / 100)],
+      job.status === "Preparing"
+        ? ["Records read", number(job.records_read)]
+        : ["Done", percent(job.percent_completed / 100)],
       ["Succeeded", number(job.succeeded)],
       ["Failed", failures(job.failed)],
       ["Skipped", number(job.skipped)],

@@ -1,4 +1,4 @@
-import { get, send, url } from "./api.js";
+import { send, url } from "./api.js";
 import { h } from "./dom.js";
 import { banner, card, field, select } from "./parts.js";
 import { submissionForm } from "./submission-form.js";
@@ -121,7 +121,7 @@ export async function newJobPage(page) {
 
   try {
     if (!page.canAct) throw new Error("A viewer cannot submit jobs.");
-    [chosen] = classes = (await get("v1/job-classes")).items;
+    [chosen] = classes = (await page.get("v1/job-classes")).items;
     if (!chosen) throw new Error("The service has no job classes. Name a file that has some to “batchwright serve”.");
     draw();
   } catch (error) {

@@ -1,4 +1,4 @@
-import { get, listen, paced, send } from "./api.js";
+import { listen, paced, send } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent } from "./format.js";
 import {
@@ -38,14 +38,14 @@ export function overviewPage(page) {
   let slots, queue, jobs, stats, limits, problem;
 
   const reload = paced(async () => {
-    const recent = get("v1/jobs", { ...filters, limit: 15, after: cursors.at(-1) });
+    const recent = page.get("v1/jobs", { ...filters, limit: 15, after: cursors.at(-1) });
     try {
       [slots, queue, jobs, stats, limits] = await Promise.all([
-        get("v1/slots"),
-        get("v1/queue"),
+        page.get("v1/slots"),
+        page.get("v1/queue"),
         recent,
-        get("v1/stats"),
-        get("v1/limits"),
+        page.get("v1/stats"),
+        page.get("v1/limits"),
       ]);
       problem = null;
     } catch (error) {

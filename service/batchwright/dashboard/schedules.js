@@ -1,4 +1,4 @@
-import { get, listen, paced, send } from "./api.js";
+import { listen, paced, send } from "./api.js";
 import { h } from "./dom.js";
 import { moment, number } from "./format.js";
 import { act, banner, card, confirmed, field, jobLink, select, table } from "./parts.js";
@@ -15,9 +15,9 @@ export function schedulesPage(page) {
 
   const reload = paced(async () => {
     try {
-      schedules = (await get("v1/schedules")).items;
+      schedules = (await page.get("v1/schedules")).items;
       classes ??= page.canAct
-        ? (await get("v1/job-classes")).items.filter((cls) => cls.has_start || cls.kind === "Queueable")
+        ? (await page.get("v1/job-classes")).items.filter((cls) => cls.has_start || cls.kind === "Queueable")
         : [];
       [chosen, problem] = [chosen ?? classes[0], null];
     } catch (error) {

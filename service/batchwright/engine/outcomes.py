@@ -28,7 +28,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
             returned = spans.without(returned, suspects)
     # They will run again, and what they did outside cannot be taken back.
-    if again := spans.without(returned, spans.without(returned, report.called_out)):
+    if again := spans.common(returned, report.called_out):
         outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, again]))
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -17,7 +17,8 @@ from batchwright_events.records import Spelling
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
 _NOTHING = {"", "null", "none", "n/a", "na", "#n/a", "nan", "-", "\\n"}
-_TYPED_IN = Spelling(point_is_usual=True)
+_SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+)?[eE]\+?\d+")
+_TYPED_IN, _UNKNOWN = Spelling(point_is_usual=True), Spelling()
 
 
 class InvalidInput(ValueError):
@@ -35,7 +36,7 @@ class Converter:
         self._kind = kind
         info = inspect.type_info(kind)
         has_fields = isinstance(info, inspect.StructType | inspect.DataclassType | inspect.TypedDictType)
-        self._fields: tuple[inspect.Field, ...] = getattr(info, "fields", ()) if has_fields else ()
+        self._fields = [_Field(field) for field in getattr(info, "fields", ())] if has_fields else []
         self._columns = lru_cache(64)(self._match_columns)
 
     def convert(self, record: Any, row: int | None, spellings: Mapping[str, Spelling] | None) -> Any:
@@ -55,9 +56,9 @@ class Converter:
                         listed = ", ".join(map(str, cells))[:300]
                         raise InvalidInput(row, field.encode_name, f"there is no such column, only {listed}")
                     continue
-                spelling = _TYPED_IN if spellings is None else spellings.get(column, Spelling())
+                spelling = _TYPED_IN if spellings is None else spellings.get(column, _UNKNOWN)
                 try:
-                    value = _read(cells[column], field, spelling, from_file=spellings is not None)
+                    value = field.read(cells[column], spelling, from_file=spellings is not None)
                 except ValueError as error:
                     raise InvalidInput(row, column, f"{str(cells[column])[:100]!r} {error}") from None
                 if value is not msgspec.NODEFAULT:
@@ -87,66 +88,81 @@ def _simplified(name: Any) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
-def _read(cell: Any, field: inspect.Field, spelling: Spelling, *, from_file: bool) -> Any:
-    kinds = [_bare(kind) for kind in getattr(_bare(field.type), "types", [field.type])]
-    is_optional = any(isinstance(kind, inspect.NoneType) for kind in kinds)
-    kind = next((k for k in kinds if isinstance(k, inspect.StrType)), None) or kinds[0]
-    if isinstance(kind, inspect.NoneType):
-        kind = kinds[-1]
-    if not isinstance(cell, str):
-        return _read_typed(cell, kind)
-    text = cell.strip()
-    if isinstance(kind, inspect.StrType | inspect.AnyType):
-        return cell if not from_file else None if is_optional and not text else text
-    if isinstance(kind, inspect.EnumType | inspect.LiteralType):
-        choices = (
-            [m.value for m in kind.cls if isinstance(m, Enum)] if isinstance(kind, inspect.EnumType) else kind.values
-        )
-        matches = [c for c in choices if c == text] or [c for c in choices if str(c).casefold() == text.casefold()]
-        if len(matches) == 1:
-            return matches[0]
-        if text.lower() not in _NOTHING:
-            raise ValueError(f"is not one of {', '.join(map(str, choices))}")
-    if not text and not field.required:
-        return msgspec.NODEFAULT
-    if is_optional and text.lower() in _NOTHING:
-        return None
-    if not text:
-        raise ValueError("is empty, and a value is needed")
-    return _read_text(text, kind, spelling)
+class _Field:
+    """What is the same for every row is worked out here, once."""
+
+    def __init__(self, field: inspect.Field) -> None:
+        self.name, self.encode_name, self.required = field.name, field.encode_name, field.required
+        kinds = [_bare(kind) for kind in getattr(_bare(field.type), "types", [field.type])]
+        filled = [kind for kind in kinds if not isinstance(kind, inspect.NoneType)] or kinds
+        self._is_optional = len(filled) < len(kinds)
+        self._kind = kind = next((kind for kind in filled if isinstance(kind, inspect.StrType)), filled[0])
+        self._is_text = isinstance(kind, inspect.StrType | inspect.AnyType)
+        self._choices: list[Any] = list(kind.values) if isinstance(kind, inspect.LiteralType) else []
+        if isinstance(kind, inspect.EnumType):
+            self._choices = [member.value for member in kind.cls if isinstance(member, Enum)]
+        self._read_text = _READERS.get(type(kind))
+
+    def read(self, cell: Any, spelling: Spelling, *, from_file: bool) -> Any:
+        if not isinstance(cell, str):
+            return _read_typed(cell, self._kind)
+        text = cell.strip()
+        if self._is_text and not from_file:
+            return cell
+        if self._is_text:
+            return None if self._is_optional and not text else text
+        if choices := self._choices:
+            matches = [c for c in choices if c == text] or [c for c in choices if str(c).casefold() == text.casefold()]
+            if len(matches) == 1:
+                return matches[0]
+            if text.lower() not in _NOTHING:
+                raise ValueError(f"is not one of {', '.join(map(str, choices))}")
+        if not text and not self.required:
+            return msgspec.NODEFAULT
+        if self._is_optional and text.lower() in _NOTHING:
+            return None
+        if not text:
+            raise ValueError("is empty, and a value is needed")
+        return self._read_text(text, spelling) if self._read_text else text
 
 
-def _read_text(text: str, kind: inspect.Type, spelling: Spelling) -> Any:
-    match kind:
-        case inspect.IntType():
-            if re.fullmatch(r"[-+]?\d(\.\d+)?[eE]\+?\d+", text):
-                raise ValueError("has lost digits to scientific notation; format the column as text and save again")
-            number = read_number(text, spelling)
-            if number != number.to_integral_value():
-                raise ValueError("is not a whole number")
-            return int(number)
-        case inspect.FloatType():
-            return float(read_number(text, spelling))
-        case inspect.DecimalType():
-            return read_number(text, spelling)
-        case inspect.BoolType():
-            if text.lower() not in _TRUTHS:
-                raise ValueError("is not true or false, yes or no, 1 or 0")
-            return _TRUTHS[text.lower()]
-        case inspect.DateType() | inspect.DateTimeType():
-            return _read_typed(read_moment(text, spelling), kind)
-        case inspect.TimeType():
-            return read_time(text)
-    return text
+def _read_int(text: str, spelling: Spelling) -> int:
+    if _SCIENTIFIC.fullmatch(text):
+        raise ValueError("has lost digits to scientific notation; format the column as text and save again")
+    number = read_number(text, spelling)
+    if number != number.to_integral_value():
+        raise ValueError("is not a whole number")
+    return int(number)
+
+
+def _read_bool(text: str, spelling: Spelling) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise ValueError("is not true or false, yes or no, 1 or 0")
+    return _TRUTHS[text.lower()]
+
+
+def _day_of(moment: datetime) -> date:
+    if moment.time() != time():
+        raise ValueError("has a time of day, and only a date is wanted")
+    return moment.date()
+
+
+_READERS: dict[type, Callable[[str, Spelling], Any]] = {
+    inspect.IntType: _read_int,
+    inspect.FloatType: lambda text, spelling: float(read_number(text, spelling)),
+    inspect.DecimalType: read_number,
+    inspect.BoolType: _read_bool,
+    inspect.DateType: lambda text, spelling: _day_of(read_moment(text, spelling)),
+    inspect.DateTimeType: read_moment,
+    inspect.TimeType: lambda text, spelling: read_time(text),
+}
 
 
 def _read_typed(cell: Any, kind: inspect.Type) -> Any:
     """Bridge the types that a sheet or a database has to the one that the field asks for."""
     match kind, cell:
         case inspect.DateType(), datetime():
-            if cell.time() != time():
-                raise ValueError("has a time of day, and only a date is wanted")
-            return cell.date()
+            return _day_of(cell)
         case inspect.DateTimeType(), date() if not isinstance(cell, datetime):
             return datetime.combine(cell, time())
         case inspect.StrType(), int() | float() | Decimal() | date() if not isinstance(cell, bool):

@@ -12,6 +12,7 @@ Mark = Literal[".", ","]
 
 _SPACES = "[ '’_\u00a0\u202f]"
 _CURRENCY = re.compile(r"^([-+]?)\s*[$€£¥]\s*|\s*[$€£¥]$")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9][0-9]?)?")
 _AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])\s?(\d{1,2})\2\s?(\d{4}|\d{2})(?!\d)")
 _ISO_DATE = re.compile(r"(\d{4})([./-]?)(\d{1,2})\2(\d{1,2})(?!\d)")
@@ -64,6 +65,8 @@ class Evidence:
 
 
 def read_number(text: str, spelling: Spelling) -> Decimal:
+    if _PLAIN_NUMBER.fullmatch(text):  # as most are
+        return Decimal(text)
     plain = _CURRENCY.sub(r"\1", text.replace("−", "-"))
     if plain.startswith("(") and plain.endswith(")"):  # an accountant's minus
         plain = "-" + _CURRENCY.sub(r"\1", plain[1:-1])
@@ -80,7 +83,7 @@ def read_number(text: str, spelling: Spelling) -> Decimal:
 
 
 def read_moment(text: str, spelling: Spelling) -> datetime:
-    clock = _TIME.search(text)
+    clock = _TIME.search(text) if ":" in text else None
     day = _read_day(text[: clock.start()] if clock else text, spelling)
     return datetime.combine(day, read_time(clock[1])) if clock else day
 
