@@ -49,7 +49,8 @@ class Evidence:
         for name in rows[0] if rows else ():
             cells = "\n".join(cell for row in rows if isinstance(cell := row.get(name), str) and len(cell) < 40)
             habits = self._habits[name]
-            habits.update(habit for habit, sign in _EVIDENCE.items() if habit not in habits and sign.search(cells))
+            if any(mark in cells for mark in ".,/-"):  # every sign has one, and this is far quicker than a search
+                habits.update(habit for habit, sign in _EVIDENCE.items() if habit not in habits and sign.search(cells))
 
     def spellings(self, separator: str | None) -> dict[str, Spelling]:
         # Programs that write a decimal comma separate cells with something else.
