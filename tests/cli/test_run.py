@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from tests.support.databases import Database
 from tests.support.services import ENVIRONMENT, JOBS, command
 
 
@@ -104,6 +106,12 @@ def test_a_run_that_was_killed_after_its_job_had_ended_goes_on_with_the_chain(cl
     gate.open()
     second = cli(*args)
     assert (second.returncode, second.stdout.count("Completed / Success"), sqlite.names()) == (0, 3, {"item!": 3})
+
+
+def test_after_a_run_the_database_file_alone_holds_every_write(cli, sqlite, tmp_path):
+    sqlite.with_items(600).value("PRAGMA journal_mode = WAL")
+    assert cli("run", f"{JOBS}:Append", "--db", sqlite.url, "--threads", 3).returncode == 0
+    assert Database(shutil.copy(sqlite.url, tmp_path / "copy.sqlite")).names() == {"item!": 600}
 
 
 def test_run_sees_chained_jobs_through(cli, sqlite):

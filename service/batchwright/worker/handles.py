@@ -15,6 +15,7 @@ from batchwright.worker import forkserver
 from batchwright.worker import protocol as p
 
 _BROKEN = (anyio.IncompleteRead, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+_PARTING_S = 5
 
 
 class WorkerDied(Exception):
@@ -87,6 +88,13 @@ class ProcessWorker(Worker):
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()  # in case it has no group of its own yet
         await super().kill()
+
+    async def dismiss(self) -> None:
+        """It gets time to close its databases."""
+        await self._stream.aclose()
+        with anyio.move_on_after(_PARTING_S):
+            await anyio.wait_readable(self._process.sentinel)
+        await self.kill()
 
 
 def describe_exit(code: int | None) -> str:

@@ -89,7 +89,7 @@ class Workers:
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
             while self._idle:
-                await self._idle.pop().kill()
+                await self._idle.pop().dismiss()
 
 
 def _is_fit_after(reply: p.Reply) -> bool:

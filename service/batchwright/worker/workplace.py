@@ -63,13 +63,19 @@ class Workplace:
             while True:
                 order = self.link.next_order()
                 if not is_fresh and self._needs_current_code(order) and self.registry.is_stale():
+                    self._disconnect()
                     self.link.send(p.Stale())
                     return
                 is_fresh = False
                 self.link.send(self._carry_out(order))
                 self.registry.watch_new_modules()
         except ServiceGone:
-            return
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        """SQLite moves its log into the database file when the last connection closes, and users copy that file."""
+        for pool in self._pools.values():
+            pool.disconnect()
 
     def close(self) -> None:
         for lanes in self._lanes.values():
