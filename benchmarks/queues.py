@@ -43,7 +43,7 @@ def throughput():
             "huey, 1,000,000, a task for 200": lambda: peer("huey", COUNT, 200),
             "huey, 5,000, a task for each": lambda: peer("huey", 5_000, 1),
             "pgqueuer, 50,000, in batches of 200": on_postgres("pgqueuer", 50_000),
-            "Procrastinate, 3,000, a task for each": on_postgres("procrastinate", "rate", 3_000),
+            "Procrastinate, 1,000, a task for each": on_postgres("procrastinate", "rate", 1_000),
             "DBOS, 1,000, a workflow for each": on_postgres("dbos", 1_000),
         }
         compare("Empty requests", sides)
