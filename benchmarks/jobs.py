@@ -24,9 +24,13 @@ class MarkDone(Batchable):
 
 
 class RarelyFails(Empty):
+    """200 failures are spread over the whole job, and 200 over its last 10,000 requests."""
+
     def process(self, ctx, request):
-        if request.input % (self.count // 200) == 0:
-            raise ValueError("one of 200")
+        if request.input % 50 == 0 and (
+            request.input % (self.count // 200) == 0 or request.input >= self.count - 10_000
+        ):
+            raise ValueError("one of a few")
 
 
 class Busy(Empty):

@@ -41,11 +41,11 @@ def _ledger_bytes(running):
 def requests():
     rounds = [{count: _one_job(count) for count in (10_000, 1_000_000, 10_000_000)} for _ in range(3)]
     for count in rounds[0]:
-        _report(f"{count:,} requests, 200 of which fail", [figures[count] for figures in rounds])
+        _report(f"{count:,} requests, a few of which fail", [figures[count] for figures in rounds])
 
 
 def fifty_million():
-    _report("50,000,000 requests, 200 of which fail", [_one_job(50_000_000)])
+    _report("50,000,000 requests, a few of which fail", [_one_job(50_000_000)])
 
 
 def _one_job(count):
@@ -53,14 +53,17 @@ def _one_job(count):
         client, began = running.client, time.perf_counter()
         job = client.wait(client.submit("RarelyFails", {"count": count}).id)
         seconds, (size, inputs), memory = time.perf_counter() - began, _ledger_bytes(running), running.peak_memory_mb()
-        assert (job.succeeded, job.failed) == (count - 200, 200)
+        failing = len({*range(0, count, count // 200), *range(count - 10_000, count, 50)})
+        assert (job.succeeded, job.failed) == (count - failing, failing)
+        failed = f"/v1/jobs/{job.id}/requests?status=Failed"
         return {
             "time, s": seconds,
             "peak memory of the service, MB": memory[0],
             "peak memory of a worker, MB": memory[1],
             "ledger, MB": size / 1e6,
             "bytes a request beyond its input": (size - inputs) / count,
-            "a page of 100 failed requests, ms": _get_ms(running, f"/v1/jobs/{job.id}/requests?status=Failed", 100),
+            "100 failed requests, 50 apart, ms": _get_ms(running, f"{failed}&after={count - 10_000}", 100),
+            "100 failed, spread over half the job, ms": _get_ms(running, failed, 100),
             "one request by number, ms": _get_ms(running, f"/v1/jobs/{job.id}/requests/{count // 2}"),
             "the job as_of its end, s": timed(client.job, job.id, as_of=job.position),
             "verify, s": timed(_verify, running.folder),

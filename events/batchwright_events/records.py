@@ -25,7 +25,7 @@ class Origin(Struct, omit_defaults=True):
 
 
 class Records(Struct, omit_defaults=True):
-    values: Raw  # a list, encoded by the value gate
+    values: Raw  # a list, encoded by `values`
     origin: Origin | None = None
 
     def split(self) -> list[Raw]:
@@ -34,6 +34,11 @@ class Records(Struct, omit_defaults=True):
     def decode(self) -> list[Any]:
         records: list[Any] = values.decode(self.values)
         return records
+
+    def pick(self, places: list[int]) -> list[Any]:
+        """The records at these ascending places, without decoding the others."""
+        parts = self.split()
+        return self.decode() if len(places) == len(parts) else [values.decode(parts[place]) for place in places]
 
 
 decode_records = msgspec.msgpack.Decoder(Records).decode

@@ -1,8 +1,8 @@
 """Sets of whole numbers as ascending, inclusive spans: a chunk of 200 requests is one pair."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, chain, islice
 
 Spans = list[tuple[int, int]]
 
@@ -75,6 +75,12 @@ def halves(spans: Spans) -> list[Spans]:
 def contains(spans: Spans, number: int) -> bool:
     index = _seek(spans, number)
     return index < len(spans) and spans[index][0] <= number
+
+
+def place_of(spans: Spans) -> Callable[[int], int]:
+    """A function that tells how many members lie below a member."""
+    before = [0, *accumulate(last - first + 1 for first, last in spans)]
+    return lambda number: before[index := _seek(spans, number)] + number - spans[index][0]
 
 
 def first_from(spans: Spans, number: int) -> int | None:

@@ -74,6 +74,10 @@ class SqliteStore:
         rows = await self._read("SELECT CAST(data AS BLOB) FROM payloads WHERE position = ?", [position])
         return rows[0][0] if rows else None
 
+    async def payloads(self, positions: Sequence[int]) -> dict[int, bytes]:
+        sql = f"SELECT position, CAST(data AS BLOB) FROM payloads WHERE position {_IN_LIST}"
+        return dict(await self._read(sql, [json.dumps(positions)]))
+
     async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]:
         sql = f"SELECT number, data FROM views WHERE name = ? AND scope = ? AND number {_IN_LIST}"
         return dict(await self._read(sql, [table, scope, json.dumps(numbers)]))

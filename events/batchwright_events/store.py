@@ -47,6 +47,9 @@ class Store(Protocol):
 
     async def payload(self, position: int) -> bytes | None: ...
 
+    async def payloads(self, positions: Sequence[int]) -> dict[int, bytes]:
+        """Those that are there, in one trip."""
+
     async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]: ...
 
     async def scan(

@@ -106,8 +106,9 @@ class _Edit:
             rows.edit(BLOCKS, self.job, index)
 
     def store(self, stored: e.RecordsStored) -> None:
-        for block in self.blocks.values():  # what a discarded page left from `first` on is dropped
-            block.pages = [*(page for page in block.pages if page[0] < stored.first), (stored.first, self.position)]
+        for index, block in self.blocks.items():  # what a discarded page left from `first` on is dropped
+            earlier = block.pages if stored.first > index * BLOCK_SIZE + 1 else []
+            block.pages = [*(page for page in earlier if page[0] < stored.first), (stored.first, self.position)]
             block.notes = {number: note for number, note in block.notes.items() if number < stored.first}
         for number, due in stored.due.items():
             self._note(number).due = due

@@ -22,7 +22,7 @@ SHARED_FOLDS: Sequence[Fold] = (fold_queue, fold_statistics, fold_schedules, fol
 FOLDS = (*JOB_FOLDS, *SHARED_FOLDS)
 
 # Raise it when a fold gives other rows for the same events. A change to a row's fields is noticed without it.
-REVISION = 1
+REVISION = 2
 
 
 async def fold(rows: Rows, event: Event, folds: Sequence[Fold] = FOLDS) -> None:

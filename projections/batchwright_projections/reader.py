@@ -86,13 +86,13 @@ class Reader:
 
     async def requests(self, id: str, wanted: RequestFilter, after: int, limit: int) -> Listing[RequestView]:
         items: list[RequestView] = []
-        requests, searched = await self.requests_of(id), 0
-        async with aclosing(requests.select(wanted, after)) as blocks:
-            async for views in blocks:
-                items, searched = items + views, searched + 1
+        requests = await self.requests_of(id)
+        async with aclosing(requests.select(wanted, after, limit + 1)) as lots:
+            async for views in lots:
+                items += views
                 if len(items) > limit:
                     return Listing(items[:limit], str(items[limit - 1].number))
-                if wanted.search and searched == _BLOCKS_SEARCHED_AT_ONCE:
+                if wanted.search and requests.examined == _BLOCKS_SEARCHED_AT_ONCE:
                     return Listing(items, str(requests.reached))
         return Listing(items)
 

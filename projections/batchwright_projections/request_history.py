@@ -1,7 +1,6 @@
 """What an event says of each request in it, and how that adds up to the request's view."""
 
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -33,17 +32,21 @@ def follow(view: RequestView, line: RequestEvent) -> None:
             view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
 
 
-def lines_of(event: Event, histories: dict[int, list[RequestEvent]]) -> _Lines:
-    """For the requests that are in `histories`, which holds what the events before this one have said."""
-    wanted = [(min(histories), max(histories))]
+def histories_of(numbers: list[int], events: Iterable[Event]) -> dict[int, list[RequestEvent]]:
+    histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
+    wanted = spans.pack(numbers)
+    for event in events:
+        for number, line in _lines_of(event, wanted, histories):
+            histories[number].append(line)
+    return histories
+
+
+def _lines_of(event: Event, wanted: spans.Spans, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    """`histories` holds what the events before this one have said."""
 
     def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
         line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status, **more)
-        return (
-            (number, structs.replace(line))
-            for number in spans.unpack(spans.common(numbers, wanted))
-            if number in histories
-        )
+        return ((number, structs.replace(line)) for number in spans.unpack(spans.common(numbers, wanted)))
 
     match body := event.body:
         case e.AttemptStarted():
@@ -72,10 +75,10 @@ def _returned(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[Re
 
 def _ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
     outcomes, began = body.outcomes, body.outcomes.began
-    numbers, repeated = spans.unpack(outcomes.numbers), set(spans.unpack(outcomes.repeated))
+    place_of, repeated = spans.place_of(outcomes.numbers), set(spans.unpack(outcomes.repeated))
     failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
     for number, line in lines:
-        place = bisect_left(numbers, number)
+        place = place_of(number)
         line.status, line.repeated = STATUS_OF_LETTER[outcomes.statuses[place]], number in repeated
         if failure := failures.get(number):
             line.message, line.error_type, line.retry_at = failure.message, failure.type, body.retry_at.get(number)

@@ -1,9 +1,10 @@
 """Requests as users see them, unpacked from the events that their block points to."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator
 from datetime import datetime
-from itertools import compress, count
+from itertools import chain, compress, islice, pairwise
 from typing import Any
 
 import msgspec
@@ -16,9 +17,11 @@ from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
 from batchwright_events.store import Store
 from batchwright_projections.blocks import BLOCK_SIZE, BLOCKS, EXCEPTIONS, Block, block_of
 from batchwright_projections.jobs import Job
-from batchwright_projections.request_history import follow, lines_of
+from batchwright_projections.request_history import follow, histories_of
 from batchwright_projections.rows import Rows
 from batchwright_projections.views import RequestEvent, RequestView
+
+_BLOCKS_AT_ONCE, _PAGES_AT_ONCE = 32, 16
 
 
 class RequestFilter(Struct):
@@ -28,21 +31,39 @@ class RequestFilter(Struct):
     search: str | None = None
 
 
+class _Lot:
+    """Some requests, in ascending order, and where in the ledger their records and events are."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.positions: list[int] = []
+        self.pages: dict[int, tuple[int, list[int]]] = {}  # by position: the page's first request, and ours in it
+
+    def add(self, block: Block, numbers: list[int]) -> "_Lot":
+        self.numbers += numbers
+        self.positions += block.positions
+        cuts = pairwise([*(bisect_left(numbers, first) for first, _ in block.pages), len(numbers)])
+        for (first, position), (start, end) in zip(block.pages, cuts, strict=True):
+            if start < end:
+                self.pages.setdefault(position, (first, []))[1].extend(numbers[start:end])
+        return self
+
+
 class Requests:
     """The requests of one job. `rows` says how they stand; `store` has their events and records."""
 
     def __init__(self, store: Store, rows: Rows, job: Job) -> None:
         self._store, self._rows, self._job = store, rows, job
-        self.reached = 0
+        self.reached = self.examined = 0
 
     async def one(self, number: int) -> RequestView:
-        [view] = await self._views(await self._block(block_of(number)), [number])
+        [view] = await self._views(_Lot().add(await self._block(block_of(number)), [number]))
         return view
 
     async def corrected(self, number: int, shown: Any) -> Any:
         """The record that `shown` stands for. A cell that still looks as it did keeps its type, which JSON has lost."""
         block = await self._block(block_of(number))
-        note, record = block.notes.get(number), (await self._inputs(block, [number]))[number]
+        note, record = block.notes.get(number), (await self._inputs(_Lot().add(block, [number])))[number]
         if note and note.corrected_at and (payload := await self._store.payload(note.corrected_at)):
             record = values.decode(payload)
         if not isinstance(record, dict) or not isinstance(shown, dict):
@@ -50,25 +71,35 @@ class Requests:
         return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
 
     async def history(self, number: int) -> list[RequestEvent]:
-        return (await self._histories(await self._block(block_of(number)), [number]))[number]
+        return (await self._histories(_Lot().add(await self._block(block_of(number)), [number])))[number]
 
-    async def select(self, wanted: RequestFilter, after: int = 0) -> AsyncGenerator[list[RequestView]]:
-        """The requests that pass the filter, a block at a time. `reached` says how far it has looked."""
-        candidates = await self._candidate_blocks(wanted)
-        index = spans.first_from(candidates, block_of(after + 1))
-        while index is not None:
-            block = await self._block(index)
-            numbers = self._matching(block, index, wanted)
-            numbers = numbers[bisect_right(numbers, after) :]
-            if numbers and wanted.key is not None:
-                numbers = self._with_key(await self._inputs(block, numbers), wanted.key)
-            if numbers and wanted.search and not await self._may_mention(block, wanted.search):
-                numbers = []
-            views = await self._views(block, numbers) if numbers else []
-            self.reached = (index + 1) * BLOCK_SIZE
-            yield [view for view in views if _mentions(view, wanted.search)] if wanted.search else views
+    async def select(
+        self, wanted: RequestFilter, after: int = 0, at_once: int = BLOCK_SIZE
+    ) -> AsyncGenerator[list[RequestView]]:
+        """The requests that pass the filter, in lots. `reached` and `examined` say how far it has looked.
+
+        Where few requests of a block pass, several blocks share their trips to the store, until `at_once` have passed.
+        """
+        candidates = spans.without(await self._candidate_blocks(wanted), [(-1, block_of(after + 1) - 1)])
+        indexes = chain.from_iterable(range(first, last + 1) for first, last in candidates)
+        while window := list(islice(indexes, _BLOCKS_AT_ONCE)):
+            lot = _Lot()
+            for index, block in (await self._rows.resolve(self._rows.many, BLOCKS, self._job.id, window)).items():
+                if passing := await self._passing(block, index, wanted, after):
+                    lot.add(block, passing)
+                self.reached, self.examined = (index + 1) * BLOCK_SIZE, self.examined + 1
+                if len(lot.numbers) >= at_once or index == window[-1] or wanted.search:
+                    views = await self._views(lot) if lot.numbers else []
+                    yield [view for view in views if _mentions(view, wanted.search)] if wanted.search else views
+                    lot = _Lot()
             self._rows.forget_unused()
-            index = spans.first_from(candidates, index + 1)
+
+    async def _passing(self, block: Block, index: int, wanted: RequestFilter, after: int) -> list[int]:
+        numbers = self._matching(block, index, wanted)
+        numbers = numbers[bisect_right(numbers, after) :]
+        if numbers and wanted.key is not None:
+            numbers = self._with_key(await self._inputs(_Lot().add(block, numbers)), wanted.key)
+        return [] if numbers and wanted.search and not await self._may_mention(block, wanted.search) else numbers
 
     async def _block(self, index: int) -> Block:
         return await self._rows.resolve(self._rows.get, BLOCKS, self._job.id, index)
@@ -90,10 +121,9 @@ class Requests:
     def _matching(self, block: Block, index: int, wanted: RequestFilter) -> list[int]:
         first = index * BLOCK_SIZE + 1
         letters = block.letters()[: self._job.requests - first + 1]
-        accepted = {letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status)}
-        if accepted.isdisjoint(letters):
-            return []
-        numbers = list(compress(count(first), map(accepted.__contains__, letters)))
+        accepted = "".join(letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status))
+        runs = re.finditer(f"[{accepted}]+", letters)
+        numbers = spans.unpack([(first + run.start(), first + run.end() - 1) for run in runs])
         if wanted.repeated is None:
             return numbers
         return [number for number in numbers if spans.contains(block.repeated, number) == wanted.repeated]
@@ -113,15 +143,10 @@ class Requests:
         haystack = b"".join([*records, *(entry.data or b"" for entry in entries)]).decode()
         return msgspec.json.encode(text).decode()[1:-1].casefold() in haystack.casefold()
 
-    async def _views(self, block: Block, numbers: list[int]) -> list[RequestView]:
-        inputs, histories = await self._inputs(block, numbers), await self._histories(block, numbers)
-        dates: dict[int, datetime] = {}
-        if self._job.dated:
-            for entry in await self._store.entries_at([position for _, position in block.pages]):
-                if isinstance(body := entry.event().body, e.RecordsStored):
-                    dates |= body.due
+    async def _views(self, lot: _Lot) -> list[RequestView]:
+        inputs, dates, histories = await self._inputs(lot), await self._dates(lot), await self._histories(lot)
         views = []
-        for number in numbers:
+        for number in lot.numbers:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
             record = inputs[number]
             for line in histories[number]:
@@ -132,25 +157,26 @@ class Requests:
             views.append(view)
         return views
 
-    async def _inputs(self, block: Block, numbers: list[int]) -> dict[int, Any]:
-        inputs: dict[int, Any] = dict.fromkeys(numbers)  # stays None where the records were erased
-        firsts = [first for first, _ in block.pages]
-        for page in range(bisect_right(firsts, numbers[0]) - 1, bisect_right(firsts, numbers[-1])):
-            first, position = block.pages[page]
-            if payload := await self._store.payload(position):
-                records = decode_records(payload).decode()
-                within = numbers[bisect_left(numbers, first) : bisect_left(numbers, first + len(records))]
-                if len(within) < len(records):
-                    records = [records[number - first] for number in within]
-                inputs.update(zip(within, records, strict=True))
+    async def _inputs(self, lot: _Lot) -> dict[int, Any]:
+        inputs: dict[int, Any] = dict.fromkeys(lot.numbers)  # stays None where the records were erased
+        pages = iter(lot.pages.items())
+        while some := list(islice(pages, _PAGES_AT_ONCE)):
+            payloads = await self._store.payloads([position for position, _ in some])
+            for position, (first, numbers) in some:
+                if position in payloads:
+                    records = decode_records(payloads[position]).pick([number - first for number in numbers])
+                    inputs.update(zip(numbers, records, strict=True))
         return inputs
 
-    async def _histories(self, block: Block, numbers: list[int]) -> dict[int, list[RequestEvent]]:
-        histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
-        for entry in await self._store.entries_at(block.positions):
-            for number, line in lines_of(entry.event(), histories):
-                histories[number].append(line)
-        return histories
+    async def _dates(self, lot: _Lot) -> dict[int, datetime | None]:
+        dates: dict[int, datetime | None] = {}
+        for entry in await self._store.entries_at(list(lot.pages)) if self._job.dated else []:
+            if isinstance(body := entry.event().body, e.RecordsStored):
+                dates |= {number: body.due.get(number) for number in lot.pages[entry.position][1]}
+        return dates
+
+    async def _histories(self, lot: _Lot) -> dict[int, list[RequestEvent]]:
+        return histories_of(lot.numbers, (entry.event() for entry in await self._store.entries_at(lot.positions)))
 
     def _key(self, record: Any) -> Any:
         if self._job.source:

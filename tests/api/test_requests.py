@@ -1,10 +1,14 @@
 import csv
 import io
 import json
+from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 
 from batchwright import Refusal
+from batchwright.engine.submitting import Stage
+from batchwright.sources.pages import pages_of
 
 
 def upload(service, id, content, media_type):
@@ -20,6 +24,16 @@ def test_a_new_job_is_filled_whole_files_at_a_time_and_then_started(service, cli
     client.wait(client.start(id).id)
     assert [request.message for request in client.requests(id)] == ["a", "b", "c"]
     assert upload(service, id, "do\nx\n", "text/csv").status_code == 409
+
+
+def test_nothing_of_an_upload_that_was_cut_short_shows_or_runs(service, client):
+    id, later = client.submit("Echo", start=False, batch_size=950).id, datetime(2099, 1, 1, tzinfo=UTC)
+    left = [*pages_of(["left"] * 900), *pages_of(["left"] * 900, due=dict.fromkeys(range(900), later))]
+    service.portal.call(service.service.execute, Stage(id, left), "test")
+    client.add_requests(id, ["kept"] * 1_500)
+    client.wait(client.start(id).id)
+    seen = Counter((request.input, request.message, request.scheduled_at) for request in client.requests(id))
+    assert seen == {("kept", "kept", None): 1_500}
 
 
 def test_the_job_uses_the_file_as_it_was_submitted(service, client, tmp_path):

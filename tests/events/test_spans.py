@@ -16,6 +16,7 @@ def test_spans_behave_as_sets(a, b, number):
     assert spans.without(packed(a), packed(b)) == packed(a - b)
     assert spans.union([packed(a), packed(b)]) == packed(a | b)
     assert spans.up_to(packed(a), number) == packed(n for n in a if n <= number)
+    assert list(map(spans.place_of(packed(a)), sorted(a))) == list(range(len(a)))
     assert spans.first_from(packed(a), number) == min((n for n in a if n >= number), default=None)
     spans.add(grown := packed(a), number)
     spans.discard(shrunk := packed(a), number)

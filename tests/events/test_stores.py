@@ -64,6 +64,7 @@ async def test_what_is_committed_comes_back_also_after_opening_it_again(stores):
             [],
         )
         assert (await reader.payload(1), await reader.payload(2), await reader.damage()) == (b"\0payload", None, [])
+        assert await reader.payloads([1, 2]) == {1: b"\0payload"}
 
 
 async def test_rows_are_put_replaced_deleted_and_read_in_order(stores):

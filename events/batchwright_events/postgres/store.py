@@ -48,6 +48,10 @@ class PostgresStore:
         rows = await self._run("SELECT data FROM batchwright.payloads WHERE position = $1", [position])
         return rows[0][0] if rows else None
 
+    async def payloads(self, positions: Sequence[int]) -> dict[int, bytes]:
+        sql = "SELECT position, data FROM batchwright.payloads WHERE position = ANY($1::bigint[])"
+        return dict(await self._run(sql, [list(positions)]))
+
     async def rows(self, table: str, scope: str, numbers: Sequence[int]) -> dict[int, bytes]:
         return dict(await self._run(f"{_VIEWS} AND number = ANY($3::bigint[])", [table, scope.encode(), list(numbers)]))
 

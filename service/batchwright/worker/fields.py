@@ -1,4 +1,4 @@
-"""A job's fields as data: its parameters as JSON, and a stateful job's state through the value gate."""
+"""A job's fields as data: its parameters as JSON, and a stateful job's state as stored values."""
 
 from typing import Any, TypeVar
 
