@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import openpyxl
@@ -184,3 +184,15 @@ def test_any_bytes_are_read_or_refused(tmp_path_factory, content, format):
 def test_a_json_number_keeps_digits_that_a_float_would_lose(read):
     [request] = read('[{"order_id": "1", "amount": 12345678901234567.89, "placed": "2026-01-02"}]', "a.json", job=Order)
     assert request.message.split()[1] == "12345678901234567.89"
+
+
+@pytest.mark.parametrize(
+    "due", ["2099-01-31", "2099-01-31 00:00", "31/01/2099", "31 Jan 2099", "2099-01-31T01:00:00.000+01:00"]
+)
+def test_a_request_s_own_date_is_read_as_people_write_it(read, due):
+    assert read(f"input,scheduled_at\nx,{due}\n")[0].scheduled_at == datetime(2099, 1, 31, tzinfo=UTC)
+
+
+def test_a_request_s_own_date_is_not_guessed(read):
+    with pytest.raises(Refusal, match="Row 2, column scheduled_at: '01/02/2099' could have its day or its month first"):
+        read("input,scheduled_at\nx,01/02/2099\n")

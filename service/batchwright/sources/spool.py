@@ -12,12 +12,11 @@ import msgspec
 
 from batchwright.refusal import Invalid, TooLarge
 from batchwright.sources.pages import PAGE_RECORDS, BadRecord, encode_pages, page_of
-from batchwright.sources.spellings import Evidence
+from batchwright.sources.spellings import Evidence, read_moment
 from batchwright.sources.tables import Line
-from batchwright.submission import NewRequest
-from batchwright.validation import convert, in_utc
+from batchwright.validation import in_utc
 from batchwright_events.facts import Page
-from batchwright_events.records import Origin, decode_records
+from batchwright_events.records import Origin, Spelling, decode_records
 
 if TYPE_CHECKING:
     from batchwright.sources.files import File
@@ -62,11 +61,12 @@ def _pages(lines: list[Line], timezone: str, *, is_json: bool) -> Iterator[Page]
     for index, record in enumerate(records):
         # The form that a submission's `requests` has is taken here too.
         if isinstance(record, dict) and record.keys() in ({"input", "scheduled_at"}, {"input"} if is_json else None):
-            fields = record | {"scheduled_at": record.get("scheduled_at") or None}
-            request = convert(fields, NewRequest, f"Row {lines[index].row:,}")
-            records[index] = request.input
-            if request.scheduled_at:
-                dates[index] = in_utc(request.scheduled_at, timezone)
+            records[index] = record["input"]
+            if due := str(record.get("scheduled_at") or "").strip():
+                try:
+                    dates[index] = in_utc(read_moment(due, Spelling()), timezone)
+                except ValueError as error:
+                    raise Invalid(f"Row {lines[index].row:,}, column scheduled_at: {due[:100]!r} {error}.") from None
     taken = 0
     try:
         for count, data in encode_pages(records, 0):
