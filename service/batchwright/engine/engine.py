@@ -115,7 +115,8 @@ class Engine:
         """One group commit. Returns when the scheduler next has something to do."""
         tickets = self._tickets = []
         head_before, now = self._head, self.clock.now()
-        while self._inbox and len(self._events) < _EVENTS_AT_ONCE:
+        waiting = len(self._inbox)  # one that comes meanwhile must not be decided at a time before it came
+        while len(tickets) < waiting and len(self._events) < _EVENTS_AT_ONCE:
             tickets.append(self._inbox.popleft())
             await self._decide(tickets[-1], now)
             if self._inbox:

@@ -1,6 +1,7 @@
 """Waking those who watch the ledger or a job, after each commit. A watcher that stalls costs a bounded queue."""
 
 import math
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -60,7 +61,7 @@ class Feeds:
 
     def is_busy(self) -> bool:
         """Whether the ledger has grown within the last second."""
-        return anyio.current_time() - self._published_at < 1
+        return time.monotonic() - self._published_at < 1
 
     def note(self, event: Event, job: Job) -> None:
         if job.id in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
@@ -95,7 +96,7 @@ class Feeds:
     def _announce(self, events: list[Event], changes: list[Snapshot]) -> None:
         if not events:
             return
-        self._position, self._published_at = max(self._position or 0, events[-1].position), anyio.current_time()
+        self._position, self._published_at = max(self._position or 0, events[-1].position), time.monotonic()
         for snapshot in changes:
             if feed := self._jobs.get(snapshot.view.id):
                 feed.changes.append(snapshot)
