@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	$(BIN)/batchwright demo --no-dashboard
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses 3
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
