@@ -4,8 +4,15 @@ import glob
 import os
 import shutil
 import socket
+from contextlib import suppress
+from itertools import cycle, islice
 
 import pytest
+
+# Each test process has ports of its own, below those that the kernel hands out, so none is taken during a restart.
+_PORTS_EACH = 500
+_FIRST_PORT = 12_000 + _PORTS_EACH * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + _PORTS_EACH))
 
 
 def find_program(*names):
@@ -18,5 +25,7 @@ def find_program(*names):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in islice(_PORTS, _PORTS_EACH):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")

@@ -152,6 +152,7 @@ class Process(Reachable):
         while line := self._lines.get(timeout=60):
             if line.startswith("{") and (entry := json.loads(line))["event"] == event:
                 return entry
+        self.process.wait(60)
         raise AssertionError(f"The service ended without logging {event!r}:\n{''.join(self.log[-40:])}")
 
     def stop(self, number=signal.SIGTERM):
