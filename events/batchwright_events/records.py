@@ -36,9 +36,11 @@ class Records(Struct, omit_defaults=True):
         return records
 
     def pick(self, places: list[int]) -> list[Any]:
-        """The records at these ascending places, without decoding the others."""
+        """The records at these ascending places. A run from the first is usually the page, and is decoded at once."""
+        if places[-1] == len(places) - 1:
+            return self.decode()[: len(places)]
         parts = self.split()
-        return self.decode() if len(places) == len(parts) else [values.decode(parts[place]) for place in places]
+        return [values.decode(parts[place]) for place in places]
 
 
 decode_records = msgspec.msgpack.Decoder(Records).decode

@@ -43,7 +43,7 @@ def to_json(value: Any, depth: int = 0) -> Any:
     """A value as JSON can show it. What JSON has no form for, NaN included, becomes text."""
     if depth > MAX_NESTING:
         raise UnstorableValue(_TOO_DEEP)
-    if type(value) is dict and _is_plain_text(value):  # a row of a file
+    if not depth and type(value) is dict and _is_plain_text(value):  # a row of a file
         return dict(value)
     if isinstance(value, Enum):
         return to_json(value.value, depth)

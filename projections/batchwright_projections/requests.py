@@ -57,7 +57,7 @@ class Requests:
         self.reached = self.examined = 0
 
     async def one(self, number: int) -> RequestView:
-        [view] = await self._views(_Lot().add(await self._block(block_of(number)), [number]))
+        [view] = await self._views(await self._lot_of(number))
         return view
 
     async def corrected(self, number: int, shown: Any) -> Any:
@@ -71,7 +71,7 @@ class Requests:
         return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
 
     async def history(self, number: int) -> list[RequestEvent]:
-        return (await self._histories(_Lot().add(await self._block(block_of(number)), [number])))[number]
+        return (await self._histories(await self._lot_of(number)))[number]
 
     async def select(
         self, wanted: RequestFilter, after: int = 0, at_once: int = BLOCK_SIZE
@@ -100,6 +100,9 @@ class Requests:
         if numbers and wanted.key is not None:
             numbers = self._with_key(await self._inputs(_Lot().add(block, numbers)), wanted.key)
         return [] if numbers and wanted.search and not await self._may_mention(block, wanted.search) else numbers
+
+    async def _lot_of(self, number: int) -> _Lot:
+        return _Lot().add(await self._block(block_of(number)), [number])
 
     async def _block(self, index: int) -> Block:
         return await self._rows.resolve(self._rows.get, BLOCKS, self._job.id, index)

@@ -20,29 +20,29 @@ _columns_of = attrgetter(*_COLUMNS)
 _AS_THEY_ARE = frozenset({int, float, type(None)})
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
 
-Blocks = AsyncGenerator[list[RequestView]]
+Lots = AsyncGenerator[list[RequestView]]
 
 
-async def taking_turns(blocks: Blocks, is_busy: Callable[[], bool]) -> Blocks:
+async def with_rests(lots: Lots, is_busy: Callable[[], bool]) -> Lots:
     """A download shares its core with the engine. While jobs run, it rests for as long as it has worked."""
-    async with aclosing(blocks):
+    async with aclosing(lots):
         began = time.process_time()
-        async for views in blocks:
+        async for views in lots:
             yield views
             await anyio.sleep(min(time.process_time() - began, 0.1) if is_busy() else 0)
             began = time.process_time()
 
 
-async def as_json_lines(blocks: Blocks) -> AsyncIterator[bytes]:
-    async with aclosing(blocks):
-        async for views in blocks:
+async def as_json_lines(lots: Lots) -> AsyncIterator[bytes]:
+    async with aclosing(lots):
+        async for views in lots:
             yield msgspec.json.Encoder().encode_lines(views)
 
 
-async def as_csv(blocks: Blocks) -> AsyncIterator[bytes]:
+async def as_csv(lots: Lots) -> AsyncIterator[bytes]:
     """The first input's fields get a column each. The column `input` has whatever else an input holds."""
-    async with aclosing(blocks):
-        filled = (views async for views in blocks if views)
+    async with aclosing(lots):
+        filled = (views async for views in lots if views)
         views: list[RequestView] = await anext(filled, [])
         fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]

@@ -46,10 +46,10 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]
-    blocks = (await reader.requests_of(id)).select(wanted, query.after)
-    blocks = downloads.taking_turns(blocks, call.service.feeds.is_busy)
+    lots = (await reader.requests_of(id)).select(wanted, query.after)
+    lots = downloads.with_rests(lots, call.service.feeds.is_busy)
     headers = {"Content-Disposition": f'attachment; filename="{id}.{query.format}"'}
-    return StreamingResponse(encode(blocks), headers=headers, media_type=media_type)
+    return StreamingResponse(encode(lots), headers=headers, media_type=media_type)
 
 
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)

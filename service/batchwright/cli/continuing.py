@@ -17,7 +17,7 @@ from batchwright.sources.formats import format_of_file
 from batchwright.submission import NewJob
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
-from batchwright_projections.jobs import JOBS, job_number
+from batchwright_projections.jobs import JOBS
 from batchwright_projections.views import JobView
 
 
@@ -37,11 +37,14 @@ async def _attend_children(service: Service, id: str) -> None:
 
 
 async def _jobs(service: Service, **filters: str) -> AsyncGenerator[JobView]:
-    page = await service.reader().jobs(filters, None, 100)
-    while page.items:
+    cursor = None
+    while True:
+        page = await service.reader().jobs(filters, cursor, 100)
         for job in page.items:
             yield job
-        page = await service.reader().jobs(filters, job_number(page.items[-1].id), 100)
+        if page.next is None:
+            return
+        cursor = int(page.next)
 
 
 async def _job_for(service: Service, submission: dict[str, Any], flags: JobFlags, afresh: bool) -> str:
