@@ -43,9 +43,10 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def create_database(self):
-        name = f"db{next(self._names)}"
-        Database(self._url("postgres")).execute(f"CREATE DATABASE {name}")
+    def create_database(self, name=None, options=""):
+        name = name or f"db{next(self._names)}"
+        statements = f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"CREATE DATABASE {name} {options}"
+        Database(self._url("postgres")).execute(*statements)
         return Database(self._url(name))
 
     def _url(self, name):
@@ -71,6 +72,11 @@ class Database:
             for sql in statements:
                 cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
+
+    def run_script(self, script):
+        """Load what pg_dump wrote."""
+        command = [find_program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", self.url]
+        subprocess.run(command, input=script, check=True, stdout=subprocess.DEVNULL)
 
     def value(self, sql):
         return self.execute(sql)[0][0]

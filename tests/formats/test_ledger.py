@@ -17,8 +17,8 @@ from batchwright_projections.replay import rebuild
 from batchwright_projections.requests import RequestFilter
 from tests.support.services import JOBS, command, verified
 
-FORMATS = Path(__file__).with_name("formats")
-EXPECTED = json.loads((FORMATS / "1.json").read_text())
+FORMATS = Path(__file__).parent
+EXPECTED = json.loads((FORMATS / "1/views.json").read_text())
 
 
 def includes(found, expected):
@@ -33,7 +33,7 @@ def includes(found, expected):
 @pytest.fixture
 def folder(tmp_path):
     (folder := tmp_path / ".batchwright").mkdir()
-    shutil.copy(FORMATS / "1.sqlite", folder / "ledger.sqlite")
+    shutil.copy(FORMATS / "1/ledger.sqlite", folder / "ledger.sqlite")
     return folder
 
 
@@ -53,7 +53,7 @@ def test_a_ledger_of_format_1_with_every_type_of_event_replays_to_the_same_views
 
 
 def test_an_export_of_format_1_verifies(tmp_path):
-    assert EXPECTED["head"] in command("verify", "--file", FORMATS / "1.jsonl", cwd=tmp_path).stdout
+    assert EXPECTED["head"] in command("verify", "--file", FORMATS / "1/export.jsonl", cwd=tmp_path).stdout
 
 
 def test_a_ledger_from_a_newer_version_is_refused_by_name(service, tmp_path):
