@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from tests.support.databases import Database, Postgres
+from tests.support.databases import Database, PgBouncer, Postgres
 from tests.support.gate import Gate
 from tests.support.services import Local, Process
 from tests.support.web import Web
@@ -28,6 +28,28 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     return postgres_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server):
+    with closing(PgBouncer(postgres_server)) as pooler:
+        yield pooler
+
+
+@pytest.fixture
+def pooled(pgbouncer, postgres):
+    return pgbouncer.before(postgres)
+
+
+@pytest.fixture(params=["postgres", "pooled"])
+def any_postgres(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "pooled"])
+def any_db(request):
+    """Every dialect, and every way of reaching one."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from batchwright_events.facts import (
     Outcomes,
     Page,
     Rehearsed,
+    RowLayout,
     Selection,
     Spec,
     Usage,
@@ -129,7 +130,7 @@ class RetryRequested(Body):
 
 
 class CodeLoaded(Body):
-    """A run used this code for the first time."""
+    """The attempts whose ends follow, up to the next such event, ran this code."""
 
     TYPE = "job.code_loaded"
     run: int
@@ -153,6 +154,7 @@ class JobPrepared(Body):
     key: list[str] = []  # the key's columns, where whole rows were stored
     warnings: list[str] = []
     sampled_from: int | None = None  # in a dry run, how many records the source has
+    layouts: list[RowLayout] = []
 
 
 class RecordsStored(Body):

@@ -131,7 +131,7 @@ def _checked(lines: Iterable[bytes]) -> Iterator[Line]:
         yield line
     if scope is None:
         raise Damaged(f"The export is cut short after line {number}, position {last.position}.")
-    if scope.format != FORMAT or (scope.job and jobs != {scope.job}):
+    if not 1 <= scope.format <= FORMAT or (scope.job and jobs != {scope.job}):
         raise Damaged(
             f"Line {number} calls this an export of {scope.job or 'a ledger'} "
             f"in format {scope.format}, which this version cannot confirm."

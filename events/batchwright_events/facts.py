@@ -62,6 +62,14 @@ class KeyedSource(Fact):
     is_soql: bool = False
 
 
+class RowLayout(Fact):
+    """The fields of some stored rows, each with the table, column and mention of that table that it was read from."""
+
+    database: str
+    fields: list[str]
+    origins: list[tuple[str, str, str] | None]
+
+
 class Page(Fact):
     """Consecutive records on their way into the ledger."""
 

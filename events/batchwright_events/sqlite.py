@@ -262,3 +262,7 @@ async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool,
         await connection.executescript(_WRITER_SETTINGS)
         if not tables:
             await connection.executescript(_SCHEMA)
+        elif (
+            version < FORMAT
+        ):  # The tables are the same, but an older version could not read what is stored from now on.
+            await connection.executescript(f"PRAGMA user_version = {FORMAT}")

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from batchwright_events.event import Entry, Head
 
-FORMAT = 1
+FORMAT = 2
 
 _PAGE_EVENTS, _PAGE_ROWS = 250, 1_000
 _COPY_BYTES = 8 * 2**20

@@ -10,7 +10,7 @@ from enum import Enum
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 from itertools import chain
 from pathlib import PosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -22,6 +22,19 @@ MAX_NESTING = 64
 
 class UnstorableValue(ValueError):
     pass
+
+
+class Annotated(NamedTuple):
+    """A value that is stored beside a note, which only a `Decoder` that asks for it gets to see."""
+
+    value: Any
+    note: Any
+
+
+class Encoded(NamedTuple):
+    """What `encode` has returned, to be stored within another value."""
+
+    data: bytes
 
 
 def encode(value: Any, *, typed: bool = False) -> bytes:
@@ -37,6 +50,19 @@ def encode(value: Any, *, typed: bool = False) -> bytes:
 
 def decode(data: bytes | msgspec.Raw) -> Any:
     return _decoder.decode(data)
+
+
+class Decoder:
+    """`restore` is given each annotated value with its note, and returns what to put in its place."""
+
+    def __init__(self, restore: Callable[[Any, Any], Any]) -> None:
+        self._restore = restore
+        self.decode = msgspec.msgpack.Decoder(ext_hook=self._extension).decode
+
+    def _extension(self, code: int, data: memoryview) -> Any:
+        if code in _FROM_TEXT:
+            return _FROM_TEXT[code](str(data, "utf-8"))
+        return self._restore(*self.decode(data)) if code == _ANNOTATED else _FROM_LIST[code](self.decode(data))
 
 
 def to_json(value: Any, depth: int = 0) -> Any:
@@ -55,7 +81,7 @@ def to_json(value: Any, depth: int = 0) -> Any:
         return int(value) if value in _INT64 else str(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
-    if (fields := _fields(value)) is not None:
+    if (fields := fields_of(value)) is not None:
         return {str(to_json(key, depth + 1)): to_json(item, depth + 1) for key, item in fields.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [to_json(item, depth + 1) for item in value]
@@ -98,6 +124,7 @@ _AS_LIST: dict[type, tuple[int, Callable[[list[Any]], Any]]] = {
     int: (27, lambda parts: int(parts[0], 16)),
     defaultdict: (28, lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1])),
 }
+_ANNOTATED = 29
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, str, list, set, dict, Decimal, Counter)}
 _FROM_TEXT = dict(_AS_TEXT.values())
 _FROM_LIST = dict(_AS_LIST.values())
@@ -118,9 +145,14 @@ def _lower(value: Any, depth: int, typed: bool, quick: bool) -> Any:
         return Ext(_AS_TEXT[kind][0], str(value).encode())
     if kind in _AS_LIST:
         return Ext(_AS_LIST[kind][0], _encoder.encode(_lower(_parts(value), depth - 1, typed, quick)))
+    if kind is Annotated:
+        parts = [_lower(value.value, depth - 1, typed, quick), _lower(value.note, 0, False, quick)]
+        return Ext(_ANNOTATED, _encoder.encode(parts))
+    if kind is Encoded:
+        return msgspec.Raw(value.data)
     if typed and isinstance(value, Enum):
         return _lower(value.value, depth, typed, quick)
-    if typed and (fields := _fields(value)) is not None:
+    if typed and (fields := fields_of(value)) is not None:
         return _lower(fields, depth - 1, typed, quick)
     if typed and isinstance(value, tuple):
         return _lower(tuple(value), depth - 1, typed, quick)
@@ -179,7 +211,8 @@ def _datetime(text: str, zone: str | None) -> datetime:
     return moment.astimezone(ZoneInfo(zone)) if zone else moment
 
 
-def _fields(value: Any) -> dict[Any, Any] | None:
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """Return the fields of a mapping, a struct or a dataclass."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, msgspec.Struct):
@@ -196,9 +229,5 @@ def _unknown(value: Any) -> str:
     )
 
 
-def _raise(code: int, data: memoryview) -> Any:
-    return _FROM_TEXT[code](str(data, "utf-8")) if code in _FROM_TEXT else _FROM_LIST[code](_decoder.decode(data))
-
-
 _encoder = msgspec.msgpack.Encoder(enc_hook=lambda key: key.ext)
-_decoder = msgspec.msgpack.Decoder(ext_hook=_raise)
+_decoder = Decoder(lambda value, note: value)

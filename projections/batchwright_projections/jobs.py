@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
-from batchwright_events.facts import Amount, Code, KeyedSource, Rehearsed, Selection, Spec, Usage, Wait
+from batchwright_events.facts import Amount, Code, KeyedSource, Rehearsed, RowLayout, Selection, Spec, Usage, Wait
 from batchwright_events.options import Fixed, Options, Until
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import ACTIVE, ENDED, Outcome, Phase, Status
@@ -82,6 +82,7 @@ class Job(Struct, omit_defaults=True):
     allowed_at: int = 0  # the position at which a user last let it run
     unsent: int = 0  # emails
     erased: bool = False  # its payloads
+    fingerprints: list[str] = []  # These are of all the code that it has run, in the order of first use.
 
     status: Status = Status.NEW
     timeline: list[tuple[Status, datetime]] = []
@@ -105,6 +106,7 @@ class Job(Struct, omit_defaults=True):
     prepared: bool = False
     source: KeyedSource | None = None
     key: list[str] = []
+    layouts: list[RowLayout] = []
     warnings: list[str] = []
     writes: list[str] = []
     state_at: int | None = None  # the position of the payload with the latest state
@@ -230,7 +232,9 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.retrying = None
         case e.CodeLoaded(code=code):
             job.code = code
-            job.run.fingerprints.append(code.fingerprint)
+            for used in (job.fingerprints, job.run.fingerprints):
+                if code.fingerprint not in used:
+                    used.append(code.fingerprint)
         case e.WritesDeclared(database=name, url=url):
             job.writes.append(name)
             job.spec = structs.replace(job.spec, databases=job.spec.databases | {name: url})
@@ -247,7 +251,7 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.JobPrepared() as prepared:
             job.requests, job.staged_from, job.prepared = prepared.requests, None, True
             job.source, job.key, job.warnings = prepared.source, prepared.key, prepared.warnings
-            job.sampled_from = prepared.sampled_from or 0
+            job.sampled_from, job.layouts = prepared.sampled_from or 0, prepared.layouts
 
 
 def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:

@@ -26,6 +26,14 @@ class RunReport(Struct):
     fingerprints: list[str] = []
 
 
+class CodeReport(Struct):
+    """The requests that got an outcome from one version of the job's code."""
+
+    fingerprint: str
+    requests: int
+    numbers: spans.Spans  # Each range is its first and last request.
+
+
 class Recovery(Struct):
     position: int
     at: datetime
@@ -40,6 +48,7 @@ class JobReport(Struct, kw_only=True):
     job: JobView
     errors: list[ErrorView]
     runs: list[RunReport] = []
+    code: list[CodeReport] = []
     actions: list[HistoryLine] = []  # what users did
     recovered: int = 0
     recoveries: list[Recovery] = []
@@ -52,12 +61,19 @@ async def report_of(reader: Reader, id: str) -> JobReport:
     job = await reader.job(id)
     report = JobReport(job=job_view(job), errors=(await reader.errors(id)).items)
     repeated: spans.Spans = []
+    fingerprint, by_code = job.spec.code.fingerprint, dict[str, list[spans.Spans]]()
     async for entries in walk(reader.store, 0, id):
         events = [entry.event() for entry in entries if entry.position <= job.position]
         for event in events:
             _note(report, event)
+            if isinstance(event.body, e.CodeLoaded):
+                fingerprint = event.body.code.fingerprint
+            elif isinstance(event.body, e.RequestsEnded) and event.body.outcomes.numbers:
+                by_code.setdefault(fingerprint, []).append(event.body.outcomes.numbers)
+        by_code = {each: [spans.union(parts)] for each, parts in by_code.items()}
         ended = (event.body for event in events if isinstance(event.body, e.RequestsEnded))
         repeated = spans.union([repeated, *(body.outcomes.repeated for body in ended)])
+    report.code = [CodeReport(each, spans.size(numbers), numbers[:_LISTED]) for each, [numbers] in by_code.items()]
     [last] = await reader.store.entries_at([job.position])
     report.repeated, report.repeated_requests, report.hash = spans.size(repeated), repeated[:_LISTED], last.hash.hex()
     return report
@@ -67,7 +83,7 @@ def _note(report: JobReport, event: Event) -> None:
     match body := event.body:
         case e.JobSubmitted() | e.RunStarted():
             report.runs.append(RunReport(len(report.runs) + 1, event.actor, event.at))
-        case e.CodeLoaded(code=code):
+        case e.CodeLoaded(code=code) if code.fingerprint not in report.runs[-1].fingerprints:
             report.runs[-1].fingerprints.append(code.fingerprint)
         case e.StatusChanged(status=status) if status in ENDED:
             report.runs[-1].ended_at, report.runs[-1].outcome = event.at, body.outcome

@@ -65,6 +65,7 @@ class JobView(Struct, kw_only=True):
     options: Options
     run: int
     fingerprint: str
+    fingerprints: list[str]
     parent: str | None
     schedule: str | None
     created_by: str
@@ -173,7 +174,7 @@ def job_view(job: Job) -> JobView:
         outcome=job.outcome,
         stop_reason=stop.reason if stop else None,
         extended_status=(stop.detail if stop else None) or job.first_error,
-        warnings=list(job.warnings),
+        warnings=[*job.warnings, *_code_changes(job)],
         erased=job.erased,
         records_read=job.staged,
         requests=job.requests,
@@ -198,6 +199,7 @@ def job_view(job: Job) -> JobView:
         options=job.options,
         run=job.run.number,
         fingerprint=job.code.fingerprint,
+        fingerprints=list(job.fingerprints),
         parent=job.parent,
         schedule=job.schedule,
         created_by=job.created_by,
@@ -209,6 +211,13 @@ def job_view(job: Job) -> JobView:
         first_position=job.first_position,
         position=job.position,
     )
+
+
+def _code_changes(job: Job) -> list[str]:
+    if len(job.fingerprints) < 2:
+        return []
+    versions = ", then ".join(job.fingerprints)
+    return [f"Its code changed between attempts: it ran {versions}. Its report says which requests ran under which."]
 
 
 def thread_view(job: Job, thread: Thread) -> ThreadView:

@@ -4,19 +4,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from batchwright.databases.address import parse_address
+from msgspec import structs
+
+from batchwright.databases.dialects import dialect_named, parse_address
 from batchwright.engine.clock import Clock
 from batchwright.failover import taking_turns
 from batchwright.folder import Folder, new_token
 from batchwright.leading import leading
 from batchwright.ledgers import reading, sharing, writing
 from batchwright.logs import keep_secret
+from batchwright.protocol.messages import Setup
 from batchwright.refusal import Invalid
 from batchwright.service import Service
 from batchwright.settings import Settings
-from batchwright.worker.handles import ProcessWorker, Worker
-from batchwright.worker.pool import Workers
-from batchwright.worker.protocol import Setup
+from batchwright.supervisor.pool import Workers
+from batchwright.supervisor.processes import ProcessWorker, Worker
 from batchwright_events.sqlite import open_reader, open_writer, sole_writer
 from batchwright_events.store import Store
 from batchwright_projections.replay import has_current_rows, rebuild
@@ -72,7 +74,7 @@ async def open_service(
     setup = worker_setup(settings)
     async with AsyncExitStack() as stack:
         service, writer = await _open_ledger(settings, clock or Clock(), stack)
-        service.workers = Workers(lambda order: start_worker(setup), keep=settings.slots + 1)
+        service.workers = Workers(lambda code: start_worker(structs.replace(setup, code=code)), keep=settings.slots + 1)
         stack.push_async_callback(service.workers.close)
         attempt_workers = service.workers
         if settings.cluster:
@@ -114,7 +116,7 @@ async def _open_ledger(settings: Settings, clock: Clock, stack: AsyncExitStack) 
 
 def _on_cluster(service: Service, setup: Setup) -> AbstractAsyncContextManager[Workers]:
     for name, address in setup.databases.items():
-        if address.dialect == "sqlite":
+        if dialect_named(address.dialect).is_local_file:
             raise Invalid(
                 f"The database {name!r} is a SQLite file, which workers on other machines cannot share safely. "
                 "With a cluster, use PostgreSQL."
@@ -123,4 +125,4 @@ def _on_cluster(service: Service, setup: Setup) -> AbstractAsyncContextManager[W
         from batchwright.cluster.client import open_cluster
     except ImportError:
         raise Invalid("A cluster needs Dask: install batchwright with the extra [cluster].") from None
-    return open_cluster(service.settings.cluster or "", setup, service.describe)
+    return open_cluster(service.settings.cluster or "", setup)

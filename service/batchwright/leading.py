@@ -19,7 +19,7 @@ from batchwright.engine.state import Policy, State
 from batchwright.refusal import Unavailable
 from batchwright.service import Service
 from batchwright.settings import Settings
-from batchwright.worker.pool import Workers
+from batchwright.supervisor.pool import Workers
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Draft
 from batchwright_events.store import Store

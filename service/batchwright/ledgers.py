@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from batchwright.databases.address import parse_address
+from batchwright.databases.dialects import parse_address
 from batchwright.folder import Folder
 from batchwright.logs import keep_secret
 from batchwright.refusal import Invalid

@@ -1,6 +1,7 @@
 """Logs on standard error: readable on a terminal, JSON otherwise, and never with a secret in them."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,8 +19,10 @@ def keep_secret(secrets: Iterable[str | None]) -> None:
 
 def redact(text: str) -> str:
     for secret in sorted(_secrets, key=len, reverse=True):
-        # Masking a password such as "app" everywhere would garble text and give it away; it is masked in URLs.
-        text = text.replace(secret, "***") if len(secret) >= 6 else text.replace(f":{secret}@", ":***@")
+        if len(secret) >= 6:
+            text = text.replace(secret, "***")
+        elif secret in text:  # Masking a password such as "app" everywhere would garble text, and so give it away.
+            text = re.sub(rf"(:(?={re.escape(secret)}@)|password\s*=\s*'?){re.escape(secret)}", r"\1***", text)
     return text
 
 

@@ -1,35 +1,39 @@
 """What can be asked of a running service. The HTTP API, the command line and `testing` all go through this."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
 
+from batchwright import rerun
 from batchwright.engine.clock import Clock
+from batchwright.engine.controls import Abort, ChangeOptions, Resume, Retry
 from batchwright.engine.engine import Engine
 from batchwright.engine.feeds import Feeds
 from batchwright.engine.state import Command
 from batchwright.engine.submitting import AddStaged, AlreadySubmitted, DiscardStaged, Stage, Start, Submit, earlier_job
 from batchwright.folder import Folder
+from batchwright.protocol import messages as p
 from batchwright.refusal import Invalid, Unavailable, refusal_of
-from batchwright.settings import DEFAULT_DATABASE, SALESFORCE, Settings
+from batchwright.settings import Settings
 from batchwright.sources.formats import Format
 from batchwright.sources.pages import pages_per_commit
 from batchwright.sources.spool import read_spool
 from batchwright.submission import NewJob
+from batchwright.supervisor.pool import WorkerCall, Workers
+from batchwright.supervisor.processes import WorkerDied
 from batchwright.validation import parse_json
-from batchwright.worker import protocol as p
-from batchwright.worker.handles import WorkerDied
-from batchwright.worker.pool import Exchange, Workers
 from batchwright_events.event import Event
 from batchwright_events.facts import Idempotency
-from batchwright_events.statuses import Status
+from batchwright_events.options import Options
+from batchwright_events.statuses import ENDED, Outcome, Status
 from batchwright_events.store import Store
+from batchwright_projections.jobs import JOBS, Job
 from batchwright_projections.reader import Reader
 from batchwright_projections.views import JobView, job_view
 
@@ -40,6 +44,7 @@ R = TypeVar("R", bound=p.Reply)
 
 _REVIEW_TIMEOUT_S = 60
 _READ_TIMEOUT_S = 3600
+_AT_REST = (*ENDED, Status.PAUSED)
 
 
 class Upload(NamedTuple):
@@ -85,26 +90,122 @@ class Service:
             raise Unavailable("This instance does not write the ledger just now. Try again.", "no_leader")
         return await self.engine.execute(command, actor)
 
-    async def describe(self, *, with_databases: bool = False, with_code: bool = False) -> p.Described:
+    async def describe(self, *, with_databases: bool = False) -> p.Described:
         async with self._desk:
             return await self._ask(
-                p.Describe(with_databases, with_code), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
+                p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
             )
 
     async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
+        return await self._review(submission, actor, await _digest_of(file))
+
+    async def _review(self, submission: bytes, actor: str, file_digest: bytes) -> NewJob:
         async with self._desk:
-            order = p.Review(submission, actor, has_file=file is not None)
+            order = p.Review(submission, actor, has_file=bool(file_digest))
             new = (await self._ask(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
         if not new.spec.options.dry_run:
-            new.signature = _signature(new, await anyio.to_thread.run_sync(file.digest) if file else b"")
+            new.signature = rerun.signature_of(new, file_digest)
         return new
+
+    async def run(
+        self, submission: dict[str, Any], actor: str, file: Upload | None, *, afresh: bool, say: Callable[[str], object]
+    ) -> str:
+        """Go on with the same job if it is unfinished, or else start it, and return its id. `rerun.py` has the rules.
+
+        The caller follows the job, and calls `seen_through` once it has shown how the job and its chain ended.
+        """
+        digest = await _digest_of(file)
+        new = await self._review(msgspec.json.encode(submission), actor, digest)
+        self.folder.remember(self.settings)
+        last = await rerun.same_job(self.reader(), new, digest) if new.signature else None  # A dry run has none.
+        if last and not afresh and last.status is not Status.NEW and await self._continue(last, submission, actor, say):
+            id = last.id
+        else:
+            id = await self._start_afresh(new, actor, file, last, is_confirmed=afresh, say=say)
+        self.folder.remember(self.settings, id)
+        self.folder.unseen_mark(id).touch()
+        await self._take_up(id)
+        return id
+
+    def seen_through(self, id: str) -> None:
+        self.folder.unseen_mark(id).unlink(missing_ok=True)
+
+    async def go_on(self, command: Start | Resume | Retry, actor: str) -> None:
+        """Start, resume or retry a job. If a foreground command that did so was killed, take its job up again."""
+        if self.engine and not self.engine.state.attends(command.job):
+            job = await self.reader().job(command.job)
+            is_under_way = job.status not in (*_AT_REST, Status.NEW)
+            if is_under_way and (job.run.number > 1 or not isinstance(command, Retry)):
+                job = await self._take_up(job.id)
+                if job.status not in (Status.PAUSED, Status.ABORTED, Status.FAILED):
+                    return
+        await self.execute(command, actor)
+
+    async def _continue(self, job: Job, submission: dict[str, Any], actor: str, say: Callable[[str], object]) -> bool:
+        """Return False if it ended well, or did nothing that starting afresh would repeat."""
+        was_under_way = job.status not in _AT_REST
+        job = await self._take_up(job.id) if was_under_way else job
+        rerun.check_may_continue(job)
+        if job.outcome is Outcome.SUCCESS:
+            if is_unseen := self.folder.unseen_mark(job.id).exists():
+                say(f"{job.id} has ended already, but the command that ran it did not end well. --new starts afresh.")
+            return is_unseen or was_under_way
+        if job.status in ENDED and not job.requests:
+            return False
+        say(f"Continuing {job.id}, which has {job.pending:,} of {job.requests:,} requests to go. --new starts afresh.")
+        given = {
+            name: submission[name] for name in submission if name in Options.__struct_fields__ and name != "dry_run"
+        }
+        options = msgspec.convert(given, Options)
+        await self.execute(ChangeOptions(job.id, {name: getattr(options, name) for name in given}), actor)
+        if job.status in _AT_REST:
+            await self.execute(Resume(job.id), actor)
+        return True
+
+    async def _start_afresh(
+        self,
+        new: NewJob,
+        actor: str,
+        file: Upload | None,
+        last: Job | None,
+        *,
+        is_confirmed: bool,
+        say: Callable[[str], object],
+    ) -> str:
+        place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file and new.signature else None
+        rows, noted = self.reader().rows, place and self.folder.job_of_input(place)
+        of_same_file = await rows.resolve(rows.find, JOBS, noted) if noted else None
+        if of_same_file and of_same_file.spec.params != new.spec.params:
+            of_same_file = None
+        if new.signature and not is_confirmed:
+            await rerun.check_may_start(self.reader(), new, of_same_file)
+        # The new job takes the place of these, so they must not go on when a service is next started.
+        for replaced in {job.id for job in (last, of_same_file) if job}:
+            if (status := (await self.job(replaced)).status) not in ENDED:
+                say(f"Aborting {replaced}, the same job, which was {status}.")
+                await self.execute(Abort(replaced), actor)
+                await self.feeds.wait_until(replaced, lambda job: job.status in ENDED)
+        id = await self.create(new, actor, file)
+        if place:
+            self.folder.note_input(place, id)
+        return id
+
+    async def _take_up(self, id: str) -> Job:
+        """Have the engine run a job and those that it has chained. An acknowledged stop is seen through first."""
+        assert self.engine is not None
+        self.engine.attend(id)
+        async for child in rerun.jobs_with(self.reader(), parent=id):
+            await self._take_up(child.id)
+        if (await self.reader().job(id)).stop:
+            await self.feeds.wait_until(id, lambda job: job.status in _AT_REST)
+        return await self.reader().job(id)
 
     async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
         """With a `key` that was used before, the answer is the earlier job, even if validation would now refuse it."""
         idempotency = None
         if key is not None:
             content = msgspec.json.encode(parse_json(submission), order="sorted")
-            content += await anyio.to_thread.run_sync(file.digest) if file else b""
+            content += await _digest_of(file)
             idempotency, rows = Idempotency(key, sha256(content).hexdigest()), self.reader().rows
             earlier = await rows.resolve(earlier_job, rows, actor, idempotency)
             if earlier and not (file and earlier.status is Status.NEW):
@@ -156,7 +257,7 @@ class Service:
         if self.workers is None:
             raise Unavailable("No service is running on this data folder.")
         try:
-            reply = await self.workers.carry_out(Exchange(order, timeout_s))
+            reply = await self.workers.carry_out(WorkerCall(order, timeout_s))
         except WorkerDied as death:
             raise Invalid(f"{task} failed: its worker {death}.") from None
         except TimeoutError:
@@ -167,10 +268,5 @@ class Service:
         return reply
 
 
-def _signature(new: NewJob, file: bytes) -> str:
-    """Equal for jobs of one class over the same input and database."""
-    spec = new.spec
-    source = msgspec.json.encode(
-        [spec.job, spec.query, *map(spec.databases.get, (DEFAULT_DATABASE, SALESFORCE))], order="sorted"
-    )
-    return sha256(b"".join([source, *(page.data for page in new.pages), file])).hexdigest()[:32]
+async def _digest_of(file: Upload | None) -> bytes:
+    return await anyio.to_thread.run_sync(file.digest) if file else b""

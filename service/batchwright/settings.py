@@ -98,6 +98,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
 
 _TABLES = ("databases", "limits", "rate_limits", "smtp", "salesforce")
 _PREFIX = "BATCHWRIGHT_"
+_SERVER = re.compile(r"://|(^|\s)(host|hostaddr|port|dbname|user|password|service)\s*=")
 
 
 def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None = None) -> Settings:
@@ -123,7 +124,7 @@ def merge_settings(*sources: Mapping[str, Any]) -> Settings:
     settings.jobs = [_absolute(source) if source.endswith(".py") else source for source in settings.jobs]
     settings.hooks = _absolute(settings.hooks) if ".py:" in (settings.hooks or "") else settings.hooks
     for name, text in settings.databases.items():
-        if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and "://" not in path:
+        if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and not _SERVER.search(path):
             settings.databases[name] = _absolute(path)
     return settings
 

@@ -25,17 +25,17 @@ from batchwright.assembly import open_service
 from batchwright.authoring.jobs import Hooks, Job
 from batchwright.engine.clock import Clock
 from batchwright.engine.scheduler import NEVER
+from batchwright.protocol.messages import Setup
 from batchwright.refusal import Unavailable
 from batchwright.service import Service, Upload
 from batchwright.settings import Settings, merge_settings
 from batchwright.sources.formats import format_of_file
 from batchwright.sources.pages import pages_of
+from batchwright.supervisor.processes import Worker
 from batchwright.worker.code import Registry
 from batchwright.worker.fields import params_to_submit
-from batchwright.worker.handles import Worker
 from batchwright.worker.link import Link
-from batchwright.worker.protocol import Setup
-from batchwright.worker.workplace import Workplace
+from batchwright.worker.runtime import WorkerRuntime
 from batchwright_events.facts import Change, Email
 from batchwright_events.statuses import ENDED, Status
 from batchwright_projections.outbox import OUTBOX
@@ -158,5 +158,5 @@ class _ThreadWorker(Worker):
 
 
 def _work(connection: socket.socket, setup: Setup, registry: Registry) -> None:
-    with connection, closing(Workplace(Link(connection), setup, registry)) as workplace:
-        workplace.serve()
+    with connection, closing(WorkerRuntime(Link(connection), setup, registry)) as runtime:
+        runtime.serve()

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import pytest
 
 from batchwright.engine.reports import Record, StaleAttempt
-from batchwright.worker.protocol import Report
+from batchwright.protocol.report import Report
 from tests.support.databases import Postgres
 from tests.support.gate import hold
 from tests.support.services import JOBS

@@ -12,6 +12,7 @@ import pytest
 
 from batchwright_events.bodies import BODY_TYPES
 from batchwright_events.sqlite import open_writer
+from batchwright_events.store import FORMAT
 from batchwright_projections.reader import Reader
 from batchwright_projections.replay import rebuild
 from batchwright_projections.requests import RequestFilter
@@ -59,6 +60,6 @@ def test_an_export_of_format_1_verifies(tmp_path):
 def test_a_ledger_from_a_newer_version_is_refused_by_name(service, tmp_path):
     service.stop()
     with closing(sqlite3.connect(service.folder / "ledger.sqlite")) as ledger:
-        ledger.execute("PRAGMA user_version = 2")
-        assert "has format 2" in command("serve", JOBS, "--port", 0, cwd=tmp_path).stderr
-        ledger.execute("PRAGMA user_version = 1")
+        ledger.execute(f"PRAGMA user_version = {FORMAT + 1}")
+        assert f"has format {FORMAT + 1}" in command("serve", JOBS, "--port", 0, cwd=tmp_path).stderr
+        ledger.execute(f"PRAGMA user_version = {FORMAT}")

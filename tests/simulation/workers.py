@@ -4,9 +4,10 @@ from collections import Counter
 
 from batchwright.engine import reports
 from batchwright.engine.settling import settle_order
+from batchwright.protocol import report as ends
+from batchwright.protocol.receipt import WHOLE, Receipt, chunks_of
+from batchwright.protocol.report import Prepared, Report, TransactionResult
 from batchwright.refusal import Unavailable
-from batchwright.worker.parts import WHOLE, Part, Prepared, chunks_of
-from batchwright.worker.protocol import Rebuff, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes, Page
@@ -82,20 +83,20 @@ class Workers:
         """Returns whether the attempt goes on."""
         report.reached = numbers[-1] if numbers else None
         if self._happens(0.02):
-            report.outage = "The database is down."
+            report.end = ends.Unavailable("The database is down.")
             return False
         if self._happens(0.06):
-            report.failure = Failure("raised", "ValueError", "It raised.")
+            report.end = ends.Failed(Failure("raised", "ValueError", "It raised."))
             return False
         if self._happens(0.02) and numbers:
-            report.next_permit_s = self._chance.choice([1, 20])
+            report.end = ends.RateLimited(self._chance.choice([1, 20]))
             return False
         if self._happens(0.08):
-            report.rebuff = Rebuff("api", "It is busy.", self._chance.choice([None, 0, 8]), self._happens(0.5))
+            report.end = ends.TryLater("api", "It is busy.", self._chance.choice([None, 0, 8]), self._happens(0.5))
             taken = numbers[: 2 if job.spec.kind is Kind.REQUEST_JOB else None]
-            report.parts += [Part(id, len(report.parts) + 1, Outcomes(spans.pack(taken), "P" * len(taken)))] * bool(
-                taken
-            )
+            if taken:
+                outcomes = Outcomes(spans.pack(taken), "P" * len(taken))
+                report.parts.append(TransactionResult(id, len(report.parts) + 1, outcomes, try_later=report.end))
             return False
         if (started.attempt, id) in self.receipts:
             return False
@@ -105,11 +106,13 @@ class Workers:
         letters = {number: "F" if self._happens(0.04) else "K" if self._happens(0.05) else "S" for number in taken}
         failed = spans.pack([number for number in taken if letters[number] == "F"])
         failures = [Failure("one", "RecordFailed", "It failed.", "", failed)] if failed else []
-        part = Part(id, len(report.parts) + 1, Outcomes(spans.pack(taken), "".join(letters.values()), {}, failures))
+        part = TransactionResult(
+            id, len(report.parts) + 1, Outcomes(spans.pack(taken), "".join(letters.values()), {}, failures)
+        )
         if started.phase is Phase.START:
             part.prepared = Prepared()
         else:
-            self.receipts[started.attempt, id] = Report([part], code=job.code)
+            self.receipts[started.attempt, id] = Receipt(parts=[part], code=job.code)
             self.writes.update((job.id, number) for number in taken if letters[number] == "S")
             self.writes[job.id, job.run.number, started.phase] += started.phase in _ONCE_A_RUN
         if started.phase is Phase.FINISH and self._happens(0.3):

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -57,6 +58,38 @@ class Postgres:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
 
 
+class PgBouncer:
+    """A pooler in transaction mode, whose clients take turns on few server connections."""
+
+    def __init__(self, server, pool_size=2):
+        self._server, self.port = server, free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="batchwright-pgbouncer-"))
+        self._folder.chmod(0o755)
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = transaction\ndefault_pool_size = {pool_size}\nserver_idle_timeout = 3\n"
+            "log_connections = 0\nlog_disconnections = 0\nlog_pooler_errors = 0\nlog_stats = 0\n"
+        )
+        as_owner = ["--user=postgres"] if os.geteuid() == 0 else []
+        command = [find_program("pgbouncer"), *as_owner, self._folder / "pgbouncer.ini"]
+        self._process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert any("process up" in line for line in self._process.stderr)
+        self._draining = threading.Thread(target=self._process.stderr.read)
+        self._draining.start()
+
+    def before(self, database):
+        """Return the same database, as it is reached through the pooler."""
+        return Database(database.url.replace(f":{self._server.port}/", f":{self.port}/"))
+
+    def close(self):
+        self._process.terminate()
+        self._process.wait()
+        self._draining.join()
+        self._process.stderr.close()
+        shutil.rmtree(self._folder)
+
+
 class Database:
     def __init__(self, url):
         self.url = str(url)
@@ -64,7 +97,7 @@ class Database:
 
     def connect(self):
         if self.is_postgres:
-            return psycopg.connect(self.url, autocommit=True)
+            return psycopg.connect(self.url, autocommit=True, prepare_threshold=None)
         return sqlite3.connect(self.url, isolation_level=None, timeout=60)
 
     def execute(self, *statements):

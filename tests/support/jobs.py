@@ -5,6 +5,7 @@ import signal
 from decimal import Decimal
 
 from batchwright import AllowsCallouts, Batchable, Query, Queueable, RequestJob, Skip, Stateful
+from batchwright.worker.link import Link
 from tests.support.gate import hold
 
 
@@ -200,16 +201,15 @@ class DieAfterCommit(Append):
     def execute(self, ctx, records):
         super().execute(ctx, records)
         if records[0]["Id"] == self.chunk:
-            _die_at_report(ctx, self.gate)
+            _die_at_report(self.gate)
 
 
-def _die_at_report(ctx, gate):
-    link = ctx.attempt.workplace.link
-    send = link.send
+def _die_at_report(gate):
+    send = Link.send
 
-    def intercept(message):
+    def intercept(link, message):
         if type(message).__name__ == "Report":
             hold(gate, "committed") if gate else os.kill(os.getpid(), signal.SIGKILL)
-        send(message)
+        send(link, message)
 
-    link.send = intercept
+    Link.send = intercept

@@ -86,7 +86,7 @@ def test_fields_carry_over_only_with_stateful(bases, seen):
         seen: int
 
         def start(self, ctx):
-            self.seen += 100
+            self.seen += 100 * len(bases)
             return range(40)
 
         def execute(self, ctx, records):

@@ -60,7 +60,27 @@ MIGRATIONS = [
         END LOOP;
         NOTIFY batchwright;
     END $$;
+    """,
     """
+    -- Jobs may use this database, and as this role. Workers set this mark in every transaction of job code.
+    CREATE FUNCTION batchwright.refuse_job_code() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        RAISE EXCEPTION 'job code cannot change batchwright.%, which belongs to the ledger', TG_TABLE_NAME;
+    END $$;
+    DO $$
+    DECLARE
+        name text;
+    BEGIN
+        FOREACH name IN ARRAY ARRAY['ledger', 'events', 'payloads', 'views'] LOOP
+            EXECUTE format(
+                'CREATE TRIGGER refuse_job_code BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON batchwright.%I '
+                'WHEN (current_setting(''batchwright.job_code'', true) = ''on'') '
+                'EXECUTE FUNCTION batchwright.refuse_job_code()',
+                name
+            );
+        END LOOP;
+    END $$
+    """,
 ]
 
 _MIGRATION_LOCK = 0x42574D47

@@ -85,7 +85,7 @@ async def change_options(call: Call, id: str, body: OptionChanges) -> JobView:
 @routes.add("POST", "/v1/jobs/{id}/start", Role.OPERATOR)
 async def start_job(call: Call, id: str) -> JobView:
     """Start a New job."""
-    return await _steer(call, id, Start(id))
+    return await _go_on(call, Start(id))
 
 
 @routes.add("POST", "/v1/jobs/{id}/abort", Role.OPERATOR)
@@ -103,13 +103,13 @@ async def pause_job(call: Call, id: str) -> JobView:
 @routes.add("POST", "/v1/jobs/{id}/resume", Role.OPERATOR)
 async def resume_job(call: Call, id: str, body: Resumption) -> JobView:
     """Go on with the Pending requests of a job that is Paused, Aborted or Failed."""
-    return await _steer(call, id, controls.Resume(id, **structs.asdict(body)))
+    return await _go_on(call, controls.Resume(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/retry", Role.OPERATOR)
 async def retry_job(call: Call, id: str, body: Retrial) -> JobView:
     """Run the failed requests of a Completed job again, with its code as it is now."""
-    return await _steer(call, id, controls.Retry(id, **structs.asdict(body)))
+    return await _go_on(call, controls.Retry(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/move", Role.OPERATOR)
@@ -163,6 +163,11 @@ async def watch_job(call: Call, id: str) -> Response:
 async def _steer(call: Call, id: str, command: Command) -> JobView:
     await call.execute(command)
     return await call.service.job(id)
+
+
+async def _go_on(call: Call, command: Start | controls.Resume | controls.Retry) -> JobView:
+    await call.service.go_on(command, call.caller.name)
+    return await call.service.job(command.job)
 
 
 def _idempotency_key(call: Call) -> str | None:

@@ -12,8 +12,8 @@ from batchwright.api import streams
 from batchwright.api.metrics import Vitals, exposition
 from batchwright.api.routes import Call, Past, Routes
 from batchwright.api.shapes import Allowance, Health, LimitsView
+from batchwright.protocol.messages import JobClass
 from batchwright.refusal import Unavailable
-from batchwright.worker.protocol import JobClass
 from batchwright_events.statuses import Role
 from batchwright_projections.activity import SlotsView, slots_view
 from batchwright_projections.queue import QUEUE

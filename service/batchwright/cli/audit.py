@@ -66,10 +66,11 @@ def report(job: JobId, /, *, as_json: Json = False, where: Source = Source()) ->
 
 def _show_report(report: "JobReport") -> None:
     show_job(None, report.job, as_json=False)
-    ranges = ", ".join(str(first) if first == last else f"{first}–{last}" for first, last in report.repeated_requests)
+    ranges = _ranges(report.repeated_requests)
     sections: dict[str, list[tuple[object, ...]]] = {
         "Failures": [(describe_error(error),) for error in report.errors],
         "Runs": [(run.run, run.by, run.began_at, run.ended_at, run.outcome, _code(run)) for run in report.runs],
+        "Code": [(each.fingerprint, f"{each.requests:,} requests", _ranges(each.numbers)) for each in report.code],
         "Who acted": [(line.at, line.actor, line.text) for line in report.actions],
         f"Recoveries: {report.recovered:,}": [(each.at, each.loss, each.text) for each in report.recoveries],
         f"Requests whose outside effects may have been repeated: {report.repeated:,}": [(ranges,)] if ranges else [],
@@ -80,6 +81,10 @@ def _show_report(report: "JobReport") -> None:
             out.print(text(f"\n{title}", "bold"))
         if rows:
             print_table([""] * (len(rows[0]) + 1), (("", *row) for row in rows))
+
+
+def _ranges(numbers: list[tuple[int, int]]) -> str:
+    return ", ".join(str(first) if first == last else f"{first}–{last}" for first, last in numbers)
 
 
 def _code(run: "RunReport") -> str:

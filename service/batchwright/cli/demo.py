@@ -10,7 +10,7 @@ from cyclopts import Parameter, validators
 
 from batchwright.cli.flags import Toggle
 from batchwright.cli.terminal import out, say
-from batchwright.worker import forkserver
+from batchwright.supervisor import forkserver
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client

@@ -19,6 +19,7 @@ from batchwright.api.access import Access
 from batchwright.api.server import listen, serving, url_of
 from batchwright.assembly import open_for_reading, open_service
 from batchwright.client.client import Client
+from batchwright.databases.dialects import is_file
 from batchwright.engine.tokens import ADMIN
 from batchwright.refusal import Invalid
 from batchwright.service import Service
@@ -121,7 +122,7 @@ async def _check(service: Service, *, needs_databases: bool) -> None:
     described = await service.describe(with_databases=True)
     known = service.folder.remembered().get("databases", {})
     for name, outage in described.outages.items():
-        if needs_databases or known.get(name) != service.settings.databases[name] or "://" not in known[name]:
+        if needs_databases or known.get(name) != service.settings.databases[name] or is_file(known[name]):
             described.problems.append(outage)
         else:
             log.warning("database unavailable", database=name, error=outage)

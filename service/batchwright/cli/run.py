@@ -1,12 +1,15 @@
 """The command that runs one job to its end, with no server."""
 
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from batchwright.cli.flags import JobFlags, Json, Setup, Switch
+from batchwright.cli.terminal import say
 from batchwright.refusal import Invalid
-from batchwright.worker import forkserver
+from batchwright.supervisor import forkserver
 from batchwright_events.statuses import Outcome
 
 
@@ -31,12 +34,13 @@ def run(
         The job, as file.py:Class or module:Class. A file with one job needs no class.
     """
     forkserver.warm_up()
-    from batchwright.cli.continuing import start_or_continue
     from batchwright.cli.following import see_through
-    from batchwright.cli.hosting import host
+    from batchwright.cli.hosting import host, user_name
     from batchwright.cli.submissions import choose_class, submission_of
     from batchwright.logs import configure_logs
+    from batchwright.service import Upload
     from batchwright.settings import load_settings
+    from batchwright.sources.formats import format_of_file
 
     source, name = _split(target)
     settings = load_settings(setup.given() | {"jobs": [source] if source else None})
@@ -46,11 +50,12 @@ def run(
     with host(settings, checked=True) as (service, client, portal, _):
         classes = client.job_classes()
         submission = submission_of(choose_class(name, classes), job, classes)
-        id = portal.call(start_or_continue, service, submission, job, new)
+        file = Upload(Path(job.input), format_of_file(Path(job.input)), job.encoding, job.sheet) if job.input else None
+        id = portal.call(partial(service.run, submission, user_name(), file, afresh=new, say=say))
         code = see_through(client, id, as_json=as_json, is_own=True)
         has_unfinished_chain = code and client.job(id).outcome is Outcome.SUCCESS
     if not has_unfinished_chain:
-        service.folder.unseen_mark(id).unlink()
+        service.seen_through(id)
     return code
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from batchwright.cli.flags import Setup
 from batchwright.cli.terminal import err, say
 from batchwright.refusal import Invalid
-from batchwright.worker import forkserver
+from batchwright.supervisor import forkserver
 
 if TYPE_CHECKING:
     from batchwright.api.access import Access

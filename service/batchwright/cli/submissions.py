@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from batchwright.cli.flags import JobFlags
+from batchwright.protocol.messages import JobClass
 from batchwright.refusal import Invalid, suggest
-from batchwright.worker.protocol import JobClass
 from batchwright_projections.jobs import full_id
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}

@@ -14,7 +14,7 @@ import msgspec
 
 from batchwright.api.shapes import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.client.transport import Transport
-from batchwright.worker.protocol import JobClass
+from batchwright.protocol.messages import JobClass
 from batchwright_events.facts import Change, Missed
 from batchwright_events.statuses import ENDED
 from batchwright_projections.activity import EndedAttempt, SlotsView

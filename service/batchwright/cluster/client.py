@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
 import distributed
@@ -16,18 +16,13 @@ from msgspec import structs
 
 from batchwright import __version__
 from batchwright.cluster import host
-from batchwright.worker import protocol as p
-from batchwright.worker.handles import Worker, WorkerGone
-from batchwright.worker.pool import NoWorker, Workers
+from batchwright.protocol import messages as p
+from batchwright.supervisor.pool import NoWorker, Workers
+from batchwright.supervisor.processes import Worker, WorkerGone
 
 _ANSWER_S = 8  # less than a lease, and much more than a poll
-_BUNDLES_KEPT = 50
 
 logging.getLogger("distributed").setLevel(logging.ERROR)
-
-
-class Describe(Protocol):
-    def __call__(self, *, with_code: bool) -> Awaitable[p.Described]: ...
 
 
 class _Relay(ByteStream):
@@ -103,17 +98,18 @@ class _ClusterWorker(Worker):
 
 
 class _Cluster:
-    def __init__(self, address: str, setup: p.Setup, describe: Describe) -> None:
-        self._address, self._setup, self._describe = address, setup, describe
+    def __init__(self, address: str, setup: p.Setup) -> None:
+        self._address, self._setup = address, setup
         self._topic, self._connecting = f"batchwright-{secrets.token_hex(8)}", anyio.Lock()
         self._client: Any = None
         self._unplaced: dict[str, _Relay] = {}
-        self._bundles: dict[tuple[str, int], bytes] = {}
 
-    async def start(self, order: p.Order) -> Worker:
-        assert isinstance(order, p.RunAttempt)
+    async def start(self, code: p.CodeSnapshot | None) -> Worker:
+        bundle = msgspec.msgpack.encode(
+            host.Bundle(__version__, structs.replace(self._setup, code=code), str(Path.cwd()))
+        )
         try:
-            bundle, relay = await self._bundle(order), _Relay(await self._connected(), self._topic)
+            relay = _Relay(await self._connected(), self._topic)
             self._unplaced[relay.id] = relay
             try:
                 await relay.begin(bundle)
@@ -151,22 +147,10 @@ class _Cluster:
             with suppress(Exception):
                 await self._client.run(host.end, id, False, workers=[address])
 
-    async def _bundle(self, order: p.RunAttempt) -> bytes:
-        """A run keeps the code that it began with."""
-        run = (order.uid, order.run)
-        if run not in self._bundles:
-            code = await self._describe(with_code=True)
-            setup = structs.replace(self._setup, fingerprint=code.fingerprint)
-            bundle = msgspec.msgpack.encode(host.Bundle(__version__, setup, str(Path.cwd()), code.files))
-            if order.spec.job not in {cls.name for cls in code.classes}:  # it waits, and may be mended meanwhile
-                return bundle
-            self._bundles = dict(list(self._bundles.items())[-_BUNDLES_KEPT:]) | {run: bundle}
-        return self._bundles[run]
-
 
 @asynccontextmanager
-async def open_cluster(address: str, setup: p.Setup, describe: Describe) -> AsyncIterator[Workers]:
-    cluster = _Cluster(address, setup, describe)
+async def open_cluster(address: str, setup: p.Setup) -> AsyncIterator[Workers]:
+    cluster = _Cluster(address, setup)
     try:
         yield Workers(cluster.start, keep=0)  # each attempt is placed anew, so that all share the cluster's threads
     finally:

@@ -17,8 +17,8 @@ from distributed import Worker, get_worker
 from msgspec import Struct
 
 from batchwright import __version__
-from batchwright.worker.handles import describe_exit
-from batchwright.worker.protocol import Setup
+from batchwright.protocol.messages import Setup
+from batchwright.supervisor.processes import describe_exit
 
 LEASE_S = 10  # without a word from the service for this long, the process is killed
 POLL_S = 1
@@ -32,17 +32,20 @@ class Bundle(Struct):
     version: str
     setup: Setup
     folder: str  # the service's working directory
-    files: dict[str, bytes]
 
 
 class _Process:
     def __init__(self, bundle: Bundle, root: Path) -> None:
-        for path, data in bundle.files.items():
+        setup, code = bundle.setup, bundle.setup.code
+        assert code is not None
+        for path, data in code.files.items():
             (copy := root / path.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
             if not copy.exists():
                 copy.write_bytes(data)
         (folder := root / bundle.folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
-        setup = bundle.setup
+        code.files = {f"{root}{path}": data for path, data in code.files.items()}
+        code.modules = {name: f"{root}{path}" for name, path in code.modules.items()}
+        code.sources = {f"{root}{source}": f"{root}{path}" for source, path in code.sources.items()}
         setup.sources = [f"{root}{source}" if source.startswith("/") else source for source in setup.sources]
         setup.hooks = f"{root}{setup.hooks}" if (setup.hooks or "").startswith("/") else setup.hooks
         self.socket, theirs = socket.socketpair()

@@ -3,58 +3,56 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.address import Address
-from batchwright.databases.connection import Connection, Patience
-from batchwright.databases.sqlite import SqliteConnection
-from batchwright.databases.turn import Turn
+from batchwright.databases.dialect import Connection, ConnectionOptions
+from batchwright.databases.dialects import dialect_named
+from batchwright.databases.types import Address
 from batchwright.refusal import suggest
 from batchwright.settings import DEFAULT_DATABASE
 
-MAX_CONNECTIONS = 8  # to one database from one worker, whatever the concurrency
+MAX_CONNECTIONS = 8  # One worker opens at most this many to one database, whatever the concurrency.
 
 
 class Pool:
-    def __init__(self, name: str, address: Address, patience: Patience, locks: Path, lock_timeout_s: float) -> None:
-        self.name, self.address, self.patience = name, address, patience
-        self._lock_timeout_s = lock_timeout_s
-        self._turn = Turn(locks, address.target) if address.dialect == "sqlite" else None
+    def __init__(self, name: str, address: Address, options: ConnectionOptions) -> None:
+        self.name, self.address, self.dialect = name, address, dialect_named(address.dialect)
+        self.is_repeatable: dict[str, bool] = {}  # This says of some queries whether they give the same rows twice.
+        self._options = options
         self._idle: list[Connection] = []
         self._permits = threading.Semaphore(MAX_CONNECTIONS)
 
-    def connect(self) -> Connection:
-        if self._turn:
-            return SqliteConnection(self.address, self.patience, self._turn)
-        from batchwright.databases.postgres import PostgresConnection  # its driver is an extra
-
-        return PostgresConnection(self.address, self.patience, self._lock_timeout_s)
-
-    def take(self) -> Connection:
+    def take(self, job: str = "") -> Connection:
         self._permits.acquire()
         try:
-            try:
-                return self._idle.pop()
-            except IndexError:
-                return self.connect()
+            while True:
+                try:
+                    connection = self._idle.pop()
+                except IndexError:
+                    return self.dialect.connect(self.address, self._options)
+                if connection.lent_to in (None, job):
+                    return connection
+                connection.close()
         except BaseException:
             self._permits.release()
             raise
 
     def give_back(self, connection: Connection) -> None:
+        is_kept = False
         try:
-            connection.reset()
-            if connection.broken:
-                self.disconnect()  # the others were cut off too
-            else:
-                self._idle.append(connection)
+            connection.rollback()
+            is_kept = connection.is_reusable
         finally:
+            if is_kept:
+                self._idle.append(connection)
+            else:  # What cut this one off, or changed its tables, has reached the others too.
+                connection.close()
+                self.disconnect()
             self._permits.release()
 
     @contextmanager
-    def borrow(self) -> Iterator[Connection]:
-        connection = self.take()
+    def borrow(self, job: str = "") -> Iterator[Connection]:
+        connection = self.take(job)
         try:
             yield connection
         finally:
@@ -62,13 +60,9 @@ class Pool:
 
     def disconnect(self) -> None:
         idle, self._idle = self._idle, []
+        self.is_repeatable.clear()
         for connection in idle:
             connection.close()
-
-    def close(self) -> None:
-        self.disconnect()
-        if self._turn:
-            self._turn.close()
 
 
 class Pools(dict[str, Pool]):

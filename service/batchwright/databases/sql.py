@@ -1,48 +1,50 @@
-"""Just enough reading of SQL text to bind `:name`, tell reads from writes, and keep a column's spelling."""
+"""What a statement's tokens show: its binds, whether it writes, and how it spells its result columns."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.address import Dialect
-from batchwright.refusal import suggest
+from batchwright.databases.tokens import NO_TOKEN, Token, Tokenizer
 
-_COMMON = r"""
-    (?P<comment> --[^\n]* | /\*.*?\*/ )
-  | (?P<quoted> %s | '[^']*' | "[^"]*" )
-  | (?P<bind> :[^\W\d]\w* )
-  | (?P<word> [^\W\d][\w$]* )
-  | (?P<mark> :: | \d[\w.]* | \S )
-"""
-_TOKENS = {
-    "sqlite": re.compile(_COMMON % r"`[^`]*` | \[[^\]]*\]", re.VERBOSE | re.DOTALL),
-    "postgres": re.compile(
-        _COMMON % r"[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)", re.X | re.S
-    ),
-}
 _READING = {"SELECT", "WITH", "VALUES", "TABLE", "SHOW", "EXPLAIN", "PRAGMA"}
-_WRITING = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO"}
+_WRITING = {"INSERT", "UPDATE", "DELETE", "MERGE", "INTO", "PG_NOTIFY"}
 _ENDING = {"BEGIN", "START", "COMMIT", "END", "ABORT", "ROLLBACK", "PREPARE"}
+_ON_DATA = {*_READING, "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "SAVEPOINT", "RELEASE"}
+_HARMLESS_BEFORE_PARENTHESIS = {
+    *("IN", "VALUES", "AS", "AND", "OR", "NOT", "ON", "WHERE", "FROM", "JOIN", "SELECT", "EXISTS", "ANY", "ALL"),
+    *("USING", "CONFLICT", "CAST", "COALESCE", "NULLIF", "COUNT", "SUM", "MIN", "MAX", "LOWER", "UPPER", "NOW"),
+}
 
 
 class Effect(Enum):
     READS = auto()
     WRITES = auto()
-    ADJUSTS = auto()  # savepoints and settings: they need the transaction and change no data
+    ADJUSTS = auto()  # Savepoints, settings and advisory locks need the transaction, and change no data.
 
 
-class Token(NamedTuple):
-    kind: str
+class Bind(NamedTuple):
+    """One place where a statement has `:name`."""
+
+    name: str
+    token: Token
+    before: str  # These two are the tokens beside it, with words in upper case.
+    after: str
+    start: int  # The text to replace takes in the `IN` or `NOT IN` of a list.
+    end: int
+    membership: str = ""  # This is "IN" or "NOT IN" where the bind stands for a list.
+
+
+class Parsed(NamedTuple):
     text: str
-    start: int
-    depth: int
-
-    @property
-    def word(self) -> str:
-        return self.text.upper() if self.kind == "word" else ""
+    binds: list[Bind]
+    effect: Effect
+    spellings: Mapping[str, str]
+    names: frozenset[str]  # These are its words and quoted names, in lower case.
+    verb: str
+    may_change_settings: bool
 
 
 class Statement(NamedTuple):
@@ -50,97 +52,102 @@ class Statement(NamedTuple):
 
     sql: str
     args: list[Any]
-    effect: Effect = Effect.READS
-    spellings: Mapping[str, str] = {}
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def placeholder(dialect: Dialect, number: int) -> str:
-    return f"{'?' if dialect == 'sqlite' else '$'}{number}"
-
-
-def tokenize(sql: str, dialect: Dialect) -> list[Token]:
-    tokens, depth = [], 0
-    for match in _TOKENS[dialect].finditer(sql):
-        depth -= match[0] == ")"
-        if match.lastgroup != "comment":
-            tokens.append(Token(match.lastgroup or "", match[0], match.start(), depth))
-        depth += match[0] == "("
-    while tokens and tokens[-1].text == ";":
-        tokens.pop()
-    return tokens
-
-
-def bind(sql: str, params: Mapping[str, Any] | None, dialect: Dialect) -> Statement:
-    texts, binds, effect, spellings = _parse(sql, dialect)
-    if not isinstance(params or {}, Mapping):
-        raise UsageError('Write binds as :name and pass a dict, as in query("… WHERE id = :id", {"id": 7}).')
-    args: list[Any] = []
-    marks: dict[tuple[str, bool], str] = {}
-    for name, is_list in dict.fromkeys(binds):
-        if not params or name not in params:
-            raise UsageError(f"The statement uses :{name}, which is not in its params. {suggest(name, params or ())}")
-        if is_list and isinstance(params[name], str | bytes):
-            raise UsageError(f"IN :{name} takes a list, not one {type(params[name]).__name__}.")
-        first = len(args) + 1
-        args += params[name] if is_list else [params[name]]
-        listed = ", ".join(placeholder(dialect, number) for number in range(first, len(args) + 1))
-        marks[name, is_list] = f"({listed})" if is_list else listed
-    text = "".join(part + marks[each] for part, each in zip(texts, binds, strict=False)) + texts[-1]
-    if dialect == "postgres" and "()" in marks.values():  # it has no empty list, and `NOT IN (NULL)` is never true
-        text = re.sub(r"(?i)\b(NOT\s+)?IN\s*\(\)", lambda m: "<> ALL('{}')" if m[1] else "= ANY('{}')", text)
-    return Statement(text, args, effect, spellings)
-
-
-def effect_of(sql: str, dialect: Dialect) -> Effect:
-    return _parse(sql, dialect)[2]
+    parsed: Parsed
 
 
 @lru_cache(maxsize=512)
-def _parse(sql: str, dialect: Dialect) -> tuple[list[str], list[tuple[str, bool]], Effect, dict[str, str]]:
-    tokens = tokenize(sql, dialect)
+def parse(sql: str, tokenize: Tokenizer) -> Parsed:
+    tokens = tokenize(sql)
     if not tokens:
         raise UsageError("The statement is empty.")
-    texts, binds, start = [], [], 0
-    for before, token in zip([tokens[0], *tokens], tokens, strict=False):
-        if token.kind == "bind":
-            texts.append(sql[start : token.start])
-            binds.append((token.text[1:], before.word == "IN"))
-            start = token.start + len(token.text)
-    texts.append(sql[start : tokens[-1].start + len(tokens[-1].text)])
-    return texts, binds, _effect(tokens), _spellings(tokens)
-
-
-def _effect(tokens: list[Token]) -> Effect:
     words = [token.word for token in tokens if token.word] or [""]
-    first, texts = words[0], {token.text for token in tokens}
+    names = frozenset(token.text.strip('"`[]').lower() for token in tokens if token.kind in ("word", "quoted"))
+    return Parsed(
+        text=sql[: tokens[-1].end],
+        binds=list(_binds(tokens)),
+        effect=_effect(words, {token.text for token in tokens}),
+        spellings=_spellings(tokens),
+        names=names,
+        verb=words[0],
+        may_change_settings=words[0] not in _ON_DATA or _calls_a_function(tokens),
+    )
+
+
+def may_change_schema(parsed: Parsed) -> bool:
+    return parsed.verb not in (*_ON_DATA, "SET", "RESET")
+
+
+def redirects_session(parsed: Parsed) -> bool:
+    """Tell whether the statement means to change, beyond its transaction, which tables the names refer to."""
+    names = parsed.names
+    if parsed.verb == "SET":
+        return "local" not in names and not names.isdisjoint(("search_path", "schema", "role", "authorization"))
+    return {"set_config", "'search_path'", "false"} <= names
+
+
+def without_binds(parsed: Parsed) -> str:
+    """Return the statement with NULL in place of each bind, for a parser that does not know them."""
+    pieces, start = [], 0
+    for bind in parsed.binds:
+        pieces += [parsed.text[start : bind.start], f" {bind.membership} (NULL)" if bind.membership else " NULL"]
+        start = bind.end
+    return "".join(pieces) + parsed.text[start:]
+
+
+def _binds(tokens: list[Token]) -> Iterator[Bind]:
+    padded = [*[NO_TOKEN] * 3, *tokens, NO_TOKEN]
+    for place, token in enumerate(padded):
+        if token.kind != "bind":
+            continue
+        before, after = padded[place - 1], padded[place + 1]
+        if token.inside == "[" and before.end == token.start and _is_operand(before):
+            continue  # This is the upper bound of a slice, as in v[1:hi].
+        bind = Bind(token.text[1:], token, before.word or before.text, after.word or after.text, token.start, token.end)
+        is_enclosed = (before.text, after.text) == ("(", ")")
+        negation, keyword = padded[place - 2 - is_enclosed : place - is_enclosed]
+        if keyword.word == "IN":
+            first, membership = (negation, "NOT IN") if negation.word == "NOT" else (keyword, "IN")
+            bind = bind._replace(start=first.start, end=after.end if is_enclosed else token.end, membership=membership)
+        yield bind
+
+
+def _is_operand(token: Token) -> bool:
+    return token.kind != "mark" or token.text in (")", "]") or token.text[0].isdigit()
+
+
+def _effect(words: list[str], texts: set[str]) -> Effect:
+    first = words[0]
     if ";" in texts and not (first == "CREATE" and "BEGIN" in words):
         raise UsageError("Run one statement at a time.")
-    if first in ("SAVEPOINT", "RELEASE", "SET") or (first == "ROLLBACK" and "TO" in words):
+    if first in ("SAVEPOINT", "RELEASE", "SET", "RESET") or (first == "ROLLBACK" and "TO" in words):
         return Effect.ADJUSTS
     if first in _ENDING:
         raise UsageError(f"Job code cannot run {first}: Batchwright commits each chunk, with its receipt.")
-    sets_pragma = first == "PRAGMA" and not _is_asking(words, texts)
-    return Effect.WRITES if first not in _READING or _WRITING.intersection(words) or sets_pragma else Effect.READS
+    sets_pragma = first == "PRAGMA" and bool({"=", "("} & texts) and not any(map(is_describing_pragma, words[1:3]))
+    if first not in _READING or _WRITING.intersection(words) or sets_pragma:
+        return Effect.WRITES
+    adjusts = any(word == "SET_CONFIG" or word.startswith(("PG_ADVISORY_", "PG_TRY_ADVISORY_")) for word in words)
+    return Effect.ADJUSTS if adjusts else Effect.READS
 
 
-def _is_asking(words: list[str], texts: set[str]) -> bool:
-    """Of a PRAGMA. Its argument is a new value, except for those that describe something."""
-    return not {"=", "("} & texts or any(word.endswith(("_INFO", "_XINFO", "_LIST", "_CHECK")) for word in words[1:3])
+def is_describing_pragma(name: str) -> bool:
+    """Tell whether the pragma's argument names what to describe, and is not a new value."""
+    return name.upper().endswith(("_INFO", "_XINFO", "_LIST", "_CHECK"))
+
+
+def _calls_a_function(tokens: list[Token]) -> bool:
+    return any(
+        following.text == "(" and token.kind != "mark" and token.word not in _HARMLESS_BEFORE_PARENTHESIS
+        for (before, token), following in zip(pairwise(tokens), tokens[2:], strict=False)
+        if before.word != "INTO"
+    )
 
 
 def _spellings(tokens: list[Token]) -> dict[str, str]:
-    """How the statement spells its result columns: the last word of each item after SELECT or RETURNING."""
+    """Find how the statement spells its result columns: the last word of each item after SELECT or RETURNING."""
     spellings: dict[str, str] = {}
-    listing = False
-    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
-        if token.depth:
-            continue
-        if token.word in ("SELECT", "RETURNING", "FROM"):
-            listing = token.word != "FROM"
-        elif listing and token.word and (not following or following.text == "," or following.word == "FROM"):
+    for token, following in pairwise([*tokens, NO_TOKEN]):
+        ends_item = following.text in ("", ",") or following.word == "FROM"
+        if token.word and ends_item and not token.depth and token.clause in ("SELECT", "RETURNING"):
             spellings.setdefault(token.text.lower(), token.text)
     return spellings

@@ -1,116 +1,279 @@
-"""One unit of work across a job's databases: what it may write to, and its commit with a receipt."""
+"""One transaction across a job's databases: which it may write to, when it may call out, and its commit."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, Protocol
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases import receipts
+from batchwright.databases.changes import StaleRow
+from batchwright.databases.dialect import Connection
+from batchwright.databases.driver_guard import ENDED
+from batchwright.databases.errors import Interruption, WriteInRead
+from batchwright.databases.lineage import origins_of
+from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
-from batchwright.databases.session import ENDED, SAVEPOINT, Session
+from batchwright.databases.reads import Reads
+from batchwright.databases.records import Layout, ReadRow
+from batchwright.databases.session import Fetch, Session
+from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
+from batchwright.databases.types import Origin, ReceiptRow, Result
 from batchwright_events.facts import Change
+
+_QUERIES_KEPT = 500
 
 
 class Host(Protocol):
-    """What a transaction needs from the attempt that it is part of."""
-
-    dry_run: bool
+    """What a transaction needs from the work that it belongs to."""
 
     def pool(self, name: str) -> Pool: ...
 
     def charge(self, **amounts: float) -> None: ...
 
-    def is_locked(self, pool: Pool) -> bool: ...
+    def progress(self) -> None: ...
 
-    def will_write(self, pool: Pool) -> None:
-        """Raise if this phase may not write; else have the ledger record that the job writes there."""
+    def is_known_to_write(self, pool: Pool) -> bool: ...
+
+    def declare_writes(self, pool: Pool) -> None:
+        """Have the ledger record that the job writes there, so that its receipts are looked for."""
 
     def would_write(
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
-        """Told of each write of a dry run."""
+        """Take note of one write of a dry run."""
 
-    def writable(self, rows: list[Any], key: list[str]) -> list[Any]:
-        """The rows without those of failed records."""
+    def without_failed(self, table: str, rows: list[Any], key: list[str]) -> list[Any]: ...
+
+    def given_rows(self) -> Iterable[ReadRow]:
+        """Return the database rows among the records that job code is working on."""
+
+    def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn: ...
 
 
 class Transaction:
-    def __init__(self, host: Host, *, read_only: bool = False) -> None:
-        self._host: Host | None = host
-        self.read_only = read_only
+    """Job code may use it from several threads, so whatever reaches a connection does so within `using`."""
+
+    def __init__(self, host: Host, mode: TransactionMode, job: str) -> None:
+        self.mode, self.job = mode, job
         self.sessions: dict[str, Session] = {}
         self.writer: Session | None = None
-        self.trouble: BaseException | None = None
-        self.in_request = False
-
-    def session(self, name: str) -> Session:
-        if name not in self.sessions:
-            self.sessions[name] = Session(self, self.host.pool(name))
-        return self.sessions[name]
-
-    @property
-    def holds_locks(self) -> bool:
-        return any(session.open for session in self.sessions.values())
-
-    @property
-    def is_spoilt(self) -> bool:
-        """By trouble, or because SQLite ended it, as it does on an error under ON CONFLICT ROLLBACK."""
-        opened = [(each.dialect, each.open) for each in self.sessions.values() if each.open]
-        is_gone = any(dialect == "sqlite" and not connection.raw.in_transaction for dialect, connection in opened)
-        return is_gone or bool(self.trouble) or any(connection.trouble for _, connection in opened)
-
-    def check(self) -> None:
-        """Raise the trouble that the transaction met, even if job code caught it."""
-        for holder in (self, *(session.open for session in self.sessions.values())):
-            if holder and holder.trouble:
-                raise holder.trouble
-
-    def end_request(self, *, keep: bool) -> None:
-        """Keep or undo what was done since `in_request` was set."""
-        for session in self.sessions.values():
-            if session.open and session.in_savepoint:
-                if keep:
-                    session.open.check_usable()
-                else:
-                    session.open.fetch(f"ROLLBACK TO {SAVEPOINT}")
-                session.open.fetch(f"RELEASE {SAVEPOINT}")
-                session.in_savepoint = False
-        self.in_request = False
-
-    def commit(self, receipt: Callable[[], receipts.Receipt]) -> bool:
-        """Returns whether anything was written, and so whether there is a receipt."""
-        self.check()
-        for session in self.sessions.values():
-            if session.open and not self.read_only:
-                session.open.check_usable()
-                if session is not self.writer and session.open.has_written():  # as through a function in a SELECT
-                    session.become_writer()
-        if not self.writer or not self.writer.open:
-            return False
-        receipts.write(self.writer.open, receipt())
-        self.writer.open.commit()
-        return True
-
-    def rehearse_commit(self) -> None:
-        """Raise what a commit would, as far as that can be known without one."""
-        self.check()
-        if self.writer and self.writer.open:
-            self.writer.open.check_usable()
-            if self.writer.dialect == "postgres":
-                self.writer.open.fetch("SET CONSTRAINTS ALL IMMEDIATE")
-
-    def close(self) -> None:
-        """Roll back what is open. A later `session` begins afresh."""
-        for session in self.sessions.values():
-            session.release()
-            session.ended = True
-        self.sessions, self.writer, self.trouble = {}, None, None
-
-    def end(self) -> None:
-        self.close()
-        self._host = None  # or the two would keep each other, and the chunk's records, until a full collection
+        self.interruption: BaseException | None = None
+        self.request = 0  # While this is set, the request's statements are within a savepoint.
+        self.has_redirected_session = False
+        self.lock = threading.RLock()
+        self._host: Host | None = host
+        self._mark = object()
+        self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._reads: tuple[int, Reads] | None = None
 
     @property
     def host(self) -> Host:
         if self._host is None:
             raise UsageError(ENDED)
         return self._host
+
+    @contextmanager
+    def using(self) -> Iterator[None]:
+        with self.lock:
+            self.check()
+            try:
+                yield
+            except Interruption as interruption:
+                self.interruption = interruption
+                raise
+
+    def check(self) -> None:
+        """Raise what has interrupted the transaction, even if job code caught it."""
+        if self.interruption:
+            raise self.interruption
+
+    def session(self, name: str) -> Session:
+        with self.lock:
+            if name not in self.sessions:
+                pool, mode = self.host.pool(name), self.mode
+                will_need_the_lock = self.host.is_known_to_write(pool) and not mode.is_read_only
+                opens_early = not mode.is_optimistic and (will_need_the_lock or not pool.dialect.has_one_writer)
+                self.sessions[name] = Session(pool, mode, self.job, opens_early=opens_early)
+            return self.sessions[name]
+
+    def open(self, session: Session, statement: Parsed | None = None) -> Connection:
+        connection = session.open(wait=not self._rivals(session), in_request=bool(self.request))
+        if statement:
+            connection.will_run(statement)
+            self.has_redirected_session |= statement.may_change_settings and redirects_session(statement)
+        return connection
+
+    def open_to_write(self, session: Session, statement: Parsed | None = None) -> Connection:
+        self._become_writer(session)
+        self.host.charge(writes=1)
+        if statement:
+            session.own_writes.note_statement(statement, self.request)
+        return self.open(session, statement)
+
+    def read(
+        self, session: Session, statement: Statement, fetch: Fetch, *, is_long: bool = False, is_trusted: bool = True
+    ) -> Iterator[Result]:
+        """Read briefly where that is safe, and else within the transaction. An untrusted statement cannot write."""
+        mode, is_plain = self.mode, statement.parsed.effect is Effect.READS
+        if is_plain and not session.connection and (not session.opens_early or self._rivals(session)):
+            must_hold_nothing = mode.calls_out and session.dialect.has_one_writer
+            is_tried = mode.is_optimistic and not (mode.is_read_only or is_long or must_hold_nothing)
+            try:
+                if not is_tried or session.can_repeat(statement, fetch):
+                    yield from session.read_briefly(statement, fetch, is_long=is_long, may_draw=is_trusted)
+                    return
+            except WriteInRead as error:
+                if is_long or not is_trusted:
+                    raise UsageError(f"This query can only read: {error}") from None
+                self._become_writer(session)
+        connection = self.open(session, statement.parsed)
+        if is_trusted:
+            yield from fetch(connection, statement)
+        else:
+            with connection.reading_only():
+                pages = list(fetch(connection, statement))
+            yield from pages
+
+    @property
+    def reads(self) -> Reads:
+        """The rows that the request at hand, or the chunk, was given and has read."""
+        if self._reads is None or self._reads[0] != self.request:
+            self._reads = self.request, Reads(self.host.given_rows())
+        return self._reads[1]
+
+    def layout(self, session: Session, query: Parsed, result: Result) -> Layout:
+        if (key := (session.pool.name, query.text, tuple(result.columns), result.sources)) not in self._layouts:
+            if len(self._layouts) > _QUERIES_KEPT:
+                self._layouts.clear()
+            self._layouts[key] = Layout.of(session.pool.name, query, result, self._mark)
+        return self._layouts[key]
+
+    def origins(self, layout: Layout) -> list[Origin | None]:
+        """A row that job code has kept from an earlier transaction has none, so all its columns are written."""
+        if layout.origins is None and layout.query and layout.reader is self._mark:
+            with self.using():
+                session = self.session(layout.database)
+                if session.connection:
+                    layout.origins = find_origins(session.connection, layout)
+                else:
+                    with session.pool.borrow(self.job) as connection:
+                        connection.begin_brief_read()
+                        layout.origins = find_origins(connection, layout)
+        return (layout.origins or []) if layout.is_stored or layout.reader is self._mark else []
+
+    def check_may_write(self) -> None:
+        if self.mode.is_read_only:
+            raise UsageError("start, validate and their hooks can only read: they may run again. Write in before_job.")
+
+    def check_may_call(self) -> None:
+        """Refuse a call to another service, of whichever kind, while others would have to wait for it."""
+        with self.using():
+            keeps_others_waiting = (
+                session.dialect.has_one_writer or (session.bridge and not self.mode.is_read_only)
+                for session in self.sessions.values()
+                if session.connection
+            )
+            if any(keeps_others_waiting) or self.has_written():
+                raise UsageError(
+                    "A callout cannot follow a write, or a use of ctx.db.connection, in the same transaction: the lock "
+                    "would be held while it waits. Call first, then write."
+                )
+
+    def has_written(self) -> bool:
+        """The database is asked, since a function in a SELECT can write too."""
+        with self.using():
+            connections = (session.connection for session in self.sessions.values())
+            return bool(self.writer) or any(each.is_aborted or each.has_written() for each in connections if each)
+
+    @property
+    def is_aborted(self) -> bool:
+        return any(session.is_aborted for session in self.sessions.values())
+
+    @property
+    def is_lent(self) -> bool:
+        return any(session.bridge for session in self.sessions.values())
+
+    @property
+    def can_undo_request(self) -> bool:
+        """SQLite ends the whole transaction on an error under ON CONFLICT ROLLBACK, and its savepoints with it."""
+        connections = (session.connection for session in self.sessions.values())
+        return not self.interruption and all(each.is_in_transaction for each in connections if each)
+
+    def flush(self) -> None:
+        """Write what an ORM still holds in memory."""
+        for session in list(self.sessions.values()):
+            if session.bridge and not session.is_aborted:
+                session.bridge.flush()
+
+    def end_request(self, *, keep: bool) -> None:
+        with self.lock:
+            for session in self.sessions.values():
+                session.keep_request() if keep else session.undo_request()
+            self.request = 0
+
+    def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
+        """Return whether anything was written, and so whether there is a receipt. A dry run stops short of it."""
+        with self.using():
+            opened = [(each, each.connection) for each in self.sessions.values() if each.connection]
+            for session, connection in opened if not self.mode.is_read_only else ():
+                if session.connection:
+                    session.check_usable()
+                    if session is not self.writer and connection.has_written():
+                        self._become_writer(session)
+            writing = self.writer.connection if self.writer else None
+            if self.mode.is_dry_run or self.mode.is_read_only:
+                if writing:
+                    writing.check_constraints()
+                return False
+            if writing:
+                writing.commit(receipt())
+            # A function may have sent a notification, which needs a commit though it is no write.
+            for session, connection in opened:
+                if session.connection and session is not self.writer and not session.dialect.is_local_file:
+                    with suppress(Interruption, connection.DriverError):
+                        connection.commit()
+            return writing is not None
+
+    def roll_back(self) -> None:
+        """Let go of every database. A later use of one begins afresh."""
+        with self.lock:
+            sessions, self.sessions, self.writer, self.interruption = self.sessions, {}, None, None
+            for session in sessions.values():
+                session.release()
+
+    def end(self) -> None:
+        with self.lock:
+            # Without this the host and the transaction would keep each other, and the chunk's records, in memory.
+            self._host = self._reads = None
+            self.roll_back()
+
+    def _become_writer(self, session: Session) -> None:
+        if self.writer is session:
+            return
+        self.check_may_write()
+        if self.writer:
+            raise UsageError(
+                f"This transaction wrote to the database {self.writer.pool.name!r}, so it cannot write to "
+                f"{session.pool.name!r} too: only one commit can be exactly-once. Enqueue a Queueable for the other."
+            )
+        if not self.mode.is_dry_run:
+            self.host.declare_writes(session.pool)
+        self.writer = session
+        for rival in self._rivals(session):
+            rival.release()
+
+    def _rivals(self, session: Session) -> list[Session]:
+        """Find other sessions that hold a write lock. Two workers that each held one and waited for one would hang."""
+        others = (each for each in self.sessions.values() if each is not session and each.connection)
+        return [each for each in others if each.dialect.has_one_writer and session.dialect.has_one_writer]
+
+
+def find_origins(connection: Connection, layout: Layout) -> list[Origin | None]:
+    assert layout.query is not None
+    query, columns, sources = layout.query
+    if (key := ("origins", query.text, tuple(columns), sources)) not in connection.cache:
+        if len(connection.cache) > _QUERIES_KEPT:
+            connection.cache.clear()
+        connection.cache[key] = origins_of(connection, query, columns, sources)
+    origins: list[Origin | None] = connection.cache[key]
+    return origins

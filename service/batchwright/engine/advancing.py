@@ -9,7 +9,7 @@ from batchwright.engine.recovery import adopt_attempts
 from batchwright.engine.state import State
 from batchwright.engine.submitting import discard_staged
 from batchwright.engine.waiting import slowdown
-from batchwright.worker.parts import Prepared
+from batchwright.protocol.report import Prepared
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft

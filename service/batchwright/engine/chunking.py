@@ -5,7 +5,7 @@ from datetime import datetime
 from batchwright.engine.rebuffs import chunk_size_for
 from batchwright.engine.recovery import attempt_id
 from batchwright.engine.state import State
-from batchwright.worker.protocol import STRIDE_MS
+from batchwright.protocol.messages import STRIDE_MS
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.statuses import Kind, Phase

@@ -11,7 +11,7 @@ from msgspec import Raw, structs
 from batchwright import bounds
 from batchwright.engine.lifecycle import outcome_of
 from batchwright.engine.state import State
-from batchwright.worker.protocol import Chunk, Past, RunAttempt
+from batchwright.protocol.messages import Chunk, Past, RunAttempt
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import LedgerError
@@ -57,6 +57,8 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         writes=list(job.writes),
         chunk=chunk,
         is_probe=job.is_probing,
+        layouts=job.layouts,
+        allowed_at=job.allowed_at,
     )
     pages = sorted({page for block in blocks.values() for page in block.pages})
     return Plan(order, pages, None if started.phase is Phase.START else job.state_at, started.about)
@@ -104,9 +106,9 @@ class Orders:
                     chunk.faults |= {n: origin.faults[row] for n, row in rows.items() if row in origin.faults}
                 if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
                     chunk.spellings.append((number, origin.spellings))
-        for index, number in enumerate(spans.unpack(chunk.numbers) if chunk.pasts else ()):
+        for number in spans.unpack(chunk.numbers) if chunk.pasts else ():
             if (past := chunk.pasts.get(number)) and past.corrected_at:
-                records[index] = Raw(await self._payload(past.corrected_at))
+                chunk.corrections[number] = await self._payload(past.corrected_at)
                 chunk.faults.pop(number, None)
         chunk.values = Raw(msgspec.msgpack.encode(records))
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import structs
 
 from batchwright.engine.state import State
-from batchwright.worker.protocol import Report
+from batchwright.protocol.report import Failed, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes
@@ -21,10 +21,10 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
     returned, halve = spans.without(attempt.numbers, outcomes.numbers), False
     suspects = spans.up_to(returned, report.reached) if report.reached else returned
-    if suspects and report.failure and not report.fatal:
-        halve = spans.size(suspects) > 1 and (report.halve or job.options.isolate)
+    if suspects and isinstance(end := report.end, Failed) and end.blame != "job":
+        halve = spans.size(suspects) > 1 and (end.blame == "one request" or job.options.isolate)
         if not halve:
-            failure = structs.replace(report.failure, numbers=suspects)
+            failure = structs.replace(end.failure, numbers=suspects)
             outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
             returned = spans.without(returned, suspects)
     # They will run again, and what they did outside cannot be taken back.

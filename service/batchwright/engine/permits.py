@@ -1,6 +1,6 @@
 """Rate limits. Workers ask here before each request, so a limit holds across threads, and across jobs that share it."""
 
-from batchwright.worker.protocol import Answer
+from batchwright.protocol.messages import Answer
 
 _HORIZON_S = 1  # a worker waits this long for its turn; for longer, it gives its slot back
 

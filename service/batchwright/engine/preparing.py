@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from batchwright.engine.state import State
-from batchwright.worker.parts import Prepared
+from batchwright.protocol.report import Prepared
 from batchwright_events import bodies as e
 from batchwright_projections.jobs import Job
 from batchwright_projections.statistics import OVERALL, cost_in_executions, executions_in_last_day
@@ -12,7 +12,8 @@ from batchwright_projections.statistics import OVERALL, cost_in_executions, exec
 def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
     sample = job.options.sample
     sampled_from = max(stored, prepared.count or 0) if sample else None
-    return e.JobPrepared(min(stored, sample or stored), prepared.source, prepared.key, prepared.warnings, sampled_from)
+    requests = min(stored, sample or stored)
+    return e.JobPrepared(requests, prepared.source, prepared.key, prepared.warnings, sampled_from, prepared.layouts)
 
 
 def over_daily_limit(state: State, job: Job, requests: int, now: datetime) -> str | None:

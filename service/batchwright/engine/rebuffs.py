@@ -14,7 +14,7 @@ record that it cannot take, since both give the same answer:
 from datetime import datetime, timedelta
 
 from batchwright.engine.state import State
-from batchwright.worker.protocol import Rebuff
+from batchwright.protocol.report import TryLater
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
@@ -30,7 +30,7 @@ _MARGIN = 4
 _FIRST_WAIT_S, _REQUEST_WAIT_S, _PROBE_WAIT_S, _LONGEST_WAIT_S = 0.5, 5, 30, 86_400
 
 
-def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: Rebuff, now: datetime) -> list[Draft]:
+def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: TryLater, now: datetime) -> list[Draft]:
     """Fills in what becomes of the event's rebuffed requests, and returns what that means for the job."""
     outcomes = ended.outcomes
     letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
@@ -55,7 +55,7 @@ def put_off(state: State, job: Job, ended: e.RequestsEnded, rebuff: Rebuff, now:
 
 
 def slow_down(
-    state: State, job: Job, rebuff: Rebuff, count: int, now: datetime, *, is_fresh: bool = False
+    state: State, job: Job, rebuff: TryLater, count: int, now: datetime, *, is_fresh: bool = False
 ) -> list[Draft]:
     """`count` is how many of the rebuffs speak of the dependency."""
     streak = job.streak if job.streak and job.streak.dependency == rebuff.dependency and not is_fresh else None
@@ -98,7 +98,7 @@ def _are_few(job: Job) -> bool:
     return job.counts.succeeded > 0 and job.pending <= max(1, job.counts.succeeded // _MARGIN)
 
 
-def _wait(rebuff: Rebuff, earlier: int, most_s: float) -> timedelta:
+def _wait(rebuff: TryLater, earlier: int, most_s: float) -> timedelta:
     backoff = min(_FIRST_WAIT_S * 2 ** min(earlier, 10), most_s)
     asked = backoff if rebuff.after_s is None else rebuff.after_s
     return timedelta(seconds=min(max(asked, backoff / 10), _LONGEST_WAIT_S))  # a wait of 0 must not become a spin

@@ -11,9 +11,19 @@ from batchwright.engine.preparing import over_daily_limit, prepared_event
 from batchwright.engine.rebuffs import put_off, slow_down
 from batchwright.engine.state import State
 from batchwright.engine.submitting import create_job, store_pages
+from batchwright.engine.waiting import slowdown
+from batchwright.protocol.receipt import Receipt
+from batchwright.protocol.report import (
+    Done,
+    Failed,
+    InDoubt,
+    RateLimited,
+    Report,
+    TransactionResult,
+    TryLater,
+    Unavailable,
+)
 from batchwright.refusal import WrongStatus
-from batchwright.worker.parts import Part
-from batchwright.worker.protocol import Report
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.facts import Failure, Page, Rehearsed, Wait, add_amounts
@@ -63,8 +73,8 @@ class Record(_AboutAttempt):
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job, attempt = self.find(state)
-        if self.report.in_doubt:
-            return Lose(self.job, self.attempt, Loss.CONNECTION, self.report.in_doubt).decide(state, now)
+        if isinstance(end := self.report.end, InDoubt):
+            return Lose(self.job, self.attempt, Loss.CONNECTION, end.detail).decide(state, now)
         crashes = 0 if self.report.parts else attempt.crashes
         return _end(state, job, self.attempt, self.report, crashes, now)
 
@@ -92,20 +102,22 @@ class AwaitDatabase(_AboutAttempt):
 class Settle(_AboutAttempt):
     """End a lost attempt by its receipts. What they do not cover did not commit, and never will."""
 
-    receipts: list[Report]
+    receipts: list[Receipt]
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job, attempt = self.find(state, lost=True)
         assert attempt.lost is not None
         loss, detail = attempt.lost.loss, attempt.lost.detail
         parts = {part.sequence: part for receipt in self.receipts for part in receipt.parts}
-        latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Report())
-        report = Report(list(parts.values()), latest.usage, latest.code, latest.peak, called_out=attempt.numbers)
+        latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Receipt())
+        report = Report(
+            list(parts.values()), Done(), latest.usage, latest.peak, latest.code, called_out=attempt.numbers
+        )
         crashes = attempt.crashes + (loss is Loss.CRASH)
         is_guilty = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
         if is_guilty and not attempt.chunk_size:  # several chunks run again one by one, to show which it was
             error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
-            report.failure, report.halve = Failure(error_type, error_type, detail), True
+            report.end = Failed(Failure(error_type, error_type, detail), "one request")
         return _end(state, job, self.attempt, report, crashes, now)
 
 
@@ -118,7 +130,6 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
         runs_again = bool(ended.returned)
     else:
         ended, following = _end_step(state, job, id, report, now)
-        following += slow_down(state, job, report.rebuff, OUTAGE_REBUFFS, now) if report.rebuff and not job.stop else []
         runs_again = not ended.done and not ended.failure
         parts = parts if ended.done else []
     ended.thread, ended.usage, ended.peak = attempt.thread, report.usage, report.peak
@@ -129,24 +140,42 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
         add_amounts(ended.counters, part.counters)
     states = [part.state for part in parts if part.state is not None]
     drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
-    if report.code and report.code.fingerprint not in job.run.fingerprints:
-        drafts.insert(0, Draft(job.id, e.CodeLoaded(job.run.number, report.code)))
-    if report.next_permit_s and not report.rebuff:
-        wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=report.next_permit_s))
-        drafts += [Draft(job.id, e.JobSlowed(wait))] if not job.slowed or (job.slowed.until or now) <= now else []
-    if report.outage and not job.stop and not job.hold and job.id in state.queue.active:
-        probe_at = now + timedelta(seconds=min(2 ** min(job.setbacks, 10), _MAX_PROBE_S))
-        drafts.append(Draft(job.id, e.JobHeld(Wait("unavailable", report.outage, probe_at))))
-    return drafts
+    return [*_code_loaded(job, report), *drafts, *_waits(state, job, attempt, report, now)]
+
+
+def _code_loaded(job: Job, report: Report) -> list[Draft]:
+    code, could_not_run = report.code, isinstance(report.end, Unavailable) and report.end.is_about_code
+    if code is None or could_not_run or (code == job.code and code.fingerprint in job.run.fingerprints):
+        return []
+    return [Draft(job.id, e.CodeLoaded(job.run.number, code))]
+
+
+def _waits(state: State, job: Job, attempt: Attempt, report: Report, now: datetime) -> list[Draft]:
+    """Return what the job must wait for, given how the attempt ended."""
+    match report.end:
+        case TryLater() as reason if attempt.phase is not Phase.CHUNK and not job.stop:
+            return slow_down(state, job, reason, OUTAGE_REBUFFS, now)
+        case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not slowdown(job, now):
+            wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=wait_s))
+            return [Draft(job.id, e.JobSlowed(wait))]
+        case Unavailable(detail=detail) if not job.stop and not job.hold and job.id in state.queue.active:
+            probe_at = now + timedelta(seconds=min(2 ** min(job.setbacks, 10), _MAX_PROBE_S))
+            return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, probe_at)))]
+    return []
+
+
+def _reason_to_try_later(report: Report) -> TryLater | None:
+    return next((part.try_later for part in reversed(report.parts) if part.try_later), None)
 
 
 def _after_chunk(state: State, job: Job, ended: e.RequestsEnded, report: Report, now: datetime) -> list[Draft]:
-    failing = fail(job, report.failure.type, report.failure.message) if report.fatal and report.failure else []
-    return [*failing, *(put_off(state, job, ended, report.rebuff, now) if report.rebuff else ())]
+    end, reason = report.end, _reason_to_try_later(report)
+    failing = fail(job, end.failure.type, end.failure.message) if isinstance(end, Failed) and end.blame == "job" else []
+    return [*failing, *(put_off(state, job, ended, reason, now) if reason else ())]
 
 
 def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
-    phase, failure = job.attempts[id].phase, report.failure
+    phase, failure = job.attempts[id].phase, report.end.failure if isinstance(report.end, Failed) else None
     part = report.parts[0] if report.parts else None
     requests = min(job.staged, job.options.sample or job.staged)
     if part and part.prepared and (problem := over_daily_limit(state, job, requests, now)):
@@ -156,7 +185,7 @@ def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) ->
         if prepared := part.prepared:
             return ended, [Draft(job.id, prepared_event(job, job.staged, prepared))]
         return ended, []
-    cut_short = report.outage or (report.rebuff and report.rebuff.detail)
+    cut_short = report.end.detail if isinstance(report.end, Unavailable | TryLater) else None
     if (lost := job.attempts[id].lost) and lost.loss is Loss.STOPPED:
         cut_short = lost.detail
     if phase in _CLOSING and job.stop and cut_short and not failure:  # an abort must end, whatever is missing
@@ -168,7 +197,7 @@ def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) ->
     return ended, fail(job, reason, f"{phase} failed with {failure.type}: {failure.message}")
 
 
-def _effects(state: State, job: Job, parts: list[Part], now: datetime) -> list[Draft]:
+def _effects(state: State, job: Job, parts: list[TransactionResult], now: datetime) -> list[Draft]:
     if job.options.dry_run:
         return _rehearsal(job, parts)
     drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
@@ -177,7 +206,7 @@ def _effects(state: State, job: Job, parts: list[Part], now: datetime) -> list[D
     return drafts
 
 
-def _rehearsal(job: Job, parts: list[Part]) -> list[Draft]:
+def _rehearsal(job: Job, parts: list[TransactionResult]) -> list[Draft]:
     rehearsed, changes = Rehearsed(), [change for part in parts for change in part.changes]
     for part in parts:
         rehearsed.add(part.rehearsed or Rehearsed())

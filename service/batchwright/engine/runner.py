@@ -13,11 +13,13 @@ from batchwright.engine.orders import Orders, Plan, plan_attempt
 from batchwright.engine.permits import Permits
 from batchwright.engine.settling import Settler, settle_order
 from batchwright.engine.state import Command, Nothing
+from batchwright.protocol import messages as p
+from batchwright.protocol import report
 from batchwright.refusal import Unavailable
 from batchwright.settings import Settings
-from batchwright.worker import protocol as p
-from batchwright.worker.handles import Worker, WorkerDied, WorkerGone
-from batchwright.worker.pool import Exchange, NoWorker, Workers
+from batchwright.supervisor.code import CodePins
+from batchwright.supervisor.pool import NoWorker, WorkerCall, Workers
+from batchwright.supervisor.processes import Worker, WorkerDied, WorkerGone
 from batchwright_events import bodies as e
 from batchwright_events.event import SYSTEM, Event, LedgerAway, LedgerError
 from batchwright_events.facts import Failure, Wait
@@ -26,7 +28,7 @@ from batchwright_events.store import Store
 from batchwright_projections.jobs import JOBS, Job
 
 
-class _AttemptExchange(Exchange):
+class _AttemptCall(WorkerCall):
     order: p.RunAttempt
 
     def __init__(self, runner: "Runner", order: p.RunAttempt, timeout_s: float) -> None:
@@ -53,8 +55,8 @@ class Runner:
         self._engine, self._orders, self._settings = engine, Orders(store), settings
         self._workers, self._settler = workers, Settler(chore_workers, self.tell, self._pause)
         self.tasks: TaskGroup | None = None
-        self._exchanges: dict[str, _AttemptExchange] = {}
-        self._permits = Permits()
+        self._calls: dict[str, _AttemptCall] = {}
+        self._permits, self._code = Permits(), CodePins(chore_workers)
         self._draining = anyio.Event()
         engine.listeners.append(self._react)
 
@@ -62,8 +64,8 @@ class Runner:
         """Take no new work, and give what is running its grace."""
         self._engine.state.draining = True
         self._draining.set()
-        for exchange in self._exchanges.values():
-            self._stop(exchange, self._settings.stop_grace_s)
+        for call in self._calls.values():
+            self._stop(call, self._settings.stop_grace_s)
         await self._engine.offer(Nothing(), SYSTEM).done.wait()  # the turn under way may still start attempts
 
     def _start(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
@@ -96,12 +98,10 @@ class Runner:
         match body := event.body:
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
-                exchange = self._exchanges[body.attempt] = _AttemptExchange(
-                    self, plan.order, self._settings.attempt_timeout_s
-                )
-                self._start(self._run, exchange, plan)
+                call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
+                self._start(self._run, call, plan)
                 if (job.stop and job.stop.status is Status.ABORTED) or state.draining:
-                    self._stop(exchange, max(self._settings.stop_grace_s, 1))
+                    self._stop(call, max(self._settings.stop_grace_s, 1))
             case e.StopRequested(status=status):
                 self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
             case e.JobHeld(wait=wait):
@@ -110,20 +110,24 @@ class Runner:
                 self._stop_job(job, math.inf)  # the next attempts go by what has changed
             case e.AttemptLost():
                 self._start(self._settler.settle, job.id, settle_order(job, body.attempt))
-            case e.StatusChanged() if job.ended_at:
+            case e.StatusChanged() if job.ended_at or job.status is Status.PAUSED:
                 self._permits.forget(job.id)
+                self._code.forget(job.id)
         if sweep := self._settler.sweep_after(job, event):
             self._start(self._settler.carry_out, sweep)
 
-    async def _run(self, exchange: _AttemptExchange, plan: Plan) -> None:
+    async def _run(self, call: _AttemptCall, plan: Plan) -> None:
         job, attempt = plan.order.job_id, plan.order.attempt
         ending: Command = reports.Lose(job, attempt, Loss.STOPPED, "It was told to stop, and did not end in time.")
         try:
-            with exchange.grace:
+            with call.grace:
                 await self._orders.complete(plan)
-                report = await self._workers.carry_out(exchange)
-                assert isinstance(report, p.Report)
-                ending = reports.Record(job, attempt, report)
+                pinned = await self._code.pin(job, plan.order.allowed_at)
+                call.code, plan.order.code_time = pinned.code, pinned.time
+                reply = await self._workers.carry_out(call)
+                assert isinstance(reply, report.Report)
+                self._code.saw(job, reply)
+                ending = reports.Record(job, attempt, reply)
         except WorkerDied as death:
             loss = Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH
             ending = reports.Lose(job, attempt, loss, f"Its worker {death}.")
@@ -131,24 +135,24 @@ class Runner:
             limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
             ending = reports.Lose(job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}.")
         except (NoWorker, LedgerAway) as problem:  # both come before the order is sent
-            ending = reports.Record(job, attempt, p.Report(outage=str(problem)))
+            ending = reports.Record(job, attempt, report.Report(end=report.Unavailable(str(problem))))
         except LedgerError as damage:  # from putting the order together; one job's loss must not stop the others
             failure = Failure("LedgerError", "LedgerError", str(damage))
-            ending = reports.Record(job, attempt, p.Report(failure=failure, fatal=True))
+            ending = reports.Record(job, attempt, report.Report(end=report.Failed(failure, "job")))
         finally:
-            del self._exchanges[attempt]
+            del self._calls[attempt]
         await self.tell(ending)
 
     def _stop_job(self, job: Job, grace_s: float) -> None:
         for attempt in job.attempts:
-            if exchange := self._exchanges.get(attempt):
-                self._stop(exchange, grace_s)
+            if call := self._calls.get(attempt):
+                self._stop(call, grace_s)
 
-    def _stop(self, exchange: _AttemptExchange, grace_s: float) -> None:
-        grace_s = 0 if exchange.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
-        exchange.grace.deadline = min(exchange.grace.deadline, anyio.current_time() + grace_s)
-        if exchange.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
-            self._start(exchange.stop)
+    def _stop(self, call: _AttemptCall, grace_s: float) -> None:
+        grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
+        call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
+        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
+            self._start(call.stop)
 
     async def _pause(self, seconds: float) -> bool:
         """False if the service is stopping: the next start takes it from here."""

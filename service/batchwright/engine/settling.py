@@ -7,10 +7,10 @@ from itertools import count
 
 from batchwright.engine import reports
 from batchwright.engine.state import Command
-from batchwright.worker import protocol as p
-from batchwright.worker.handles import WorkerDied
-from batchwright.worker.parts import possible_parts
-from batchwright.worker.pool import Exchange, NoWorker, Workers
+from batchwright.protocol import messages as p
+from batchwright.protocol.receipt import possible_parts
+from batchwright.supervisor.pool import NoWorker, WorkerCall, Workers
+from batchwright.supervisor.processes import WorkerDied
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
 from batchwright_events.statuses import ACTIVE, Phase
@@ -54,7 +54,7 @@ class Settler:
     async def carry_out(self, order: p.Settle | p.Sweep) -> p.Settled:
         reply = None
         with suppress(WorkerDied, TimeoutError, NoWorker):
-            reply = await self._workers.carry_out(Exchange(order, _TIMEOUT_S))
+            reply = await self._workers.carry_out(WorkerCall(order, _TIMEOUT_S))
         return reply if isinstance(reply, p.Settled) else p.Settled(outage="The database did not answer.")
 
 

@@ -1,22 +1,33 @@
 """Finding queries whose rows cannot be read afresh, a chunk at a time, by key."""
 
-import logging
+from itertools import pairwise
 
-import sqlglot
 from sqlglot import exp
 
-from batchwright.databases.address import Dialect
+from batchwright.databases.tokens import Token
 
-logging.getLogger("sqlglot").setLevel(logging.ERROR)
+_RANDOM = {"RANDOM", "RANDOMBLOB", "RANDOM_NORMAL", "GEN_RANDOM_UUID", "UUID_GENERATE_V4", "UUIDV4", "UUIDV7"}
 
 
-def why_it_drifts(sql: str, dialect: Dialect) -> str | None:
-    """The part of the query that makes a row depend on other rows, if it has one.
+def random_part(tokens: list[Token]) -> str | None:
+    """Return the part of the query that would choose other rows each time. It may select a random value."""
+    outer_clause = ""
+    for token, following in pairwise(tokens):
+        outer_clause = outer_clause if token.depth else token.clause
+        if token.word == "TABLESAMPLE":
+            return token.word
+        if token.word in _RANDOM and following.text == "(" and outer_clause != "SELECT":
+            return f"{token.text}()"
+    return None
+
+
+def why_it_drifts(tree: exp.Expr) -> str | None:
+    """Return the part of the query that makes a row depend on other rows, if it has one.
 
     Such a query would scan its table again for each chunk, and change its answer as the job writes. A subquery that
-    refers to the outer row is harmless. Raises `sqlglot.errors.SqlglotError` where the query cannot be understood.
+    refers to the outer row is harmless.
     """
-    for query in sqlglot.parse_one(sql, dialect).find_all(exp.Select, exp.SetOperation):
+    for query in tree.find_all(exp.Select, exp.SetOperation):
         if (part := _whole_table_part(query)) and not _is_correlated(query):
             return part
     return None

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 
 from batchwright import bounds
 from batchwright_events import values
@@ -15,6 +16,9 @@ from batchwright_events.records import Origin, Records
 PAGE_RECORDS = 1_000
 _PAGE_BYTES = 1 * bounds.MB
 _COMMIT_PAGES = 20
+_LOT_RECORDS = 50
+
+_split = msgspec.msgpack.Decoder(list[Raw]).decode
 
 
 class BadRecord(ValueError):
@@ -23,8 +27,30 @@ class BadRecord(ValueError):
         self.number, self.problem = number, problem
 
 
-def encode_pages(records: list[Any], first: int, *, typed: bool = False) -> Iterator[tuple[int, bytes]]:
-    """Each page's count and values. `first` numbers the records in errors."""
+def encode_pages(records: Iterable[Any], first: int, *, typed: bool = False) -> Iterator[tuple[int, bytes]]:
+    """Yield each page's count and values. `first` is the number of the first record, for errors.
+
+    Records are taken a few at a time, so that no more than that many large ones are in memory at once.
+    """
+    source, size = iter(records), 0
+    page: list[Raw] = []
+    while lot := list(islice(source, min(_LOT_RECORDS, PAGE_RECORDS - len(page)))):
+        for data in _encode_lot(lot, first, typed):
+            if page and size + len(data) > _PAGE_BYTES:
+                yield len(page), msgspec.msgpack.encode(page)
+                page, size = [], 0
+            page += _split(data)
+            size += len(data)
+        first += len(lot)
+        if len(page) == PAGE_RECORDS:
+            yield len(page), msgspec.msgpack.encode(page)
+            page, size = [], 0
+    if page:
+        yield len(page), msgspec.msgpack.encode(page)
+
+
+def _encode_lot(records: list[Any], first: int, typed: bool) -> list[bytes]:
+    """Encode the records as one list or, if that is larger than a page or cannot be done, as a list each."""
     try:
         data = values.encode(records, typed=typed)
     except values.UnstorableValue as error:
@@ -32,14 +58,11 @@ def encode_pages(records: list[Any], first: int, *, typed: bool = False) -> Iter
             raise BadRecord(first, str(error)) from None
     else:
         if len(data) <= (_PAGE_BYTES if len(records) > 1 else bounds.RECORD_BYTES):
-            yield len(records), data
-            return
+            return [data]
         if len(records) == 1:
             limit = bounds.megabytes(bounds.RECORD_BYTES)
             raise BadRecord(first, f"it takes {bounds.megabytes(len(data))}, and the limit for one record is {limit}")
-    middle = len(records) // 2
-    yield from encode_pages(records[:middle], first, typed=typed)
-    yield from encode_pages(records[middle:], first + middle, typed=typed)
+    return [data for number, record in enumerate(records, first) for data in _encode_lot([record], number, typed)]
 
 
 def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int, datetime] | None = None) -> Page:
@@ -48,12 +71,11 @@ def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int
 
 def pages_of(records: Iterable[Any], *, typed: bool = False, due: dict[int, datetime] | None = None) -> Iterator[Page]:
     """`due` holds dates by the records' index."""
-    source, taken = iter(records), 0
-    while batch := list(islice(source, PAGE_RECORDS)):
-        for count, data in encode_pages(batch, taken + 1, typed=typed):
-            dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
-            yield page_of(count, data, due=dates)
-            taken += count
+    taken = 0
+    for count, data in encode_pages(records, 1, typed=typed):
+        dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
+        yield page_of(count, data, due=dates)
+        taken += count
 
 
 def pages_per_commit(pages: Iterable[Page]) -> Iterator[list[Page]]:

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING
 
 import msgspec
 
+from batchwright import bounds
 from batchwright.refusal import Invalid, TooLarge
 from batchwright.sources.pages import PAGE_RECORDS, BadRecord, encode_pages, page_of
 from batchwright.sources.spellings import Evidence, read_moment
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from batchwright.sources.files import File
 
 _LENGTH = struct.Struct(">I")
+_LOT_LINES, _BATCH_BYTES = 20, 16 * bounds.MB
 
 
 def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> int:
@@ -29,7 +31,7 @@ def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> 
     lines, evidence, count = file.lines(), Evidence(), 0
     # How a column spells its dates is known only at the file's end, so the pages are written twice.
     with TemporaryFile(dir=target.parent) as draft, target.open("wb") as spool:
-        while batch := list(islice(lines, PAGE_RECORDS)):
+        while batch := _next_lines(lines):
             count += len(batch)
             if count > max_records:
                 raise TooLarge(f"The file has more than {max_records:,} records, the most that a job can take.")
@@ -43,6 +45,16 @@ def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> 
             origin = records.origin and msgspec.structs.replace(records.origin, spellings=spellings)
             _write(spool, page_of(page.count, bytes(records.values), origin, page.due))
     return count
+
+
+def _next_lines(lines: Iterator[Line]) -> list[Line]:
+    """Take a page's worth of lines, or fewer if they are large. Every few lines stand for those before them."""
+    taken: list[Line] = []
+    size = 0
+    while len(taken) < PAGE_RECORDS and size < _BATCH_BYTES and (lot := list(islice(lines, _LOT_LINES))):
+        taken += lot
+        size += len(lot) * len(repr(lot[-1].record))
+    return taken
 
 
 def read_spool(spool: IO[bytes]) -> Iterator[Page]:

@@ -1,1 +1,1 @@
-"""The process that runs a user's code, and the service's handle on it."""
+"""What runs in a worker process: job code, and the transactions around it."""

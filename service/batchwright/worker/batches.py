@@ -1,59 +1,63 @@
 """A Batchable's chunk, or a Queueable: all its records in one transaction."""
 
 from batchwright.authoring.errors import Skip, UsageError
-from batchwright.databases.troubles import Trouble
-from batchwright.worker.attempt import Again, Attempt
-from batchwright.worker.context import JobContext
+from batchwright.databases.errors import Interruption, RestartTransaction
+from batchwright.protocol.report import TransactionResult
+from batchwright.worker.attempt import Attempt
+from batchwright.worker.context import call_hook, call_method
 from batchwright.worker.fields import to_state
-from batchwright.worker.parts import Part
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
+from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events.statuses import Kind
 
 
 def run_batch(attempt: Attempt) -> None:
-    left_out = Results()  # records that failed in a pass that was rolled back; such a chunk is the attempt's last
-    unusable = Results()  # records that `execute` never got
+    cursor = attempt.cursor
+    left_out = Results()  # These records failed in a pass that was rolled back. Such a chunk is the attempt's last.
+    unusable = Results()  # These never got as far as `execute`.
 
-    def work(ctx: JobContext) -> Part:
+    def work(unit: UnitOfWork) -> TransactionResult:
         nonlocal unusable
-        unusable, stored = Results(), attempt.stored()
+        unusable, stored, results = Results(), cursor.stored(), unit.results
         for number in left_out.letters:
             del stored[number]
-        ctx.records = load_records(ctx, stored, unusable)
+        unit.records = load_records(unit, cursor, stored, unusable)
         attempt.governor.watch_heap()
-        if ctx.records:
-            _execute(ctx)
-        results = ctx.results
-        if results.has_failures and (ctx.failed_after_write or _changed_state(ctx)):
-            left_out.update(results.only_failed())
-            raise Again
+        try:
+            if unit.records:
+                _execute(unit)
+            if results.has_failures and (unit.has_failed_after_write or _has_changed_state(attempt, unit)):
+                unit.restart()
+        finally:
+            if isinstance(unit.transaction.interruption, RestartTransaction):
+                left_out.update(results.only_failed())
         results.update(unusable)
         results.update(left_out)
-        return Part(outcomes=results.outcomes(attempt.numbers, attempt.called_out))
+        return results.as_part(cursor.numbers, attempt.called_out)
 
     try:
         attempt.transact_chunks(work)
-    except Trouble:
+    except Interruption:
         raise
     except BaseException:
-        if numbers := sorted(unusable.letters.keys() & set(attempt.numbers)):
-            attempt.add(Part(outcomes=unusable.outcomes(numbers, set())))
+        if numbers := sorted(unusable.letters.keys() & set(cursor.numbers)):
+            attempt.add(unusable.as_part(numbers, set()))
         raise
 
 
-def _execute(ctx: JobContext) -> None:
-    ctx.hook("before_chunk")
+def _execute(unit: UnitOfWork) -> None:
+    call_hook(unit, "before_chunk")
     try:
-        if ctx.attempt.order.spec.kind is Kind.QUEUEABLE:
-            ctx.call("execute")
+        if unit.scope.spec.kind is Kind.QUEUEABLE:
+            call_method(unit, "execute")
         else:
-            ctx.call("execute", list(ctx.records.values()))
+            call_method(unit, "execute", list(unit.records.values()))
     except Skip as skip:
         raise UsageError("Skip is for a RequestJob's process. In execute, call ctx.skip(record, message).") from skip
-    ctx.hook("after_chunk")
+    call_hook(unit, "after_chunk")
 
 
-def _changed_state(ctx: JobContext) -> bool:
-    attempt = ctx.attempt
-    return attempt.order.spec.stateful and to_state(ctx.instance) != to_state(attempt.new_instance(ctx.lane))
+def _has_changed_state(attempt: Attempt, unit: UnitOfWork) -> bool:
+    scope = attempt.scope
+    return scope.spec.stateful and to_state(unit.instance) != to_state(scope.new_instance(attempt.state))

@@ -1,62 +1,54 @@
-"""The job classes in the operator's files, and whether those files have changed since they were loaded."""
+"""The job classes in the operator's files."""
 
-import importlib
 import inspect
-import site
-import sys
-import sysconfig
 from collections.abc import Iterable
-from hashlib import sha256
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import ModuleType
 
 from batchwright.authoring.errors import DefinitionError
 from batchwright.authoring.jobs import HOOKS, AllowsCallouts, Hooks, Job, RequestJob, defines
+from batchwright.protocol.messages import CodeSnapshot, Setup
 from batchwright.refusal import Invalid, suggest
 from batchwright.worker.failures import describe_briefly
+from batchwright.worker.importer import Importer
+from batchwright.worker.late_imports import add_late_imports
 from batchwright_events.facts import Code
-
-_OURS = str(Path(__file__).parents[1])
-_OUR_PACKAGES = ("batchwright", "batchwright_events", "batchwright_projections")
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
 class Registry:
-    def __init__(self, classes: Iterable[type[Job]] = (), hooks: Hooks | None = None) -> None:
+    """Without an importer, its classes are those of the calling process, and never change."""
+
+    def __init__(
+        self, classes: Iterable[type[Job]] = (), hooks: Hooks | None = None, importer: Importer | None = None
+    ) -> None:
         self.classes = {cls.__name__: cls for cls in classes}
-        self.hooks = hooks
+        self.hooks, self.importer = hooks, importer
+        self.snapshot = importer.snapshot if importer else CodeSnapshot("in-process")
         self.problems: list[str] = []
-        self.fingerprint = "in-process"
-        self.files: dict[str, bytes] = {}  # as they were loaded
-        self._stamps: dict[str, tuple[int, int] | None] = {}
-        self._modules_seen: set[str] | None = None
 
     @classmethod
-    def load(cls, sources: list[str], hooks: str | None) -> "Registry":
-        registry = cls()
-        registry._modules_seen = set(sys.modules)
-        for source in sources:
+    def load(cls, setup: Setup) -> "Registry":
+        hooks_source, _, hooks_name = (setup.hooks or "").rpartition(":")
+        modules = (source for source in (*setup.sources, hooks_source) if not source.endswith(".py"))
+        registry = cls(importer=(importer := Importer(setup.code, {name.partition(".")[0] for name in modules})))
+        for source in setup.sources:
             try:
-                registry._register(_import(source))
+                registry._register(importer.import_source(source))
             except BaseException as error:
                 registry.problems.append(f"{source} cannot be loaded: {describe_briefly(error)}")
-        if hooks:
+        if setup.hooks:
             try:
-                registry.hooks = _load_hooks(hooks)
+                registry.hooks = _hooks_in(importer.import_source(hooks_source) if hooks_source else None, hooks_name)
             except BaseException as error:
-                registry.classes.clear()  # no job may run without the operator's hooks
-                registry.problems.append(f"The hooks {hooks} cannot be loaded: {describe_briefly(error)}")
-        registry.watch(inspect.getfile(job) for job in registry.classes.values())
-        registry.watch_new_modules()
-        contents = {
-            path: Path(path).read_bytes()
-            for path, stamp in registry._stamps.items()
-            if stamp and not path.startswith(_OURS)
-        }
-        registry.fingerprint = sha256(b"\0".join(sorted(contents.values()))).hexdigest()[:16]
-        registry.files = {path: data for path, data in contents.items() if not path.startswith(_INSTALLED)}
+                registry.classes.clear()  # No job may run without the operator's hooks.
+                registry.problems.append(f"The hooks {setup.hooks} cannot be loaded: {describe_briefly(error)}")
+        if setup.code is None:
+            add_late_imports(importer)
+        importer.freeze()
         return registry
+
+    @property
+    def fingerprint(self) -> str:
+        return self.snapshot.fingerprint
 
     def find(self, name: str) -> type[Job]:
         if name not in self.classes:
@@ -73,72 +65,23 @@ class Registry:
         )
 
     def is_stale(self) -> bool:
-        return bool(self.problems) or any(_stamp(path) != stamp for path, stamp in self._stamps.items())
-
-    def watch(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            self._stamps.setdefault(path, _stamp(path))
-
-    def watch_new_modules(self) -> None:
-        """Job code may import its own modules late, inside a method."""
-        if self._modules_seen is None or len(sys.modules) == len(self._modules_seen):
-            return
-        new = {name: module for name, module in list(sys.modules.items()) if name not in self._modules_seen}
-        self._modules_seen = set(sys.modules)
-        paths = (
-            vars(m).get("__file__")
-            for n, m in new.items()
-            if inspect.ismodule(m) and n.split(".")[0] not in _OUR_PACKAGES
-        )
-        self.watch(path for path in paths if isinstance(path, str) and not path.startswith(_INSTALLED))
+        """Tell whether loading the files again might give other classes."""
+        return bool(self.problems) or (self.importer is not None and self.importer.has_changed())
 
     def _register(self, module: ModuleType) -> None:
-        self.watch([module.__file__] if module.__file__ else [])
         for name, job in vars(module).items():
             if not inspect.isclass(job) or not issubclass(job, Job) or name.startswith("_"):
                 continue
             main, other = ("process", "execute") if issubclass(job, RequestJob) else ("execute", "process")
-            if not defines(job, main):  # a base class, unless it has the other kind's method
+            if not defines(job, main):  # It is a base class, unless it has the other kind's method.
                 if defines(job, other):
                     raise DefinitionError(f"{name} is a {job.KIND}, so its method must be named {main}, not {other}.")
             elif self.classes.setdefault(job.__name__, job) is not job:
                 raise DefinitionError(f"Two job classes are named {job.__name__}. Rename one.")
 
 
-def _import(source: str) -> ModuleType:
-    if not source.endswith(".py"):
-        sys.path.insert(0, str(Path.cwd()))
-        return importlib.import_module(source)
-    path = Path(source).resolve()
-    if not path.is_file():
-        raise FileNotFoundError("there is no such file")
-    for module in list(sys.modules.values()):
-        if inspect.ismodule(module) and vars(module).get("__file__") == str(path):  # another jobs file imported it
-            return module
-    sys.path.insert(0, str(path.parent))
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_{sha256(bytes(path)).hexdigest()[:8]}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__, module.__loader__ = str(path), SourceFileLoader(name, str(path))
-    try:
-        # Compiled from the source: cached bytecode misses an edit within the same second.
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
-
-
-def _load_hooks(reference: str) -> Hooks:
-    source, _, name = reference.rpartition(":")
-    found = getattr(_import(source), name, None) if source else None
+def _hooks_in(module: ModuleType | None, name: str) -> Hooks:
+    found = getattr(module, name, None)
     if not inspect.isclass(found) or not issubclass(found, Hooks):
         raise DefinitionError("the setting must name a subclass of Hooks, as in hooks.py:Audit.")
     return found()
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = Path(path).stat()
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size

@@ -8,8 +8,8 @@ import msgspec
 
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
+from batchwright.protocol.report import TransactionResult
 from batchwright.submission import NewJob
-from batchwright.worker.parts import Part
 from batchwright_events.facts import Amount, Change, Email, Rehearsed, add_amounts
 from batchwright_events.values import printable
 
@@ -48,7 +48,7 @@ class Effects:
             )
         self.items.append(item)
 
-    def move_into(self, part: Part) -> None:
+    def move_into(self, part: TransactionResult) -> None:
         for item in self.items:
             if isinstance(item, tuple):
                 add_amounts(part.counters, {item[0]: item[1]})
@@ -57,7 +57,7 @@ class Effects:
             elif isinstance(item, NewJob):
                 part.jobs.append(item)
 
-    def rehearsed(self, part: Part, work_ms: float) -> Rehearsed:
+    def rehearsed(self, part: TransactionResult, work_ms: float) -> Rehearsed:
         """In a dry run, the part's emails and jobs become mere counts."""
         total = Rehearsed({}, len(part.emails), len(part.jobs), work_ms)
         for item in self.items:

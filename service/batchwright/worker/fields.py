@@ -1,5 +1,6 @@
 """A job's fields as data: its parameters as JSON, and a stateful job's state as stored values."""
 
+from types import FunctionType
 from typing import Any, TypeVar
 
 import msgspec
@@ -7,9 +8,13 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import Job
+from batchwright.databases.originals import has_read_any
+from batchwright.databases.stored import Annotator, Restorer
 from batchwright_events import values
 
 J = TypeVar("J", bound=Job)
+
+_restorer = Restorer([])
 
 
 def from_params(cls: type[J], params: dict[str, Any]) -> J:
@@ -23,7 +28,7 @@ def to_params(job: Job) -> tuple[dict[str, Any], list[str]]:
     for field in msgspec.structs.fields(job):
         value = getattr(job, field.name)
         try:
-            data = msgspec.json.encode(value)
+            data = msgspec.json.encode(_with_sorted_sets(value))
             fits = msgspec.json.decode(data, type=field.type) == value
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
             fits = False
@@ -32,6 +37,20 @@ def to_params(job: Job) -> tuple[dict[str, Any], list[str]]:
         else:
             unfit.append(field.name)
     return params, unfit
+
+
+def _with_sorted_sets(value: Any) -> Any:
+    """A set's order differs from one process to the next, and would make the same parameters look different."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(_with_sorted_sets, value), key=msgspec.json.encode)
+    if isinstance(value, list | tuple):
+        return list(map(_with_sorted_sets, value))
+    if (fields := values.fields_of(value)) is not None and isinstance(plain := msgspec.to_builtins(value), dict):
+        return {
+            name: _with_sorted_sets(item)
+            for name, item in (fields if isinstance(value, dict) else plain | fields).items()
+        }
+    return value
 
 
 def params_to_submit(job: Job) -> dict[str, Any]:
@@ -46,10 +65,11 @@ def params_to_submit(job: Job) -> dict[str, Any]:
 
 
 def from_state(cls: type[J], state: bytes) -> J:
-    fields = values.decode(state)
+    fields = _restorer.decode(state)
     job = msgspec.convert(fields, cls)
     for name, value in zip(job.__struct_fields__, map(fields.get, job.__struct_encode_fields__), strict=True):
-        if isinstance(value, dict) and value == getattr(job, name):  # a Counter stays one, though annotated as a dict
+        # A Counter stays one though it is annotated as a dict, and a row stays known as it was read.
+        if isinstance(value, dict | list) and value == getattr(job, name):
             setattr(job, name, value)
     return job
 
@@ -57,12 +77,13 @@ def from_state(cls: type[J], state: bytes) -> J:
 def to_state(job: Job) -> bytes:
     """Raises unless the state would come back as it is, which is why it is called before the commit."""
     name = type(job).__name__
-    if strays := [attribute for attribute in vars(job) if not hasattr(type(job), attribute)]:
+    for stray, value in stray_attributes(job).items():
         raise UsageError(
-            f"{name}.{strays[0]} is not a field, so it would not carry over. Declare it: `{strays[0]}: <type> = ...`."
+            f"{name}.{stray} is not a field, so it would not carry over. Declare it with an annotation, as in "
+            f"`{stray}: {type(value).__name__} = ...`. For a client or a cache, use functools.cached_property."
         )
     try:
-        state = values.encode(job, typed=True)
+        state = values.encode(Annotator(typed=True).annotate(job) if has_read_any() else job, typed=True)
         if len(state) > bounds.STATE_BYTES:
             raise UsageError(
                 f"The state of {name} has grown to {bounds.megabytes(len(state))}, and the limit is "
@@ -79,3 +100,28 @@ def to_state(job: Job) -> bytes:
                 "Give it an annotation that matches its value."
             )
     return state
+
+
+def stray_attributes(job: Job) -> dict[str, Any]:
+    """Return what job code has set on the instance besides its fields and cached properties."""
+    declared = ((name, value, getattr(type(job), name, None)) for name, value in vars(job).items())
+    return {
+        name: value
+        for name, value, default in declared
+        if isinstance(default, FunctionType) or not hasattr(type(default), "__get__")
+    }
+
+
+def describe_values(job: Job) -> dict[str, str]:
+    """Describe all that the instance holds, so that a later change to it shows."""
+    return {name: repr(value) for name, value in (msgspec.structs.asdict(job) | stray_attributes(job)).items()}
+
+
+def first_change(job: Job, before: dict[str, str]) -> str | None:
+    return next((name for name, text in describe_values(job).items() if before.get(name) != text), None)
+
+
+def copy_of(job: J) -> J:
+    copy = msgspec.structs.replace(job)
+    vars(copy).update(stray_attributes(job))
+    return copy

@@ -11,6 +11,8 @@ from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
 from batchwright.authoring.query import Query, Soql
+from batchwright.databases.dialects import dialect_named
+from batchwright.protocol.messages import Described, JobClass, Setup
 from batchwright.refusal import Invalid, TooLarge, suggest
 from batchwright.settings import DEFAULT_DATABASE, SALESFORCE
 from batchwright.sources.pages import BadRecord, pages_of
@@ -20,7 +22,6 @@ from batchwright.submission import NewJob, NewRequest, Submission, check_rate_li
 from batchwright.validation import convert, in_utc
 from batchwright.worker.code import Registry
 from batchwright.worker.fields import to_params
-from batchwright.worker.protocol import Described, JobClass, Setup
 from batchwright_events.facts import Page, Spec, SubmittedQuery
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind
@@ -35,7 +36,7 @@ def describe(registry: Registry) -> Described:
             problems.append(
                 f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property."
             )
-    return Described(classes, problems, fingerprint=registry.fingerprint)
+    return Described(classes, problems)
 
 
 def _describe(cls: type[Job], fingerprint: str) -> JobClass:
@@ -134,6 +135,8 @@ def _check_query(submitted: SubmittedQuery, setup: Setup) -> None:
         raise Invalid(f"The service has no database named {database[:100]!r}. {suggest(database, setup.databases)}")
     try:
         query = query_of(submitted)
-        Select(query) if isinstance(query, Soql) else check_query(query, setup.databases[database].dialect)
+        Select(query) if isinstance(query, Soql) else check_query(
+            query, dialect_named(setup.databases[database].dialect)
+        )
     except UsageError as error:
         raise Invalid(str(error)) from None

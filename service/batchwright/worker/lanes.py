@@ -17,7 +17,8 @@ import httpx2
 
 from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
-from batchwright.worker.rebuffs import check_response
+from batchwright.worker.background import Background
+from batchwright.worker.try_later import check_response
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
 
@@ -35,22 +36,40 @@ os.register_at_fork(after_in_child=_count_fork)
 
 
 class Lane:
-    def __init__(self) -> None:
+    def __init__(self, cls: type[Job]) -> None:
         self.guard: Guard | None = None
+        self.background = Background(cls.__module__.partition(".")[0])
         self._forks = _forks
         self._runner = asyncio.Runner()
         self._cached: dict[str, Any] = {}
 
-    def call(self, method: Callable[..., Any], *args: Any) -> Any:
+    def call(self, method: Callable[..., Any], *args: Any, waits: bool = True) -> Any:
+        """Run a method of job code to its end and, if `waits`, all that it has started too."""
         try:
             result = method(*args)
-            return result if result is None or not inspect.iscoroutine(result) else self.wait_for(result)
+            if result is not None and inspect.iscoroutine(result):
+                result = self.wait_for(result)
+            if self.background.started and waits and self._forks == _forks:
+                self.background.finish(self._loop)
+            return result
+        except BaseException:
+            self.abandon_background()
+            raise
         finally:
-            if self._forks != _forks:  # job code forked, and the child must not commit or report too
+            if self._forks != _forks:  # Job code forked, and the child must not commit or report too.
                 os._exit(0)
 
+    def abandon_background(self) -> None:
+        if self.background.started and self._forks == _forks:
+            self.background.abandon(self._loop)
+
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        return self._runner.get_loop().run_until_complete(coroutine)
+        return self._loop().run_until_complete(coroutine)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = self._runner.get_loop()
+        loop.set_task_factory(self.background.create_task)
+        return loop
 
     def adopt(self, job: Job) -> None:
         """Each transaction has a fresh instance. What `cached_property` made for an earlier one is handed on."""

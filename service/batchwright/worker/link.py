@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from batchwright.databases.troubles import Superseded
-from batchwright.worker import protocol as p
+from batchwright.databases.errors import Superseded
+from batchwright.protocol import messages as p
 
 
 class ServiceGone(Superseded):

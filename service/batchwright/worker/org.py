@@ -1,6 +1,7 @@
 """A Salesforce org over its REST API: signing in, paging, and which of its answers mean "try later"."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,17 +10,27 @@ import msgspec
 
 from batchwright.authoring.context import Row
 from batchwright.authoring.errors import SalesforceError
-from batchwright.databases.troubles import Outage
+from batchwright.databases.errors import Outage
 from batchwright.logs import keep_secret
+from batchwright.protocol.report import TryLater
 from batchwright.settings import Salesforce
 from batchwright.sources.soql import subqueries_in
 from batchwright.worker.lanes import ssl_context
-from batchwright.worker.protocol import Rebuff
-from batchwright.worker.rebuffs import Rebuffed, check_response
+from batchwright.worker.try_later import ToldToWait, check_response
 
 _NAME = "Salesforce"
 _TIMEOUT = httpx2.Timeout(120, connect=10)
 _encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class OrgMemory:
+    """What an attempt has read and written there. When a transaction runs again, nothing is sent twice."""
+
+    def __init__(self) -> None:
+        self.read: dict[str, Row | None] = {}
+        self.touched: defaultdict[str, set[str]] = defaultdict(set)  # These are the fields that were sent, by Id.
+        self.reading = threading.Lock()
+        self.written: dict[str, list[dict[str, Any]]] = {}
 
 
 class Org:
@@ -56,9 +67,9 @@ class Org:
         except httpx2.ReadTimeout:
             if method != "GET":
                 raise
-            raise Rebuffed(Rebuff(_NAME, "It did not answer a query in time.", is_for_all=True)) from None
+            raise ToldToWait(TryLater(_NAME, "It did not answer a query in time.", is_for_all=True)) from None
         if method == "GET" and response.status_code == 500:
-            raise Rebuffed(Rebuff(_NAME, _problem(response), is_for_all=True))
+            raise ToldToWait(TryLater(_NAME, _problem(response), is_for_all=True))
         return response
 
     def _records(self, page: Any, children: set[str], on_call: Callable[[], None]) -> Iterator[Row]:
@@ -104,7 +115,7 @@ def _answer_of(response: httpx2.Response) -> Any:
     check_response(response)
     is_over_quota = response.status_code == 403 and b"REQUEST_LIMIT_EXCEEDED" in response.content
     if is_over_quota or response.status_code in (502, 504):
-        raise Rebuffed(Rebuff(_NAME, _problem(response), is_for_all=True, is_blameless=is_over_quota))
+        raise ToldToWait(TryLater(_NAME, _problem(response), is_for_all=True, is_blameless=is_over_quota))
     try:
         if response.is_success:
             return msgspec.json.decode(response.content)

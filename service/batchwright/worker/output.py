@@ -8,9 +8,9 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from batchwright import bounds
+from batchwright.protocol.messages import Log
 from batchwright.worker.failures import clean
 from batchwright.worker.link import Link
-from batchwright.worker.protocol import Log
 
 
 def logger_over(link: Link) -> FilteringBoundLogger:

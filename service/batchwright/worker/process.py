@@ -12,15 +12,16 @@ from contextlib import suppress
 
 import msgspec
 
+import batchwright.databases.dialects.sqlite.dialect
 from batchwright.bounds import MB
+from batchwright.protocol.messages import Setup
 from batchwright.worker.code import Registry
 from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.output import PrintedLines
-from batchwright.worker.protocol import Setup
-from batchwright.worker.workplace import Workplace
+from batchwright.worker.runtime import WorkerRuntime
 
 with suppress(ImportError):
-    import batchwright.databases.postgres  # noqa: F401
+    import batchwright.databases.dialects.postgres.dialect  # noqa: F401
 
 _LOADING_S = 60
 
@@ -42,8 +43,8 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")
     with suppress(ServiceGone):
         with link.waiting(_LOADING_S):
-            registry = Registry.load(setup.sources, setup.hooks)
-        Workplace(link, setup, registry).serve()
+            registry = Registry.load(setup)
+        WorkerRuntime(link, setup, registry).serve()
     os.killpg(0, signal.SIGKILL)
 
 

@@ -1,27 +1,30 @@
 """Getting a chunk's records ready for job code: read afresh where they are keys, and converted to its Input."""
 
 from bisect import bisect_right
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from batchwright.databases.connection import Connection, Result
+from batchwright.databases.database import fetch_whole
+from batchwright.databases.records import records_of
 from batchwright.sources.inputs import InvalidInput
-from batchwright.sources.queries import BadKey, fetch_by_keys, rows_by_key
+from batchwright.sources.queries import BadKey, chunk_statement, records_by_key
+from batchwright.worker.cursor import ChunkCursor
 from batchwright.worker.failures import cause_of, clean
 from batchwright.worker.results import Results
+from batchwright.worker.salesforce import OrgSession
+from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events.facts import Failure, KeyedSource
-
-if TYPE_CHECKING:
-    from batchwright.worker.context import JobContext
 
 GONE = "The row is gone, or no longer matches the query."
 
 
-def load_records(ctx: "JobContext", stored: dict[int, Any], results: Results) -> dict[int, Any]:
+def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], results: Results) -> dict[int, Any]:
     """Requests that job code cannot be given get their outcome in `results`."""
-    attempt = ctx.attempt
-    chunk, source = attempt.order.chunk, attempt.order.source
-    records = _read_afresh(ctx, source, stored, results) if source and stored else stored
-    if not attempt.converter and not chunk.faults:
+    scope, chunk, records = unit.scope, cursor.chunk, stored
+    if scope.source and stored:
+        rows = _read_afresh(unit, cursor, scope.source, list(stored.values()))
+        records = _present(dict(zip(stored, rows, strict=True)), results)
+    unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
+    if not converter and not chunk.faults:
         return records
     usable, firsts = {}, [first for first, _ in chunk.spellings]
     for number, record in records.items():
@@ -29,39 +32,34 @@ def load_records(ctx: "JobContext", stored: dict[int, Any], results: Results) ->
         try:
             if number in chunk.faults:
                 raise InvalidInput(row, None, chunk.faults[number])
-            if attempt.converter:
+            if converter:
                 spellings = None if row is None else chunk.spellings[bisect_right(firsts, number) - 1][1]
-                record = attempt.converter.convert(record, row, spellings)
+                record = converter.convert(record, row, spellings)
         except InvalidInput as error:
             results.fail(number, Failure(cause_of("InvalidInput", error.column), "InvalidInput", clean(str(error))))
-        except Exception as error:  # from the Input's own __post_init__
+        except Exception as error:  # The Input's own __post_init__ has raised it.
             results.raised(number, error)
         else:
             usable[number] = record
     return usable
 
 
-def _read_afresh(ctx: "JobContext", source: KeyedSource, stored: dict[int, Any], results: Results) -> dict[int, Any]:
-    keys = list(stored.values())
-    rows = ctx.salesforce.read_afresh(source, keys) if source.is_soql else _rows(ctx, source, keys)
-    return _present(dict(zip(stored, rows, strict=True)), results)
-
-
-def _rows(ctx: "JobContext", source: KeyedSource, keys: list[Any]) -> list[Any]:
-    session = ctx.transaction.session(source.database)
-    is_submitted = ctx.attempt.order.spec.origin == "query"
-
-    def read(connection: Connection) -> Result:
-        if not is_submitted:
-            return fetch_by_keys(connection, source, keys)
-        with connection.reading_only():
-            return fetch_by_keys(connection, source, keys)
-
-    return rows_by_key(session.read(read), source, keys, session.dialect)
+def _read_afresh(unit: UnitOfWork, cursor: ChunkCursor, source: KeyedSource, keys: list[Any]) -> list[Any]:
+    if source.is_soql:
+        unit.scope.needs_new_attempt = True
+        return OrgSession(lambda: unit).read_afresh(source, keys, lambda: list(cursor.stored().values()))
+    transaction = unit.transaction
+    with transaction.using():
+        session = transaction.session(source.database)
+        statement = chunk_statement(session.dialect, source, keys)
+        [result] = transaction.read(session, statement, fetch_whole, is_trusted=unit.scope.spec.origin != "query")
+        records = records_of(transaction.layout(session, statement.parsed, result), result)
+    return records_by_key(result, records, source, keys)
 
 
 def _present(records: dict[int, Any], results: Results) -> dict[int, Any]:
-    for number, row in list(records.items()) if set(map(type, records.values())) != {dict} else ():
+    has_only_rows = all(issubclass(kind, dict) for kind in set(map(type, records.values())))
+    for number, row in () if has_only_rows else list(records.items()):
         if row is None:
             results.skip(number, GONE)
         elif isinstance(row, BadKey):

@@ -2,29 +2,32 @@
 
 Requests share one transaction, with a savepoint each. Where they make callouts, are paced or run side by side,
 each has a transaction and a receipt of its own. Either way the attempt ends early, between requests, after about a
-second or at a rebuff.
+second or when one is told to try later.
 """
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
 import msgspec
 
 from batchwright.authoring.context import Request
-from batchwright.authoring.errors import Retry, Skip
-from batchwright.authoring.jobs import AllowsCallouts
-from batchwright.databases.troubles import InDoubt, Trouble
+from batchwright.authoring.errors import Retry, Skip, UsageError
+from batchwright.authoring.jobs import Job
+from batchwright.databases.errors import CommitInDoubt, Interruption
+from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
+from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
-from batchwright.worker.context import JobContext
-from batchwright.worker.failures import clean, traced_failure_of
-from batchwright.worker.fields import to_state
+from batchwright.worker.context import call_hook, call_process
+from batchwright.worker.failures import clean
+from batchwright.worker.fields import copy_of, describe_values, first_change, to_state
 from batchwright.worker.lanes import Lane
-from batchwright.worker.parts import BEFORE_CHUNK, WHOLE, Part, chunks_of
-from batchwright.worker.rebuffs import rebuff_of
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
+from batchwright.worker.try_later import try_later_of
+from batchwright.worker.unit_of_work import ReadAgain, UnitOfWork
 from batchwright_events import values
 
 COMMIT_AFTER_MS = 1_000
@@ -33,159 +36,187 @@ _HOOK_TRIES, _HOOK_WAIT_S = 10, 30
 
 
 def run_requests(attempt: Attempt) -> None:
-    options = attempt.order.spec.options
-    if issubclass(attempt.cls, AllowsCallouts) or options.concurrency > 1 or options.rate_limit:
-        _run_apart(attempt)
+    if attempt.scope.mode.commits_each_request:
+        _Apart(attempt).run()
     else:
-        attempt.transact_chunks(_run_together)
+        attempt.transact_chunks(partial(_run_together, attempt))
 
 
-def _run_together(ctx: JobContext) -> Part:
+def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
     """Its loop runs for every request of the fastest jobs, so it calls nothing that it can do without."""
-    attempt, results, transaction, effects = ctx.attempt, ctx.results, ctx.transaction, ctx.effects.items
-    report = attempt.report
-    report.halve, report.rebuff = False, None
-    records = load_records(ctx, attempt.stored(), results)
+    scope, results, transaction, effects = unit.scope, unit.results, unit.transaction, unit.effects.items
+    attempt.is_one_request_at_fault = False
+    records = load_records(unit, attempt.cursor, attempt.cursor.stored(), results)
     attempt.governor.watch_heap()
-    ctx.hook("before_chunk")
-    stateful, is_limited = attempt.order.spec.stateful, bool(attempt.workplace.setup.ceilings)
-    state = to_state(ctx.instance) if stateful else None
+    call_hook(unit, "before_chunk")
+    stateful, is_limited = scope.spec.stateful, bool(scope.environment.setup.ceilings)
+    state = to_state(unit.instance) if stateful else None
     now_ms, began_s = attempt.elapsed_ms(), attempt.began_s
-    marks_ms, enough_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # each request ends as the next starts
-    for number in attempt.numbers:
+    marks_ms, enough_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # Each request ends as the next starts.
+    for number in attempt.cursor.numbers:
         if number in records:
-            kept, transaction.in_request = len(effects), True
+            kept, transaction.request = len(effects), number
             try:
-                _process(ctx, number, records[number])
-                after = to_state(ctx.instance) if stateful else None
+                _process(unit, number, records[number])
+                after = to_state(unit.instance) if stateful else None
                 if transaction.sessions:
                     transaction.end_request(keep=True)
                 state = after
             except BaseException as error:
-                if transaction.is_spoilt:  # with the others' writes in it, so they must run again without this one
-                    report.halve = True
+                # The others' writes are lost with the transaction, so they must run again without this request.
+                if not transaction.can_undo_request:
+                    attempt.is_one_request_at_fault = True
                     raise
-                _blame(attempt, results, number, error)
                 transaction.end_request(keep=False)
                 del effects[kept:]
                 if stateful:
-                    ctx.lane.remember(ctx.instance)
-                    ctx.instance = attempt.new_instance(ctx.lane, state)
+                    unit.replace_instance(scope.new_instance(state))
+                if unit.must_read_again and len(marks_ms) > 1:
+                    break
+                _blame(attempt, results, number, error)
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
-        if report.rebuff:
+        if results.try_later:
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
-            if now_ms >= enough_ms or attempt.workplace.link.stop_requested():
+            if now_ms >= enough_ms or attempt.link.stop_requested():
                 break
-    transaction.in_request = False
-    ctx.hook("after_chunk")
-    report.halve = True  # from here on, what fails is the commit: a deferred constraint, of one request
-    numbers = attempt.numbers[: len(marks_ms) - 1]
+    transaction.request = 0
+    call_hook(unit, "after_chunk")
+    attempt.is_one_request_at_fault = True  # What can fail now is the commit, on one request's deferred constraint.
+    numbers = attempt.cursor.numbers[: len(marks_ms) - 1]
     results.drop_after(numbers[-1])
-    outcomes = results.outcomes(numbers, attempt.called_out.intersection(numbers))
-    outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, marks_ms[:-1], marks_ms[1:]
-    return Part(outcomes=outcomes)
+    part = results.as_part(numbers, attempt.called_out)
+    part.outcomes.began, part.outcomes.starts_ms, part.outcomes.ends_ms = attempt.began, marks_ms[:-1], marks_ms[1:]
+    return part
 
 
-def _run_apart(attempt: Attempt) -> None:
-    count = 1 if attempt.order.is_probe else attempt.order.spec.options.concurrency
-    lanes = [attempt.workplace.lane(attempt.order, index) for index in range(count)]
-    attempt.begin_chunk(chunks_of(attempt.order.chunk.numbers, attempt.order.chunk.size)[WHOLE])
-    waiting = deque(attempt.stored().items())
-    attempt.governor.watch_heap()
-    _run_hook(attempt, lanes[0], "before_chunk", BEFORE_CHUNK)
-    enough_ms = attempt.elapsed_ms() + COMMIT_AFTER_MS
+class _Apart:
+    """A chunk whose requests, and whose two hooks, each have their own transaction."""
 
-    def take_requests(lane: Lane) -> None:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, self._scope = attempt, attempt.scope
+        self._waiting = deque(attempt.cursor.chunks[WHOLE])
+        self._prepared: Job | None = None  # This is the instance as before_chunk has left it.
+        self._is_told_to_wait = False
+
+    def run(self) -> None:
+        attempt = self._attempt
+        count = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
+        lanes = [attempt.lane(index) for index in range(min(count, len(self._waiting)))]
+        attempt.begin_chunk(list(self._waiting))
+        attempt.governor.watch_heap()
+        self._run_hook(lanes[0], "before_chunk", BEFORE_CHUNK)
+        take_requests = partial(self._take_requests, attempt.elapsed_ms() + COMMIT_AFTER_MS)
+        if len(lanes) == 1:
+            take_requests(lanes[0])
+        else:
+            with ThreadPoolExecutor(len(lanes)) as threads:
+                futures = [threads.submit(take_requests, lane) for lane in lanes]
+            # A commit in doubt must be settled, whatever else went wrong.
+            if errors := [error for future in futures if (error := future.exception())]:
+                raise min(errors, key=lambda error: not isinstance(error, CommitInDoubt))
         try:
-            while waiting and attempt.wait_for_permit(1) and not attempt.report.rebuff:
+            self._run_after_chunk(lanes[0])
+        except (Exception, Retry) as error:
+            attempt.fail_job(error)  # Its requests have committed, so only the job is left to fail.
+
+    def _take_requests(self, enough_ms: int, lane: Lane) -> None:
+        attempt, waiting = self._attempt, self._waiting
+        try:
+            while waiting and attempt.wait_for_permit(1) and not self._is_told_to_wait:
                 try:
-                    number, stored = waiting.popleft()
+                    number = waiting.popleft()
                 except IndexError:
                     return
-                _run_alone(attempt, lane, number, values.encode(stored))
-                if attempt.elapsed_ms() >= enough_ms or attempt.workplace.link.stop_requested():
+                self._run_request(lane, number)
+                if attempt.elapsed_ms() >= enough_ms or attempt.link.stop_requested():
                     return
         except BaseException:
             waiting.clear()
             raise
 
-    if len(lanes) == 1:
-        take_requests(lanes[0])
-    else:
-        with ThreadPoolExecutor(len(lanes)) as threads:
-            futures = [threads.submit(take_requests, lane) for lane in lanes[: len(waiting)]]
-        # A commit in doubt must be settled, whatever else went wrong.
-        if errors := [error for future in futures if (error := future.exception())]:
-            raise min(errors, key=lambda error: not isinstance(error, InDoubt))
-    try:
-        _run_after_chunk(attempt, lanes[0])
-    except (Exception, Retry) as error:
-        # Its requests have committed, so only the job is left to fail.
-        attempt.report.failure, attempt.report.fatal = traced_failure_of(error), True
+    def _run_request(self, lane: Lane, number: int) -> None:
+        attempt = self._attempt
+        started_ms, repeated = attempt.elapsed_ms(), set[int]()
 
+        def part_of(results: Results) -> TransactionResult:
+            part = results.as_part([number], repeated)
+            part.id, outcomes = number, part.outcomes
+            outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, [started_ms], [attempt.elapsed_ms()]
+            return part
 
-def _run_alone(attempt: Attempt, lane: Lane, number: int, stored: bytes) -> None:
-    started_ms, repeated = attempt.elapsed_ms(), set[int]()
+        def work(unit: UnitOfWork) -> TransactionResult:
+            repeated.update({number} & attempt.called_out)
+            stored = {number: attempt.cursor.stored_one(number)}
+            for record in load_records(unit, attempt.cursor, stored, unit.results).values():
+                self._process_keeping_nothing(unit, number, record)
+            return part_of(unit.results)
 
-    def outcome(results: Results) -> Part:
-        outcomes = results.outcomes([number], repeated)
-        outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, [started_ms], [attempt.elapsed_ms()]
-        return Part(id=number, outcomes=outcomes)
-
-    def work(ctx: JobContext) -> Part:
-        repeated.update({number} & attempt.called_out)
-        for record in load_records(ctx, {number: values.decode(stored)}, ctx.results).values():
-            _process(ctx, number, record)
-        return outcome(ctx.results)
-
-    try:
-        attempt.transact(work, lane, id=number, optimistic=True)
-    except BaseException as error:
-        _blame(attempt, results := Results(), number, error)
-        repeated.update({number} & attempt.called_out if rebuff_of(error) else ())
-        attempt.add(outcome(results))
-    attempt.called_out.discard(number)
-    attempt.governor.request_done()
-
-
-def _run_after_chunk(attempt: Attempt, lane: Lane) -> None:
-    """Its requests cannot be put off any more, so a rebuff is waited out here, for a while."""
-    for tries in range(1, _HOOK_TRIES):
         try:
-            return _run_hook(attempt, lane, "after_chunk", WHOLE)
-        except (Exception, Retry) as error:
-            if (rebuff := rebuff_of(error)) is None:
-                raise
-        attempt.workplace.link.progress()
-        sleep(min(tries if rebuff.after_s is None else rebuff.after_s, _HOOK_WAIT_S))
-    return _run_hook(attempt, lane, "after_chunk", WHOLE)
+            attempt.transact(work, lane, id=number, instance=self._instance)
+        except BaseException as error:
+            _blame(attempt, results := Results(), number, error)
+            if results.try_later:
+                self._is_told_to_wait = True
+                repeated.update({number} & attempt.called_out)
+            attempt.add(part_of(results))
+        attempt.called_out.discard(number)
+        attempt.governor.request_done()
+
+    def _process_keeping_nothing(self, unit: UnitOfWork, number: int, record: Any) -> None:
+        """What a request left in the instance for after_chunk would be lost, though the request had committed."""
+        is_checked = "after_chunk" in self._scope.code.methods and not self._scope.spec.stateful
+        before = describe_values(unit.instance) if is_checked else {}
+        _process(unit, number, record)
+        if is_checked and (name := first_change(unit.instance, before)):
+            raise UsageError(
+                f"process changes self.{name}, which after_chunk would not see: with callouts, concurrency or a rate "
+                "limit, each request commits alone. Do that work in process, or add Stateful to the base classes."
+            )
+
+    def _instance(self) -> Job:
+        return copy_of(self._prepared) if self._prepared else self._scope.new_instance(self._attempt.state)
+
+    def _run_after_chunk(self, lane: Lane) -> None:
+        """Its requests cannot be put off any more, so being told to try later is waited out here, for a while."""
+        for tries in range(1, _HOOK_TRIES):
+            try:
+                return self._run_hook(lane, "after_chunk", WHOLE)
+            except (Exception, Retry) as error:
+                if (reason := try_later_of(error)) is None:
+                    raise
+            self._attempt.link.progress()
+            sleep(min(tries if reason.after_s is None else reason.after_s, _HOOK_WAIT_S))
+        return self._run_hook(lane, "after_chunk", WHOLE)
+
+    def _run_hook(self, lane: Lane, name: str, id: int) -> None:
+        instances = []
+
+        def work(unit: UnitOfWork) -> TransactionResult:
+            call_hook(unit, name)
+            instances.append(unit.instance)
+            return TransactionResult()
+
+        if name in self._scope.code.methods:
+            self._attempt.transact(work, lane, id=id, instance=self._instance)
+            self._prepared = None if self._scope.spec.stateful else instances[-1]
 
 
-def _run_hook(attempt: Attempt, lane: Lane, name: str, id: int) -> None:
-    def work(ctx: JobContext) -> Part:
-        ctx.hook(name)
-        return Part()
-
-    if name in attempt.code.methods:
-        attempt.transact(work, lane, id=id, optimistic=True)
-
-
-def _process(ctx: JobContext, number: int, record: Any) -> None:
-    attempt = ctx.attempt
-    if past := attempt.order.chunk.pasts.get(number):
-        request = Request(record, number, past.attempts + 1, attempt.idempotency_key(number))
+def _process(unit: UnitOfWork, number: int, record: Any) -> None:
+    scope = unit.scope
+    if past := scope.pasts.get(number):
+        request = Request(record, number, past.attempts + 1, scope.idempotency_key(number))
     else:
-        request = Request(record, number, 1, f"{attempt.key_stem}-{number}")
-    ctx.records = {number: record}
-    returned = ctx.lane.call(ctx.instance.process, ctx, request)  # type: ignore[attr-defined]
-    if ctx.transaction.sessions or ctx.transaction.trouble:
-        ctx.transaction.check()
+        request = Request(record, number, 1, f"{scope.key_stem}-{number}")
+    unit.records = {number: record}
+    returned = call_process(unit, request)
+    if unit.must_read_again:  # Job code has caught it.
+        raise ReadAgain
     if returned is not None and (message := clean(_text_of(returned))):
-        ctx.results.messages[number] = message
+        unit.results.messages[number] = message
 
 
 def _text_of(returned: Any) -> str:
@@ -196,13 +227,12 @@ def _text_of(returned: Any) -> str:
 
 def _blame(attempt: Attempt, results: Results, number: int, error: BaseException) -> None:
     """Give the request its outcome, unless the error belongs to the whole attempt."""
-    if isinstance(error, Trouble | MemoryError) or error is attempt.governor.breach:
+    if isinstance(error, Interruption | MemoryError) or error is attempt.governor.breach:
         raise error
     attempt.governor.check()
     if isinstance(error, Skip):
         results.skip(number, str(error))
-    elif rebuff := rebuff_of(error):
-        attempt.report.rebuff = rebuff
-        results.put_off(number, rebuff.detail)
+    elif reason := try_later_of(error):
+        results.put_off(number, reason)
     else:
         results.raised(number, error)

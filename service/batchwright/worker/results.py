@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from batchwright.protocol.report import TransactionResult, TryLater
 from batchwright.worker.failures import clean, failure_of, traceback_of
 from batchwright_events import spans
 from batchwright_events.facts import Failure, Outcomes
@@ -12,6 +13,7 @@ class Results:
     def __init__(self) -> None:
         self.letters: dict[int, str] = {}
         self.messages: dict[int, str] = {}
+        self.try_later: TryLater | None = None
         self._causes: dict[int, str] = {}
         self._failures: dict[str, Failure] = {}
 
@@ -25,8 +27,8 @@ class Results:
     def skip(self, number: int, message: str) -> None:
         self.letters[number], self.messages[number] = SKIPPED, clean(message)
 
-    def put_off(self, number: int, message: str) -> None:
-        self.letters[number], self.messages[number] = PENDING, message
+    def put_off(self, number: int, reason: TryLater) -> None:
+        self.letters[number], self.messages[number], self.try_later = PENDING, reason.detail, reason
 
     def fail(self, number: int, failure: Failure) -> None:
         self.letters[number], self.messages[number], self._causes[number] = FAILED, failure.message, failure.cause
@@ -55,8 +57,9 @@ class Results:
         self._causes |= other._causes
         self._failures = other._failures | self._failures
 
-    def outcomes(self, numbers: list[int], repeated: set[int]) -> Outcomes:
-        """Those of the numbers that have no other outcome succeeded."""
+    def as_part(self, numbers: list[int], called_out: set[int]) -> TransactionResult:
+        """Those of the numbers that have no other outcome succeeded. Those that had called out before are repeated."""
+        repeated = called_out.intersection(numbers) if called_out else ()
         statuses = SUCCEEDED * len(numbers)
         if letters := self.letters:
             statuses = "".join([letters.get(number, SUCCEEDED) for number in numbers])
@@ -70,4 +73,4 @@ class Results:
             for number in failed:
                 if self.messages[number] == message:
                     del outcomes.messages[number]
-        return outcomes
+        return TransactionResult(outcomes=outcomes, try_later=self.try_later)

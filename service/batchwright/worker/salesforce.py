@@ -1,27 +1,23 @@
 """`ctx.salesforce`: the org, as one transaction of a job uses it."""
 
 import re
-import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from batchwright.authoring.context import Params, Row
 from batchwright.authoring.errors import SalesforceError, UsageError
 from batchwright.authoring.query import Soql
-from batchwright.databases.rehearsal import change_of
+from batchwright.databases.dry_run import change_of
 from batchwright.settings import SALESFORCE
 from batchwright.sources.soql import Select, bind
 from batchwright.worker.failures import cause_of, clean
+from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events.facts import Failure, KeyedSource
 from batchwright_events.statuses import Kind
-
-if TYPE_CHECKING:
-    from batchwright.worker.context import JobContext
 
 _ROWS_A_CALL = 200
 _LOCK_TRIES = 6
@@ -29,27 +25,22 @@ _LOCK_TRIES = 6
 Result = dict[str, Any]  # the org's answer for one row: id, success and errors
 
 
-class OrgMemory:
-    """What an attempt has read and written there. When a transaction runs again, nothing is sent twice."""
-
-    def __init__(self) -> None:
-        self.read: dict[str, Row | None] = {}
-        self.touched: defaultdict[str, set[str]] = defaultdict(set)  # fields that have been sent, by Id
-        self.reading = threading.Lock()
-        self.written: dict[str, list[Result]] = {}
-
-
 class OrgSession:
-    def __init__(self, ctx: "JobContext") -> None:
-        attempt = ctx.attempt
-        self._ctx, self._memory = ctx, attempt.org_memory
-        self._turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))  # of rows with one mark
-        self._org = attempt.workplace.org(attempt.order.spec.databases.get(SALESFORCE))
+    """`unit` gives the unit of work, and raises once the method that was given this session has ended."""
+
+    def __init__(self, unit: Callable[[], UnitOfWork]) -> None:
+        self._open_unit, scope = unit, unit().scope
+        self._memory = scope.org_memory
+        self._org = scope.environment.org(scope.spec.databases.get(SALESFORCE))
+
+    @property
+    def _unit(self) -> UnitOfWork:
+        return self._open_unit()
 
     def query(self, soql: str, params: Params = None) -> list[Row]:
-        self._ctx.charge(queries=1)
+        self._unit.charge(queries=1)
         rows = list(self.read_freely(bind(soql, params)))
-        self._ctx.charge(rows_read=len(rows))
+        self._unit.charge(rows_read=len(rows))
         return rows
 
     def insert(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]:
@@ -68,40 +59,37 @@ class OrgSession:
         """Not counted as one of the job's queries."""
         return self._org.query(text, self._before_call)
 
-    def read_afresh(self, source: KeyedSource, ids: list[str]) -> list[Row | None]:
-        """The whole chunk in one call, even where its requests run one by one."""
-        attempt, read = self._ctx.attempt, self._memory.read
+    def read_afresh(self, source: KeyedSource, ids: list[str], chunk: Callable[[], list[str]]) -> list[Row | None]:
+        """Read the whole chunk in one call, even where its requests run one by one."""
+        read = self._memory.read
         with self._memory.reading:
             if any(id not in read for id in ids):
-                wanted = list(attempt.stored().values())
+                wanted = chunk()
                 queries = Select(Soql(source.sql)).records(wanted)
                 read |= dict.fromkeys(wanted) | {row["Id"]: row for text in queries for row in self.read_freely(text)}
         return [deepcopy(read[id]) for id in ids]
 
     def _before_call(self) -> None:
-        if self._ctx.transaction.writer:
-            raise UsageError(
-                "A call to Salesforce cannot follow a write to a database, whose lock would be held. Call first."
-            )
-        self._ctx.charge(salesforce_calls=1)
+        self._unit.check_may_call()
+        self._unit.charge(salesforce_calls=1)
 
     def _write(
         self, verb: str, type: str, given: Iterable[Row], of: Sequence[Any] | None, key: str = "Id"
     ) -> list[str | None]:
-        ctx, rows = self._ctx, [given] if isinstance(given, dict) else list(given)
-        ctx.check_may_write()
+        unit, rows = self._unit, [given] if isinstance(given, dict) else list(given)
+        unit.transaction.check_may_write()
         if not re.fullmatch(r"\w+/\w+", f"{type}/{key}", re.ASCII) or (of is not None and len(of) != len(rows)):
             raise UsageError("A write takes an object's API name, rows, and in `of` one record for each row.")
-        owners = [self._owner(row) if of is None else ctx.number_of(of[place]) for place, row in enumerate(rows)]
-        places = [place for place, owner in enumerate(owners) if owner is None or not ctx.results.has_failed(owner)]
+        owners = [self._owner(row) if of is None else unit.number_of(of[place]) for place, row in enumerate(rows)]
+        places = [place for place, owner in enumerate(owners) if owner is None or not unit.results.has_failed(owner)]
         fields = [self._fields(verb, rows[place], key) for place in places]
-        ctx.charge(writes=bool(fields), rows_written=len(fields))
+        unit.charge(writes=bool(fields), rows_written=len(fields))
         # An insert is known by its request, since its values may differ the second time; the others do no harm twice.
         marks = [
             repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
             for at, row in zip(places, fields, strict=True)
         ]
-        if ctx.dry_run:
+        if unit.scope.mode.is_dry_run:
             results = self._rehearse(verb, type, fields, key)
         else:
             results = self._send_once(verb, type, fields, key, marks)
@@ -128,26 +116,26 @@ class OrgSession:
 
     def _owner(self, row: Row) -> int | None:
         """The request that a row was written for: the one that it is, or whose Id it holds."""
-        ctx = self._ctx
+        unit = self._unit
         with suppress(UsageError):
-            return next(iter(ctx.records)) if len(ctx.records) == 1 else ctx.number_of(row)
+            return next(iter(unit.records)) if len(unit.records) == 1 else unit.number_of(row)
         cells = {cell for cell in row.values() if isinstance(cell, str)} if isinstance(row, Mapping) else set()
         found = [
             number
-            for number, record in ctx.records.items()
+            for number, record in unit.records.items()
             if isinstance(record, Mapping) and record.get("Id") in cells
         ]
         return found[0] if len(found) == 1 else None
 
     def _reject(self, owner: int | None, errors: list[dict[str, Any]]) -> None:
         message = " ".join(f"{each['statusCode']}: {each['message']}" for each in errors)
-        if owner is None or self._ctx.attempt.order.spec.kind is not Kind.BATCHABLE:
+        if owner is None or self._unit.scope.spec.kind is not Kind.BATCHABLE:
             raise SalesforceError(message)
         cause = cause_of([(each["statusCode"], each.get("fields")) for each in errors])
-        self._ctx.fail_request(owner, Failure(cause, "SalesforceError", clean(message)))
+        self._unit.fail_request(owner, Failure(cause, "SalesforceError", clean(message)))
 
     def _send_once(self, verb: str, type: str, rows: list[Row], key: str, marks: list[str]) -> list[Result]:
-        turns = [next(self._turns[mark]) for mark in marks]
+        turns = [next(self._unit.org_turns[mark]) for mark in marks]
         written = self._memory.written
         fresh = [place for place, mark in enumerate(marks) if turns[place] > len(written.get(mark, ()))]
         for start in range(0, len(fresh), _ROWS_A_CALL):
@@ -168,7 +156,7 @@ class OrgSession:
 
     def _call(self, verb: str, type: str, rows: list[Row], key: str) -> Any:
         self._before_call()
-        with self._ctx.calling_out():
+        with self._unit.calling_out():
             if verb == "delete":
                 return self._org.call(
                     "DELETE", "composite/sobjects", params={"ids": ",".join(row["Id"] for row in rows)}
@@ -188,7 +176,7 @@ class OrgSession:
             )
             changes[-1].action = "upserted" if verb == "upsert" else changes[-1].action
         counts = Counter(change.action for change in changes)
-        self._ctx.would_write(type, counts, [change for change in changes if change.action != "unchanged"])
+        self._unit.would_write(type, counts, [change for change in changes if change.action != "unchanged"])
         return [{"success": True, "id": row.get("Id") or "0" * 18} for row in rows]
 
 

@@ -1,0 +1,90 @@
+"""Finding, for each row of a write, what that very row of that table was read as.
+
+A record that was read from `staging` and is written to `target` is unchanged, and must be written in full. So a value
+counts as read only if its query took it from the column that it is going to, in the row that the key names.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from batchwright.databases.originals import is_same
+from batchwright.databases.reads import Reads
+from batchwright.databases.records import Layout, read_of
+from batchwright.databases.types import Carried, Cells, Origin, Write
+
+
+class Mention(NamedTuple):
+    """Where a query's rows have the columns of one row of the table."""
+
+    layout: Layout
+    key: tuple[int, ...]
+    positions: dict[str, int]  # These are by the column's id.
+    written: list[tuple[int, int | None]]  # Each pairs a column's place in the write with its position, if it was read.
+
+
+Baseline = tuple[Mention, Cells]
+Origins = Callable[[Layout], list[Origin | None]]
+
+
+def is_as_read(value: Any, cell: Any) -> bool:
+    return (not value.is_edited and value.original == cell) if type(value) is Carried else is_same(value, cell)
+
+
+def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, origins: Origins) -> list[Baseline | None]:
+    """Return an empty list if none of the columns to be written was read from this table."""
+    mentions = _Mentions(write, origins)
+    searched = [mention for layout in reads.layouts() for mention in mentions[layout]]
+    if not searched and set(map(type, rows)) == {dict}:
+        return []
+    baselines: list[Baseline | None] = []
+    split = len(write.columns)
+    for row, values in zip(rows, write.rows, strict=True):
+        key, read = values[split:], read_of(row)
+        for mention in mentions[read[0]] if read else ():
+            if read and _has_key(read[1], mention.key, key):
+                baselines.append((mention, read[1]))
+                break
+        else:
+            found = [(each, cells) for each in searched for cells in reads.with_key(each.layout, each.key, key)]
+            # A row that was read twice is taken to be a copy of the reading that it differs least from.
+            baselines.append(found[0] if len(found) == 1 else _closest(found, values))
+    return baselines
+
+
+def _has_key(cells: Cells, positions: tuple[int, ...], key: Cells) -> bool:
+    if len(key) == 1:
+        return key[0] is cells[positions[0]] or is_as_read(key[0], cells[positions[0]])
+    return all(is_as_read(value, cells[position]) for value, position in zip(key, positions, strict=True))
+
+
+def _closest(candidates: list[Baseline], values: Cells) -> Baseline | None:
+    def agreement(candidate: Baseline) -> int:
+        mention, cells = candidate
+        return sum(at is not None and is_as_read(values[place], cells[at]) for place, at in mention.written)
+
+    return max(reversed(candidates), key=agreement, default=None)
+
+
+class _Mentions(dict[Layout, list[Mention]]):
+    def __init__(self, write: Write, origins: Origins) -> None:
+        self._write, self._origins = write, origins
+
+    def __missing__(self, layout: Layout) -> list[Mention]:
+        write = self._write
+        by_mention: dict[str, dict[str, int]] = defaultdict(dict)
+        for position, origin in enumerate(self._origins(layout)):
+            if origin and origin.table == write.table.id:
+                by_mention[origin.mention].setdefault(origin.column, position)
+        self[layout] = [
+            Mention(
+                layout,
+                tuple(positions[column.id] for column in write.key),
+                positions,
+                [(place, positions.get(column.id)) for place, column in enumerate(write.columns)],
+            )
+            for positions in by_mention.values()
+            if all(column.id in positions for column in write.key)
+            and (write.verb == "delete" or any(column.id in positions for column in write.columns))
+        ]
+        return self[layout]

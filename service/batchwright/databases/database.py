@@ -1,0 +1,235 @@
+"""The `ctx.db` that job code gets: one database, within the transaction of its chunk."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from batchwright import bounds
+from batchwright.authoring.context import Key, Params, Row
+from batchwright.authoring.errors import UsageError
+from batchwright.authoring.query import key_columns
+from batchwright.databases import dry_run
+from batchwright.databases.baselines import baselines_of
+from batchwright.databases.binding import bind
+from batchwright.databases.carrying import carry_binds
+from batchwright.databases.changes import Changes
+from batchwright.databases.dialect import Connection
+from batchwright.databases.records import Layout, mark_assigned, records_of
+from batchwright.databases.session import Session
+from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.transaction import Transaction
+from batchwright.databases.types import Origin, Result, Verb, Write
+from batchwright.databases.writes import Matched, as_mappings, match_rows
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+PAGE_ROWS = 250  # A page is this long at most, since its rows may be far wider than those before it.
+
+
+class SqlDatabase:
+    """`check_open` raises once the method that was given this object has ended."""
+
+    def __init__(self, transaction: Transaction, name: str, check_open: Callable[[], object]) -> None:
+        self._transaction, self._name, self._check_open = transaction, name, check_open
+        self._dialect = transaction.session(name).dialect
+
+    def query(self, sql: str, params: Params = None) -> list[Row]:
+        with self._using() as session:
+            [statement] = self._bind(sql, [params])
+            if statement.parsed.effect is Effect.WRITES:
+                return self._records(session, statement, self._write(session, statement))
+            self._charge(queries=1)
+            [result] = self._transaction.read(session, statement, fetch_whole)
+            self._charge(rows_read=len(result.rows))
+            return self._records(session, statement, result)
+
+    def stream(self, sql: str, params: Params = None) -> Iterator[Row]:
+        if parse(sql, self._dialect.tokenize).effect is not Effect.READS:
+            yield from self.query(sql, params)
+            return
+        # The rows wait on disk, so that no cursor is open, and no lock held, while job code goes through them.
+        with SpooledTemporaryFile(bounds.MB) as spool:
+            with self._using() as session:
+                [statement], pages = self._bind(sql, [params]), 0
+                self._charge(queries=1)
+                for page in self._transaction.read(session, statement, _fetch_pages, is_long=True):
+                    self._charge(rows_read=len(page.rows))
+                    pickle.dump(page, spool)
+                    pages += 1
+                    if self._transaction.mode.is_read_only and not pages % 16:
+                        self._transaction.host.progress()
+            spool.seek(0)
+            for _ in range(pages):
+                with self._using() as session:
+                    records = self._records(session, statement, pickle.load(spool))
+                yield from records
+
+    def execute(self, sql: str, params: Params | Sequence[Mapping[str, Any]] = None) -> int:
+        every = [params] if params is None or isinstance(params, Mapping) else list(params)
+        with self._using() as session:
+            statements = self._bind(sql, every)
+            if len(statements) < 2:
+                return sum(self._write(session, statement).changed for statement in statements)
+            connection = self._transaction.open_to_write(session, statements[0].parsed)
+            with connection.all_or_nothing():
+                if len({statement.sql for statement in statements}) == 1:
+                    changed = connection.run_each(statements)
+                else:
+                    changed = sum(connection.run(statement).changed for statement in statements)
+            _note_rows_written(self._transaction, sql, changed)
+            return changed
+
+    def insert(self, table: str, rows: Iterable[Any]) -> int:
+        return self._write_rows("insert", table, rows, None)
+
+    def update(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("update", table, rows, key)
+
+    def upsert(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("upsert", table, rows, key)
+
+    def delete(self, table: str, rows: Iterable[Any], *, key: Key) -> int:
+        return self._write_rows("delete", table, rows, key)
+
+    @property
+    def connection(self) -> "sqlalchemy.Connection":
+        from batchwright.databases.orm.sqlalchemy import Bridge  # SQLAlchemy is slow to import.
+
+        with self._using() as session:
+            connection = self._transaction.open(session)
+            if session.bridge is None:
+                connection.lent_to = self._transaction.job
+                connection.prepare_to_lend()
+                session.bridge = Bridge(connection, _DriverWatcher(self._transaction, session))
+            return session.bridge.connection
+
+    def commit(self) -> NoReturn:
+        raise UsageError(
+            "Batchwright commits each chunk itself, with its receipt. Leave the call out; raise to roll back."
+        )
+
+    rollback = commit
+
+    @contextmanager
+    def _using(self) -> Iterator[Session]:
+        with self._transaction.using():
+            self._check_open()
+            yield self._transaction.session(self._name)
+
+    def _charge(self, **amounts: float) -> None:
+        self._transaction.host.charge(**amounts)
+
+    def _bind(self, sql: str, every: Sequence[Any]) -> list[Statement]:
+        if self._dialect.has_originals and all(isinstance(params, Mapping) for params in every):
+            every = carry_binds(self._transaction.reads, every)
+        return [bind(sql, params, self._dialect) for params in every]
+
+    def _records(self, session: Session, statement: Statement, result: Result) -> list[Row]:
+        layout = self._transaction.layout(session, statement.parsed, result)
+        self._transaction.reads.add(layout, result.rows)
+        return records_of(layout, result)
+
+    def _write(self, session: Session, statement: Statement) -> Result:
+        if statement.parsed.effect is Effect.ADJUSTS:
+            return self._transaction.open(session, statement.parsed).run(statement)
+        result = self._transaction.open_to_write(session, statement.parsed).run(statement)
+        _note_rows_written(self._transaction, statement.sql, result.changed)
+        return result
+
+    def _write_rows(self, verb: Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
+        if verb != "insert" and not key:
+            raise UsageError(f"{verb} needs a key: the column or columns that identify a row.")
+        # The rows may come from other threads that use the database, so they are gathered before it is locked.
+        listed, transaction = [rows] if isinstance(rows, Mapping) else list(rows), self._transaction
+        with self._using() as session:
+            if not (mappings := as_mappings(transaction.host.without_failed(table, listed, key_columns(key)))):
+                return 0
+            connection = transaction.open_to_write(session)
+            self._charge(rows_written=len(mappings))
+            groups = list(match_rows(connection, transaction.reads, verb, table, mappings, key_columns(key)))
+            with connection.all_or_nothing():
+                return sum(
+                    self._send(session, connection, table, write)
+                    for group in groups
+                    for write in self._narrowed(session, connection, table, group)
+                )
+
+    def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
+        transaction, (write, rows, fields) = self._transaction, group
+        baselines = baselines_of(write, rows, transaction.reads, self._origins) if write.key else []
+        if not baselines and not any(column.is_identity for column in write.assigned):
+            return [write]
+        changes = Changes(connection, write, rows, fields, baselines)
+        changes.account_for(session.own_writes, transaction.request)
+        if stale := changes.find_stale():
+            transaction.host.reject_stale(table, stale)
+        # A list that is changed in place and written, then changed back, must be written again.
+        for place in (place for place, column in enumerate(write.columns) if column.has_originals):
+            for row, places in zip(rows, changes.places, strict=True):
+                if place in places:
+                    mark_assigned(row, [fields[place]])
+        return changes.writes()
+
+    def _origins(self, layout: Layout) -> list[Origin | None]:
+        return self._transaction.origins(layout) if layout.database == self._name else []
+
+    def _send(self, session: Session, connection: Connection, table: str, write: Write) -> int:
+        session.own_writes.note_rows(write, self._transaction.request)
+        if not self._transaction.mode.is_dry_run:
+            return self._dialect.write(connection, write)
+        observed = dry_run.observe(connection, table, write)
+        self._transaction.host.would_write(table, observed.counts, observed.changes, observed.looking_s)
+        return observed.changed
+
+
+class _DriverWatcher:
+    """Gives statements that job code runs on the driver, or through an ORM, the same treatment as those of `ctx.db`."""
+
+    def __init__(self, transaction: Transaction, session: Session) -> None:
+        self._transaction, self._session = transaction, session
+
+    @contextmanager
+    def statement(self, sql: str, cursor: Any) -> Iterator[None]:
+        transaction, session = self._transaction, self._session
+        parsed = parse(sql, session.dialect.tokenize)
+        with transaction.using():
+            if parsed.effect is Effect.WRITES:
+                connection = transaction.open_to_write(session, parsed)
+            else:
+                connection = transaction.open(session, parsed)
+                transaction.host.charge(queries=parsed.effect is Effect.READS)
+            with connection.translating_errors():
+                yield
+            if parsed.effect is Effect.WRITES:  # SQLite counts the rows of RETURNING only once they are fetched.
+                _note_rows_written(transaction, sql, max(cursor.rowcount, "returning" in parsed.names))
+
+    def commit(self) -> NoReturn:
+        raise UsageError(
+            "Job code cannot commit the connection: Batchwright commits each chunk, with its receipt. "
+            "Leave the call out, or use a savepoint (begin_nested)."
+        )
+
+    def rollback(self) -> None:
+        # An ORM rolls back on its way to raising the database's error, and that error must not be hidden by ours.
+        with self._transaction.using():
+            if not self._session.is_aborted:
+                self._transaction.open(self._session)
+            self._session.is_rolled_back = True
+
+
+def fetch_whole(connection: Connection, statement: Statement) -> list[Result]:
+    return [connection.run(statement)]
+
+
+def _fetch_pages(connection: Connection, statement: Statement) -> Iterator[Result]:
+    return connection.pages(statement, PAGE_ROWS)
+
+
+def _note_rows_written(transaction: Transaction, sql: str, rows: int) -> None:
+    transaction.host.charge(rows_written=rows)
+    if transaction.mode.is_dry_run and rows:
+        table, action = dry_run.target_of(sql)
+        transaction.host.would_write(table, {action: rows})

@@ -1,0 +1,54 @@
+"""What PostgreSQL's catalogue says of a table."""
+
+from batchwright.databases.dialect import Connection
+from batchwright.databases.dialects.postgres.loading import WITH_ORIGINALS
+from batchwright.databases.types import Column, Table, UniqueIndex
+
+_TABLE = """
+SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p'
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relkind IN ('r', 'p', 'v', 'f')
+  AND (lower(nspname || '.' || relname) = lower($1) OR lower(relname) = lower($1) AND pg_table_is_visible(pg_class.oid))
+ORDER BY $1 IN (relname, nspname || '.' || relname) DESC, relname = lower(relname) DESC
+"""
+# A cast to a domain would cut text to its length, so each column has the type under all its domains.
+_COLUMNS = """
+WITH RECURSIVE columns AS (
+    SELECT attname, attnum, atttypid, attnotnull, attgenerated, attidentity, attcollation FROM pg_attribute
+    WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attname, attnum, typbasetype, attnotnull OR typnotnull, attgenerated, attidentity, attcollation
+    FROM columns JOIN pg_type ON pg_type.oid = atttypid WHERE typtype = 'd'
+)
+SELECT attname, attnum::text, format_type(atttypid, -1), atttypid,
+    attnotnull, attgenerated <> '', attidentity = 'a', coalesce(NOT collisdeterministic, false)
+FROM columns JOIN pg_type ON pg_type.oid = atttypid LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+WHERE typtype <> 'd' ORDER BY columns.attnum
+"""
+_UNIQUE_INDEXES = """
+SELECT indkey::text, indnkeyatts, coalesce(pg_get_expr(indpred, indrelid), '') FROM pg_index
+WHERE indrelid = $1 AND indisunique AND indisvalid AND indexprs IS NULL
+"""
+_TABLE_NAMES = """
+SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid) AND relname !~ '^pg_'
+"""
+
+
+def describe(connection: Connection, table: str) -> Table | None:
+    if not (found := connection.fetch(_TABLE, [table]).rows):
+        return None
+    oid, name, quoted, has_children = found[0]
+    columns = [
+        Column(column, number, type_name, type_id, type_id in WITH_ORIGINALS, *traits)
+        for column, number, type_name, type_id, *traits in connection.fetch(_COLUMNS, [oid]).rows
+    ]
+    names = {column.id: column.name for column in columns}
+    unique = [
+        UniqueIndex(frozenset(names[number] for number in numbers.split()[:count]), condition)
+        for numbers, count, condition in connection.fetch(_UNIQUE_INDEXES, [oid]).rows
+    ]
+    return Table(name, quoted, str(oid), {column.name: column for column in columns}, unique, has_children)
+
+
+def table_names(connection: Connection) -> list[str]:
+    return [name for (name,) in connection.fetch(_TABLE_NAMES).rows]

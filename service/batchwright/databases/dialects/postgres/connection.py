@@ -1,0 +1,294 @@
+"""A connection to a user's PostgreSQL database.
+
+Behind a transaction pooler, the next transaction on the same server connection may be anybody's. So no statement is
+prepared under a name, our settings are local to the transaction, and whatever job code has left in the session is
+cleared by the same message that commits or rolls back.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.adapt import AdaptersMap, PyFormat, Transformer
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.sql import quote
+
+from batchwright.databases.dialect import (
+    FIRST_PAGE_ROWS,
+    RECEIPTS,
+    Connection,
+    ConnectionOptions,
+    Dialect,
+    next_page_rows,
+)
+from batchwright.databases.dialects.postgres import loading, receipts
+from batchwright.databases.dialects.postgres.driver import Cursor, Driver
+from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
+from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
+from batchwright.databases.errors import (
+    CommitInDoubt,
+    Interruption,
+    LockTimeout,
+    Outage,
+    SerializationConflict,
+    Superseded,
+    WriteInRead,
+)
+from batchwright.databases.sql import Parsed, Statement, may_change_schema
+from batchwright.databases.types import Address, Carried, ReceiptRow, Result, Table
+
+_DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
+_OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow, errors.DiskFull)
+_RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable, errors.ReadOnlySqlTransaction)
+_SEARCH_PATH = "SELECT current_schemas(true)::text"
+_UNLOCK = "SELECT pg_advisory_unlock_all()"
+# A commit must run a held cursor to its end, and this one then fails. Our own commit closes it first.
+_COMMIT_TRAP = (
+    "DECLARE batchwright_trap_{} CURSOR WITH HOLD FOR "
+    "SELECT ('Job code cannot commit: Batchwright commits each chunk' || repeat('.', (random() < 2)::int))::int"
+)
+_PARAMETER_TYPES_KEPT = 500
+
+
+class PostgresConnection(Connection):
+    driver: Driver
+    DriverError = psycopg.Error
+
+    def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
+        super().__init__(dialect, address)
+        try:
+            settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(address.target) | {"client_encoding": "UTF8"}
+            conninfo = psycopg.conninfo.make_conninfo("", **settings)
+            self.driver = Driver.connect(conninfo, autocommit=True, prepare_threshold=None, cursor_factory=Cursor)
+        except psycopg.Error as error:
+            raise self._outage(error) from None
+        self.driver.adapters.register_dumper(dict, DictDumper)
+        self._cursor = psycopg.RawCursor(self.driver)
+        loading.read_originals(self._cursor.adapters)
+        self._is_brief_read = self._has_changed_schema = False
+        self._traps = 0
+        self._receipts: str | None = None
+        self._parameter_types: dict[tuple[Any, ...], list[int]] = {}
+        self._tables_by_path: dict[str, dict[str, Table]] = {}
+        self._settings = setting_up(self, options.lock_timeout_s)
+        self._reset = f"{clearing_up(self)}; {self._settings}"
+        self.begin(write=False)
+        self._usual_path: str = self.fetch(_SEARCH_PATH).rows[0][0]
+        self._path: str | None = self._usual_path  # None means that a statement may have changed it.
+        self.rollback()
+
+    def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
+        cursor = self._cursor
+        with self.translating_errors():
+            cursor.execute(sql.encode(), args or None)
+        result = cursor.pgresult
+        if result is None or not result.nfields:
+            return Result([], [], max(cursor.rowcount, 0))
+        positions = range(result.nfields)
+        return Result(
+            [(result.fname(position) or b"").decode() for position in positions],
+            self._rows(result),
+            max(cursor.rowcount, 0),
+            [position for position in positions if result.ftype(position) in loading.WITH_ORIGINALS],
+            tuple((result.ftable(position), result.ftablecol(position)) for position in positions),
+        )
+
+    def _rows(self, result: psycopg.pq.abc.PGresult) -> list[Any]:
+        try:
+            return self._cursor.fetchall()
+        except loading.UNLOADABLE:
+            with psycopg.RawCursor(self.driver) as careful:
+                adapters: AdaptersMap = careful.adapters
+                loading.read_originals(adapters)
+                loading.read_odd_moments_as_text(adapters)
+                transformer = Transformer(careful)
+                transformer.set_pgresult(result)
+                return transformer.load_rows(0, result.ntuples, tuple)
+
+    def run(self, statement: Statement) -> Result:
+        return self.fetch(statement.sql, self._arguments(statement))
+
+    def run_each(self, statements: list[Statement]) -> int:
+        return self.run_many(statements[0].sql, list(map(self._arguments, statements)))
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        if len(rows) == 1:
+            return self.fetch(sql, rows[0]).changed
+        with self.translating_errors():
+            self._cursor.executemany(sql.encode(), rows)
+        return max(self._cursor.rowcount, 0)
+
+    def result_types(self, statement: Statement) -> list[int]:
+        self.run(statement)
+        return [column.type_code for column in self._cursor.description or ()]
+
+    def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
+        self.fetch(f"DECLARE batchwright_rows NO SCROLL CURSOR FOR {statement.sql}", self._arguments(statement))
+        size = FIRST_PAGE_ROWS
+        while len((page := self.fetch(f"FETCH {size} FROM batchwright_rows")).rows) == size:
+            size = next_page_rows(page.rows, most_rows)
+            yield page
+        self.fetch("CLOSE batchwright_rows")
+        yield page
+
+    def _arguments(self, statement: Statement) -> list[Any]:
+        """A list may be an array or JSON, and a value that was read may need its text. The server says which."""
+        args = statement.args
+        if not any(type(arg) is Carried or isinstance(arg, list) for arg in args):
+            return args
+        return [
+            to_argument(arg, type_id, "a bind") if type(arg) is Carried or isinstance(arg, list) else arg
+            for arg, type_id in zip(args, self._expected_types(statement), strict=True)
+        ]
+
+    def _expected_types(self, statement: Statement) -> list[int]:
+        transformer = Transformer(self._cursor)
+        known = [None if isinstance(arg, Carried | list) else arg for arg in statement.args]
+        transformer.dump_sequence(known, [PyFormat.AUTO] * len(known))
+        if (key := (statement.sql, transformer.types)) not in self._parameter_types:
+            if len(self._parameter_types) >= _PARAMETER_TYPES_KEPT:
+                self._parameter_types.clear()
+            self._parameter_types[key] = self._describe_parameters(statement.sql, transformer.types) or [0] * len(known)
+        return self._parameter_types[key]
+
+    def _describe_parameters(self, sql: str, given: Sequence[int] | None) -> list[int] | None:
+        """Return None if the statement alone does not decide them. Running it will then show whether it is wrong."""
+        self.fetch("SAVEPOINT batchwright_types")
+        with self.translating_errors():
+            prepared = self.driver.pgconn.prepare(b"", sql.encode(), given)
+            described = self.driver.pgconn.describe_prepared(b"") if prepared.status == ExecStatus.COMMAND_OK else None
+        self.fetch("ROLLBACK TO batchwright_types; RELEASE batchwright_types")
+        if described is None:
+            error = errors.error_from_result(prepared)
+            if isinstance(
+                meaning := self.translate(error), Interruption
+            ):  # A lock was in the way, so nothing is known.
+                raise meaning from error
+            return None
+        return [described.param_type(number) for number in range(described.nparams)]
+
+    def begin(self, *, write: bool, wait: bool = True) -> None:
+        self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
+
+    def begin_brief_read(self, *, draws_numbers: bool = False) -> None:
+        self.begin(write=draws_numbers)
+        self._is_brief_read = True
+
+    def commit(self, receipt: ReceiptRow | None = None) -> None:
+        # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
+        statements = ["SET CONSTRAINTS ALL IMMEDIATE", self._reset]
+        table = self._receipts
+        if receipt and not table:
+            self.fetch("; ".join(statements))
+            statements, table = [], self.dialect.receipt_tables(self, create=True)[0]
+        if receipt:
+            values = ", ".join(quote(value, self.driver) for value in receipt)
+            statements.append(f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ({values})")
+        try:
+            self.fetch("; ".join([*statements, "COMMIT", _UNLOCK]))
+        except (Interruption, psycopg.Error) as error:
+            raise self._failure_to_commit(error) from None
+        self._receipts = table
+        self._forget_transaction()
+
+    def _failure_to_commit(self, error: BaseException) -> BaseException:
+        if not self.is_aborted:  # The message got as far as its COMMIT, or the connection was lost.
+            self.close()
+            return CommitInDoubt(str(error))
+        if isinstance(error, errors.UniqueViolation) and error.diag.table_name == RECEIPTS:
+            return Superseded()
+        if isinstance(error, _RECEIPT_ERRORS) and not error.diag.context:
+            self._receipts = None
+            return self.receipts_unusable(error, receipts.remedy())
+        return error
+
+    def check_constraints(self) -> None:
+        self.fetch("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def rollback(self) -> None:
+        if self.is_in_transaction:
+            try:
+                self._cursor.execute(f"ROLLBACK; {_UNLOCK}".encode())
+            except psycopg.Error:
+                self.close()
+        self._forget_transaction()
+
+    def roll_back_to(self, savepoint: str) -> None:
+        super().roll_back_to(savepoint)
+        if self._has_changed_schema:
+            self._forget_schema()
+        if self._path != self._usual_path or self._tables_by_path:
+            self._path = None
+
+    def _forget_transaction(self) -> None:
+        if self._has_changed_schema or self._tables_by_path:
+            self._forget_schema()
+        self._path, self._is_brief_read, self._has_changed_schema = self._usual_path, False, False
+
+    def _forget_schema(self) -> None:
+        for known in (self._tables, self._tables_by_path, self._parameter_types, self.cache):
+            known.clear()
+
+    def will_run(self, parsed: Parsed) -> None:
+        if may_change_schema(parsed):
+            self._has_changed_schema = True
+            self._forget_schema()
+        if parsed.may_change_settings:
+            self._path = None
+
+    def _known_tables(self) -> dict[str, Table]:
+        path = self._path = self._path or self.fetch(_SEARCH_PATH).rows[0][0]
+        return self._tables if path == self._usual_path else self._tables_by_path.setdefault(path, {})
+
+    @property
+    def is_aborted(self) -> bool:
+        return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return not self.driver.closed and self.driver.pgconn.transaction_status != TransactionStatus.IDLE
+
+    @property
+    def is_reusable(self) -> bool:
+        return not self.driver.closed
+
+    def has_written(self) -> bool:
+        return self.fetch("SELECT txid_current_if_assigned()").rows != [(None,)]
+
+    def all_or_nothing(self) -> AbstractContextManager[None]:
+        """An error aborts the transaction here, so nothing before it can be committed."""
+        return nullcontext()
+
+    @contextmanager
+    def reading_only(self) -> Iterator[None]:
+        self.fetch("SAVEPOINT batchwright_read; SET LOCAL transaction_read_only = on")
+        yield
+        self.fetch("ROLLBACK TO batchwright_read; RELEASE batchwright_read")
+
+    def prepare_to_lend(self) -> None:
+        self._traps += 1
+        self.fetch(_COMMIT_TRAP.format(self._traps))
+
+    def ping(self) -> None:
+        self.fetch("SELECT 1")
+
+    def close(self) -> None:
+        psycopg.Connection.close(self.driver)
+
+    def translate(self, error: Exception) -> Interruption | Exception | None:
+        if isinstance(error, errors.SerializationFailure | errors.DeadlockDetected):
+            return SerializationConflict(str(error).partition("\n")[0])
+        if isinstance(error, errors.LockNotAvailable):
+            return LockTimeout()
+        if isinstance(error, errors.ReadOnlySqlTransaction) and self._is_brief_read:
+            return WriteInRead(str(error))
+        if self.driver.closed or isinstance(error, _OUTAGES):
+            self.close()
+            return self._outage(error)
+        return None
+
+    def _outage(self, error: Exception) -> Outage:
+        cause = str(error).strip().partition("\n")[0]
+        return Outage(f"The database {self.address.url} cannot be reached: {cause}")

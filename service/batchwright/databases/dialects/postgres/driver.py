@@ -1,0 +1,39 @@
+"""psycopg's connection and cursors, as job code gets them through `ctx.db.connection`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.sql import Composable
+
+from batchwright.databases.driver_guard import Guarded
+
+
+class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
+    pass
+
+
+class Cursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, *args: Any, **options: Any) -> Any:
+        with self._watched(query):
+            return super().execute(query, *args, **options)
+
+    def executemany(self, query: Any, *args: Any, **options: Any) -> None:
+        with self._watched(query):
+            super().executemany(query, *args, **options)
+
+    def stream(self, query: Any, *args: Any, **options: Any) -> Iterator[Any]:
+        with self._watched(query):
+            yield from super().stream(query, *args, **options)
+
+    @contextmanager
+    def copy(self, statement: Any, *args: Any, **options: Any) -> Iterator[psycopg.Copy]:
+        with self._watched(statement), super().copy(statement, *args, **options) as copy:
+            yield copy
+
+    def _watched(self, query: Any) -> Any:
+        driver = self.connection
+        assert isinstance(driver, Driver)
+        sql = query.as_string(driver) if isinstance(query, Composable) else query
+        return driver.watcher.statement(sql.decode() if isinstance(sql, bytes) else str(sql), self)

@@ -1,0 +1,116 @@
+"""Turning PostgreSQL's text into Python values.
+
+psycopg does this exactly for most types. JSON, intervals, arrays and ranges are read as an `Original` instead, and
+loaded from there. A value that Python has no form for, such as the date `infinity`, stays PostgreSQL's text.
+"""
+
+import json
+from datetime import datetime
+from typing import Any
+
+import psycopg
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import AdaptersMap, Loader, Transformer
+from psycopg.pq import Format
+from psycopg.types.multirange import MultirangeInfo
+from psycopg.types.range import RangeInfo
+
+from batchwright.databases.originals import remember
+from batchwright.databases.types import Original
+
+_TYPES = psycopg.postgres.types
+_MOMENTS = [_TYPES[name].oid for name in ("date", "time", "timetz", "timestamp", "timestamptz")]
+
+JSON, JSONB, INTERVAL, REAL = (_TYPES[name].oid for name in ("json", "jsonb", "interval", "float4"))
+JSON_TYPES = frozenset({JSON, JSONB})
+TEXT_TYPES = frozenset(_TYPES[name].oid for name in ("text", "varchar", "bpchar"))
+JSON_ARRAYS = frozenset(_TYPES[oid].array_oid for oid in JSON_TYPES)
+DELIMITERS = {info.array_oid: info.delimiter for info in _TYPES if info.array_oid}
+WITH_ORIGINALS = frozenset(
+    {*JSON_TYPES, INTERVAL, *DELIMITERS, *(info.oid for info in _TYPES if isinstance(info, RangeInfo | MultirangeInfo))}
+)
+UNLOADABLE = (psycopg.DataError, ValueError, OverflowError, NotImplementedError)
+
+
+def load(original: Original) -> Any:
+    """Return a new Python value, which is remembered to have this original."""
+    if original.type in JSON_TYPES:
+        try:
+            value = _decode_json(original.text)
+        except (ValueError, RecursionError):  # It is nested too deeply for Python, or has an integer too long for it.
+            value = original.text
+    else:
+        loaders = _INTERVALS if original.type == INTERVAL else _ELEMENTS
+        value = Transformer(loaders).get_loader(original.type, Format.TEXT).load(original.text.encode())
+    return remember(value, original)
+
+
+def element_texts(array: Original) -> list[Any]:
+    """Split an array with commas into its elements' texts, in nested lists if it has several dimensions."""
+    loader = Transformer().get_loader(_TYPES["text"].array_oid, Format.TEXT)
+    texts: list[Any] = loader.load(array.text.encode())
+    return texts
+
+
+def read_originals(adapters: AdaptersMap) -> None:
+    for oid in WITH_ORIGINALS:
+        adapters.register_loader(oid, _OriginalLoader)
+
+
+def read_odd_moments_as_text(adapters: AdaptersMap) -> None:
+    """These loaders are slower than psycopg's own, so they are for a result on which those have failed."""
+    for oid in _MOMENTS:
+        adapters.register_loader(oid, _ValueOrTextLoader)
+
+
+class _OriginalLoader(Loader):
+    def load(self, data: Buffer) -> Any:
+        return Original("postgres", self.oid, str(data, "utf-8"))
+
+
+class _ElementLoader(Loader):
+    def load(self, data: Buffer) -> Any:
+        return load(Original("postgres", self.oid, str(data, "utf-8")))
+
+
+class _ValueOrTextLoader(Loader):
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        usual = psycopg.adapters.get_loader(oid, Format.TEXT)
+        assert usual is not None
+        self._usual = usual(oid, context)
+
+    def load(self, data: Buffer) -> Any:
+        try:
+            return self._load(data)
+        except UNLOADABLE:
+            return str(data, "utf-8")
+
+    def _load(self, data: Buffer) -> Any:
+        return self._usual.load(data)
+
+
+class _OffsetLoader(_ValueOrTextLoader):
+    """Without a connection psycopg would move the time to UTC, and so change its date and hour."""
+
+    def _load(self, data: Buffer) -> Any:
+        return datetime.fromisoformat(str(data, "ascii"))
+
+
+def _exact_float(text: str) -> float:
+    number = float(text)
+    if repr(number) != text:
+        remember(number, Original("postgres", JSON, text))
+    return number
+
+
+_decode_json = json.JSONDecoder(parse_float=_exact_float).decode
+
+_INTERVALS = AdaptersMap(psycopg.adapters)
+_INTERVALS.register_loader(INTERVAL, _ValueOrTextLoader)
+
+_ELEMENTS = AdaptersMap(psycopg.adapters)
+read_odd_moments_as_text(_ELEMENTS)
+_ELEMENTS.register_loader("timestamptz", _OffsetLoader)
+for _oid in (*JSON_TYPES, INTERVAL):
+    _ELEMENTS.register_loader(_oid, _ElementLoader)

@@ -1,0 +1,263 @@
+"""A connection to a user's SQLite file. We never create the file, and leave its journal mode alone."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Any, NoReturn, Self
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.dialect import (
+    FIRST_PAGE_ROWS,
+    RECEIPTS,
+    Connection,
+    ConnectionOptions,
+    Dialect,
+    next_page_rows,
+)
+from batchwright.databases.dialects.sqlite.write_lock import WriteLock
+from batchwright.databases.driver_guard import Guarded
+from batchwright.databases.errors import (
+    CommitInDoubt,
+    DatabaseNotWritable,
+    Interruption,
+    LockTimeout,
+    Outage,
+    Superseded,
+)
+from batchwright.databases.sql import Parsed, Statement, is_describing_pragma, may_change_schema
+from batchwright.databases.types import Address, ReceiptRow, Result
+
+_OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB)
+_ROW_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
+
+
+class _Cursor(sqlite3.Cursor):
+    connection: "_Driver"
+
+    def execute(self, sql: str, parameters: Any = (), /) -> Self:
+        with self.connection.watcher.statement(sql, self):
+            return super().execute(sql, parameters)
+
+    def executemany(self, sql: str, rows: Any, /) -> Self:
+        with self.connection.watcher.statement(sql, self):
+            return super().executemany(sql, rows)
+
+    def executescript(self, script: str, /) -> NoReturn:
+        raise UsageError("Job code cannot use executescript, which commits. Run one statement at a time.")
+
+
+class _Driver(Guarded, sqlite3.Connection):
+    def cursor(self, factory: Any = _Cursor) -> Any:
+        return super().cursor(factory)
+
+    def execute(self, *args: Any) -> Any:
+        return self.cursor().execute(*args)
+
+    def executemany(self, *args: Any) -> Any:
+        return self.cursor().executemany(*args)
+
+    def executescript(self, *args: Any) -> Any:
+        return self.cursor().executescript(*args)
+
+
+class SqliteConnection(Connection):
+    driver: _Driver
+    DriverError = sqlite3.Error
+
+    def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
+        super().__init__(dialect, address)
+        self._heartbeat = options.heartbeat
+        self._has_lock = self._is_ours = self._is_altered = False
+        self._changes_at_begin = 0
+        self._refusal = ""  # This says why the authorizer has just denied a statement.
+        self._attached_writes: set[str] = set()
+        path = Path(address.target)
+        if not path.is_file():
+            raise Outage(f"The SQLite database {path} does not exist.")
+        with self.translating_errors():
+            uri = f"{path.as_uri()}?mode=rw"
+            self.driver = _Driver(uri, uri=True, timeout=0.1, isolation_level=None, check_same_thread=False)
+            self._execute("PRAGMA foreign_keys = ON")
+        self.driver.set_authorizer(self._authorize)
+        self._lock = WriteLock(options.lock_folder, address.target)
+
+    def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
+        with self.translating_errors():
+            cursor = self._execute(sql, args)
+            rows = cursor.fetchall()
+            return Result([column[0] for column in cursor.description or ()], rows, max(cursor.rowcount, 0))
+
+    def run(self, statement: Statement) -> Result:
+        return self.fetch(statement.sql, statement.args)
+
+    def run_each(self, statements: list[Statement]) -> int:
+        return self.run_many(statements[0].sql, [statement.args for statement in statements])
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        with self.translating_errors():
+            return max(sqlite3.Cursor(self.driver).executemany(sql, rows).rowcount, 0)
+
+    def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
+        with self.translating_errors(), closing(self._execute(statement.sql, statement.args)) as cursor:
+            columns, size = [column[0] for column in cursor.description], FIRST_PAGE_ROWS
+            while len(rows := cursor.fetchmany(size)) == size:
+                size = next_page_rows(rows, most_rows)
+                yield Result(columns, rows)
+            yield Result(columns, rows)
+
+    def begin(self, *, write: bool, wait: bool = True) -> None:
+        # A long read takes the lock too: without WAL, it would make every writer poll until it ends.
+        self._lock.acquire(self._heartbeat, wait=wait)
+        self._has_lock, self._changes_at_begin = True, self.driver.total_changes
+        self._control("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def begin_brief_read(self, *, draws_numbers: bool = False) -> None:
+        """A SELECT cannot write here, and outside a transaction it lets go of its lock by itself."""
+
+    def commit(self, receipt: ReceiptRow | None = None) -> None:
+        self._check_attached_writes()
+        if receipt:
+            self._insert_receipt(receipt)
+        try:
+            self._control("COMMIT")
+        except Outage as outage:
+            raise CommitInDoubt(str(outage)) from None
+        self._release_lock()
+
+    def check_constraints(self) -> None:
+        self._check_attached_writes()
+
+    def rollback(self) -> None:
+        try:
+            if self.driver.in_transaction:
+                self._control("ROLLBACK")
+        finally:
+            self._release_lock()
+
+    def roll_back_to(self, savepoint: str) -> None:
+        super().roll_back_to(savepoint)
+        if self._is_altered:
+            self._tables.clear()
+
+    @property
+    def is_aborted(self) -> bool:
+        """An error under ON CONFLICT ROLLBACK ends the whole transaction."""
+        return not self.driver.in_transaction
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self.driver.in_transaction
+
+    @property
+    def is_reusable(self) -> bool:
+        """Only closing a connection is sure to undo a pragma, a temporary table or an attached file."""
+        return not self._is_altered
+
+    def has_written(self) -> bool:
+        return self.driver.total_changes != self._changes_at_begin
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        self.fetch("SAVEPOINT batchwright_rows")
+        try:
+            yield
+        except BaseException:
+            if self.driver.in_transaction:
+                self.fetch("ROLLBACK TO batchwright_rows")
+            raise
+        finally:
+            if self.driver.in_transaction:
+                self.fetch("RELEASE batchwright_rows")
+
+    def reading_only(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def prepare_to_lend(self) -> None:
+        """The authorizer is always in place."""
+
+    def will_run(self, parsed: Parsed) -> None:
+        if may_change_schema(parsed):
+            self._is_altered = True
+            self._tables.clear()
+            self.cache.clear()
+
+    def ping(self) -> None:
+        with suppress(LockTimeout), self.translating_errors():
+            sqlite3.Cursor(self.driver).execute("PRAGMA schema_version").fetchall()
+
+    def close(self) -> None:
+        sqlite3.Connection.close(self.driver)
+        self._lock.close()
+
+    def translate(self, error: Exception) -> Interruption | Exception | None:
+        code = _code(error)
+        if code == sqlite3.SQLITE_BUSY:
+            return LockTimeout()
+        if code == sqlite3.SQLITE_AUTH:
+            return UsageError(self._refusal)
+        if code == sqlite3.SQLITE_READONLY:
+            return DatabaseNotWritable(f"The SQLite database {self.address.target} cannot be written: {error}.")
+        if code in _OUTAGES:
+            return Outage(f"The SQLite database {self.address.target} cannot be used: {error}.")
+        return None
+
+    def _authorize(self, action: int, name: str | None, argument: str | None, schema: str | None, _: str | None) -> int:
+        """SQLite asks this while it compiles a statement, however the statement was sent."""
+        if action == sqlite3.SQLITE_TRANSACTION and not self._is_ours:
+            self._refusal = f"Job code cannot run {name}: Batchwright commits each chunk, with its receipt."
+            return sqlite3.SQLITE_DENY
+        if action == sqlite3.SQLITE_PRAGMA and name and argument is not None and not is_describing_pragma(name):
+            if name.lower() == "foreign_keys" and argument.lower() not in ("on", "1", "true", "yes"):
+                self._refusal = (
+                    "SQLite ignores PRAGMA foreign_keys within a transaction, so the keys would still be enforced and "
+                    "still cascade. To have them checked at the commit, use PRAGMA defer_foreign_keys = ON."
+                )
+                return sqlite3.SQLITE_DENY
+            self._is_altered = True
+        if action in _ROW_WRITES and schema and schema not in ("main", "temp"):
+            self._attached_writes.add(schema)
+        return sqlite3.SQLITE_OK
+
+    def _check_attached_writes(self) -> None:
+        for schema in ("main", *self._attached_writes) if self._attached_writes else ():
+            if self.fetch(f"PRAGMA {self.dialect.quote(schema)}.journal_mode").rows == [("wal",)]:
+                raise UsageError(
+                    "In WAL mode SQLite commits an attached file apart from the main one, so a write to it cannot be "
+                    "exactly-once. Name it under [databases], and write to it from a Queueable."
+                )
+
+    def _insert_receipt(self, receipt: ReceiptRow) -> None:
+        try:
+            [table] = self.dialect.receipt_tables(self, create=True)
+            sql = f"INSERT OR IGNORE INTO {table} (attempt, part, job, position, report) VALUES (?, ?, ?, ?, ?)"
+            if not self.fetch(sql, receipt).changed:
+                raise Superseded
+        except sqlite3.Error as error:
+            raise self.receipts_unusable(error, f"{self.dialect.receipts_definition(RECEIPTS)};") from None
+
+    def _control(self, sql: str) -> None:
+        # The comment keeps job code from finding the statement, already authorized, in the driver's cache.
+        self._is_ours = True
+        try:
+            self.fetch(f"{sql} -- batchwright")
+        finally:
+            self._is_ours = False
+
+    def _execute(self, sql: str, args: Sequence[Any] = ()) -> sqlite3.Cursor:
+        while True:
+            try:
+                return sqlite3.Cursor(self.driver).execute(sql, args)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or self._heartbeat.stop_requested():
+                    raise
+                self._heartbeat.progress()  # Another program has the lock, which is no record's fault.
+
+    def _release_lock(self) -> None:
+        if self._has_lock:
+            self._has_lock = False
+            self._lock.release()
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

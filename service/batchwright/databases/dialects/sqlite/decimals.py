@@ -1,0 +1,47 @@
+"""Binding a Decimal, for which SQLite has no type.
+
+As text it keeps every digit, but SQLite takes any text for greater than any number unless a column's affinity converts
+it. As a number it compares rightly, but may lose digits. So it is text where it is stored, and a number elsewhere.
+"""
+
+from decimal import Decimal
+
+from batchwright.databases.sql import Bind, Effect, Parsed
+
+_ITEM_ENDS = ("", ",", ")", "AS", "FROM", "WHERE", "RETURNING")
+
+
+def as_number_if_exact(value: Decimal) -> int | float | str:
+    if not value.is_finite():
+        return str(value)
+    if abs(value) < 2**63 and value == value.to_integral_value():
+        return int(value)
+    return float(value) if Decimal(repr(float(value))) == value else str(value)
+
+
+def for_column(value: Decimal, declared_type: str) -> int | float | str:
+    """A column with a type converts text as it sees fit. One with none keeps whatever it is given."""
+    has_no_affinity = declared_type in ("", "ANY") or "BLOB" in declared_type
+    return as_number_if_exact(value) if has_no_affinity else str(value)
+
+
+def for_statement(where: Bind, value: Decimal, statement: Parsed) -> tuple[str, int | float | str]:
+    """Return the SQL for the bind, and its argument."""
+    text, number, beside = str(value), as_number_if_exact(value), (where.before, where.after)
+    if _is_stored(where, statement):  # A number is right for a column of any type if it is spelled as the text is.
+        return "{0}", number if str(number) == text and len(text) <= 15 else text
+    if not value.is_finite() or "||" in beside or (isinstance(number, str) and "=" in beside):
+        return "{0}", text
+    # A cast has an affinity, so it is compared as a number with a text column too. Integers would divide as such.
+    cast = f"CAST({{0}} AS {'REAL' if '/' in statement.text else 'NUMERIC'})"
+    return (f"{{0}}, {cast}" if where.membership else cast), text
+
+
+def _is_stored(where: Bind, statement: Parsed) -> bool:
+    token = where.token
+    if statement.effect is not Effect.WRITES or where.membership or where.after not in _ITEM_ENDS:
+        return False
+    if token.clause == "SET":
+        return where.before == "=" and not token.depth
+    is_listed = where.before in ("(", ",", "SELECT") and token.inside in ("", "VALUES")
+    return is_listed and token.clause in ("VALUES", "SELECT")

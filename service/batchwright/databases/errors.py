@@ -1,0 +1,44 @@
+"""What can stop a transaction through no fault of a record.
+
+These derive from BaseException so that `except Exception` in job code lets them through.
+"""
+
+
+class Interruption(BaseException):
+    """The transaction cannot go on. It stays stopped even if job code catches this."""
+
+
+class RestartTransaction(Interruption):
+    """Roll back, and run the work again at once."""
+
+
+class SerializationConflict(Interruption):
+    """Another transaction changed what this one read, or the two deadlocked. Running it again may succeed."""
+
+
+class LockTimeout(Interruption):
+    """A lock did not come in time. The work runs again, as often as it takes."""
+
+
+class Outage(Interruption):
+    """Something that the job needs is not there. The job waits for it."""
+
+
+class CommitInDoubt(Interruption):
+    """The connection was lost during the commit, so only the receipt can say what happened."""
+
+
+class Superseded(Interruption):
+    """The attempt was given up for lost, and must not commit."""
+
+
+class Fatal(Interruption):
+    """The job cannot go on until somebody acts. It fails, and its requests stay Pending."""
+
+
+class DatabaseNotWritable(Fatal):
+    """The database refuses the job's writes, or the receipts that make them exactly-once."""
+
+
+class WriteInRead(Exception):
+    """A statement that looked like a read tried to write, and was stopped before it did."""

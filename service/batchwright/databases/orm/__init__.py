@@ -1,0 +1,1 @@
+"""Object-relational mappers, joined to the transaction of a chunk."""

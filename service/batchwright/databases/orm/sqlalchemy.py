@@ -1,0 +1,120 @@
+"""A SQLAlchemy connection on the chunk's transaction, and the sessions that job code binds to it.
+
+Batchwright commits, so job code has no reason to. But a Session drops what it has not flushed when it is closed or
+forgotten. So every Session on our connection is flushed before it closes, and before its method ends.
+"""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import event
+from sqlalchemy.orm import Session
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.dialect import Connection
+from batchwright.databases.driver_guard import NotLent, Unwatched, Watcher
+
+_bridges: dict[Any, "Bridge"] = {}  # These are the open ones, by their engines.
+
+
+class Bridge:
+    def __init__(self, connection: Connection, watcher: Watcher) -> None:
+        self._driver, self._watcher = connection.driver, watcher
+        self._sessions: dict[Session, None] = {}
+        self._driver.watcher = Unwatched()
+        try:
+            if "engine" not in connection.cache:
+                connection.cache["engine"] = _engine_on(connection)
+            self.connection: sqlalchemy.Connection = connection.cache["engine"].connect()
+            self.connection.begin()
+        except BaseException:
+            self._driver.watcher = NotLent()
+            raise
+        self._driver.watcher = watcher
+        _bridges[self.connection.engine] = self
+
+    def watch(self, session: Session) -> None:
+        if session in self._sessions:
+            return
+        self._sessions[session] = None
+        being_handled = sys.exception()
+
+        def close() -> None:
+            try:
+                if sys.exception() in (None, being_handled) and session.is_active:  # No new error is on its way out.
+                    session.flush()
+            finally:
+                self._sessions.pop(session, None)
+                vars(session).pop("close", None)
+                session.close()
+
+        vars(session)["close"] = close
+
+    def flush(self) -> None:
+        for session in list(self._sessions):
+            session.flush()
+
+    def forget_changes(self) -> None:
+        """Drop what the sessions hold of a request that has failed, and make the connection usable again."""
+        self._driver.watcher = Unwatched()
+        try:
+            for session in list(self._sessions):
+                session.rollback()
+            if not self.connection.closed:
+                self.connection.rollback()
+            else:
+                del _bridges[self.connection.engine]
+                self.connection = self.connection.engine.connect()
+                _bridges[self.connection.engine] = self
+            self.connection.begin()
+        finally:
+            self._driver.watcher = self._watcher
+
+    def close(self) -> None:
+        self._driver.watcher = NotLent()
+        del _bridges[self.connection.engine]
+        for session in self._sessions:
+            vars(session).pop("close", None)
+        # A savepoint that was left open cannot be rolled back to any more, and ends with the transaction.
+        for close in (*(session.close for session in self._sessions), self.connection.close):
+            with suppress(UsageError, sqlalchemy.exc.SQLAlchemyError):
+                close()
+
+
+def _engine_on(connection: Connection) -> sqlalchemy.Engine:
+    dialect, driver = connection.dialect, connection.driver
+    engine = sqlalchemy.create_engine(
+        dialect.sqlalchemy_url,
+        creator=lambda: driver,
+        poolclass=sqlalchemy.StaticPool,
+        pool_reset_on_return=None,
+        **dialect.sqlalchemy_options,
+    )
+
+    @event.listens_for(engine, "engine_connect")
+    def refuse_a_second(opened: sqlalchemy.Connection) -> None:
+        if opened.engine in _bridges:
+            raise UsageError(
+                "Job code cannot open another connection or transaction on ctx.db.connection.engine, since its work "
+                "must commit with the chunk. Use ctx.db.connection itself, with begin_nested for a savepoint."
+            )
+
+    return engine
+
+
+def _watch(session: Session, bind: Any) -> None:
+    if isinstance(bind, sqlalchemy.Connection) and (bridge := _bridges.get(bind.engine)):
+        bridge.watch(session)
+
+
+@event.listens_for(Session, "after_transaction_create")
+def _watch_when_first_used(session: Session, _transaction: Any) -> None:
+    for bind in (session.bind, *session.binds.values()) if hasattr(session, "binds") else (session.bind,):
+        _watch(session, bind)
+
+
+@event.listens_for(Session, "after_begin")
+def _watch_when_connected(session: Session, _transaction: Any, connection: sqlalchemy.Connection) -> None:
+    _watch(session, connection)

@@ -1,0 +1,130 @@
+"""The rows that one piece of work has read, for finding the row that a plain dict was made from.
+
+A `Record` knows its row. But job code also writes `{**record, "name": name}`, a dataclass, or a dict of a few fields.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from batchwright import bounds
+from batchwright.databases.dialect import size_of
+from batchwright.databases.originals import is_same, original_of
+from batchwright.databases.records import Layout, ReadRow, read_of
+from batchwright.databases.types import Cells, Original
+
+_GENERATION_BYTES = 16 * bounds.MB
+_FEW_ROWS, _SAMPLE_ROWS, _TELLING_COLUMNS = 8, 200, 3
+
+
+def is_json_null(cell: Any) -> bool:
+    return type(cell) is Original and len(cell.text) < 100 and cell.text.strip() == "null"
+
+
+class Reads:
+    """It keeps the work's own records, and the latest results of its queries, so that a long stream is not held."""
+
+    def __init__(self, given: Iterable[ReadRow]) -> None:
+        self._given: dict[Layout, _Rows] = defaultdict(_Rows)
+        self._older: dict[Layout, _Rows] = {}
+        self._recent: dict[Layout, _Rows] = defaultdict(_Rows)
+        self._recent_bytes = 0
+        self.has_originals = False
+        self.json_null_fields: set[str] = set()
+        for layout, cells in given:
+            self._given[layout].rows.append(cells)
+        for layout, group in self._given.items():
+            self._note_originals(layout, group.rows)
+
+    def add(self, layout: Layout, rows: list[Cells]) -> None:
+        if self._recent_bytes > _GENERATION_BYTES:
+            self._older, self._recent, self._recent_bytes = self._recent, defaultdict(_Rows), 0
+        self._recent[layout].rows += rows
+        self._recent_bytes += size_of(rows)
+        self._note_originals(layout, rows)
+
+    def layouts(self) -> list[Layout]:
+        return list(dict.fromkeys([*self._given, *self._older, *self._recent]))
+
+    def with_key(self, layout: Layout, positions: tuple[int, ...], key: Cells) -> list[Cells]:
+        groups = (each[layout] for each in (self._given, self._older, self._recent) if layout in each)
+        return [cells for group in groups for cells in group.matching(positions, key)]
+
+    def sources_of(self, row: Mapping[str, Any], *, needs_evidence: bool = False) -> list[ReadRow]:
+        """Return the rows that this one resembles most. There are several only if nothing tells them apart."""
+        if read := read_of(row):
+            return [read]
+        fields = {str(field).lower(): value for field, value in row.items()}
+        candidates = [(layout, cells) for layout, group in self._groups() for cells in group.candidates(layout, fields)]
+        scores = [_resemblance(fields, *candidate) for candidate in candidates]
+        is_only_row = sum(len(group.rows) for _, group in self._groups()) == 1
+        best = max([*scores, 2 if needs_evidence else 0 if is_only_row else 1])
+        return [candidate for candidate, score in zip(candidates, scores, strict=True) if score == best]
+
+    def _groups(self) -> Iterator[tuple[Layout, "_Rows"]]:
+        return chain(self._given.items(), self._older.items(), self._recent.items())
+
+    def _note_originals(self, layout: Layout, rows: list[Cells]) -> None:
+        for field, cells in zip(layout.fields, zip(*rows, strict=True), strict=False) if layout.has_originals else ():
+            if Original in set(map(type, cells)):
+                self.has_originals = True
+                if any(map(is_json_null, cells)):
+                    self.json_null_fields.add(field.lower())
+
+
+class _Rows:
+    """The rows of one query, with indexes that are built when they are first asked for."""
+
+    def __init__(self) -> None:
+        self.rows: list[Cells] = []
+        self._indexes: dict[tuple[int, ...], tuple[int, dict[Any, list[Cells]]]] = {}
+        self._telling: list[int] = []
+        self._sampled = 0
+
+    def matching(self, positions: tuple[int, ...], values: Cells) -> list[Cells]:
+        indexed, index = self._indexes.get(positions) or (0, defaultdict(list))
+        if indexed < len(self.rows):
+            pick = itemgetter(*positions)
+            for cells in self.rows[indexed:]:
+                index[pick(cells)].append(cells)
+            self._indexes[positions] = len(self.rows), index
+        try:
+            return index.get(values if len(values) > 1 else values[0], [])
+        except TypeError:  # A list or a dict equals no cell.
+            return []
+
+    def candidates(self, layout: Layout, fields: dict[str, Any]) -> Iterable[Cells]:
+        if len(self.rows) <= _FEW_ROWS:
+            return self.rows
+        found: dict[int, Cells] = {}
+        for position in self._telling_positions():
+            name = layout.fields[position].lower()
+            for value in [fields[name]] if name in fields else fields.values():
+                if value is not None and len(rows := self.matching((position,), (value,))) <= _SAMPLE_ROWS:
+                    found |= {id(cells): cells for cells in rows}
+        return found.values()
+
+    def _telling_positions(self) -> list[int]:
+        """Choose the columns with the most distinct values, which usually include the table's key."""
+        if self._sampled < len(sample := self.rows[:_SAMPLE_ROWS]):
+            columns = enumerate(zip(*sample, strict=True))
+            counts = {place: len(set(cells)) for place, cells in columns if Original not in set(map(type, cells))}
+            ranked = sorted(counts, key=lambda place: -counts[place])[:_TELLING_COLUMNS]
+            self._telling = [place for place in ranked if 2 * counts[place] > counts[ranked[0]]]
+            self._sampled = len(sample)
+        return self._telling
+
+
+def _resemblance(fields: dict[str, Any], layout: Layout, cells: Cells) -> int:
+    """A value counts twice under its own name, and once under another."""
+    score = 0
+    for name, value in fields.items():
+        if value is not None:
+            given, position = original_of(value) or value, layout.positions.get(name)
+            if position is not None and is_same(given, cells[position]):
+                score += 2
+            elif position is None:
+                score += any(is_same(given, cell) for cell in cells)
+    return score

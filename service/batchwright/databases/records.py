@@ -1,0 +1,125 @@
+"""A query's rows as job code gets them: dicts that know what they were read as."""
+
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from itertools import repeat
+from typing import Any, Self
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.originals import load
+from batchwright.databases.sql import Parsed
+from batchwright.databases.types import Cells, Origin, Result
+from batchwright_events.values import MAX_NESTING
+
+UNKNOWN = object()  # This stands for a cell whose value as it was read is not known.
+
+
+class Layout:
+    """What the rows of one query share."""
+
+    def __init__(self, database: str, fields: list[str], *, reader: object = None, has_originals: bool = True) -> None:
+        self.database, self.fields, self.has_originals = database, fields, has_originals
+        self.positions = {str(field).lower(): position for position, field in enumerate(fields)}
+        self.reader = reader  # This marks the transaction that read the rows.
+        self.is_stored = False  # Stored rows were read in Preparing, and the database may have moved on since.
+        self.origins: list[Origin | None] | None = None
+        self.query: tuple[Parsed, list[str], tuple[tuple[int, int], ...]] | None = None
+
+    @classmethod
+    def of(cls, database: str, query: Parsed, result: Result, reader: object = None) -> "Layout":
+        """The origins are left to be worked out from `query` if a write asks for them."""
+        fields = [query.spellings.get(column.lower(), column) for column in result.columns]
+        check_distinct(fields)
+        layout = cls(database, fields, reader=reader, has_originals=bool(result.originals))
+        layout.query = query, result.columns, result.sources
+        return layout
+
+
+ReadRow = tuple[Layout, Cells]
+
+
+class Record(dict[str, Any]):
+    """A dict that remembers the row that it was made from, and which of its fields job code has assigned."""
+
+    __slots__ = ("_assigned", "_read")
+    _read: ReadRow
+    _assigned: tuple[str, ...]
+
+    def __setitem__(self, field: str, value: Any) -> None:
+        dict.__setitem__(self, field, value)
+        if field not in (assigned := getattr(self, "_assigned", ())):
+            self._assigned = (*assigned, field)
+
+    def update(self, *others: Any, **fields: Any) -> None:
+        for field, value in dict(*others, **fields).items():
+            self[field] = value
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[override]
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> Any:
+        return self.copy().__ior__(other) if isinstance(other, dict) else NotImplemented
+
+    def copy(self) -> "Record":
+        return as_record(self, read_of(self), assigned_in(self))
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Record":
+        return as_record(deepcopy(dict(self), memo), read_of(self), assigned_in(self))
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+
+def as_record(fields: Mapping[str, Any], read: ReadRow | None, assigned: tuple[str, ...] = ()) -> Record:
+    record = Record(fields)
+    if read:
+        record._read, record._assigned = read, assigned
+    return record
+
+
+def read_of(row: Any) -> ReadRow | None:
+    return getattr(row, "_read", None) if type(row) is Record else None
+
+
+def assigned_in(row: Any) -> tuple[str, ...]:
+    return getattr(row, "_assigned", ())
+
+
+def mark_assigned(row: Any, fields: list[str]) -> None:
+    if type(row) is Record:
+        row._assigned = tuple({*assigned_in(row), *fields})
+
+
+def records_of(layout: Layout, result: Result) -> list[Any]:
+    rows: list[Any] = result.rows
+    if result.originals:
+        rows = list(map(list, rows))
+        for row in rows:
+            for position in result.originals:
+                if (original := row[position]) is not None:
+                    row[position] = load(original)
+    records = list(map(Record, map(zip, repeat(layout.fields), rows)))
+    for record, read in zip(records, zip(repeat(layout), result.rows), strict=True):
+        record._read = read
+    return records
+
+
+def read_rows_in(value: Any, depth: int = 0) -> Iterator[ReadRow]:
+    """Find the rows that a request's input was made from. It may be a group of them, such as an order and its lines."""
+    if read := read_of(value):
+        yield read
+        if not read[0].is_stored:
+            return
+    if isinstance(value, dict | list | tuple) and depth < MAX_NESTING:
+        for part in value.values() if isinstance(value, dict) else value:
+            if isinstance(part, dict | list | tuple):
+                yield from read_rows_in(part, depth + 1)
+
+
+def check_distinct(fields: list[str]) -> None:
+    if len(set(fields)) < len(fields):
+        twice = next(field for field in fields if fields.count(field) > 1)
+        raise UsageError(f"The query returns two columns named {twice}. Rename one with AS.")

@@ -1,0 +1,171 @@
+"""Taking what was read from a database through the ledger, with its originals and its row's origins.
+
+The ledger keeps each such value beside a note. Views show the value, and workers restore the rest from the note:
+
+- A value's note is `[dialect, type, text]`. The text is None where it is just the value written as JSON.
+- A row's note is `[layout, cells, assigned]`. `layout` is a place in the job's list of layouts, or None for a row in a
+  job's state. `cells` has, by field, those cells that the row's own values no longer show, each as a list of one plain
+  value or as a value's note.
+
+These notes are part of the ledger's format.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from copy import copy
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.originals import is_same, is_unchanged, load, original_of, spells
+from batchwright.databases.reads import Reads, is_json_null
+from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_of
+from batchwright.databases.types import Origin, Original
+from batchwright_events import values
+from batchwright_events.facts import RowLayout
+from batchwright_events.values import Annotated
+
+_MOST_LAYOUTS = 100
+_ARRAY_BOUNDS = re.compile(r"\[-?\d+:")
+_NEVER_ANNOTATED = frozenset({type(None), bool, int, bytes})
+
+
+class Annotator:
+    """Without `origins`, rows forget where they came from. With `reads`, plain dicts are traced to their rows."""
+
+    def __init__(
+        self,
+        origins: Callable[[Layout], list[Origin | None]] | None = None,
+        reads: Callable[[], Reads | None] = lambda: None,
+        *,
+        typed: bool = False,
+    ) -> None:
+        self.layouts: list[RowLayout] = []
+        self._origins, self._reads, self._typed = origins, reads, typed
+        self._places: dict[Layout, int | None] = {}
+
+    def annotate(self, value: Any, depth: int = 0) -> Any:
+        """Return a copy for `values.encode`, which later changes to the value do not reach."""
+        kind = type(value)
+        if kind in _NEVER_ANNOTATED or depth > values.MAX_NESTING:
+            return value
+        if (original := original_of(value)) and is_unchanged(value, original):
+            return _annotate_value(value, original)
+        if kind is list or kind is tuple:
+            return kind(self.annotate(item, depth + 1) for item in value)
+        if kind is set:
+            return set(value)
+        if (fields := values.fields_of(value) if self._typed or isinstance(value, dict) else None) is None:
+            return value
+        plain = {name: self.annotate(item, depth + 1) for name, item in fields.items()}
+        if isinstance(value, dict) and kind not in (dict, Record):  # It may be a defaultdict, which stays one.
+            (same_kind := copy(value)).clear()
+            for name, item in plain.items():
+                same_kind[name] = item
+            return same_kind
+        if read := read_of(value):
+            return Annotated(plain, self._row_note(fields, read, assigned_in(value)))
+        reads = None if original else self._reads()
+        if reads and len(found := reads.sources_of(fields, needs_evidence=True)) == 1:
+            return Annotated(plain, self._row_note(fields, found[0], tuple(fields)))
+        return plain
+
+    def _row_note(self, fields: dict[str, Any], read: ReadRow, assigned: tuple[str, ...]) -> list[Any]:
+        layout, cells = read
+        kept: dict[str, list[Any]] = {}
+        for field, cell in zip(layout.fields, cells, strict=True):
+            value = fields.get(field, UNKNOWN)
+            if type(cell) is Original:
+                is_shown = original_of(value) == cell and is_unchanged(value, cell)
+                if not is_shown and (value is not UNKNOWN or is_json_null(cell)):
+                    kept[field] = [cell.dialect, cell.type, cell.text]
+            elif UNKNOWN not in (value, cell) and (not is_same(value, cell) or original_of(value)):
+                kept[field] = [cell]
+        return [self._place(layout), kept, list(assigned)]
+
+    def _place(self, layout: Layout) -> int | None:
+        if layout not in self._places:
+            self._places[layout] = None
+            if self._origins and len(self.layouts) < _MOST_LAYOUTS:
+                if (
+                    stored := RowLayout(layout.database, layout.fields, list(self._origins(layout)))
+                ) not in self.layouts:
+                    self.layouts.append(stored)
+                self._places[layout] = self.layouts.index(stored)
+        return self._places[layout]
+
+
+def _annotate_value(value: Any, original: Original) -> Annotated:
+    try:
+        shown = values.encode(value)
+    except values.UnstorableValue:  # This is a range, or JSON that is nested too deeply.
+        return Annotated(original.text, [original.dialect, original.type, original.text])
+    text = None if spells(value, original.text) else original.text
+    return Annotated(values.Encoded(shown), [original.dialect, original.type, text])
+
+
+class Restorer:
+    def __init__(self, layouts: list[RowLayout]) -> None:
+        self._layouts = [_stored_layout(layout) for layout in layouts]
+        self.decode = values.Decoder(self._restore).decode
+
+    def corrected(self, stored: Any, correction: Any) -> Any:
+        """Apply a user's correction to a stored record. What it leaves alone is still known as it was read."""
+        record, shown, wanted = self.decode(stored), values.decode(stored), values.decode(correction)
+        if not isinstance(record, dict) or not isinstance(wanted, dict):
+            return wanted
+        alike = {name for name, value in wanted.items() if name in shown and is_same(value, shown[name])}
+        fields = {name: record[name] if name in alike else value for name, value in wanted.items()}
+        if not (read := read_of(record)):
+            return fields
+        layout, cells = read
+        known = tuple(cell if field in alike else UNKNOWN for field, cell in zip(layout.fields, cells, strict=True))
+        return as_record(fields, (layout, known), assigned_in(record))
+
+    def _restore(self, value: Any, note: list[Any]) -> Any:
+        if isinstance(note[0], str):
+            dialect, type_id, text = note
+            return load(Original(dialect, type_id, text if text is not None else json.dumps(value, ensure_ascii=False)))
+        place, kept, assigned = note
+        layout = Layout("", list(value | kept)) if place is None else self._layouts[place]
+        cells = [
+            _cell(kept[field]) if field in kept else original_of(item := value.get(field, UNKNOWN)) or item
+            for field in layout.fields
+        ]
+        if place is None:  # Such a row may have gained lists or dicts, which cannot be cells.
+            cells = [UNKNOWN if isinstance(cell, list | dict | set) else cell for cell in cells]
+        return as_record(value, (layout, tuple(cells)), tuple(assigned))
+
+
+def _cell(note: list[Any]) -> Any:
+    return note[0] if len(note) == 1 else Original(*note)
+
+
+def _stored_layout(stored: RowLayout) -> Layout:
+    layout = Layout(stored.database, stored.fields)
+    layout.is_stored, layout.origins = True, [Origin(*origin) if origin else None for origin in stored.origins]
+    return layout
+
+
+def check_survives_json(value: Any, depth: int = 0) -> None:
+    """Refuse what was read from a database and would be another value there after a trip through JSON."""
+    read, original = read_of(value), original_of(value)
+    lost = [cell for cell in read[1] if is_json_null(cell)] if read else []
+    if original and (
+        isinstance(value, str)
+        or (isinstance(value, timedelta) and re.search("mon|year", original.text))
+        or (isinstance(value, float) and Decimal(repr(value)) != Decimal(original.text))
+        or (isinstance(value, list) and _ARRAY_BOUNDS.match(original.text))
+    ):
+        lost.append(original)
+    if lost:
+        raise UsageError(
+            f"The database value {lost[0].text:.60} would not stay what it is in another job's parameters or requests, "
+            "which are JSON. Pass the row's key, and read the row in that job."
+        )
+    fields = values.fields_of(value)
+    parts = fields.values() if fields is not None else value if isinstance(value, list | tuple) else ()
+    for part in parts if depth < values.MAX_NESTING else ():
+        check_survives_json(part, depth + 1)

@@ -1,0 +1,75 @@
+"""Splitting SQL into tokens, which is enough to find its binds and to tell what kind of statement it is."""
+
+import re
+from typing import NamedTuple
+
+_CLAUSES = {"SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "SET", "VALUES", "ON", "RETURNING"}
+_COMMENT_MARKS = re.compile(r"/\*|\*/")
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+    depth: int = 0  # This counts the parentheses and brackets around it.
+    clause: str = ""  # This is the keyword of the clause that it is in, such as WHERE.
+    inside: str = ""  # This is the word before the nearest parenthesis around it, or "[" within brackets.
+
+    @property
+    def word(self) -> str:
+        return self.text.upper() if self.kind == "word" else ""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+NO_TOKEN = Token("", "", 0)
+
+
+class Tokenizer:
+    """`quoting` is a pattern for what the database has besides the standard 'text' and "name"."""
+
+    def __init__(self, quoting: str, *, has_nested_comments: bool = False) -> None:
+        self._has_nested_comments = has_nested_comments
+        self._pattern = re.compile(
+            rf"""
+                (?P<comment> --[^\n]* | /\*.*?\*/ )
+              | (?P<quoted> {quoting} | '[^']*' | "[^"]*" )
+              | (?P<bind> :[^\W\d]\w* )
+              | (?P<word> [^\W\d][\w$]* )
+              | (?P<mark> :: | \|\| | [<>!=]= | <> | \d[\w.]* | \S )
+            """,
+            re.VERBOSE | re.DOTALL,
+        )
+
+    def __call__(self, sql: str) -> list[Token]:
+        tokens: list[Token] = []
+        outer: list[tuple[str, str]] = []
+        clause, inside, position = "", "", 0
+        while match := self._pattern.search(sql, position):
+            kind, text, position = match.lastgroup or "", match[0], match.end()
+            if kind == "comment":
+                if self._has_nested_comments and text.startswith("/*"):
+                    position = _end_of_nested_comment(sql, match.start())
+                continue
+            if text in (")", "]") and outer:
+                clause, inside = outer.pop()
+            elif kind == "word" and text.upper() in _CLAUSES:
+                clause = text.upper()
+            tokens.append(Token(kind, text, match.start(), len(outer), clause, inside))
+            if text in ("(", "["):
+                outer.append((clause, inside))
+                inside = "[" if text == "[" else tokens[-2].word if len(tokens) > 1 else ""
+        while tokens and tokens[-1].text == ";":
+            tokens.pop()
+        return tokens
+
+
+def _end_of_nested_comment(sql: str, start: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARKS.finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(sql)

@@ -1,0 +1,105 @@
+"""The plain data that passes between a dialect and the rest of Batchwright."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+Verb = Literal["insert", "update", "upsert", "delete"]
+Cells = tuple[Any, ...]
+
+
+class Address(Struct, frozen=True):
+    """Where a database is."""
+
+    dialect: str
+    target: str  # This is what the driver is given, so it may hold a password.
+    url: str  # This is safe to show and to record.
+    identity: str  # This is equal for URLs that differ only in how they connect, such as by a time-out.
+    secrets: tuple[str, ...] = ()
+
+
+class Original(Struct, frozen=True, gc=False):
+    """The database's own text of a value, for types that Python's values cannot hold exactly."""
+
+    dialect: str
+    type: int
+    text: str
+
+    def __sizeof__(self) -> int:
+        return len(self.text)
+
+
+class Carried(Struct, gc=False):
+    """A value on its way back to a database, with the original that it was read from."""
+
+    value: Any
+    original: Original | None  # None means that the value is None, and may or may not stand for a JSON null.
+    is_edited: bool = False
+
+
+class Result(NamedTuple):
+    columns: list[str]
+    rows: list[Cells]
+    changed: int = 0
+    originals: Sequence[int] = ()  # The cells at these positions are an Original or None.
+    sources: tuple[tuple[int, int], ...] = ()  # These are the columns' table and column numbers, if the driver tells.
+
+
+class Origin(NamedTuple):
+    """The table column that a column of a query's result shows unchanged."""
+
+    table: str
+    column: str
+    mention: str  # A query can name a table twice, and then reads two different rows of it.
+
+
+class Column(NamedTuple):
+    name: str
+    id: str
+    type: str
+    type_id: int = 0
+    has_originals: bool = False
+    is_required: bool = False
+    is_generated: bool = False
+    is_identity: bool = False  # It can be given on insert, and never updated.
+    has_loose_collation: bool = False  # Its collation takes some different texts for equal.
+
+
+class UniqueIndex(NamedTuple):
+    columns: frozenset[str]
+    condition: str = ""
+
+
+class Table(NamedTuple):
+    name: str
+    quoted: str
+    id: str
+    columns: dict[str, Column]
+    unique: list[UniqueIndex]
+    has_children: bool = False  # Its indexes do not cover the rows of the tables that inherit from it.
+
+    def is_unique(self, key: list[Column]) -> bool:
+        """Tell whether the database guarantees that at most one row has any value of the key."""
+        names = {column.name for column in key}
+        return not self.has_children and any(index.columns <= names and not index.condition for index in self.unique)
+
+
+class Write(NamedTuple):
+    """The rows of one statement. Each holds the values of `columns`, then those of `key`."""
+
+    verb: Verb
+    table: Table
+    columns: list[Column]
+    key: list[Column]
+    rows: list[Cells]
+    assigned: list[Column]  # These are the columns that are set in a row that exists.
+    touched: Sequence[Column] = ()  # If none is assigned, the first of these is set to itself.
+
+
+class ReceiptRow(NamedTuple):
+    attempt: str
+    part: int
+    job: str
+    position: int
+    report: bytes | None  # None makes the receipt void.

@@ -1,0 +1,62 @@
+"""The body of a receipt, and the numbers under which an attempt's transactions leave theirs.
+
+A receipt waits in the user's database, and may be read by a later version of Batchwright. So this is a stored format.
+`databases/receipts.py` explains how receipts make writes exactly-once.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from batchwright.protocol.report import TransactionResult, TryLater
+from batchwright_events.facts import Code, Usage
+from batchwright_events.spans import Spans, unpack
+from batchwright_events.statuses import PENDING, Kind
+
+VERSION = 2
+WHOLE, BEFORE_CHUNK = 0, -1  # These number the transactions that do not go by a request's number.
+
+
+class UnreadableReceipt(Exception):
+    pass
+
+
+class _Versioned(Struct):
+    version: int = 1  # Receipts of version 1 do not have this field.
+
+
+class Receipt(_Versioned, omit_defaults=True):
+    """A transaction's result, with those before it in the attempt that wrote nothing and so have no receipt."""
+
+    parts: list[TransactionResult] = []
+    usage: Usage = {}
+    peak: Usage = {}
+    code: Code | None = None
+
+
+def encode_receipt(parts: list[TransactionResult], usage: Usage, peak: Usage, code: Code) -> bytes:
+    return msgspec.msgpack.encode(Receipt(VERSION, parts, usage, peak, code))
+
+
+def decode_receipt(data: bytes) -> Receipt:
+    if (version := msgspec.msgpack.decode(data, type=_Versioned).version) > VERSION:
+        raise UnreadableReceipt(f"A receipt has version {version}, and this Batchwright reads up to {VERSION}.")
+    receipt = msgspec.msgpack.decode(data, type=Receipt)
+    for part in receipt.parts:
+        if PENDING in part.outcomes.statuses and not part.try_later:  # Version 1 did not record why.
+            part.try_later = TryLater("what it depends on", "It was told to try later.")
+    return receipt
+
+
+def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
+    """Split an attempt's requests into chunks, by their receipts' numbers. Committing and settling both ask here."""
+    every = unpack(numbers)
+    size = size or len(every) or 1
+    return {every[start] if start else WHOLE: every[start : start + size] for start in range(0, len(every), size)}
+
+
+def possible_parts(kind: Kind, numbers: Spans, size: int | None) -> list[int]:
+    """Return the number of every transaction that the attempt might commit."""
+    chunks = chunks_of(numbers, size)
+    if chunks and kind is Kind.REQUEST_JOB:  # Its first chunk may commit a request at a time.
+        return [*chunks, BEFORE_CHUNK, *chunks[WHOLE]]
+    return list(chunks) or [WHOLE]

@@ -1,0 +1,111 @@
+"""Having an order carried out by whichever worker is free."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+import structlog
+
+from batchwright.protocol import messages as p
+from batchwright.protocol.report import Failed, Report
+from batchwright.refusal import Unavailable
+from batchwright.supervisor.processes import Worker
+
+log = structlog.get_logger()
+
+
+class NoWorker(Unavailable):
+    """None could be started, so the order was never sent."""
+
+
+class WorkerCall:
+    """One order to one worker. It is timed by lack of progress, and can be told to stop."""
+
+    def __init__(self, order: p.Order, timeout_s: float, **log_fields: Any) -> None:
+        self.order, self._timeout_s, self._log_fields = order, timeout_s, log_fields
+        self.worker: Worker | None = None
+        self.code: p.CodeSnapshot | None = None  # Without this, any worker will do.
+        self._stopping = False
+
+    async def stop(self) -> None:
+        self._stopping = True
+        if self.worker:
+            await self.worker.send(p.Stop())
+
+    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
+        """Only an attempt sends these."""
+
+    async def converse(self, worker: Worker) -> p.Reply:
+        with anyio.fail_after(self._timeout_s) as timer:
+            await worker.send(self.order)
+            self.worker = worker
+            if self._stopping:
+                await self.stop()
+            while True:
+                match message := await worker.receive():
+                    case p.Log(level=level, event=event, fields=fields):
+                        getattr(log.bind(**fields | self._log_fields), level, log.info)(event)
+                        continue
+                    case p.Waiting(seconds=seconds):
+                        timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
+                        continue
+                    case p.StorePages() | p.Declare() | p.Permit():
+                        timer.deadline = math.inf
+                        await self.heard(message, worker)
+                    case p.Ready(fingerprint=fingerprint):
+                        worker.fingerprint = fingerprint
+                    case p.Progress():
+                        pass
+                    case _:
+                        return message
+                timer.deadline = anyio.current_time() + self._timeout_s
+
+
+class Workers:
+    """Workers are started when needed and kept. The scheduler, not this pool, limits how many run at once."""
+
+    def __init__(self, start: Callable[[p.CodeSnapshot | None], Awaitable[Worker]], keep: int) -> None:
+        self._start, self._keep = start, keep
+        self._idle: list[Worker] = []
+
+    async def carry_out(self, call: WorkerCall) -> p.Reply:
+        """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
+        while True:
+            try:
+                worker = self._take_idle(call.code) or await self._start(call.code)
+            except (OSError, EOFError) as error:
+                raise NoWorker(f"A worker process cannot be started: {error}.") from None
+            reply: p.Reply = p.Stale()
+            try:
+                if worker.is_alive():
+                    reply = await call.converse(worker)
+            finally:
+                call.worker = None
+                with anyio.CancelScope(shield=True):
+                    await self._put_back(worker) if _is_fit_after(reply) else await worker.kill()
+            if not isinstance(reply, p.Stale):
+                return reply
+
+    def _take_idle(self, code: p.CodeSnapshot | None) -> Worker | None:
+        for worker in reversed(self._idle):
+            if code is None or worker.fingerprint == code.fingerprint:
+                self._idle.remove(worker)
+                return worker
+        return None
+
+    async def _put_back(self, worker: Worker) -> None:
+        self._idle.append(worker)
+        if len(self._idle) > self._keep:
+            await self._idle.pop(0).dismiss()
+
+    async def close(self) -> None:
+        with anyio.CancelScope(shield=True):
+            while self._idle:
+                await self._idle.pop().dismiss()
+
+
+def _is_fit_after(reply: p.Reply) -> bool:
+    if isinstance(reply, Report) and isinstance(reply.end, Failed):
+        return reply.end.failure.type != "MemoryError"
+    return not isinstance(reply, p.Stale)

@@ -1,0 +1,46 @@
+"""Going through an attempt's chunks, and decoding the records of the one at hand."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from batchwright.databases.stored import Restorer
+from batchwright.protocol.messages import Chunk
+from batchwright.protocol.receipt import chunks_of
+from batchwright_events import spans
+from batchwright_events.facts import RowLayout
+
+
+class ChunkCursor:
+    def __init__(self, chunk: Chunk, layouts: list[RowLayout]) -> None:
+        self.chunk, self._restorer = chunk, Restorer(layouts)
+        self.chunks = chunks_of(chunk.numbers, chunk.size)
+        self.numbers: list[int] = []  # These are the requests of the chunk at hand.
+        self._offset, self._is_handed_out = 0, False
+        self._unused: list[Any] | None = None
+
+    def advance(self, numbers: list[int]) -> None:
+        self._offset += len(self.numbers)
+        self.numbers, self._is_handed_out = numbers, False
+
+    def stored(self) -> dict[int, Any]:
+        """Return the chunk's records. They are new objects each time, since job code may have changed the last."""
+        if self._unused is None or self._is_handed_out:
+            self._unused = self._restorer.decode(self.chunk.values)
+        self._is_handed_out = True
+        records = dict(zip(self.numbers, self._unused[self._offset : self._offset + len(self.numbers)], strict=True))
+        for number in self.chunk.corrections.keys() & records.keys() if self.chunk.corrections else ():
+            records[number] = self.stored_one(number)
+        return records
+
+    def stored_one(self, number: int) -> Any:
+        if correction := self.chunk.corrections.get(number):
+            return self._restorer.corrected(self._encoded[number], correction)
+        return self._restorer.decode(self._encoded[number])
+
+    @cached_property
+    def _encoded(self) -> dict[int, Raw]:
+        records = msgspec.msgpack.decode(self.chunk.values, type=list[Raw])
+        return dict(zip(spans.unpack(self.chunk.numbers), records, strict=True))

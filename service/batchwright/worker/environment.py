@@ -1,0 +1,57 @@
+"""What a worker offers every job: its line to the service, the job classes, the databases and the org."""
+
+from functools import cache
+from pathlib import Path
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.dialect import ConnectionOptions
+from batchwright.databases.dialects import is_same_database
+from batchwright.databases.errors import Outage
+from batchwright.databases.pool import Pool, Pools
+from batchwright.protocol.messages import Setup
+from batchwright.sources.inputs import Converter
+from batchwright.worker.code import Registry
+from batchwright.worker.link import Link
+from batchwright.worker.org import Org
+from batchwright.worker.output import logger_over
+
+
+class Environment:
+    def __init__(self, link: Link, setup: Setup, registry: Registry) -> None:
+        self.link, self.setup, self.registry, self.log = link, setup, registry, logger_over(link)
+        self.code_of = cache(registry.code_of)
+        self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
+        options = ConnectionOptions(link, Path(setup.locks), min(10, setup.attempt_timeout_s / 4))
+        self.pools = Pools({name: Pool(name, address, options) for name, address in setup.databases.items()})
+        self._is_same_database = cache(is_same_database)
+        self._org: Org | None = None
+
+    def pool(self, name: str, known_url: str | None) -> Pool:
+        """`known_url` is where the job was submitted to, and it must not go on anywhere else."""
+        now = self.pools[name].address.url if name in self.pools else None
+        if known_url and not (now and self._is_same_database(now, known_url)):
+            raise Outage(
+                f"The job runs on {known_url}, but the database {name!r} is now {now or 'not set'}. Set it back."
+            )
+        return self.pools[name]
+
+    def org(self, known_url: str | None) -> Org:
+        settings = self.setup.salesforce
+        if known_url and (settings is None or settings.url != known_url):
+            raise Outage(f"The job runs on the org {known_url}, which the settings no longer name. Set it back.")
+        if settings is None:
+            raise UsageError(
+                "There is no org. Add a [salesforce] table with url, client_id and client_secret to the settings."
+            )
+        self._org = self._org or Org(settings)
+        return self._org
+
+    def disconnect(self) -> None:
+        """SQLite moves its log into the database file when the last connection closes, and users copy that file."""
+        for pool in self.pools.values():
+            pool.disconnect()
+
+    def close(self) -> None:
+        self.disconnect()
+        if self._org:
+            self._org.close()

@@ -1,0 +1,53 @@
+"""Telling which of a chunk's records job code means, when what it passes is a copy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.records import read_of
+
+
+def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
+    """Return the numbers of the records that have the copy's row, value or key."""
+    numbers = [number for number, record in records.items() if _is_from_same_row(record, copy)] or [
+        number for number, record in records.items() if record == copy or (key and _has_same_key(record, copy, key))
+    ]
+    if not numbers:
+        raise UsageError(f"{copy!r:.100} is not one of the records that this method was given.")
+    return numbers
+
+
+def without_failed(
+    failed: list[Any], job_key: list[str], table: str, rows: list[Any], key: list[str]
+) -> list[Any] | None:
+    """Leave the failed records out of a write. Returns None if a row may or may not stand for one of them.
+
+    A row with a failed record's key is that record if it goes to the record's own table. In another table, the same
+    id may be something else altogether.
+    """
+    identities = set(map(id, failed))
+    kept = [row for row in rows if id(row) not in identities]
+    is_job_key = [name.lower() for name in key] == [name.lower() for name in job_key]
+    for record in failed if key else ():
+        alike = [row for row in kept if _has_same_key(record, row, key) and (is_job_key or record.keys() <= row.keys())]
+        if not (_is_from_table(record, table) or all(_is_from_same_row(record, row) for row in alike)):
+            return None
+        kept = [row for row in kept if not any(row is each for each in alike)] if alike else kept
+    return kept
+
+
+def _is_from_same_row(record: Any, copy: Any) -> bool:
+    first, second = read_of(record), read_of(copy)
+    return first is not None and second is not None and first[1] is second[1]
+
+
+def _is_from_table(record: Any, table: str) -> bool:
+    query = read[0].query if (read := read_of(record)) else None
+    return query is not None and table.rpartition(".")[2].lower() in query[0].names and "join" not in query[0].names
+
+
+def _has_same_key(record: Any, copy: Any, key: list[str]) -> bool:
+    if not isinstance(record, Mapping) or not isinstance(copy, Mapping):
+        return False
+    first, second = ({str(name).lower(): value for name, value in row.items()} for row in (record, copy))
+    return all(name in first and name in second and first[name] == second[name] for name in map(str.lower, key))

@@ -1,0 +1,169 @@
+"""Importing the operator's own modules from a snapshot, so that no edit on disk reaches a job that is under way."""
+
+import importlib
+import linecache
+import math
+import site
+import sys
+import sysconfig
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import decode_source, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from batchwright.databases.errors import Fatal
+from batchwright.protocol.messages import CodeSnapshot
+
+_OUR_PACKAGES = ("batchwright", "batchwright_events", "batchwright_projections")
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+_Stamp = tuple[int, int] | None
+
+
+class CodeChanged(Fatal):
+    pass
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_INSTALLED)
+
+
+class Importer:
+    """Until `freeze`, the files that are imported are added to the snapshot. After it, the snapshot is what they hold.
+
+    `packages` are the operator's own even if they are installed.
+    """
+
+    def __init__(self, snapshot: CodeSnapshot | None, packages: set[str]) -> None:
+        self.snapshot, self._is_frozen = snapshot or CodeSnapshot(), snapshot is not None
+        self.code_time = math.inf
+        self._packages = packages
+        self._stamps: dict[str, _Stamp | bool] = {}
+        self._late_stamps: dict[str, _Stamp | bool] = {}
+        # False equals no stamp, so a worker that was given older code knows that it is out of date.
+        for path, data in self.snapshot.files.items():
+            self._stamps[path] = _stamp(path) if _read(path) == data else False
+        for source, path in self.snapshot.sources.items():
+            self._stamps[source] = self._stamps[path] if str(Path(source).resolve()) == path else False
+        sys.meta_path.insert(0, self)
+
+    def freeze(self) -> None:
+        if not self._is_frozen:
+            self._is_frozen = True
+            self.snapshot.fingerprint = sha256(b"\0".join(sorted(self.snapshot.files.values()))).hexdigest()[:16]
+
+    def has_changed(self) -> bool:
+        return self.has_late_import_changed() or any(_stamp(path) != old for path, old in self._stamps.items())
+
+    def has_late_import_changed(self) -> bool:
+        return any(_stamp(path) != old for path, old in self._late_stamps.items())
+
+    def is_own(self, name: str, path: str) -> bool:
+        package = name.partition(".")[0]
+        return package not in _OUR_PACKAGES and (package in self._packages or not is_installed(path))
+
+    def add(self, path: str, name: str | None = None) -> None:
+        """Take a file, or the folder of a namespace package, into the snapshot."""
+        if path.endswith(".py") and path not in self.snapshot.files:
+            self._stamps[path] = _stamp(path)
+            self.snapshot.files[path] = Path(path).read_bytes()
+        if name:
+            self.snapshot.modules[name] = path
+
+    def import_source(self, source: str) -> ModuleType:
+        """Import what the settings name: a file, or a module."""
+        if not source.endswith(".py"):
+            sys.path.insert(0, str(Path.cwd()))
+            return importlib.import_module(source)
+        if not self._is_frozen and Path(source).is_file():
+            self._stamps[source] = _stamp(source)
+            self.add(self.snapshot.sources.setdefault(source, str(Path(source).resolve())))
+        if (path := self.snapshot.sources.get(source)) is None:
+            raise FileNotFoundError("there is no such file")
+        for module in list(sys.modules.values()):  # Another jobs file may have imported it.
+            if isinstance(module, ModuleType) and vars(module).get("__file__") == path:
+                return module
+        sys.path.insert(0, str(Path(path).parent))
+        stem = Path(path).stem
+        name = stem if stem not in sys.modules else f"{stem}_{sha256(path.encode()).hexdigest()[:8]}"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__, module.__loader__ = path, (loader := _Loader(name, path, self.snapshot.files[path]))
+        try:
+            exec(loader.get_code(name), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        return module
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        snapshot = self.snapshot
+        if (known := snapshot.modules.get(name)) in snapshot.files and known:
+            return self._spec(name, known)
+        spec = self.find_on_disk(name, path)
+        if spec is None and known:
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = [known]
+        if spec is None or not (place := place_of(spec)) or not self.is_own(name, place):
+            return spec
+        if not self._is_frozen:
+            self.add(place, name)
+        elif place.endswith(".py") and place not in snapshot.files:
+            self._check_late_import(place)
+        return self._spec(name, place) if place in snapshot.files else spec
+
+    def find_on_disk(self, name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        return next(filter(None, specs), None)
+
+    def _spec(self, name: str, path: str) -> ModuleSpec | None:
+        return spec_from_file_location(name, path, loader=_Loader(name, path, self.snapshot.files[path]))
+
+    def _check_late_import(self, path: str) -> None:
+        """Nothing in the code showed that it would import this file, so the snapshot does not have it."""
+        self._late_stamps[path] = _stamp(path)
+        if Path(path).stat().st_ctime > self.code_time:
+            raise CodeChanged(
+                f"{path} was changed while the job ran, and is imported in a way that could not be foreseen. "
+                "Resume the job to go on with the code as it is now."
+            )
+
+
+def place_of(spec: ModuleSpec) -> str | None:
+    """Return a module's Python file, or the first folder of a namespace package."""
+    if spec.origin:
+        return spec.origin if type(spec.loader) is SourceFileLoader else None
+    return next(iter(spec.submodule_search_locations or ()), None)
+
+
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, source: bytes) -> None:
+        super().__init__(name, path)
+        self._source = source
+
+    def get_data(self, path: str) -> bytes:
+        return self._source if path == self.path else super().get_data(path)
+
+    def get_code(self, name: str | None) -> CodeType:
+        """Compile from the source, since cached bytecode misses an edit that was made within its second."""
+        code: CodeType = self.source_to_code(self._source, self.path)
+        # Tracebacks must show these lines, and not those that are on disk by then.
+        lines = decode_source(self._source).splitlines(keepends=True)
+        linecache.cache[self.path] = len(self._source), None, lines, self.path
+        return code
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size

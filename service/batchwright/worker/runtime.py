@@ -1,0 +1,187 @@
+"""A worker's loop, and what it keeps of a job from one order to the next."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from batchwright.authoring.jobs import Job
+from batchwright.databases import receipts
+from batchwright.databases.errors import Interruption, Outage
+from batchwright.databases.types import ReceiptRow
+from batchwright.logs import keep_secret
+from batchwright.protocol import messages as p
+from batchwright.protocol.receipt import decode_receipt
+from batchwright.protocol.report import Report, Unavailable
+from batchwright.refusal import Refusal
+from batchwright.sources.files import File
+from batchwright.sources.spool import write_spool
+from batchwright.validation import parse_json
+from batchwright.worker import intake
+from batchwright.worker.attempt import Attempt
+from batchwright.worker.batches import run_batch
+from batchwright.worker.code import Registry
+from batchwright.worker.environment import Environment
+from batchwright.worker.failures import clean, describe_briefly
+from batchwright.worker.lanes import Lane
+from batchwright.worker.link import Link, ServiceGone
+from batchwright.worker.requests import run_requests
+from batchwright.worker.scope import JobScope, mode_of
+from batchwright.worker.steps import run_step
+from batchwright.worker.validation import review
+from batchwright_events.statuses import Kind, Phase
+
+_JOBS_KEPT = 8
+
+
+class _JobCache:
+    """A job has lanes of its own, so that no cookie or cached client passes from one job to another."""
+
+    def __init__(self, cls: type[Job]) -> None:
+        self.has_called_out = False
+        self._cls = cls
+        self._lanes: list[Lane] = []
+
+    def lane(self, index: int) -> Lane:
+        self._lanes += [Lane(self._cls) for _ in range(len(self._lanes), index + 1)]
+        return self._lanes[index]
+
+    def close(self) -> None:
+        for lane in self._lanes:
+            lane.close()
+
+
+class WorkerRuntime:
+    def __init__(self, link: Link, setup: p.Setup, registry: Registry) -> None:
+        keep_secret(setup.secrets)
+        self._link, self._setup, self._registry = link, setup, registry
+        self._environment = Environment(link, setup, registry)
+        self._jobs: dict[tuple[str, int], _JobCache] = {}
+
+    def serve(self) -> None:
+        """Carry out orders until the service goes, or one needs code that has changed since this worker loaded it."""
+        is_fresh = True
+        try:
+            self._link.send(p.Ready(self._registry.fingerprint))
+            while True:
+                order = self._link.next_order()
+                if not is_fresh and self._is_stale_for(order):
+                    self._environment.disconnect()
+                    self._link.send(p.Stale())
+                    return
+                is_fresh = False
+                self._link.send(self._carry_out(order))
+        except ServiceGone:
+            self._environment.disconnect()
+
+    def close(self) -> None:
+        for job in self._jobs.values():
+            job.close()
+        self._environment.close()
+
+    def _is_stale_for(self, order: p.Order) -> bool:
+        registry = self._registry
+        if not isinstance(order, p.RunAttempt):
+            return isinstance(order, p.Describe | p.Review | p.LoadCode) and registry.is_stale()
+        if (
+            order.spec.job not in registry.classes
+        ):  # What kept it from loading, such as a missing package, may be mended.
+            return True
+        is_new = (order.uid, order.allowed_at) not in self._jobs
+        return is_new and registry.importer is not None and registry.importer.has_late_import_changed()
+
+    def _carry_out(self, order: p.Order) -> p.Reply:
+        try:
+            match order:
+                case p.RunAttempt():
+                    return self._attempt(order)
+                case p.Describe():
+                    described = intake.describe(self._registry)
+                    described.outages = self._outages() if order.with_databases else {}
+                    return described
+                case p.LoadCode():
+                    code = self._registry.snapshot
+                    return p.LoadedCode(p.CodeSnapshot(code.fingerprint) if code.fingerprint in order.known else code)
+                case p.Review():
+                    fields = parse_json(order.submission)
+                    return p.Accepted(review(self._environment, fields, order.actor, has_file=order.has_file))
+                case p.ReadFile():
+                    file, setup = File(Path(order.path), order.format, order.encoding, order.sheet), self._setup
+                    return p.Spooled(write_spool(file, Path(order.spool), setup.max_records, setup.timezone))
+                case p.Settle():
+                    return self._settle(order)
+                case p.Sweep():
+                    for name, url in order.databases.items():
+                        with suppress(Interruption):
+                            receipts.sweep(self._environment.pool(name, url), order.uid, order.before)
+                    return p.Settled()
+        except Refusal as refusal:
+            return p.Refused(refusal.status, refusal.code, clean(refusal.detail))
+
+    def _outages(self) -> dict[str, str]:
+        outages = {}
+        for name, pool in self._environment.pools.items():
+            try:
+                with pool.borrow() as connection:
+                    connection.ping()
+            except Outage as outage:
+                outages[name] = clean(str(outage))
+        return outages
+
+    def _attempt(self, order: p.RunAttempt) -> Report:
+        name, kind, registry = order.spec.job, order.spec.kind, self._registry
+        try:
+            cls = registry.find(name)
+        except Refusal as refusal:
+            detail = f"The code {registry.fingerprint} cannot run this job. {refusal.detail}"
+            return Report(end=Unavailable(clean(detail), is_about_code=True))
+        if cls.KIND is not kind:
+            detail = f"{name} was a {kind} when it was submitted, and is now a {cls.KIND}."
+            return Report(end=Unavailable(detail, is_about_code=True))
+        if registry.importer:
+            registry.importer.code_time = order.code_time
+        job = self._cache_of(order, cls)
+        body = run_step if order.phase is not Phase.CHUNK else run_requests if kind is Kind.REQUEST_JOB else run_batch
+        while True:
+            attempt = Attempt(order, self._scope_of(order, cls, job), job.lane)
+            report = attempt.run(body)
+            job.has_called_out |= attempt.has_begun_to_call_out
+            if not attempt.has_begun_to_call_out or report.parts:
+                return report
+
+    def _scope_of(self, order: p.RunAttempt, cls: type[Job], job: _JobCache) -> JobScope:
+        return JobScope(
+            environment=self._environment,
+            cls=cls,
+            spec=order.spec,
+            phase=order.phase,
+            mode=mode_of(order, cls, has_called_out=job.has_called_out),
+            encoded_view=order.view,
+            review=partial(review, self._environment),
+            job_id=order.job_id,
+            uid=order.uid,
+            run=order.run,
+            thread=order.thread,
+            source=order.source,
+            has_stored_rows=bool(order.layouts),
+            key=order.source.key if order.source else order.key,
+            writes=set(order.writes),
+            pasts=order.chunk.pasts,
+        )
+
+    def _cache_of(self, order: p.RunAttempt, cls: type[Job]) -> _JobCache:
+        if (key := (order.uid, order.allowed_at)) not in self._jobs:
+            if len(self._jobs) == _JOBS_KEPT:
+                self._jobs.pop(next(iter(self._jobs))).close()
+            self._jobs[key] = _JobCache(cls)
+            self._environment.disconnect()  # A table, or the whole file, may have been replaced since the last job.
+        return self._jobs[key]
+
+    def _settle(self, order: p.Settle) -> p.Settled:
+        voids = [ReceiptRow(order.attempt, part, order.uid, order.position, None) for part in order.parts]
+        try:
+            pools = [self._environment.pool(name, url) for name, url in order.databases.items()]
+            return p.Settled([decode_receipt(body) for pool in pools for body in receipts.settle(pool, voids)])
+        except Interruption as interruption:
+            return p.Settled(outage=clean(str(interruption)) or "Another transaction holds a lock on its receipt.")
+        except Exception as error:
+            return p.Settled(outage=describe_briefly(error))

@@ -1,0 +1,110 @@
+"""What the transactions of one attempt, or of one validation, have in common."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from batchwright import bounds
+from batchwright.authoring.errors import UsageError
+from batchwright.authoring.jobs import AllowsCallouts, Job
+from batchwright.databases.errors import Outage, Superseded
+from batchwright.databases.mode import TransactionMode
+from batchwright.databases.pool import Pool
+from batchwright.protocol.messages import Declare, Past, RunAttempt
+from batchwright.submission import NewJob
+from batchwright.worker.environment import Environment
+from batchwright.worker.fields import from_params, from_state
+from batchwright.worker.governor import Governor
+from batchwright.worker.org import OrgMemory
+from batchwright_events.facts import KeyedSource, Spec
+from batchwright_events.statuses import Kind, Phase
+from batchwright_projections.views import JobView
+
+
+class CodeUnfit(Outage):
+    """The class has changed so that it cannot run this job."""
+
+
+def mode_of(order: RunAttempt, cls: type[Job], *, has_called_out: bool) -> TransactionMode:
+    """`has_called_out` says that the job has been seen to call Salesforce, which its class does not declare."""
+    options = order.spec.options
+    calls_out = has_called_out or issubclass(cls, AllowsCallouts) or bool(order.source and order.source.is_soql)
+    has_requests = order.phase is Phase.CHUNK and order.spec.kind is Kind.REQUEST_JOB
+    return TransactionMode(
+        is_read_only=order.phase is Phase.START,
+        is_dry_run=options.dry_run,
+        calls_out=calls_out,
+        commits_each_request=has_requests and (calls_out or options.concurrency > 1 or bool(options.rate_limit)),
+    )
+
+
+@dataclass(kw_only=True)
+class JobScope:
+    environment: Environment
+    cls: type[Job]
+    spec: Spec
+    phase: Phase
+    mode: TransactionMode
+    encoded_view: bytes | msgspec.Raw
+    review: Callable[[dict[str, Any], str], NewJob]  # This checks a job that job code submits.
+    job_id: str = ""
+    uid: str = ""
+    run: int = 0
+    thread: int | None = None
+    source: KeyedSource | None = None
+    has_stored_rows: bool = False
+    key: list[str] = field(default_factory=list)
+    writes: set[str] = field(default_factory=set)
+    pasts: dict[int, Past] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.code = self.environment.code_of(self.cls)
+        self.governor = Governor(self.environment.setup.ceilings)
+        self.org_memory = OrgMemory()
+        self.needs_new_attempt = False  # Job code has looked at something that would be out of date in the next chunk.
+        self._counters: set[str] = set()
+        self._declaring = threading.Lock()
+
+    def new_instance(self, state: bytes | None = None) -> Job:
+        try:
+            return from_state(self.cls, state) if state else from_params(self.cls, self.spec.params)
+        except msgspec.ValidationError as error:
+            raise CodeUnfit(
+                f"The class {self.cls.__name__} has changed, and no longer takes this job's fields: {error}."
+            ) from None
+
+    def pool(self, name: str) -> Pool:
+        return self.environment.pool(name, self.spec.databases.get(name))
+
+    def declare_writes(self, pool: Pool) -> None:
+        with self._declaring:
+            if pool.name not in self.writes:
+                url = self.spec.databases.get(pool.name, pool.address.url)
+                if not self.environment.link.ask(Declare(pool.name, url)).granted:
+                    raise Superseded
+                self.writes.add(pool.name)
+
+    def note_counter(self, name: str) -> None:
+        if name not in self._counters:
+            self._counters |= {name} if self._counters else {name, *self.view.counters}
+            if len(self._counters) > bounds.COUNTERS:
+                self._counters.discard(name)
+                raise UsageError(f"A job can have {bounds.COUNTERS:,} counters. Count finer groups in a table.")
+
+    def idempotency_key(self, number: int) -> str:
+        past = self.pasts.get(number)
+        correction = f"-{past.corrected_at}" if past and past.corrected_at else ""
+        return f"{self.key_stem}-{number}{correction}"
+
+    @cached_property
+    def view(self) -> JobView:
+        return msgspec.msgpack.decode(self.encoded_view, type=JobView)
+
+    @cached_property
+    def key_stem(self) -> str:
+        return blake2b(self.uid.encode(), digest_size=10).hexdigest()

@@ -1,0 +1,195 @@
+"""One transaction of job code, with the outcomes and effects that commit or roll back with it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, count
+from typing import Any, NoReturn
+
+import httpx2
+
+from batchwright.authoring.errors import Conflict, Retry, UsageError
+from batchwright.authoring.jobs import Job
+from batchwright.databases.changes import StaleRow
+from batchwright.databases.errors import Interruption, RestartTransaction
+from batchwright.databases.pool import Pool
+from batchwright.databases.records import ReadRow, read_rows_in
+from batchwright.databases.transaction import Transaction
+from batchwright.databases.types import ReceiptRow
+from batchwright.protocol.report import TransactionResult
+from batchwright.worker import background
+from batchwright.worker.effects import Effects
+from batchwright.worker.failures import cause_of
+from batchwright.worker.identify import number_of, without_failed
+from batchwright.worker.lanes import Lane
+from batchwright.worker.results import Results
+from batchwright.worker.scope import JobScope
+from batchwright.worker.try_later import UNREACHED
+from batchwright_events.facts import Change, Failure, Rehearsed
+from batchwright_events.statuses import Kind
+
+
+class CallsOut(Interruption):
+    """Job code is about to make its first call, so the work must run again in a mode that holds no lock meanwhile."""
+
+
+class ReadAgain(BaseException):
+    """An earlier request of this transaction has changed the request's row, which must now be read again."""
+
+
+class UnitOfWork:
+    def __init__(self, scope: JobScope, lane: Lane, instance: Job) -> None:
+        self.scope, self.lane, self.instance = scope, lane, instance
+        self.transaction = Transaction(self, scope.mode, scope.uid)
+        self.effects, self.results = Effects(), Results()
+        self.spent: Counter[str] = Counter()
+        self.records: dict[int, Any] = {}  # These have been handed to job code, and are by their numbers.
+        self.inputs: dict[int, Any] = {}  # These are the chunk's records before they were converted to an Input.
+        self.org_turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
+        self._began_s = time.monotonic()
+        self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
+        self._background_token = background.current.set(lane.background)
+        lane.adopt(instance)
+        lane.guard = self._http_call
+
+    def replace_instance(self, instance: Job) -> None:
+        self.lane.remember(self.instance)
+        self.lane.adopt(instance)
+        self.instance = instance
+
+    def number_of(self, record: Any) -> int:
+        records, by_identity = self._numbers_by_identity
+        if records is not self.records:
+            by_identity = defaultdict(list)
+            self._numbers_by_identity = self.records, by_identity
+            for number, each in self.records.items():
+                by_identity[id(each)].append(number)
+        numbers = by_identity.get(id(record)) or number_of(record, self.records, self.scope.key)
+        return next((number for number in numbers if number not in self.results.letters), numbers[0])
+
+    def fail_request(self, number: int, failure: Failure) -> None:
+        """Fail one record of a Batchable's chunk, and note whether the chunk must run again without it."""
+        self.results.fail(number, failure)
+        transaction = self.transaction
+        if transaction.is_aborted:
+            self.restart()
+        # An ORM may hold a change for the record that it has not written yet.
+        self.has_failed_after_write = self.has_failed_after_write or transaction.is_lent or transaction.has_written()
+
+    def check(self) -> None:
+        """Raise what must end the work, even if job code has caught it."""
+        self.transaction.check()
+        self.scope.governor.check()
+
+    def check_may_call(self) -> None:
+        """Every call to another service passes here first."""
+        mode = self.scope.mode
+        if not mode.calls_out and not mode.is_read_only:
+            with self.transaction.using():
+                raise CallsOut
+        self.transaction.check_may_call()
+
+    @contextmanager
+    def calling_out(self) -> Iterator[None]:
+        """Wrap a call whose effect would be repeated if the transaction ran again."""
+        had_called_out, self.has_called_out = self.has_called_out, True
+        try:
+            yield
+        except (Retry, *UNREACHED):  # The call has done nothing there.
+            self.has_called_out = had_called_out
+            raise
+
+    def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
+        """Add the effects to the part and commit it. Returns whether it wrote, and so has a receipt."""
+        self.effects.move_into(part)
+        wrote = self.transaction.commit(receipt)
+        if self.scope.mode.is_dry_run:
+            work_ms = (time.monotonic() - self._began_s) * 1000 if part.outcomes.statuses else 0
+            part.rehearsed = self.effects.rehearsed(part, work_ms)
+        return wrote
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.lane.abandon_background()
+        background.current.reset(self._background_token)
+        self.lane.guard = None
+        self.lane.remember(self.instance)
+        self.transaction.end()
+
+    # The transaction asks these of its host.
+
+    def pool(self, name: str) -> Pool:
+        return self.scope.pool(name)
+
+    def charge(self, **amounts: float) -> None:
+        self.spent.update(amounts)
+        self.scope.governor.charge(amounts)
+
+    def progress(self) -> None:
+        self.scope.environment.link.progress()
+
+    def is_known_to_write(self, pool: Pool) -> bool:
+        return pool.name in self.scope.writes
+
+    def declare_writes(self, pool: Pool) -> None:
+        self.scope.declare_writes(pool)
+
+    def would_write(
+        self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
+    ) -> None:
+        self.effects.items += [Rehearsed({table: dict(counts)}), *changes]
+        self._began_s += spent_s  # The real run will not spend this time on looking at rows.
+
+    def without_failed(self, table: str, rows: list[Any], key: list[str]) -> list[Any]:
+        if not self.results.has_failures or self.scope.spec.kind is not Kind.BATCHABLE:
+            return rows
+        failed = [record for number, record in self.records.items() if self.results.has_failed(number)]
+        kept = without_failed(failed, self.scope.key, table, rows, key)
+        return self.restart() if kept is None else kept
+
+    def given_rows(self) -> Iterable[ReadRow]:
+        if not self.scope.source and not self.scope.has_stored_rows:
+            return ()
+        return chain.from_iterable(read_rows_in(self.inputs[number]) for number in self.records)
+
+    def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn:
+        if not rows[0].read[0].is_stored:
+            self.must_read_again = True
+            raise ReadAgain
+        messages = {
+            id(row.read[1]): f"{table}.{row.column} was changed after the job had read this row, and is left as it is."
+            for row in rows
+        }
+        owners = {
+            number: messages[id(cells)]
+            for number in self.records
+            for _, cells in read_rows_in(self.inputs[number])
+            if id(cells) in messages
+        }
+        if not owners or self.scope.spec.kind is not Kind.BATCHABLE:
+            raise Conflict(next(iter(messages.values())))
+        for number, message in owners.items():
+            self.results.fail(number, Failure(cause_of("Conflict", table), "Conflict", message))
+        self.restart()
+
+    def restart(self) -> NoReturn:
+        """Have the chunk run again without the records that have failed."""
+        with self.transaction.using():
+            raise RestartTransaction
+
+    @contextmanager
+    def _http_call(self, request: httpx2.Request) -> Iterator[None]:
+        self.check_may_call()
+        if self.scope.mode.is_dry_run and request.method not in ("GET", "HEAD"):
+            raise UsageError(
+                f"A dry run makes only GET and HEAD calls, not {request.method}. Check ctx.dry_run to leave it out."
+            )
+        self.charge(callouts=1)
+        began = time.monotonic()
+        try:
+            with self.calling_out():
+                yield
+        finally:
+            self.charge(callout_s=time.monotonic() - began)

@@ -1,0 +1,70 @@
+"""Checking a submission against its class, and running the class's own `validate` hooks."""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from batchwright.authoring.jobs import AllowsCallouts
+from batchwright.databases.errors import Interruption
+from batchwright.databases.mode import TransactionMode
+from batchwright.refusal import Invalid, Unavailable
+from batchwright.submission import NewJob
+from batchwright.worker import intake
+from batchwright.worker.context import call_hook
+from batchwright.worker.environment import Environment
+from batchwright.worker.failures import clean, failure_of
+from batchwright.worker.fields import describe_values, first_change
+from batchwright.worker.lanes import Lane
+from batchwright.worker.scope import JobScope
+from batchwright.worker.try_later import try_later_of
+from batchwright.worker.unit_of_work import UnitOfWork
+from batchwright_events.bodies import JobSubmitted
+from batchwright_events.statuses import Phase
+from batchwright_projections.jobs import new_job
+from batchwright_projections.views import job_view
+
+_HOOKS = ("before_validate", "validate", "after_validate")
+
+
+def review(environment: Environment, fields: Any, actor: str, *, has_file: bool = False) -> NewJob:
+    job = intake.accept(fields, environment.registry, environment.setup, has_file=has_file)
+    if any(hook in job.spec.code.methods for hook in _HOOKS):
+        try:
+            _validate(_scope_of(environment, job, actor))
+        except BaseException as error:
+            if isinstance(error, Interruption) or try_later_of(error):
+                raise Unavailable(f"{job.spec.job} cannot validate the submission now. {clean(str(error))}") from None
+            message = failure_of(error).message
+            raise Invalid(f"{job.spec.job} refused the submission: {message}", "rejected_by_job") from None
+    return job
+
+
+def _scope_of(environment: Environment, job: NewJob, actor: str) -> JobScope:
+    spec, cls = job.spec, environment.registry.find(job.spec.job)
+    view = job_view(new_job("", JobSubmitted(spec, ""), actor, datetime.now(UTC)))
+    return JobScope(
+        environment=environment,
+        cls=cls,
+        spec=spec,
+        phase=Phase.START,
+        mode=TransactionMode(True, spec.options.dry_run, calls_out=issubclass(cls, AllowsCallouts)),
+        encoded_view=msgspec.msgpack.encode(view),
+        review=partial(review, environment),
+    )
+
+
+def _validate(scope: JobScope) -> None:
+    with closing(Lane(scope.cls)) as lane, closing(UnitOfWork(scope, lane, scope.new_instance())) as unit:
+        before = describe_values(unit.instance)
+        try:
+            for hook in _HOOKS:
+                call_hook(unit, hook)
+        finally:
+            unit.check()
+        if unit.effects.items:
+            raise Invalid("validate can only read: it cannot count, enqueue or email.")
+        if name := first_change(unit.instance, before):
+            raise Invalid(f"validate sets self.{name}, which the job would not see. Set it in start, with Stateful.")
