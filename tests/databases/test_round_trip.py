@@ -60,7 +60,9 @@ class Tables:
 
     def fill(self, table):
         drawn = [self._draw(literals) for _, literals in self._columns]
-        rows = (f"({id}, '{table}', 'note', {', '.join(cells)})" for id, cells in enumerate(zip(*drawn, strict=True), 1))
+        rows = (
+            f"({id}, '{table}', 'note', {', '.join(cells)})" for id, cells in enumerate(zip(*drawn, strict=True), 1)
+        )
         self.db.execute(*(f"INSERT INTO {table} ({self.given}) VALUES {row}" for row in rows), self.copy(table, table))
 
     def copy(self, source, target):
@@ -126,7 +128,9 @@ def test_a_job_leaves_what_plain_sql_does(any_db, change, source, request):
         assert (ran.job.extended_status, ran.job.succeeded) == (None, ROWS), (kind, style)
         for table in ("source", "target"):
             assert tables.texts(table) == tables.texts(f"expected_{table}"), (kind, style)
-        any_db.execute(*(f"DROP TABLE {prefix}{table}" for prefix in ("", "expected_") for table in ("source", "target")))
+        any_db.execute(
+            *(f"DROP TABLE {prefix}{table}" for prefix in ("", "expected_") for table in ("source", "target"))
+        )
         if any_db.is_postgres:
             any_db.execute("DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
 

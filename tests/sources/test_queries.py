@@ -102,6 +102,12 @@ def test_a_key_may_be_composite(db):
         ("timestamptz", ["'2026-11-01 05:30:00.000001Z'", "'2026-11-01 06:30:00.000001Z'"]),
         ("bytea", [r"'\x00'", r"'\x0001'"]),
         ("char(5)", ["'a'", "'b'"]),
+        ("numeric", ["'NaN'", "'Infinity'"]),
+        ("date", ["'infinity'", "'2026-01-01'"]),
+        ("interval", ["'1 mon'", "'1 day'"]),
+        ("jsonb", ["'null'", "'[1.50]'"]),
+        ("int[]", ["'{}'", "'[0:1]={1,2}'"]),
+        ("int4range", ["'empty'", "'[1,2)'"]),
         ("inet", ["'10.0.0.1'", "'10.0.0.0/8'"]),
     ],
 )
@@ -185,3 +191,24 @@ def test_a_submitted_query_cannot_write_through_a_function(postgres):
     ran = run(over(None)[0], db=postgres.url, query={"sql": "SELECT id, wipe() FROM item", "key": "id"})
     assert ran.job.outcome != "Success"
     assert postgres.names() == {"item": 2}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT id FROM item WHERE random() < 0.5",
+        "SELECT id FROM (SELECT id, random() AS r FROM item) AS drawn WHERE r < 0.5",
+        "SELECT id FROM item TABLESAMPLE BERNOULLI (50)",
+        "SELECT id FROM half",
+        "SELECT random() AS id FROM item",
+    ],
+)
+def test_a_sample_that_would_be_drawn_for_each_chunk_is_refused(db, sql):
+    db.with_items(300).execute("CREATE VIEW half AS SELECT id FROM item WHERE random() < 0.5")
+    job, seen = over(Query(sql, key="id"))
+    assert ("snapshot=True" in run(job, db=db.url).job.extended_status, seen) == (True, [])
+
+
+def test_a_sample_can_be_drawn_once_by_its_order(db):
+    job, seen = over(Query("SELECT id, random() AS r FROM item ORDER BY random() LIMIT 50", key="id"))
+    assert (run(job, db=db.with_items(300).url, batch_size=10).job.succeeded, len(seen)) == (50, 50)

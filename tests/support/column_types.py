@@ -19,7 +19,20 @@ _INTERVALS = [
     *("1 mon", "30 days", "1 year 2 mons 3 days 04:05:06.789", "24:00:00", "1 day", "-1 mons +2 days -00:00:01"),
     *("0", "100000 hours", "178000000 years", "-0.000001 s"),
 ]
-_TEXTS = ["", " ", "NULL", "null", "it's", 'a "b"', "back\\slash", "{a,b}", "line\nbreak\r", "žluť 🐎", "123", "%s :x $1"]
+_TEXTS = [
+    "",
+    " ",
+    "NULL",
+    "null",
+    "it's",
+    'a "b"',
+    "back\\slash",
+    "{a,b}",
+    "line\nbreak\r",
+    "žluť 🐎",
+    "123",
+    "%s :x $1",
+]
 _FLOATS = ["0", "-0", "0.1", "NaN", "Infinity", "-Infinity", "1e-40", "7.038531e-26", "3.4028235e38"]
 _TIMESTAMPS = [
     *("infinity", "-infinity", "2026-11-01 01:30:00.000001", "0001-01-01 00:00", "9999-12-31 23:59:59.999999"),
@@ -63,7 +76,7 @@ _POSTGRES_TEXTS = {
     "xml": ["<a b='1'> x </a>", "text &amp; <b/>"],
     "tsvector": ["", "a:1A 'b c':2 'it''s'"],
     "tsquery": ["a & !(b | c:*)"],
-    "jsonpath": ['$.a ? (@ > 1.50)'],
+    "jsonpath": ["$.a ? (@ > 1.50)"],
     "point": ["(0.1,-0)"],
     "line": ["{1,-1,0.1}"],
     "lseg": ["[(0,0),(1,1)]"],
@@ -100,9 +113,8 @@ def postgres_columns():
         yield kind, literals
         first, last, every = literals[0], literals[-1], ", ".join(literals)
         arrays = ["'{}'", f"ARRAY[{every}, NULL]", f"array_fill({last}, ARRAY[2], ARRAY[-3])"]
-        if kind != "numbers":
-            arrays += [f"ARRAY[[{first}, NULL], [{last}, {first}]]", f"array_fill({first}, ARRAY[1, 2], ARRAY[0, 5])"]
-        yield f"{kind}[]", arrays
+        arrays += [f"ARRAY[[{first}, NULL], [{last}, {first}]]", f"array_fill({first}, ARRAY[1, 2], ARRAY[0, 5])"]
+        yield f"{kind}[]", ["'{}'", """'{"[0:1]={1,NULL}"}'"""] if kind == "numbers" else arrays
 
 
 _STORAGE_CLASSES = [

@@ -28,6 +28,8 @@ class Postgres:
         self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
         settings = f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\nfsync={durable}\n"
         (self._folder / "data/postgresql.auto.conf").write_text(settings)
+        rules = self._folder / "data/pg_hba.conf"  # One role is asked for its password.
+        rules.write_text(f"host all spaced all scram-sha-256\n{rules.read_text()}")
         self.start()
 
     def start(self):

@@ -213,3 +213,45 @@ def _die_at_report(gate):
         send(link, message)
 
     Link.send = intercept
+
+
+class InTenant(DieAfterCommit):
+    def execute(self, ctx, records):
+        ctx.db.execute("SET LOCAL search_path = tenant")
+        ctx.db.execute("UPDATE item SET name = name || '!' WHERE id = :Id", records)
+        if records[0]["Id"] == self.chunk:
+            _die_at_report(self.gate)
+
+    def finish(self, ctx):
+        pass
+
+
+class OneByOne(RequestJob):
+    table: str
+
+    def start(self, ctx):
+        return Query(f"SELECT id, name FROM {self.table}", key="id")
+
+    def process(self, ctx, request):
+        ctx.db.update(self.table, [request.input | {"name": f"{request.input['name']} in {self.table}"}], key="id")
+        ctx.db.execute(f"UPDATE {self.table} SET done = done + 1 WHERE id = :id", [request.input] * 2)
+
+
+class RunSql(RequestJob):
+    def process(self, ctx, request):
+        ctx.db.execute(request.input)
+
+
+class Wide(Batchable):
+    """Its records are together far larger than a worker's memory."""
+
+    count: int
+    from_query: bool
+
+    def start(self, ctx):
+        if self.from_query:
+            return Query("SELECT id, repeat(name, 110000) AS text FROM item", snapshot=True)
+        return ({"text": "x" * 1_000_000 + str(number)} for number in range(self.count))
+
+    def execute(self, ctx, records):
+        ctx.count("characters", sum(len(record["text"]) for record in records))

@@ -118,13 +118,13 @@ class _Rows:
 
 
 def _resemblance(fields: dict[str, Any], layout: Layout, cells: Cells) -> int:
-    """A value counts twice under its own name, and once under another."""
+    """A value counts twice under its own name, and once more if it is the very object. Under another name, once."""
     score = 0
     for name, value in fields.items():
         if value is not None:
             given, position = original_of(value) or value, layout.positions.get(name)
             if position is not None and is_same(given, cells[position]):
-                score += 2
+                score += 2 + (given is cells[position])
             elif position is None:
                 score += any(is_same(given, cell) for cell in cells)
     return score

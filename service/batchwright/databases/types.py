@@ -34,7 +34,7 @@ class Carried(Struct, gc=False):
     """A value on its way back to a database, with the original that it was read from."""
 
     value: Any
-    original: Original | None  # None means that the value is None, and may or may not stand for a JSON null.
+    original: Original | None  # Without one, a value of None may or may not stand for a JSON null.
     is_edited: bool = False
 
 

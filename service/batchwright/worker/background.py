@@ -55,7 +55,8 @@ class Background:
     def finish(self, loop: Callable[[], asyncio.AbstractEventLoop]) -> None:
         """Wait for what is still running, and raise what it raises."""
         waited_for = self._wait(loop)
-        if left := self._running():
+        # A daemon thread may be meant to go on. If it does, it finds its ctx closed.
+        if left := [work for work in self._running() if not getattr(work, "daemon", False)]:
             raise UsageError(
                 f"The method returned, and {GRACE_S:g} seconds later this was still running: {left[0]!r:.200}. "
                 "Wait for it, or cancel it, before returning."
@@ -115,7 +116,7 @@ def _wrap_threads() -> None:
     @wraps(start)
     def start_and_note(thread: threading.Thread) -> None:
         start(thread)
-        if (background := current.get()) and not thread.daemon:  # A daemon thread is meant to go on.
+        if background := current.get():
             background.note(thread, sys._getframe(1))
 
     @wraps(submit)

@@ -29,6 +29,15 @@ _UNIQUE_INDEXES = """
 SELECT indkey::text, indnkeyatts, coalesce(pg_get_expr(indpred, indrelid), '') FROM pg_index
 WHERE indrelid = $1 AND indisunique AND indisvalid AND indexprs IS NULL
 """
+_BASE_TYPE = """
+WITH RECURSIVE types AS (
+    SELECT oid, typbasetype FROM pg_type WHERE oid = $1
+    UNION ALL
+    SELECT base.oid, base.typbasetype FROM types JOIN pg_type AS base ON base.oid = types.typbasetype
+)
+SELECT oid FROM types WHERE typbasetype = 0
+"""
+_FIRST_USER_TYPE = 16_384
 _TABLE_NAMES = """
 SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid) AND relname !~ '^pg_'
 """
@@ -52,3 +61,8 @@ def describe(connection: Connection, table: str) -> Table | None:
 
 def table_names(connection: Connection) -> list[str]:
     return [name for (name,) in connection.fetch(_TABLE_NAMES).rows]
+
+
+def base_type(connection: Connection, type_id: int) -> int:
+    """Return the type under all of a domain's layers."""
+    return type_id if type_id < _FIRST_USER_TYPE else connection.fetch(_BASE_TYPE, [type_id]).rows[0][0]

@@ -23,7 +23,7 @@ from batchwright.databases.dialect import (
     Dialect,
     next_page_rows,
 )
-from batchwright.databases.dialects.postgres import loading, receipts
+from batchwright.databases.dialects.postgres import catalogue, loading, receipts
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
@@ -167,7 +167,7 @@ class PostgresConnection(Connection):
             ):  # A lock was in the way, so nothing is known.
                 raise meaning from error
             return None
-        return [described.param_type(number) for number in range(described.nparams)]
+        return [catalogue.base_type(self, described.param_type(number)) for number in range(described.nparams)]
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
         self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")

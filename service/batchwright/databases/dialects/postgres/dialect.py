@@ -15,6 +15,7 @@ from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Carried, Column, Origin, Original, Table, Write
 
 _BEFORE_A_TEST = ("(", ",", "WHERE", "AND", "OR", "NOT", "WHEN", "ON", "HAVING", "SELECT")
+_BEFORE_A_VALUE, _OPERATORS = ("=", "<>", "!=", "(", ",", "IN"), ("+", "-", "*", "/", "^", "%", "::")
 _TAKING_ANY_TYPE = {
     *("CONCAT", "CONCAT_WS", "FORMAT", "NUM_NULLS", "NUM_NONNULLS", "TO_JSON", "TO_JSONB"),
     *("JSON_BUILD_OBJECT", "JSONB_BUILD_OBJECT", "JSON_BUILD_ARRAY", "JSONB_BUILD_ARRAY"),
@@ -56,6 +57,8 @@ class PostgresDialect(Dialect):
                 return "{0}::text", "a list"
             if isinstance(plain, str | None):
                 return "{0}::text", plain
+        if type(value) is float and where.before in _BEFORE_A_VALUE and where.after not in _OPERATORS:
+            return "{0}", Carried(value, None)  # This has the server asked whether it is meant for a real.
         return "{0}", value
 
     def list_test(self, membership: str, items: list[str]) -> str:

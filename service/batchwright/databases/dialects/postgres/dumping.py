@@ -33,7 +33,7 @@ def to_argument(given: Any, type_id: int, name: str, *, is_required: bool = Fals
     if original and fits and not carried.is_edited:
         return original.text
     if type_id in JSON_TYPES:
-        if given is carried and original is None:
+        if given is carried and original is None and value is None:
             return _json_null_or_refusal(name, is_required)
         if value is None or isinstance(value, str):
             return value

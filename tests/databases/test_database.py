@@ -4,45 +4,11 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import select
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from batchwright import Batchable, Query
+from batchwright import Batchable
 from batchwright.testing import run
+from tests.support.chunks import within_a_chunk
 from tests.support.databases import Database
-
-
-def within_a_chunk(db, act, **more):
-    class Act(Batchable):
-        def execute(self, ctx, records):
-            act(ctx)
-
-    [request] = run(Act, records=[1], db=db.url, **more).requests
-    return request.message
-
-
-def test_the_write_helpers(db):
-    def act(ctx):
-        assert ctx.db.insert("ITEM", [{"ID": 3, "Name": "c"}, {"id": 4}]) == 2
-        assert ctx.db.update("item", [{"id": 1, "name": "a"}, {"id": 99, "name": "nobody"}], key="id") == 1
-        assert ctx.db.upsert("item", [{"id": 4, "name": "d"}, {"id": 5, "name": None}], key="id") == 2
-        assert ctx.db.delete("item", [{"id": 2, "name": "ignored"}], key="id") == 1
-        assert (
-            ctx.db.execute("UPDATE item SET done = :done WHERE id = :id", [{"id": 1, "done": 7}, {"id": 3, "done": 8}])
-            == 2
-        )
-
-    assert within_a_chunk(db.with_items(2), act) is None
-    assert db.execute("SELECT * FROM item ORDER BY id") == [(1, "a", 7), (3, "c", 8), (4, "d", 0), (5, None, 0)]
-
-
-def test_of_two_rows_with_one_key_the_later_wins(db):
-    def act(ctx):
-        ctx.db.update("item", [{"id": 1, "name": name} for name in "abcde"], key="id")
-        ctx.db.upsert("item", [{"id": 2, "name": name} for name in "vwxyz"], key="id")
-
-    assert within_a_chunk(db.with_items(1), act) is None
-    assert db.column("SELECT name FROM item ORDER BY id") == ["e", "z"]
 
 
 def test_postgres_takes_values_of_every_kind(postgres):
@@ -77,67 +43,6 @@ def test_postgres_takes_values_of_every_kind(postgres):
     ]
     too_long = [{"id": id, "s": "abcd"} for id in (1, 2, 3)]
     assert "too long" in within_a_chunk(postgres, lambda ctx: ctx.db.update("t", too_long, key="id"))
-
-
-def test_binds_and_lists(db):
-    def act(ctx):
-        sql = "SELECT Id, ':not_a_bind 100%' AS Text FROM item WHERE id IN :ids AND id NOT IN :none -- :nor_this"
-        assert ctx.db.query(sql, {"ids": [2, 9], "none": []}) == [{"Id": 2, "Text": ":not_a_bind 100%"}]
-        assert [row["id"] for row in ctx.db.stream("SELECT id FROM item ORDER BY id")] == list(range(1, 6))
-
-    assert within_a_chunk(db.with_items(5), act) is None
-
-
-def test_names_are_quoted(db):
-    db.execute('CREATE TABLE "odd ""table""; --" ("select" TEXT, "a b%" TEXT)')
-    assert within_a_chunk(db, lambda ctx: ctx.db.insert('odd "table"; --', [{"select": "x", "a b%": "'); --"}])) is None
-    assert db.execute('SELECT * FROM "odd ""table""; --"') == [("x", "'); --")]
-
-
-@pytest.mark.parametrize(
-    ("act", "advice"),
-    [
-        (lambda db: db.insert("items", [{"id": 9}]), "Did you mean 'item'?"),
-        (lambda db: db.insert("item; DROP TABLE item", [{"id": 9}]), "There is no table"),
-        (lambda db: db.update("item", [{"id": 1, "nme": "x"}], key="id"), "Did you mean 'name'?"),
-        (lambda db: db.update("item", [{"name": "x"}], key="id"), "no value for the key"),
-        (lambda db: db.query("SELECT :a", {"b": 1}), ":a"),
-        (lambda db: db.commit(), "commits each chunk itself"),
-        (lambda db: db.execute("COMMIT"), "cannot run COMMIT"),
-        (lambda db: db.connection.commit(), "cannot commit"),
-        (lambda db: db.connection.connection.driver_connection.commit(), "cannot commit"),
-    ],
-)
-def test_a_mistake_is_named_and_nothing_is_written(db, act, advice):
-    def write_then_act(ctx):
-        ctx.db.execute("UPDATE item SET name = 'changed'")
-        act(ctx.db)
-
-    assert advice in within_a_chunk(db.with_items(1), write_then_act)
-    assert db.names() == {"item": 1}
-
-
-class Base(DeclarativeBase):
-    pass
-
-
-class Item(Base):
-    __tablename__ = "item"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str]
-
-
-@pytest.mark.parametrize("then_fail", [False, True])
-def test_the_orm_shares_the_transaction(db, then_fail):
-    def act(ctx):
-        with Session(ctx.db.connection) as session:
-            for item in session.scalars(select(Item)):
-                item.name = "orm"
-            session.commit()
-        assert not then_fail
-
-    within_a_chunk(db.with_items(2), act)
-    assert db.names() == {"item" if then_fail else "orm": 2}
 
 
 def test_an_error_that_postgres_cannot_recover_from_is_not_hidden_by_catching_it(postgres):
@@ -184,22 +89,6 @@ def test_without_the_right_to_create_receipts_the_job_fails_with_the_ddl(postgre
     assert postgres.names() == {"item": 1}
 
 
-def test_an_edit_committed_during_a_chunk_is_not_overwritten(db):
-    edits = ["UPDATE item SET name = 'edited'"]
-
-    class Append(Batchable):
-        def start(self, ctx):
-            return Query("SELECT id, name FROM item", key="id")
-
-        def execute(self, ctx, records):
-            if edits:
-                db.execute(edits.pop())
-            ctx.db.update("item", [record | {"name": record["name"] + "!"} for record in records], key="id")
-
-    assert run(Append, db=db.with_items(1).url).requests[0].attempts == 1
-    assert db.names() == {"edited!": 1}
-
-
 def test_endless_collisions_fail_as_conflict(postgres):
     class Collide(Batchable):
         def execute(self, ctx, records):
@@ -227,15 +116,6 @@ def test_two_threads_that_use_two_sqlite_files_crosswise_do_not_deadlock(sqlite,
         2,
         2,
     )
-
-
-@pytest.mark.parametrize("odd", ['a "quote"', "back\\slash", '","', "NULL", "", " {a,b} ", "line\nbreak", "žluť", None])
-def test_a_column_of_text_arrives_as_it_is(db, odd):
-    def act(ctx):
-        ctx.db.update("item", [{"id": 1, "name": odd}, {"id": 2, "name": "plain"}], key="id")
-
-    assert within_a_chunk(db.with_items(2), act) is None
-    assert db.column("SELECT name FROM item ORDER BY id") == [odd, "plain"]
 
 
 @pytest.mark.parametrize(
