@@ -26,15 +26,15 @@ def is_json_null(cell: Any) -> bool:
 class Reads:
     """It keeps the work's own records, and the latest results of its queries, so that a long stream is not held."""
 
-    def __init__(self, given: Iterable[ReadRow]) -> None:
+    def __init__(self, given: Iterable[tuple[Layout, list[Cells]]]) -> None:
         self._given: dict[Layout, _Rows] = defaultdict(_Rows)
         self._older: dict[Layout, _Rows] = {}
         self._recent: dict[Layout, _Rows] = defaultdict(_Rows)
         self._recent_bytes = 0
         self.has_originals = False
         self.json_null_fields: set[str] = set()
-        for layout, cells in given:
-            self._given[layout].rows.append(cells)
+        for layout, rows in given:
+            self._given[layout].rows += rows
         for layout, group in self._given.items():
             self._note_originals(layout, group.rows)
 

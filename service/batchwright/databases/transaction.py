@@ -14,10 +14,10 @@ from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
-from batchwright.databases.records import Layout, ReadRow
+from batchwright.databases.records import Layout
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
-from batchwright.databases.types import Origin, ReceiptRow, Result
+from batchwright.databases.types import Cells, Origin, ReceiptRow, Result
 from batchwright_events.facts import Change
 
 _QUERIES_KEPT = 500
@@ -44,7 +44,7 @@ class Host(Protocol):
 
     def without_failed(self, table: str, rows: list[Any], key: list[str]) -> list[Any]: ...
 
-    def given_rows(self) -> Iterable[ReadRow]:
+    def given_rows(self) -> Iterable[tuple[Layout, list[Cells]]]:
         """Return the database rows among the records that job code is working on."""
 
     def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn: ...

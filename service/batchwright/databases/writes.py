@@ -31,8 +31,7 @@ def as_mappings(rows: list[Any]) -> list[Mapping[str, Any]]:
 def match_rows(
     connection: Connection, reads: Reads, verb: Verb, name: str, rows: list[Mapping[str, Any]], key: list[str]
 ) -> Iterator[Matched]:
-    for fields, group in groupby(rows, key=tuple):
-        alike = list(group)
+    for fields, alike in _by_fields(rows):
         table = _table(connection, name, [*key, *(() if verb == "delete" else fields)])
         key_fields = [_field(column, fields) for column in key]
         key_columns = [_column(table, name, field) for field in key_fields]
@@ -46,6 +45,12 @@ def match_rows(
         values = _values(reads, alike, [*named, *key_fields], [*columns, *key_columns])
         assigned = columns if verb in ("update", "upsert") else []
         yield Matched(Write(verb, table, columns, key_columns, values, assigned), alike, list(named))
+
+
+def _by_fields(rows: list[Mapping[str, Any]]) -> list[tuple[tuple[str, ...], list[Mapping[str, Any]]]]:
+    if set(map(len, rows)) == {len(set().union(*rows))}:  # This finds at C speed that all have the same.
+        return [(tuple(rows[0]), rows)]
+    return [(fields, list(alike)) for fields, alike in groupby(rows, key=tuple)]
 
 
 def _values(reads: Reads, rows: list[Mapping[str, Any]], fields: list[str], columns: list[Column]) -> list[Any]:

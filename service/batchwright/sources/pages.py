@@ -27,14 +27,16 @@ class BadRecord(ValueError):
         self.number, self.problem = number, problem
 
 
-def encode_pages(records: Iterable[Any], first: int, *, typed: bool = False) -> Iterator[tuple[int, bytes]]:
+def encode_pages(
+    records: Iterable[Any], first: int, *, typed: bool = False, are_small: bool = False
+) -> Iterator[tuple[int, bytes]]:
     """Yield each page's count and values. `first` is the number of the first record, for errors.
 
-    Records are taken a few at a time, so that no more than that many large ones are in memory at once.
+    Unless they are known to be small, records are taken a few at a time, so that few large ones are in memory at once.
     """
-    source, size = iter(records), 0
+    source, size, lot_size = iter(records), 0, PAGE_RECORDS if are_small else _LOT_RECORDS
     page: list[Raw] = []
-    while lot := list(islice(source, min(_LOT_RECORDS, PAGE_RECORDS - len(page)))):
+    while lot := list(islice(source, min(lot_size, PAGE_RECORDS - len(page)))):
         for data in _encode_lot(lot, first, typed):
             if page and size + len(data) > _PAGE_BYTES:
                 yield len(page), msgspec.msgpack.encode(page)
@@ -69,10 +71,12 @@ def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int
     return Page(count, msgspec.msgpack.encode(Records(msgspec.Raw(data), origin)), due or {})
 
 
-def pages_of(records: Iterable[Any], *, typed: bool = False, due: dict[int, datetime] | None = None) -> Iterator[Page]:
+def pages_of(
+    records: Iterable[Any], *, typed: bool = False, are_small: bool = False, due: dict[int, datetime] | None = None
+) -> Iterator[Page]:
     """`due` holds dates by the records' index."""
     taken = 0
-    for count, data in encode_pages(records, 1, typed=typed):
+    for count, data in encode_pages(records, 1, typed=typed, are_small=are_small):
         dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
         yield page_of(count, data, due=dates)
         taken += count

@@ -127,7 +127,7 @@ class _Distinct:
     def check(self, rows: list[Cells]) -> None:
         if None in chain.from_iterable(rows):
             raise BadKey(f"The key {self._name} is NULL in a row of the query. Choose a key that every row has.")
-        rows = _comparable(rows)
+        rows = rows if rows and type(rows[0][0]) in (int, str) and len(rows[0]) == 1 else _comparable(rows)
         if self._seen is None:
             both = self._last + rows
             twice = next(compress(both, map(eq, both, both[1:])), None)
@@ -161,6 +161,8 @@ def records_by_key(
 ) -> list[Row | BadKey | None]:
     """Return each key's record, or None where its row is gone or no longer matches."""
     places = [result.columns.index(column) for column in source.key]
+    if len(places) == 1 and type(keys[0]) in (int, str) and list(map(itemgetter(*places), result.rows)) == keys:
+        return list(records)  # They usually come complete and in order.
     found: list[Cells] = list(zip(*(map(itemgetter(place), result.rows) for place in places), strict=True))
     found = _comparable(_storable(found) if set(places).intersection(result.originals) else found)
     by_key: dict[Cells, Row | BadKey] = dict(zip(found, records, strict=True))

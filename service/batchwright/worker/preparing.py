@@ -62,7 +62,9 @@ def _scan(unit: UnitOfWork, query: Query) -> Prepared:
         connection.begin(write=False)
         scan, annotator = Scan(connection, query, pool.name), Annotator(partial(find_origins, connection))
         records = chain.from_iterable(scan.records())
-        count = _store(unit, map(annotator.annotate, records) if query.snapshot else records)
+        count = _store(
+            unit, map(annotator.annotate, records) if query.snapshot else records, are_small=not query.snapshot
+        )
     return Prepared(scan.source, scan.key if query.snapshot else [], scan.warnings, count, annotator.layouts)
 
 
@@ -71,7 +73,8 @@ def _store_iterable(unit: UnitOfWork, source: Iterable[Any]) -> Prepared:
     annotator = Annotator(transaction.origins, lambda: transaction.reads if transaction.sessions else None, typed=typed)
     # A generator may yield the same dict again and again, changing it in between. Annotating makes a copy.
     is_plain = isinstance(source, range) or (isinstance(source, list | tuple | set) and not transaction.sessions)
-    count = _store(unit, source if is_plain else map(annotator.annotate, _watched(unit, source)), typed=typed)
+    records = source if is_plain else map(annotator.annotate, _watched(unit, source))
+    count = _store(unit, records, typed=typed, are_small=isinstance(source, range))
     return Prepared(count=count, layouts=annotator.layouts)
 
 
@@ -95,10 +98,11 @@ def _watched(unit: UnitOfWork, records: Iterable[Any]) -> Iterator[Any]:
             unit.progress()
 
 
-def _store(unit: UnitOfWork, records: Iterable[Any], *, typed: bool = False) -> int:
+def _store(unit: UnitOfWork, records: Iterable[Any], *, typed: bool = False, are_small: bool = False) -> int:
     """Return how many there are. A dry run stores only its sample, and counts the rest."""
     link, source, count = unit.scope.environment.link, iter(records), 0
-    for pages in pages_per_commit(pages_of(islice(source, unit.scope.spec.options.sample), typed=typed)):
+    sample = islice(source, unit.scope.spec.options.sample)
+    for pages in pages_per_commit(pages_of(sample, typed=typed, are_small=are_small)):
         _check_count(unit, count := count + sum(page.count for page in pages))
         link.send(StorePages(pages))
     while more := sum(1 for _ in islice(source, 10_000)):

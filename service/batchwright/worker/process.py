@@ -38,6 +38,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     threading.stack_size(2 * MB)  # stacks count towards the limit, and there may be 200 lanes
     sys.dont_write_bytecode = True
     gc.freeze()  # what the fork server loaded stays shared, and is not searched for garbage again
+    gc.set_threshold(10_000)  # A chunk's records are freed by their counts, so searching them for cycles is wasted.
     link = Link(connection)
     os.dup2(2, 1)  # the service's standard output is for results
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")

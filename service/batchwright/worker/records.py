@@ -53,8 +53,9 @@ def _read_afresh(unit: UnitOfWork, cursor: ChunkCursor, source: KeyedSource, key
         session = transaction.session(source.database)
         statement = chunk_statement(session.dialect, source, keys)
         [result] = transaction.read(session, statement, fetch_whole, is_trusted=unit.scope.spec.origin != "query")
-        records = records_of(transaction.layout(session, statement.parsed, result), result)
-    return records_by_key(result, records, source, keys)
+        layout = transaction.layout(session, statement.parsed, result)
+    unit.chunk_rows = layout, result.rows
+    return records_by_key(result, records_of(layout, result), source, keys)
 
 
 def _present(records: dict[int, Any], results: Results) -> dict[int, Any]:

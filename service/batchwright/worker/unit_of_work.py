@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, count
+from itertools import count
 from typing import Any, NoReturn
 
 import httpx2
@@ -14,9 +14,9 @@ from batchwright.authoring.jobs import Job
 from batchwright.databases.changes import StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.pool import Pool
-from batchwright.databases.records import ReadRow, read_rows_in
+from batchwright.databases.records import Layout, read_rows_in
 from batchwright.databases.transaction import Transaction
-from batchwright.databases.types import ReceiptRow
+from batchwright.databases.types import Cells, ReceiptRow
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker import background
 from batchwright.worker.effects import Effects
@@ -46,6 +46,7 @@ class UnitOfWork:
         self.spent: Counter[str] = Counter()
         self.records: dict[int, Any] = {}  # These have been handed to job code, and are by their numbers.
         self.inputs: dict[int, Any] = {}  # These are the chunk's records before they were converted to an Input.
+        self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # These are its rows, if it read them afresh.
         self.org_turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
         self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
         self._began_s = time.monotonic()
@@ -149,10 +150,11 @@ class UnitOfWork:
         kept = without_failed(failed, self.scope.key, table, rows, key)
         return self.restart() if kept is None else kept
 
-    def given_rows(self) -> Iterable[ReadRow]:
-        if not self.scope.source and not self.scope.has_stored_rows:
-            return ()
-        return chain.from_iterable(read_rows_in(self.inputs[number]) for number in self.records)
+    def given_rows(self) -> Iterable[tuple[Layout, list[Cells]]]:
+        if self.chunk_rows and self.scope.spec.kind is Kind.BATCHABLE:
+            return [self.chunk_rows]
+        numbers = self.records if self.chunk_rows or self.scope.has_stored_rows else ()
+        return ((layout, [cells]) for number in numbers for layout, cells in read_rows_in(self.inputs[number]))
 
     def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn:
         if not rows[0].read[0].is_stored:

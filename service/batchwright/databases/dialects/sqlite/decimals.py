@@ -19,10 +19,9 @@ def as_number_if_exact(value: Decimal) -> int | float | str:
     return float(value) if Decimal(repr(float(value))) == value else str(value)
 
 
-def for_column(value: Decimal, declared_type: str) -> int | float | str:
-    """A column with a type converts text as it sees fit. One with none keeps whatever it is given."""
-    has_no_affinity = declared_type in ("", "ANY") or "BLOB" in declared_type
-    return as_number_if_exact(value) if has_no_affinity else str(value)
+def is_text_type(declared: str) -> bool:
+    """Tell whether a column of this type would store a number as text, in a spelling of its own."""
+    return "INT" not in declared and ("CHAR" in declared or "TEXT" in declared or "CLOB" in declared)
 
 
 def for_statement(where: Bind, value: Decimal, statement: Parsed) -> tuple[str, int | float | str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -60,11 +61,15 @@ class SqliteDialect(Dialect):
         return decimals.for_statement(where, value, statement) if isinstance(value, Decimal) else ("{0}", value)
 
     def bind_column(self, column: Column, values: Sequence[Any]) -> Sequence[Any]:
-        return [decimals.for_column(value, column.type) if isinstance(value, Decimal) else value for value in values]
+        if not decimals.is_text_type(column.type):
+            return values
+        return [str(value) if isinstance(value, Decimal) else value for value in values]
 
     def bind_rows(self, write: Write) -> list[Cells]:
-        has_decimals = any(Decimal in set(map(type, values)) for values in zip(*write.rows, strict=True))
-        return super().bind_rows(write) if has_decimals else write.rows
+        for place, column in enumerate((*write.columns, *write.key)):
+            if decimals.is_text_type(column.type) and Decimal in set(map(type, map(itemgetter(place), write.rows))):
+                return super().bind_rows(write)
+        return write.rows
 
     def keys_predicate(
         self, columns: list[str], types: list[str], keys: list[Any], first: int
