@@ -4,7 +4,7 @@ Starting afresh could apply a job's writes twice. So the same job is continued, 
 its class that may have written or called out is unfinished, however little the two seem to have in common.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from hashlib import sha256
 
@@ -41,8 +41,8 @@ async def jobs_with(reader: Reader, **filters: str) -> AsyncGenerator[Job]:
         cursor = int(page.next)
 
 
-async def same_job(reader: Reader, new: NewJob, file_digest: bytes) -> Job | None:
-    """Find the latest job with this class, input, database and parameters."""
+async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Collection[str]) -> Job | None:
+    """Find the latest job with this class, input, database and parameters. `given` are those that the user set."""
     url, spellings = new.spec.databases.get(DEFAULT_DATABASE), set()
     recent = [await reader.job(view.id) for view in (await reader.jobs({"job": new.spec.job}, None, _PAGE_JOBS)).items]
     for other in {job.spec.databases.get(DEFAULT_DATABASE) for job in recent}:
@@ -52,8 +52,11 @@ async def same_job(reader: Reader, new: NewJob, file_digest: bytes) -> Job | Non
     for spelling in spellings | {url}:
         async with aclosing(jobs_with(reader, signature=signature_of(new, file_digest, spelling))) as jobs:
             async for job in jobs:
-                # A field that the class has gained or lost since does not make it another job.
-                if all(new.spec.params.get(name, value) == value for name, value in job.spec.params.items()):
+                # A field that the class has gained or lost since does not make it another job, unless it is set.
+                params = job.spec.params
+                if params.keys() >= set(given) and all(
+                    new.spec.params.get(name, old) == old for name, old in params.items()
+                ):
                     found.append(job)
                     break
     return max(found, key=lambda job: job.first_position, default=None)
@@ -115,7 +118,7 @@ def _may_have_acted(job: Job) -> bool:
 
 def _difference(job: Job, new: NewJob) -> str:
     params = job.spec.params
-    if names := [name for name, value in new.spec.params.items() if params.get(name, value) != value]:
+    if names := [name for name, value in new.spec.params.items() if name not in params or params[name] != value]:
         return f"another value of {', '.join(names)}"
     old, now = (spec.databases.get(DEFAULT_DATABASE) for spec in (job.spec, new.spec))
     return "another input" if old == now or (old and now and is_same_database(old, now)) else f"the database {old}"

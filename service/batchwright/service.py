@@ -117,7 +117,7 @@ class Service:
         digest = await _digest_of(file)
         new = await self._review(msgspec.json.encode(submission), actor, digest)
         self.folder.remember(self.settings)
-        last = await rerun.same_job(self.reader(), new, digest) if new.signature else None  # A dry run has none.
+        last = await rerun.same_job(self.reader(), new, digest, submission.get("params", ())) if new.signature else None
         if last and not afresh and last.status is not Status.NEW and await self._continue(last, submission, actor, say):
             id = last.id
         else:

@@ -74,6 +74,13 @@ def test_nothing_starts_afresh_while_a_job_that_has_written_is_unfinished(cli, k
     assert (confirmed.returncode, "Aborting JOB-000001" in confirmed.stderr, done(sqlite)) == (0, True, [2, 1, 1])
 
 
+def test_a_value_for_a_field_that_the_class_has_gained_makes_it_another_job(cli, kill, sqlite, tmp_path):
+    kill(*run_on(sqlite.with_items(3).url))
+    (tmp_path / "jobs.py").write_text(JOBS.replace("    step:", "    added: int = 0\n    step:"))
+    assert "another value of added" in cli(*run_on(sqlite.url, "-p", "added=1")).stderr
+    assert (cli(*run_on(sqlite.url)).returncode, done(sqlite)) == (0, [1, 1, 1])
+
+
 @pytest.mark.parametrize("then", ["retry", "resume"])
 def test_a_retry_that_was_killed_goes_on(cli, kill, sqlite, then):
     assert cli(*run_on(sqlite.with_items(3).url), env={"BROKEN": "1"}).returncode == 1

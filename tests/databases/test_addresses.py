@@ -21,6 +21,10 @@ TWO_HOSTS = {"host": "a,b", "port": "1,2", "dbname": "d"}
             {"host": "h", "dbname": "d", "password": "a&b", "options": "-c x=1"},
         ),
         ("host=h password='p \\' w' dbname=d", {"host": "h", "password": "p ' w", "dbname": "d"}),
+        (
+            "postgresql://h:1/d?user=me@corp&password=a@b",
+            {"host": "h", "port": "1", "dbname": "d", "user": "me@corp", "password": "a@b"},
+        ),
         ("postgresql://a:1,b:2/d", TWO_HOSTS),
         ("postgresql:///d?host=a:1&host=b:2", TWO_HOSTS),
         ("postgresql:///d?host=a,b&port=1,2", TWO_HOSTS),

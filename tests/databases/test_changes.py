@@ -3,7 +3,8 @@
 import json
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import pytest
@@ -88,10 +89,11 @@ def test_an_edit_after_preparing_stays_or_fails_its_record_alone(people, source,
     ]
 
 
-def test_a_row_that_was_edited_since_is_not_archived_as_it_was_and_deleted(people):
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_was_edited_since_is_not_archived_as_it_was_and_deleted(people, order):
     def act(ctx, records):
-        ctx.db.insert("archive", records)
-        ctx.db.delete("person", records, key="id")
+        for step in [partial(ctx.db.insert, "archive"), partial(ctx.db.delete, "person", key="id")][::order]:
+            step(records)
 
     people.execute("CREATE TABLE archive AS SELECT * FROM person WHERE id = 0")
     ran = after_edits(people, ["UPDATE person SET email = 'new@' WHERE id = 2"], STORED["snapshot"], act)
@@ -164,7 +166,7 @@ def test_a_record_that_is_given_another_key_is_written_in_full(people):
     assert people.column("SELECT email FROM person ORDER BY id") == ["a@", "a@", "c@"]
 
 
-@pytest.mark.parametrize("copy", [lambda record: record, dict])
+@pytest.mark.parametrize("copy", [lambda record: record, lambda row: {name: row[name] for name in ("id", "name", "n")}])
 def test_a_value_that_the_job_sets_back_is_written(people, copy):
     def act(ctx, records):
         first, second, third = map(copy, records)
@@ -181,6 +183,110 @@ def test_a_value_that_the_job_sets_back_is_written(people, copy):
         people.column("SELECT name FROM person ORDER BY id"),
         people.value("SELECT n FROM person WHERE id = 1"),
     ) == (list("abc"), 0)
+
+
+def with_a_trigger(db):
+    """An insert into `note` changes its person."""
+    change = "UPDATE person SET name = 'noted', n = n + 1 WHERE id = new.id"
+    db.execute("CREATE TABLE note (id int)")
+    if db.is_postgres:
+        db.execute(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {change}; RETURN new; END $$")
+    action = "EXECUTE FUNCTION f()" if db.is_postgres else f"BEGIN {change}; END"
+    db.execute(f"CREATE TRIGGER t AFTER INSERT ON note FOR EACH ROW {action}")
+    return db
+
+
+@pytest.mark.parametrize("bases", [(), (RequestJob,)])
+@pytest.mark.parametrize("source", [KEYED, STORED["snapshot"]])
+def test_what_the_jobs_own_trigger_changed_is_kept_or_set_back_and_is_no_conflict(people, source, bases):
+    def act(ctx, records):
+        ctx.db.insert("note", [{"id": record["id"]} for record in records])
+        for record in records:
+            record["name"] = record["email"][0]
+        ctx.db.update("person", records, key="id")
+
+    assert run_over(with_a_trigger(people), source, act, *bases).job.outcome == "Success"
+    assert people.execute("SELECT name, n FROM person ORDER BY id") == [("a", 1), ("b", 1), ("c", 1)]
+
+
+def test_a_copy_that_may_or_may_not_mean_to_set_a_value_back_is_refused(people):
+    def act(ctx, records):
+        ctx.db.insert("note", [{"id": 1}])
+        ctx.db.update("person", [{**record, "name": "new"} for record in records], key="id")
+
+    ran = run_over(with_a_trigger(people), KEYED, act, batch_size=1)
+    assert (outcomes(ran), "person.n " in ran.requests[0].message) == (["UsageError", "Succeeded", "Succeeded"], True)
+
+
+@pytest.mark.parametrize(
+    "reset", [lambda row: row | {"n": 0}, lambda row: {**row, "n": 0}, lambda row: {"id": row["id"], "n": 0}]
+)
+def test_setting_what_a_snapshot_has_is_a_conflict_where_the_row_has_moved_on(people, reset):
+    def act(ctx, records):
+        ctx.db.update("person", list(map(reset, records)), key="id")
+
+    ran = after_edits(people, ["UPDATE person SET n = 5 WHERE id = 2"], STORED["snapshot"], act)
+    assert outcomes(ran) == ["Succeeded", "Conflict", "Succeeded"]
+
+
+def test_a_row_that_comes_twice_may_get_the_same_text_but_not_the_same_sum(people):
+    def act(ctx, records):
+        for record in records:
+            record.update({"name": "paid"} if record["id"] == 1 else {"n": record["n"] + 1})
+        ctx.db.update("person", records, key="id")
+
+    twice = Query("SELECT a.* FROM person a, person b WHERE a.id < 3 AND b.id < 3 ORDER BY a.id", snapshot=True)
+    assert outcomes(run_over(people, twice, act, batch_size=1)) == ["Succeeded"] * 3 + ["Conflict"]
+
+
+def test_a_snapshot_does_not_bring_a_deleted_row_back(people):
+    def act(ctx, records):
+        ctx.db.upsert("person", records, key="id")
+
+    ran = after_edits(people, ["DELETE FROM person WHERE id = 2"], STORED["snapshot"], act)
+    assert (outcomes(ran), people.value("SELECT count(*) FROM person")) == (["Succeeded", "Conflict", "Succeeded"], 2)
+
+
+def test_a_row_that_is_read_again_is_written_as_a_copy_of_that_reading(people):
+    def act(ctx, records):
+        [now] = ctx.db.query("SELECT * FROM person WHERE id = :id", records[0])
+        ctx.db.update("person", [{**now, "n": now["n"] + 1}], key="id")
+
+    ran = after_edits(people, ["UPDATE person SET n = -1"], STORED["snapshot"], act, RequestJob)
+    assert (ran.job.outcome, people.column("SELECT n FROM person")) == ("Success", [0] * 3)
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_an_input_does_not_write_back_its_own_form_of_what_it_left_alone(db, snapshot):
+    class Typed(Batchable):
+        @dataclass
+        class Input:
+            id: int
+            name: str
+            code: int
+            at: datetime
+            tidied: str
+            unread: str | None = None
+
+            def __post_init__(self):
+                self.tidied = self.tidied.lower()
+
+        def start(self, ctx):
+            return Query("SELECT id, name, code, at, tidied FROM t", key="id", snapshot=snapshot)
+
+        def execute(self, ctx, records):
+            ctx.db.update("t", [replace(record, name="new") for record in records], key="id")
+
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, name text, code text, at text, tidied text, unread text)",
+        "INSERT INTO t VALUES (1, 'old', '001', '2024-03-30T12:00:00.123Z', 'UP', NULL)",
+        "INSERT INTO t SELECT 2, name, code, at, tidied, 'precious' FROM t",
+    )
+    assert outcomes(run(Typed, db=db.url, batch_size=1)) == ["Succeeded", "UsageError"]
+    assert db.execute("SELECT name, code, at, tidied, unread FROM t ORDER BY id") == [
+        ("new", "001", "2024-03-30T12:00:00.123Z", "up", None),
+        ("old", "001", "2024-03-30T12:00:00.123Z", "UP", "precious"),
+    ]
 
 
 @pytest.mark.parametrize("by_sql", [True, False])
@@ -221,7 +327,7 @@ def test_a_row_of_another_table_is_not_taken_for_a_failed_record_with_its_id(peo
                 ctx.fail(record, "no good")
         ctx.db.update("item", [{"id": 2, "name": "wanted"}], key="id")
 
-    run_over(people.with_items(2), KEYED, act)
+    run_over(people.with_items(2), Query("SELECT id, boss AS item FROM person", key="id"), act)
     assert people.names() == {"item": 1, "wanted": 1}
 
 
@@ -280,7 +386,7 @@ def test_a_value_that_job_code_made_is_json_and_its_text_is_json_text(documents,
             "t", rows, key="id"
         )
 
-    assert run_over(documents, EVERY_DOCUMENT, act).job.outcome == "Success"
+    assert run_over(documents, EVERY_DOCUMENT, act, batch_size=1).job.outcome == "Success"
     assert documents.column("SELECT DISTINCT doc::text FROM t") == [text]
 
 
@@ -291,6 +397,37 @@ def test_assigning_a_field_means_the_value_though_it_equals_what_was_read(docume
 
     run_over(documents, EVERY_DOCUMENT, act, RequestJob)
     assert documents.execute("SELECT DISTINCT doc::text, period::text FROM t") == [(None, "30 days")]
+
+
+def test_a_value_that_the_job_never_took_from_its_record_is_its_own(documents):
+    def act(ctx, records):
+        ctx.db.insert("archive", [{"number": records[0]["id"], "payload": None}])
+        ctx.db.update("t", [{"id": records[0]["id"], "doc": None, "period": timedelta(days=30)}], key="id")
+
+    assert run_over(documents, EVERY_DOCUMENT, act, RequestJob).job.outcome == "Success"
+    assert documents.execute("SELECT DISTINCT doc::text, period::text, payload::text FROM t, archive") == [
+        (None, "30 days", None)
+    ]
+
+
+def test_a_string_from_within_a_document_stays_a_string(postgres):
+    def act(ctx):
+        [row] = ctx.db.query("""SELECT '{"zip": "12345", "more": ["7", "true"]}'::jsonb AS doc""")
+        ctx.db.insert("t", [{"doc": value} for value in (row["doc"]["zip"], *row["doc"]["more"], "7")])
+
+    postgres.execute("CREATE TABLE t (doc jsonb)")
+    assert (within_a_chunk(postgres, act), postgres.column("SELECT doc FROM t")) == (None, ["12345", "7", "true", 7])
+
+
+def test_what_start_could_not_store_with_its_origin_is_refused(documents, monkeypatch):
+    def message_of(source):
+        return run_over(documents, source, lambda ctx, records: None).job.extended_status
+
+    assert "JSON null" in message_of(lambda ctx: [(row["id"], row["doc"]) for row in ctx.db.query("SELECT * FROM t")])
+    monkeypatch.setattr("batchwright.databases.reads._GENERATION_BYTES", 1)
+    many = "SELECT n, n::text AS text FROM generate_series(1, 2000) AS n"
+    assert "yield each copy" in message_of(lambda ctx: [dict(row) for row in ctx.db.stream(many)])
+    assert message_of(lambda ctx: (dict(row) for row in ctx.db.stream(many))) is None
 
 
 def test_a_loop_that_cleans_every_field_keeps_what_it_does_not_change(documents):

@@ -179,7 +179,7 @@ def test_a_decimal_keeps_its_digits_in_a_text_column(db):
     def act(ctx):
         ctx.db.insert("t", [{"a": amount} for amount in amounts])
         ctx.db.execute("INSERT INTO t (a) VALUES (:a)", [{"a": amount} for amount in amounts])
-        ctx.db.execute("UPDATE t SET b = :b WHERE a = '1.10'", {"b": amounts[0]})
+        ctx.db.execute("UPDATE t SET b = coalesce(:b, NULL) WHERE a = '1.10'", {"b": amounts[0]})
 
     db.execute("CREATE TABLE t (a text, b text)")
     assert within_a_chunk(db, act) is None

@@ -72,8 +72,15 @@ def while_handling_an_error(ctx, ids):
         closed(ctx, ids)
 
 
+def within_a_savepoint(ctx, ids):
+    with ctx.db.connection.begin_nested():
+        closed(ctx, ids)
+
+
 @KINDS
-@pytest.mark.parametrize("act", [closed, forgotten, only_added, changed_after_a_commit, while_handling_an_error])
+@pytest.mark.parametrize(
+    "act", [closed, within_a_savepoint, forgotten, only_added, changed_after_a_commit, while_handling_an_error]
+)
 def test_a_session_that_is_never_flushed_loses_nothing(db, act, bases):
     ran = run_over(db.with_items(10), range(1, 11), act, *bases, batch_size=4)
     assert (ran.job.outcome, db.names()) == ("Success", {"item!": 10})
@@ -130,6 +137,25 @@ def test_a_savepoint_lets_job_code_go_on_after_an_error(db):
 
     assert run_over(db.with_items(1), [2, 1, 3], act).job.outcome == "Success"
     assert db.names() == {"item": 1, "new": 2}
+
+
+def test_what_a_session_flushed_before_an_error_that_is_caught_is_not_committed(db):
+    def act(ctx):
+        with suppress(ValueError), Session(ctx.db.connection) as session:
+            session.get(Item, 1).name = "abandoned"
+            session.flush()
+            raise ValueError
+
+    assert ("cannot roll back" in within_a_chunk(db.with_items(1), act), db.names()) == (True, {"item": 1})
+
+
+def test_values_that_are_read_through_sqlalchemy_are_written_back_exactly(postgres):
+    def act(ctx):
+        ctx.db.insert("t", ctx.db.connection.execute(text("SELECT * FROM t")).mappings())
+
+    postgres.execute("CREATE TABLE t AS SELECT '[1.50]'::jsonb AS doc, interval '1 mon' AS period")
+    assert within_a_chunk(postgres, act) is None
+    assert postgres.execute("SELECT doc::text, period::text FROM t") == [("[1.50]", "1 mon")] * 2
 
 
 def driver_of(connection):

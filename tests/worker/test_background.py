@@ -83,6 +83,30 @@ def test_a_task_that_fails_or_never_ends_fails_its_request(sqlite, monkeypatch):
     assert "still running" in ran.requests[0].message
 
 
+def fail():
+    raise ValueError("nobody looked")
+
+
+async def fail_in_a_task():
+    async def failing():
+        fail()
+
+    await asyncio.wait([asyncio.create_task(failing())])
+
+
+@pytest.mark.parametrize(
+    "begin", [lambda: ThreadPoolExecutor().submit(fail), lambda: threading.Thread(target=fail).start(), fail_in_a_task]
+)
+def test_an_error_that_job_code_never_asked_for_fails_its_work(sqlite, begin):
+    assert outcomes(run_over(sqlite, [1], lambda ctx, ids: begin())) == ["ValueError"]
+
+
+def test_an_error_that_job_code_has_handled_does_not(sqlite):
+    assert outcomes(run_over(sqlite, [1], lambda ctx, ids: ThreadPoolExecutor().submit(fail).exception())) == [
+        "Succeeded"
+    ]
+
+
 def test_the_ctx_of_a_request_that_has_ended_is_closed(sqlite):
     def act(ctx, ids):
         kept.append(ctx.db)

@@ -1,5 +1,7 @@
 """A job that works goes on working with a rate limit, with concurrency, and with callouts."""
 
+import threading
+
 import pytest
 
 from batchwright import AllowsCallouts, Batchable, Query, RequestJob, Stateful
@@ -60,7 +62,8 @@ def test_an_edit_during_a_callout_is_seen_though_the_query_selects_the_time(db, 
 def test_a_function_that_writes_does_so_once(postgres, mode):
     postgres.with_items(3).execute(
         "CREATE FUNCTION charge(int) RETURNS int "
-        "AS 'UPDATE item SET done = done + 1 WHERE id = $1 RETURNING 1' LANGUAGE sql"
+        "AS 'BEGIN UPDATE item SET done = done + 1 WHERE id = $1; RETURN 1; "
+        "EXCEPTION WHEN OTHERS THEN RETURN 0; END' LANGUAGE plpgsql"
     )
     bases, options = MODES[mode]
     ran = run_over(
@@ -72,6 +75,24 @@ def test_a_function_that_writes_does_so_once(postgres, mode):
         **options,
     )
     assert (ran.job.outcome, postgres.column("SELECT done FROM item")) == ("Success", [1, 1, 1])
+
+
+def test_requests_that_use_two_databases_crosswise_do_not_wait_for_each_others_connections(
+    postgres_server, postgres, monkeypatch
+):
+    def act(ctx, ids):
+        own, foreign = ("default", "other") if ids[0] == 1 else ("other", "default")
+        ctx.database(own).execute("UPDATE item SET done = done + 1")
+        if waits := first_time.pop(ids[0], None):
+            waits.wait()
+        ctx.database(foreign).query("SELECT * FROM item")
+
+    monkeypatch.setattr("batchwright.databases.pool.MAX_CONNECTIONS", 1)
+    other, first_time = postgres_server.create_database().with_items(1), dict.fromkeys((1, 2), threading.Barrier(2))
+    ran = run_over(
+        postgres.with_items(1), [1, 2], act, RequestJob, concurrency=2, settings={"databases": {"other": other.url}}
+    )
+    assert (ran.job.outcome, [db.value("SELECT done FROM item") for db in (postgres, other)]) == ("Success", [1, 1])
 
 
 @pytest.mark.parametrize("options", [{}, {"rate_limit": 10_000}, {"concurrency": 2}])

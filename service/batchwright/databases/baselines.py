@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from batchwright.databases.originals import is_same
+from batchwright.databases.originals import is_same, original_of
 from batchwright.databases.reads import Reads
 from batchwright.databases.records import Layout, read_of
 from batchwright.databases.types import Carried, Cells, Origin, Write
@@ -31,9 +31,29 @@ def is_as_read(value: Any, cell: Any) -> bool:
     return (not value.is_edited and value.original == cell) if type(value) is Carried else is_same(value, cell)
 
 
+def is_shared(value: Any) -> bool:
+    """Tell whether Python has one object for this value, so that its identity says nothing of where it came from."""
+    if type(value) is Carried:
+        return original_of(value.value) is None and isinstance(value.value, int | str | None)
+    if isinstance(value, str | bytes):
+        return len(value) < 2
+    return value is None or (isinstance(value, int) and -5 <= value <= 256)
+
+
+def is_the_object_read(value: Any, cell: Any) -> bool:
+    if type(value) is Carried:
+        return not value.is_edited and original_of(value.value) is cell
+    return value is cell and not is_shared(value)
+
+
+def key_of(baseline: Baseline) -> Cells:
+    mention, cells = baseline
+    return tuple([cells[position] for position in mention.key])
+
+
 def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, origins: Origins) -> list[Baseline | None]:
     """Return an empty list if none of the columns to be written was read from this table."""
-    mentions = _Mentions(write, origins)
+    mentions = Mentions(write, origins)
     searched = [mention for layout in reads.layouts() for mention in mentions[layout]]
     if not searched and set(map(type, rows)) == {dict}:
         return []
@@ -47,7 +67,6 @@ def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, orig
                 break
         else:
             found = [(each, cells) for each in searched for cells in reads.with_key(each.layout, each.key, key)]
-            # A row that was read twice is taken to be a copy of the reading that it differs least from.
             baselines.append(found[0] if len(found) == 1 else _closest(found, values))
     return baselines
 
@@ -59,14 +78,19 @@ def _has_key(cells: Cells, positions: tuple[int, ...], key: Cells) -> bool:
 
 
 def _closest(candidates: list[Baseline], values: Cells) -> Baseline | None:
-    def agreement(candidate: Baseline) -> int:
+    """A row that was read twice is a copy of the reading whose objects it holds, or else of the later one."""
+
+    def objects_held(candidate: Baseline) -> int:
         mention, cells = candidate
-        return sum(at is not None and is_as_read(values[place], cells[at]) for place, at in mention.written)
+        read = [*(at for _, at in mention.written), *mention.key]
+        return sum(
+            at is not None and is_the_object_read(value, cells[at]) for value, at in zip(values, read, strict=True)
+        )
 
-    return max(reversed(candidates), key=agreement, default=None)
+    return max(reversed(candidates), key=objects_held, default=None)
 
 
-class _Mentions(dict[Layout, list[Mention]]):
+class Mentions(dict[Layout, list[Mention]]):
     def __init__(self, write: Write, origins: Origins) -> None:
         self._write, self._origins = write, origins
 

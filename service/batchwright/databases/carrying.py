@@ -11,7 +11,7 @@ from typing import Any
 
 from batchwright.databases.originals import is_same, is_unchanged, original_of
 from batchwright.databases.reads import Reads, is_json_null
-from batchwright.databases.records import UNKNOWN, ReadRow, assigned_in, read_of
+from batchwright.databases.records import UNKNOWN, ReadRow, Record, assigned_in, read_of
 from batchwright.databases.types import Carried, Original
 
 _Row = Mapping[str, Any]
@@ -27,7 +27,7 @@ def carry_binds(reads: Reads, params: Sequence[_Row]) -> Sequence[_Row]:
     """Do the same for each set of a statement's binds."""
     if not (reads.has_originals or any(read_of(each) or any(map(original_of, each.values())) for each in params)):
         return params
-    carried = [dict(each) for each in params]
+    carried = [{name: _peek(each, name) for name in each} for each in params]
     for name in {name for each in params for name in each}:
         having = [place for place, each in enumerate(params) if name in each]
         for place, value in zip(having, carry(reads, [params[place] for place in having], name), strict=True):
@@ -43,7 +43,7 @@ class _Field:
         self._copies = cache(self._find_if_copies)
 
     def values(self) -> list[Any]:
-        return [self._value(place, row[self._field]) for place, row in enumerate(self._rows)]
+        return [self._value(place, _peek(row, self._field)) for place, row in enumerate(self._rows)]
 
     def _value(self, place: int, value: Any) -> Any:
         if original := original_of(value):
@@ -65,11 +65,13 @@ class _Field:
 
     def _cell(self, place: int) -> Any:
         """Return the cell of the same name in the row's source."""
-        cells = {_cell_named(self._name, source) for source in self._sources(place)} - {UNKNOWN}
+        is_own = read_of(self._rows[place]) is not None
+        sources = [each for each in self._sources(place) if is_own or _was_taken(self._name, each)]
+        cells = {_cell_named(self._name, source) for source in sources} - {UNKNOWN}
         if len(cells) == 1:
             return cells.pop()
         is_unclear = any(map(is_json_null, cells)) or (
-            not self._sources(place) and self._name in self._reads.json_null_fields
+            not self._sources(place) and self._reads.has_given_json_null(self._name)
         )
         return _UNCLEAR if is_unclear else None if cells else UNKNOWN
 
@@ -80,8 +82,8 @@ class _Field:
 
     def _find_if_set_for_all(self) -> bool:
         """Tell whether every row has one value, though some were read with another."""
-        first = self._rows[0][self._field]
-        if not all(is_same(row[self._field], first) for row in self._rows):
+        first = _peek(self._rows[0], self._field)
+        if not all(is_same(_peek(row, self._field), first) for row in self._rows):
             return False
         cells = map(self._cell, range(len(self._rows)))
         return any(type(cell) is Original and not is_unchanged(first, cell) for cell in cells)
@@ -93,7 +95,7 @@ class _Field:
             name: cells[position]
             for layout, cells in self._sources(place)
             for name, position in layout.positions.items()
-            if name not in used and is_json_null(cells[position])
+            if name not in used and is_json_null(cells[position]) and _was_taken(name, (layout, cells))
         }
         verdicts = {name: self._copies(name) for name in nulls}
         copied = [nulls[name] for name, copies in verdicts.items() if copies]
@@ -106,12 +108,22 @@ class _Field:
             if len(sources := self._sources(place)) == 1:
                 cell = _cell_named(name, sources[0])
                 if type(cell) is Original and not is_json_null(cell):
-                    if is_unchanged(row[self._field], cell):
+                    if is_unchanged(_peek(row, self._field), cell):
                         return True
                     verdict = False
         return verdict
 
 
+def _was_taken(name: str, source: ReadRow) -> bool:
+    layout = source[0]
+    return name in layout.positions and layout.fields[layout.positions[name]] in layout.fields_seen
+
+
 def _cell_named(name: str, source: ReadRow) -> Any:
     layout, cells = source
     return cells[layout.positions[name]] if name in layout.positions else UNKNOWN
+
+
+def _peek(row: _Row, field: str) -> Any:
+    """Get a value without its counting as taken by job code."""
+    return dict.__getitem__(row, field) if isinstance(row, Record) else row[field]

@@ -1,178 +1,255 @@
 """Cutting an update down to the columns that the job changed, and noticing where it would overwrite a later edit.
 
-A column is left out if its value is what that row was read with. That does not hold where the key matches several
-rows, or where the job's own writes have changed the column since and the job now sets it back.
+A value that differs from what its row was read with is a change. One that is the same needs no write, so long as the
+row is still as it was read. If it is not, what matters is whether job code set that value or only left it there:
 
-A row that was read in Preparing, or before an earlier request wrote to it, may be out of date. Before one of its
-columns is changed, the database is asked whether that column still has the value that was read.
+- A record knows which of its fields were assigned.
+- A dict with only some of a row's fields means them all.
+- In a copy of a whole row, a value that is the very object that was read has been left. But Python shares None, the
+  booleans and small integers, so for those it is unclear, and the write is refused if it would make a difference.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from itertools import chain, groupby
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from numbers import Number
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from batchwright.databases.baselines import Baseline, is_as_read
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.baselines import Baseline, is_as_read, is_shared, is_the_object_read, key_of
 from batchwright.databases.dialect import Connection
-from batchwright.databases.originals import is_same
-from batchwright.databases.own_writes import OwnWrites
-from batchwright.databases.records import UNKNOWN, ReadRow, assigned_in, read_of
-from batchwright.databases.types import Carried, Cells, Column, Write
-
-_KEYS_AT_ONCE = 1_000
+from batchwright.databases.history import Found, History, WriteBack, current_rows
+from batchwright.databases.originals import is_same, plain
+from batchwright.databases.records import UNKNOWN, Layout, ReadRow, assigned_in, read_of
+from batchwright.databases.types import Carried, Cells, Write
+from batchwright.databases.writes import Matched
 
 _Places = tuple[int, ...]  # These are places in `Write.columns`.
+
+# Given a field, its value, and what was read for it, this tells whether the value is just the Input's form of that.
+IsConverted = Callable[[str, Any, Any], bool]
 
 
 class StaleRow(NamedTuple):
     read: ReadRow
-    column: str
+    column: str | None  # None means that the row is gone.
 
 
-class Changes:
-    """What one call of update, upsert or delete changes. `fields` are the rows' names for the write's columns."""
+class Circumstances(NamedTuple):
+    connection: Connection
+    history: History
+    target: WriteBack
+    has_written: bool
+    may_be_stale: Callable[[Layout], bool]
+    is_converted: IsConverted | None
+
+
+def plan_changes(
+    matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances
+) -> tuple[list[Write], list[StaleRow]]:
+    """Return the statements for one call of update, upsert or delete, and the rows that it must not write."""
+    write = matched.write
+    everything = tuple(range(len(write.columns)))
+    places = [
+        _differing(values, each) if each else everything for values, each in zip(write.rows, baselines, strict=True)
+    ]
+    known = [baseline for baseline in baselines if baseline]
+    is_each_row_once = len({_quick_key(baseline) for baseline in known}) == len(known)
+    is_simple = (
+        is_each_row_once
+        and write.table.is_unique(write.key)
+        and not (circumstances.has_written or circumstances.is_converted)
+        and not any(map(circumstances.may_be_stale, {mention.layout for mention, _ in known}))
+        and not any(
+            column.is_identity and any(at in each for each in places) for at, column in enumerate(write.columns)
+        )
+    )
+    stale: list[StaleRow] = []
+    if is_simple:
+        _note_assigned(matched, baselines, places, circumstances.history)
+    else:
+        places = _Weighing(matched, baselines, circumstances, stale).weigh(places)
+    may_reorder = is_each_row_once and len(known) == len(places) and circumstances.connection.dialect.writes_sets
+    return _grouped(write, places, may_reorder=may_reorder), stale
+
+
+def _differing(values: Cells, baseline: Baseline) -> _Places:
+    mention, cells = baseline
+    return tuple(
+        [
+            place
+            for place, at in mention.written
+            if at is None or not (values[place] is cells[at] or is_as_read(values[place], cells[at]))
+        ]
+    )
+
+
+def _quick_key(baseline: Baseline) -> Any:
+    mention, cells = baseline
+    return cells[mention.key[0]] if len(mention.key) == 1 else key_of(baseline)
+
+
+def _note_assigned(matched: Matched, baselines: list[Baseline | None], places: list[_Places], history: History) -> None:
+    """A record notes its own assignments, but not a change in place."""
+    columns = matched.write.columns
+    if read_of(matched.rows[0]) is None or any(column.has_originals for column in columns):
+        for baseline, each in zip(baselines, places, strict=True):
+            if baseline:
+                history.assigned[id(baseline[1])].update([columns[place].id for place in each])
+
+
+class _Weighing:
+    """Deciding on rows that may not be as they were read. The database is asked at most once."""
 
     def __init__(
-        self,
-        connection: Connection,
-        write: Write,
-        rows: list[Mapping[str, Any]],
-        fields: list[str],
-        baselines: list[Baseline | None],
+        self, matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances, stale: list[StaleRow]
     ) -> None:
-        self._connection, self._write, self._rows, self._fields = connection, write, rows, fields
-        self._baselines = baselines or [None] * len(rows)
-        self._everything: _Places = tuple(range(len(write.columns)))
-        self._suspects: dict[int, list[Column]] = {}  # These are the columns to check, by the row's number.
-        self._has_repeated_keys = not baselines
-        self.places = [self._everything] * len(rows)
-        if baselines and write.verb != "delete":
-            self._compare()
+        (self._write, self._rows, self._fields), self._baselines = matched, baselines
+        self._circumstances, self._stale = circumstances, stale
+        self._is_unique = self._write.table.is_unique(self._write.key)
+        self._seen: set[Cells] = set()
+        self._current: dict[Cells, Found] | None = None
 
-    def account_for(self, own: OwnWrites, request: int) -> None:
-        """Take into account what the transaction has written, and what earlier rows of this call will have."""
-        write, split = self._write, len(self._write.columns)
-        is_archiving = write.verb == "delete" and own.last_insert in (0, request)
-        is_stored = any(baseline[0].layout.is_stored for baseline in self._baselines if baseline)
-        if not (own or is_stored or self._has_repeated_keys) or (write.verb == "delete" and not is_archiving):
-            return
-        anywhere, by_row = own.in_any_row(write.table, write.key), own.by_row(write.table, write.key)
-        in_this_call: dict[Cells, dict[str, int]] = defaultdict(dict)
+    def weigh(self, differing: list[_Places]) -> list[_Places]:
+        weighed = []
         for number, baseline in enumerate(self._baselines):
-            if baseline:
-                key = _key_of(baseline)
-                written = anywhere | by_row.get(key, {}) | in_this_call[key]
-                self._account_for_row(number, baseline, written, request)
-                in_this_call[key] |= {write.columns[place].name: request for place in self.places[number][:split]}
+            places = self._weigh(number, baseline, differing[number]) if baseline else set(differing[number])
+            weighed.append(tuple(sorted(places - self._identities_in_place(number, places))))
+        return weighed
 
-    def find_stale(self) -> list[StaleRow]:
-        """Ask the database whatever must be known of the rows as they are now."""
-        write = self._write
-        identities = {place for place, column in enumerate(write.columns) if column.is_identity}
-        is_unique = write.table.is_unique(write.key)
-        keys = {
-            number: _key_of(baseline) if baseline else _hashable(write.rows[number][len(write.columns) :])
-            for number, baseline in enumerate(self._baselines if self._suspects or identities or not is_unique else ())
-            if number in self._suspects or identities.intersection(self.places[number]) or (baseline and not is_unique)
-        }
-        if not keys:
-            return []
-        columns = [*{*(write.columns[place] for place in identities), *chain.from_iterable(self._suspects.values())}]
-        current, stale = self._current_rows(columns, set(keys.values())), []
-        for number, key in keys.items():
-            found = [dict(zip(columns, cells, strict=True)) for cells in current.get(key, ())]
-            if len(found) > 1:
-                self.places[number] = self._everything
-            elif found and (baseline := self._baselines[number]):
-                mention, cells = baseline
-                stale += [
-                    StaleRow((mention.layout, cells), column.name)
-                    for column in self._suspects.get(number, ())
-                    if not is_same(found[0][column], cells[mention.positions[column.id]])
-                ][:1]
-            # An identity column cannot be set, even to the value that it has.
-            values = write.rows[number]
-            same = {at for at in identities if all(values[at] == row[write.columns[at]] for row in found)}
-            self.places[number] = tuple(place for place in self.places[number] if place not in same)
-        return stale
+    def _weigh(self, number: int, baseline: Baseline, differing: _Places) -> set[int]:
+        circumstances, columns, (mention, cells) = self._circumstances, self._write.columns, baseline
+        key = key_of(baseline)
+        may_be_stale = circumstances.may_be_stale(mention.layout)
+        found = circumstances.history.found.get((circumstances.target, id(cells), key))
+        if found is None and (may_be_stale or not self._is_unique):
+            found = self._now(number)
+        if found and len(found) > 1:  # What was read from one row says nothing of the others with its key.
+            return set(range(len(columns)))
+        changed = self._without_conversions(number, baseline, differing)
+        meant, unclear = self._intentions(number, baseline, set(range(len(columns))) - set(differing))
+        if may_be_stale and found is not None:
+            edited = self._edited_columns(baseline, found)
+            left = {at for at in meant if is_the_object_read(self._write.rows[number][at], self._cell(baseline, at))}
+            meant -= {at for at in left if columns[at].id in edited}
+            self._check_not_stale(number, baseline, found, changed | meant | (set() if changed else unclear), edited)
+            unclear = {at for at in unclear if columns[at].id not in edited}
+        if circumstances.has_written or key in self._seen:
+            self._refuse_if_it_matters(number, unclear, lambda at: self._cell(baseline, at))
+            changed |= meant
+        self._seen.add(key)
+        circumstances.history.assigned[id(cells)].update(columns[at].id for at in changed)
+        return changed
 
-    def writes(self) -> list[Write]:
-        """Group the rows by the columns that they set. Their order is kept where it could matter or is free."""
-        if len(set(self.places)) == 1:
-            return [self._narrowed(self.places[0], self._write.rows)]
-        pairs = list(zip(self.places, self._write.rows, strict=True))
-        if not (self._has_repeated_keys or None in self._baselines or self._connection.dialect.is_local_file):
-            pairs.sort(key=itemgetter(0))
-        return [self._narrowed(places, [row for _, row in alike]) for places, alike in groupby(pairs, itemgetter(0))]
+    def _without_conversions(self, number: int, baseline: Baseline, differing: _Places) -> set[int]:
+        """An Input may hold a value in another type than the column's, or a default for a column that was not read."""
+        if (is_converted := self._circumstances.is_converted) is None:
+            return set(differing)
+        row, read = self._rows[number], {at: self._cell(baseline, at) for at in differing}
+        converted = {at for at in differing if is_converted(self._fields[at], row[self._fields[at]], plain(read[at]))}
+        self._refuse_if_it_matters(number, {at for at in converted if read[at] is UNKNOWN}, lambda at: None)
+        return set(differing) - converted
 
-    def _compare(self) -> None:
-        for number, (values, baseline) in enumerate(zip(self._write.rows, self._baselines, strict=True)):
-            if baseline:
-                mention, cells = baseline
-                self.places[number] = tuple(
-                    [
-                        place
-                        for place, at in mention.written
-                        if at is None or not (values[place] is cells[at] or is_as_read(values[place], cells[at]))
-                    ]
-                )
-        known = [baseline for baseline in self._baselines if baseline]
-        keys = {
-            cells[mention.key[0]] if len(mention.key) == 1 else _key_of((mention, cells)) for mention, cells in known
-        }
-        self._has_repeated_keys = len(keys) < len(known)
-
-    def _account_for_row(self, number: int, baseline: Baseline, written: dict[str, int], request: int) -> None:
-        write, row, (mention, cells) = self._write, self._rows[number], baseline
-        if written:  # Only a record can tell a value that job code has set back from one that it has left alone.
-            meant = assigned_in(row) if read_of(row) else self._fields
-            set_back = (
-                at for at in self._everything if write.columns[at].name in written and self._fields[at] in meant
-            )
-            self.places[number] = tuple(sorted({*self.places[number], *set_back}))
-        touched = (
-            write.table.columns.values()
-            if write.verb == "delete"
-            else [write.columns[at] for at in self.places[number]]
+    def _intentions(self, number: int, baseline: Baseline, same: set[int]) -> tuple[set[int], set[int]]:
+        """Of the values that are as they were read, return those that job code has set and those that it may have."""
+        row, values, columns, (mention, cells) = (
+            self._rows[number],
+            self._write.rows[number],
+            self._write.columns,
+            baseline,
         )
-        suspects = [
-            column
-            for column in touched
-            if column.id in mention.positions
-            and cells[mention.positions[column.id]] is not UNKNOWN
-            and (written[column.name] not in (0, request) if column.name in written else mention.layout.is_stored)
-        ]
-        if suspects:
-            self._suspects[number] = suspects
+        earlier = self._circumstances.history.assigned.get(id(cells), ())
+        written = {at for at in same if columns[at].id in earlier}
+        if read_of(row):
+            assigned = {at for at in same if self._fields[at] in assigned_in(row)}
+            return assigned | {at for at in written if columns[at].has_originals}, set()
+        if len(columns) == 1 or not mention.layout.positions.keys() <= {str(field).lower() for field in row}:
+            return same, set()
+        shared = {at for at in same - written if is_shared(values[at])}
+        left = {at for at in same - written if is_the_object_read(values[at], self._cell(baseline, at))}
+        return same - shared - left, shared
 
-    def _current_rows(self, columns: list[Column], keys: Iterable[Cells]) -> dict[Cells, list[Cells]]:
-        connection, write, listed = self._connection, self._write, list(keys)
-        dialect, width = connection.dialect, len(write.key)
-        names = [f"target.{dialect.quote(column.name)}" for column in (*write.key, *columns)]
-        current = defaultdict(list)
-        for start in range(0, len(listed), _KEYS_AT_ONCE):
-            some = [key if width > 1 else key[0] for key in listed[start : start + _KEYS_AT_ONCE]]
-            test, args = dialect.keys_predicate(names[:width], [column.type for column in write.key], some, 1)
-            sql = f"SELECT {', '.join(names)} FROM {write.table.quoted} AS target WHERE {test}"
-            for cells in connection.fetch(sql, args).rows:
-                current[cells[:width]].append(cells[width:])
-        return current
+    def _edited_columns(self, baseline: Baseline, found: Found) -> set[str]:
+        mention, cells = baseline
+        read = ((id, cells[position]) for id, position in mention.positions.items())
+        return {
+            id for id, cell in read for row in found if cell is not UNKNOWN and not is_same(row.get(id, cell), cell)
+        }
 
-    def _narrowed(self, places: _Places, rows: list[Cells]) -> Write:
-        write = self._write
-        assigned = [write.columns[place] for place in places]
-        if write.verb != "update" or places == self._everything:
-            return write._replace(rows=rows, assigned=assigned)
-        kept = [*places, *range(len(write.columns), len(write.columns) + len(write.key))]
-        narrow = list(map(itemgetter(*kept), rows)) if len(kept) > 1 else [(row[-1],) for row in rows]
-        return write._replace(columns=assigned, rows=narrow, assigned=assigned, touched=write.columns)
+    def _check_not_stale(
+        self, number: int, baseline: Baseline, found: Found, places: set[int], edited: set[str]
+    ) -> None:
+        write, values, read = self._write, self._write.rows[number], (baseline[0].layout, baseline[1])
+        if write.verb == "upsert" and not found:
+            self._stale.append(StaleRow(read, None))
+            return
+        # To write what is there already overwrites nothing, unless it is a number that both have added to.
+        overwritten = (
+            write.columns[at]
+            for at in sorted(places)
+            if write.columns[at].id in edited
+            and (_is_number(values[at]) or not is_same(values[at], found[0][write.columns[at].id]))
+        )
+        for column in write.table.columns.values() if write.verb == "delete" else overwritten:
+            if column.id in edited:
+                self._stale.append(StaleRow(read, column.name))
+                return
+
+    def _refuse_if_it_matters(self, number: int, unclear: Iterable[int], expected: Callable[[int], Any]) -> None:
+        for at in unclear:
+            column = self._write.columns[at]
+            if any(not is_same(row[column.id], expected(at)) for row in self._now(number)):
+                raise UsageError(
+                    f"{self._write.table.name}.{column.name} no longer has, or was not read with, the value in this "
+                    "row, and nothing shows whether the job means to set it. Pass the record itself, "
+                    "`record | {...}`, or a dict of just the key and the columns to set."
+                )
+
+    def _identities_in_place(self, number: int, places: set[int]) -> set[int]:
+        """An identity column cannot be set, even to the value that it has."""
+        columns, values = self._write.columns, self._write.rows[number]
+        identities = (at for at in places if columns[at].is_identity)
+        return {at for at in identities if all(values[at] == row[columns[at].id] for row in self._now(number))}
+
+    def _cell(self, baseline: Baseline, place: int) -> Any:
+        mention, cells = baseline
+        return UNKNOWN if (position := mention.written[place][1]) is None else cells[position]
+
+    def _now(self, number: int) -> Found:
+        if self._current is None:
+            write, read = self._write, {id for each in self._baselines if each for id in each[0].positions}
+            columns = [
+                column for column in write.table.columns.values() if column.id in read or column in write.columns
+            ]
+            keys = set(map(self._key, range(len(write.rows))))
+            self._current = current_rows(self._circumstances.connection, write.table, write.key, columns, keys)
+        return self._current[self._key(number)]
+
+    def _key(self, number: int) -> Cells:
+        if baseline := self._baselines[number]:
+            return key_of(baseline)
+        key = self._write.rows[number][len(self._write.columns) :]
+        return tuple(part.original if type(part) is Carried else part for part in key)
 
 
-def _key_of(baseline: Baseline) -> Cells:
-    mention, cells = baseline
-    return tuple([cells[position] for position in mention.key])
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Number) and not isinstance(value, bool)
 
 
-def _hashable(key: Cells) -> Cells:
-    return tuple(part.original if type(part) is Carried else part for part in key)
+def _grouped(write: Write, places: list[_Places], *, may_reorder: bool) -> list[Write]:
+    """Make a statement of each run of rows that set the same columns."""
+    if len(set(places)) == 1:
+        return [_narrowed(write, places[0], write.rows)]
+    pairs = list(zip(places, write.rows, strict=True))
+    if may_reorder:
+        pairs.sort(key=itemgetter(0))
+    return [_narrowed(write, each, [row for _, row in alike]) for each, alike in groupby(pairs, itemgetter(0))]
+
+
+def _narrowed(write: Write, places: _Places, rows: list[Cells]) -> Write:
+    assigned = [write.columns[place] for place in places]
+    if write.verb != "update" or len(places) == len(write.columns):
+        return write._replace(rows=rows, assigned=assigned)
+    kept = [*places, *range(len(write.columns), len(write.columns) + len(write.key))]
+    narrow = list(map(itemgetter(*kept), rows)) if len(kept) > 1 else [(row[-1],) for row in rows]
+    return write._replace(columns=assigned, rows=narrow, assigned=assigned, touched=write.columns)

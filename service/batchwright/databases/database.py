@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,13 +15,14 @@ from batchwright.databases import dry_run
 from batchwright.databases.baselines import baselines_of
 from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
-from batchwright.databases.changes import Changes
+from batchwright.databases.changes import Circumstances, plan_changes
 from batchwright.databases.dialect import Connection
-from batchwright.databases.records import Layout, mark_assigned, records_of
+from batchwright.databases.history import WriteBack
+from batchwright.databases.records import Layout, records_of
 from batchwright.databases.session import Session
 from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
-from batchwright.databases.types import Origin, Result, Verb, Write
+from batchwright.databases.types import Result, Verb, Write
 from batchwright.databases.writes import Matched, as_mappings, match_rows
 
 if TYPE_CHECKING:
@@ -145,39 +147,48 @@ class SqlDatabase:
         # The rows may come from other threads that use the database, so they are gathered before it is locked.
         listed, transaction = [rows] if isinstance(rows, Mapping) else list(rows), self._transaction
         with self._using() as session:
-            if not (mappings := as_mappings(transaction.host.without_failed(table, listed, key_columns(key)))):
+            wanted = transaction.host.without_failed(listed, key_columns(key), partial(self._is_from, session, table))
+            if not (mappings := as_mappings(wanted)):
                 return 0
             connection = transaction.open_to_write(session)
             self._charge(rows_written=len(mappings))
             groups = list(match_rows(connection, transaction.reads, verb, table, mappings, key_columns(key)))
             with connection.all_or_nothing():
                 return sum(
-                    self._send(session, connection, table, write)
+                    self._send(connection, table, write)
                     for group in groups
                     for write in self._narrowed(session, connection, table, group)
                 )
 
     def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
-        transaction, (write, rows, fields) = self._transaction, group
-        baselines = baselines_of(write, rows, transaction.reads, self._origins) if write.key else []
-        if not baselines and not any(column.is_identity for column in write.assigned):
+        transaction, host, history, write = self._transaction, self._transaction.host, session.history, group.write
+        origins = partial(transaction.origins_in, self._name)
+        baselines = baselines_of(write, group.rows, transaction.reads, origins) if write.key else []
+        target = WriteBack(self._name, table, tuple(column.name for column in write.key))
+        has_written, was_foreseen = history.has_written, target in host.write_backs
+        if any(baselines):
+            host.write_backs.add(target)
+        transaction.before_write(session, connection)
+        if not any(baselines) and not any(column.is_identity for column in write.assigned):
             return [write]
-        changes = Changes(connection, write, rows, fields, baselines)
-        changes.account_for(session.own_writes, transaction.request)
-        if stale := changes.find_stale():
-            transaction.host.reject_stale(table, stale)
-        # A list that is changed in place and written, then changed back, must be written again.
-        for place in (place for place, column in enumerate(write.columns) if column.has_originals):
-            for row, places in zip(rows, changes.places, strict=True):
-                if place in places:
-                    mark_assigned(row, [fields[place]])
-        return changes.writes()
+        may_be_stale = partial(history.may_be_stale, request=transaction.request)
+        circumstances = Circumstances(
+            connection, history, target, has_written, may_be_stale, host.conversion_of(group.rows[0])
+        )
+        writes, stale = plan_changes(group, baselines or [None] * len(group.rows), circumstances)
+        if stale and has_written and not was_foreseen:
+            host.restart()  # The edit may be the work's own. This time the rows are looked at before it writes.
+        if stale:
+            host.reject_stale(table, stale)
+        return writes
 
-    def _origins(self, layout: Layout) -> list[Origin | None]:
-        return self._transaction.origins(layout) if layout.database == self._name else []
+    def _is_from(self, session: Session, name: str, layout: Layout) -> bool:
+        """Tell whether all that the rows hold of any table comes from the one that is being written."""
+        table = self._transaction.open(session).table(name)
+        tables = {origin.table for origin in self._transaction.origins_in(self._name, layout) if origin}
+        return table is not None and tables == {table.id}
 
-    def _send(self, session: Session, connection: Connection, table: str, write: Write) -> int:
-        session.own_writes.note_rows(write, self._transaction.request)
+    def _send(self, connection: Connection, table: str, write: Write) -> int:
         if not self._transaction.mode.is_dry_run:
             return self._dialect.write(connection, write)
         observed = dry_run.observe(connection, table, write)
@@ -190,6 +201,7 @@ class _DriverWatcher:
 
     def __init__(self, transaction: Transaction, session: Session) -> None:
         self._transaction, self._session = transaction, session
+        self.writes = 0
 
     @contextmanager
     def statement(self, sql: str, cursor: Any) -> Iterator[None]:
@@ -197,6 +209,7 @@ class _DriverWatcher:
         parsed = parse(sql, session.dialect.tokenize)
         with transaction.using():
             if parsed.effect is Effect.WRITES:
+                self.writes += 1
                 connection = transaction.open_to_write(session, parsed)
             else:
                 connection = transaction.open(session, parsed)

@@ -50,6 +50,8 @@ class Dialect(ABC):
     tokenize: ClassVar[Tokenizer]
     is_local_file: ClassVar[bool]
     has_one_writer: ClassVar[bool]  # Where this holds, an open transaction keeps every other writer waiting.
+    writes_sets: ClassVar[bool] = False  # Where this holds, one statement writes many rows, in no given order.
+    has_notifications: ClassVar[bool] = False  # A function can send one, which needs a commit though it is no write.
     has_originals: ClassVar[bool] = False  # Where this holds, some values are read as an `Original`.
     insert_modifier: ClassVar[str] = ""  # This lets an insert give a value for an identity column.
 
@@ -186,8 +188,8 @@ class Connection(ABC):
     def begin(self, *, write: bool, wait: bool = True) -> None: ...
 
     @abstractmethod
-    def begin_brief_read(self, *, draws_numbers: bool = False) -> None:
-        """Prepare for a read that holds no lock afterwards. If it tries to write, it raises WriteInRead."""
+    def begin_brief_read(self, *, may_write: bool = False) -> None:
+        """Prepare for a read that is rolled back at once. Unless it may write, trying to raises WriteInRead."""
 
     @abstractmethod
     def commit(self, receipt: ReceiptRow | None = None) -> None:

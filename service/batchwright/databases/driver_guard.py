@@ -9,6 +9,8 @@ ENDED = "This database connection belongs to work that has ended. Use the ctx th
 
 
 class Watcher(Protocol):
+    writes: int
+
     def statement(self, sql: str, cursor: Any) -> AbstractContextManager[None]:
         """Wrap one statement on one of the driver's cursors."""
 
@@ -18,6 +20,8 @@ class Watcher(Protocol):
 
 
 class NotLent:
+    writes = 0
+
     def statement(self, sql: str, cursor: Any) -> NoReturn:
         raise UsageError(ENDED)
 

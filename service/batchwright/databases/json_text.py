@@ -2,20 +2,20 @@
 
 import json
 import math
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 from batchwright.databases.originals import original_of
+from batchwright_events.values import fields_of
 
 
 def to_json_text(value: Any, before: Any = None, *, only_ascii: bool = False) -> str:
     """`before` is the document as it was read. A copy of it has new floats, which get their digits from there."""
-    if isinstance(value, Mapping):
+    if not isinstance(value, str | int | float | list | None) and (fields := fields_of(value)) is not None:
         earlier = before if isinstance(before, dict) else {}
         members = (
             f"{_name(name, only_ascii)}: {to_json_text(member, earlier.get(name), only_ascii=only_ascii)}"
-            for name, member in value.items()
+            for name, member in fields.items()
         )
         return "{" + ", ".join(members) + "}"
     if isinstance(value, list | tuple):

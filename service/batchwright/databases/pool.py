@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection, ConnectionOptions
 from batchwright.databases.dialects import dialect_named
+from batchwright.databases.errors import LockTimeout
 from batchwright.databases.types import Address
 from batchwright.refusal import suggest
 from batchwright.settings import DEFAULT_DATABASE
 
 MAX_CONNECTIONS = 8  # One worker opens at most this many to one database, whatever the concurrency.
+_HOLDING_WAIT_S = 0.5
 
 
 class Pool:
@@ -22,8 +24,10 @@ class Pool:
         self._idle: list[Connection] = []
         self._permits = threading.Semaphore(MAX_CONNECTIONS)
 
-    def take(self, job: str = "") -> Connection:
-        self._permits.acquire()
+    def take(self, job: str = "", *, is_holding: bool = False) -> Connection:
+        """Those who hold another database's connection do not wait long, since they may be waiting for each other."""
+        if not self._permits.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
+            raise LockTimeout
         try:
             while True:
                 try:
@@ -51,8 +55,8 @@ class Pool:
             self._permits.release()
 
     @contextmanager
-    def borrow(self, job: str = "") -> Iterator[Connection]:
-        connection = self.take(job)
+    def borrow(self, job: str = "", *, is_holding: bool = False) -> Iterator[Connection]:
+        connection = self.take(job, is_holding=is_holding)
         try:
             yield connection
         finally:

@@ -32,7 +32,8 @@ class Reads:
         self._recent: dict[Layout, _Rows] = defaultdict(_Rows)
         self._recent_bytes = 0
         self.has_originals = False
-        self.json_null_fields: set[str] = set()
+        self.json_null_fields: dict[str, Layout] = {}
+        self._dropped: set[Layout] = set()
         for layout, rows in given:
             self._given[layout].rows += rows
         for layout, group in self._given.items():
@@ -40,10 +41,20 @@ class Reads:
 
     def add(self, layout: Layout, rows: list[Cells]) -> None:
         if self._recent_bytes > _GENERATION_BYTES:
+            self._dropped.update(self._older)
             self._older, self._recent, self._recent_bytes = self._recent, defaultdict(_Rows), 0
         self._recent[layout].rows += rows
         self._recent_bytes += size_of(rows)
         self._note_originals(layout, rows)
+
+    def has_given_json_null(self, name: str) -> bool:
+        """Tell whether job code has taken a field of this name, in which some row has a JSON null."""
+        layout = self.json_null_fields.get(name)
+        return layout is not None and layout.fields[layout.positions[name]] in layout.fields_seen
+
+    def may_have_dropped(self, row: Mapping[str, Any]) -> bool:
+        """Tell whether this looks like a whole copy of a row that is no longer kept."""
+        return any(len(layout.fields) > 1 and row.keys() >= set(layout.fields) for layout in self._dropped)
 
     def layouts(self) -> list[Layout]:
         return list(dict.fromkeys([*self._given, *self._older, *self._recent]))
@@ -71,7 +82,7 @@ class Reads:
             if Original in set(map(type, cells)):
                 self.has_originals = True
                 if any(map(is_json_null, cells)):
-                    self.json_null_fields.add(field.lower())
+                    self.json_null_fields[field.lower()] = layout
 
 
 class _Rows:

@@ -1,6 +1,6 @@
 """A query's rows as job code gets them: dicts that know what they were read as."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from itertools import repeat
 from typing import Any, Self
@@ -21,6 +21,8 @@ class Layout:
         self.database, self.fields, self.has_originals = database, fields, has_originals
         self.positions = {str(field).lower(): position for position, field in enumerate(fields)}
         self.reader = reader  # This marks the transaction that read the rows.
+        self.request = 0
+        self.fields_seen: set[str] = set()  # Where there are originals, these are the fields that job code has taken.
         self.is_stored = False  # Stored rows were read in Preparing, and the database may have moved on since.
         self.origins: list[Origin | None] | None = None
         self.query: tuple[Parsed, list[str], tuple[tuple[int, int], ...]] | None = None
@@ -67,30 +69,62 @@ class Record(dict[str, Any]):
     __copy__ = copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Record":
-        return as_record(deepcopy(dict(self), memo), read_of(self), assigned_in(self))
+        return as_record(deepcopy(dict(dict.items(self)), memo), read_of(self), assigned_in(self))
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
 
-def as_record(fields: Mapping[str, Any], read: ReadRow | None, assigned: tuple[str, ...] = ()) -> Record:
-    record = Record(fields)
+class _WatchedRecord(Record):
+    """A record with originals notes which fields are taken from it. A None cannot be a JSON null that nobody took."""
+
+    __slots__ = ()
+
+    def __getitem__(self, field: str) -> Any:
+        self._note([field])
+        return dict.__getitem__(self, field)
+
+    def get(self, field: str, default: Any = None) -> Any:
+        self._note([field])
+        return dict.get(self, field, default)
+
+    def pop(self, field: str, *default: Any) -> Any:
+        self._note([field])
+        return dict.pop(self, field, *default)
+
+    def __iter__(self) -> Iterator[str]:
+        """Having this method makes `dict(record)` and `{**record}` go through `__getitem__`."""
+        return dict.__iter__(self)
+
+    def items(self) -> Any:
+        self._note(self)
+        return dict.items(self)
+
+    def values(self) -> Any:
+        self._note(self)
+        return dict.values(self)
+
+    def _note(self, fields: Iterable[str]) -> None:
+        if read := read_of(self):
+            read[0].fields_seen.update(fields)
+
+
+RECORD_TYPES = (Record, _WatchedRecord)
+
+
+def as_record(fields: dict[str, Any], read: ReadRow | None, assigned: tuple[str, ...] = ()) -> Record:
+    record = (_WatchedRecord if read and read[0].has_originals else Record)(dict.items(fields))
     if read:
         record._read, record._assigned = read, assigned
     return record
 
 
 def read_of(row: Any) -> ReadRow | None:
-    return getattr(row, "_read", None) if type(row) is Record else None
+    return getattr(row, "_read", None) if isinstance(row, Record) else None
 
 
 def assigned_in(row: Any) -> tuple[str, ...]:
     return getattr(row, "_assigned", ())
-
-
-def mark_assigned(row: Any, fields: list[str]) -> None:
-    if type(row) is Record:
-        row._assigned = tuple({*assigned_in(row), *fields})
 
 
 def records_of(layout: Layout, result: Result) -> list[Any]:
@@ -101,7 +135,7 @@ def records_of(layout: Layout, result: Result) -> list[Any]:
             for position in result.originals:
                 if (original := row[position]) is not None:
                     row[position] = load(original)
-    records = list(map(Record, map(zip, repeat(layout.fields), rows)))
+    records = list(map(_WatchedRecord if result.originals else Record, map(zip, repeat(layout.fields), rows)))
     for record, read in zip(records, zip(repeat(layout), result.rows), strict=True):
         record._read = read
     return records
@@ -114,7 +148,7 @@ def read_rows_in(value: Any, depth: int = 0) -> Iterator[ReadRow]:
         if not read[0].is_stored:
             return
     if isinstance(value, dict | list | tuple) and depth < MAX_NESTING:
-        for part in value.values() if isinstance(value, dict) else value:
+        for part in dict.values(value) if isinstance(value, dict) else value:
             if isinstance(part, dict | list | tuple):
                 yield from read_rows_in(part, depth + 1)
 

@@ -9,14 +9,15 @@ A session is in one of two states:
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
-from batchwright.databases.errors import SerializationConflict
+from batchwright.databases.errors import SerializationConflict, WriteInRead
+from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
-from batchwright.databases.own_writes import OwnWrites
 from batchwright.databases.pool import Pool
 from batchwright.databases.repeatable import repeatable
 from batchwright.databases.sql import Statement
@@ -32,19 +33,23 @@ _QUERIES_KEPT = 1_000
 
 
 class Session:
-    def __init__(self, pool: Pool, mode: TransactionMode, job: str, *, opens_early: bool) -> None:
+    """`is_holding` tells whether the transaction has a connection to any database."""
+
+    def __init__(
+        self, pool: Pool, mode: TransactionMode, job: str, is_holding: Callable[[], bool], *, opens_early: bool
+    ) -> None:
         self.pool, self.dialect, self.opens_early = pool, pool.dialect, opens_early
         self.connection: Connection | None = None
         self.bridge: Bridge | None = None
-        self.own_writes = OwnWrites()
+        self.history = History()
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
-        self._mode, self._job = mode, job
+        self._mode, self._job, self._is_holding = mode, job, is_holding
         self._has_savepoint = False
         self._to_repeat: list[tuple[Statement, Fetch, bytes]] = []
 
     def open(self, *, wait: bool, in_request: bool) -> Connection:
         if self.connection is None:
-            self.connection = self.pool.take(self._job)
+            self.connection = self.pool.take(self._job, is_holding=self._is_holding())
             self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)
         elif self.is_rolled_back or not self.connection.is_in_transaction:
@@ -54,35 +59,40 @@ class Session:
             self._has_savepoint = True
         return self.connection
 
-    def read_briefly(self, statement: Statement, fetch: Fetch, *, is_long: bool, may_draw: bool) -> Iterator[Result]:
-        """`may_draw` lets the statement take numbers from a sequence."""
+    def borrow(self) -> AbstractContextManager[Connection]:
+        return self.pool.borrow(self._job, is_holding=self._is_holding())
+
+    def read_briefly(self, statement: Statement, fetch: Fetch, *, is_long: bool, is_trusted: bool) -> Iterator[Result]:
+        """Raises WriteInRead, with nothing kept, if it turns out to write. A trusted one may draw from a sequence."""
         is_checked = not self._mode.is_read_only
         twin = repeatable(statement, self.dialect) if is_checked else statement
-        digest = blake2b()
-        with self.pool.borrow(self._job) as connection:
+        digest, may_write = blake2b(), is_checked and is_trusted and statement.parsed.may_change_settings
+        with self.borrow() as connection:
             if twin is not statement:  # The twin goes first, so that an edit between the two is seen as a change.
-                self._to_repeat.append((twin, fetch, _brief_digest(connection, twin, fetch)))
+                self._to_repeat.append((twin, fetch, _brief_digest(connection, twin, fetch, may_write)))
             if is_long and not is_checked:
                 connection.begin(write=False)
             else:
-                connection.begin_brief_read(draws_numbers=may_draw and twin is not statement)
+                connection.begin_brief_read(may_write=may_write)
             for page in fetch(connection, statement):
                 if is_checked and twin is statement:
                     digest.update(repr(page.rows).encode())
                 yield page
+            if may_write and twin is statement:
+                _check_has_not_written(connection)
         if is_checked and twin is statement:
             self._to_repeat.append((statement, fetch, digest.digest()))
 
-    def can_repeat(self, statement: Statement, fetch: Fetch) -> bool:
+    def can_repeat(self, statement: Statement, fetch: Fetch, *, is_trusted: bool) -> bool:
         """Find out whether the query gives the same rows twice. A view or a function may hide a `now()` in it."""
         known, text = self.pool.is_repeatable, statement.parsed.text
         if (verdict := known.get(text)) is None:
             if len(known) > _QUERIES_KEPT:
                 known.clear()
-            twin = repeatable(statement, self.dialect)
-            with self.pool.borrow(self._job) as connection:
-                first, second = (_brief_digest(connection, twin, fetch) for _ in range(2))
-                verdict = known[text] = first == second or second == _brief_digest(connection, twin, fetch)
+            twin, may_write = repeatable(statement, self.dialect), is_trusted and statement.parsed.may_change_settings
+            with self.borrow() as connection:
+                first, second = (_brief_digest(connection, twin, fetch, may_write) for _ in range(2))
+                verdict = known[text] = first == second or second == _brief_digest(connection, twin, fetch, may_write)
         return verdict
 
     @property
@@ -137,11 +147,19 @@ class Session:
                 raise SerializationConflict("what it had read was different by the time it wrote")
 
 
-def _brief_digest(connection: Connection, statement: Statement, fetch: Fetch) -> bytes:
-    connection.begin_brief_read()
+def _brief_digest(connection: Connection, statement: Statement, fetch: Fetch, may_write: bool) -> bytes:
+    connection.begin_brief_read(may_write=may_write)
     digest = _digest(fetch(connection, statement))
+    if may_write:
+        _check_has_not_written(connection)
     connection.rollback()
     return digest
+
+
+def _check_has_not_written(connection: Connection) -> None:
+    """A function is allowed to write and then found out. If it were stopped, it might catch the error and go on."""
+    if connection.has_written():
+        raise WriteInRead("it calls a function that writes")
 
 
 def _digest(pages: Iterable[Result]) -> bytes:

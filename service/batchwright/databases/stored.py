@@ -12,7 +12,7 @@ These notes are part of the ledger's format.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import copy
 from datetime import timedelta
 from decimal import Decimal
@@ -54,23 +54,43 @@ class Annotator:
         if (original := original_of(value)) and is_unchanged(value, original):
             return _annotate_value(value, original)
         if kind is list or kind is tuple:
+            if not original and any(item is None for item in value):
+                self._refuse_loose_json_null(value)
             return kind(self.annotate(item, depth + 1) for item in value)
         if kind is set:
             return set(value)
-        if (fields := values.fields_of(value) if self._typed or isinstance(value, dict) else None) is None:
+        if (fields := _fields_of(value, typed=self._typed)) is None:
             return value
         plain = {name: self.annotate(item, depth + 1) for name, item in fields.items()}
-        if isinstance(value, dict) and kind not in (dict, Record):  # It may be a defaultdict, which stays one.
+        if (
+            isinstance(value, dict) and kind is not dict and not isinstance(value, Record)
+        ):  # It may be a defaultdict, which stays one.
             (same_kind := copy(value)).clear()
             for name, item in plain.items():
                 same_kind[name] = item
             return same_kind
         if read := read_of(value):
             return Annotated(plain, self._row_note(fields, read, assigned_in(value)))
-        reads = None if original else self._reads()
-        if reads and len(found := reads.sources_of(fields, needs_evidence=True)) == 1:
-            return Annotated(plain, self._row_note(fields, found[0], tuple(fields)))
+        if original or not (reads := self._reads()):
+            return plain
+        if len(found := reads.sources_of(fields, needs_evidence=True)) == 1:
+            return Annotated(plain, self._row_note(fields, found[0], _set_fields(fields, found[0])))
+        if reads.may_have_dropped(fields):
+            raise UsageError(
+                "start has made copies of more rows than can be traced to where they were read, so writing them back "
+                "could overwrite later edits. Return the rows themselves, or yield each copy as it is made."
+            )
         return plain
+
+    def _refuse_loose_json_null(self, items: Iterable[Any]) -> None:
+        if (reads := self._reads()) and (names := list(filter(reads.has_given_json_null, reads.json_null_fields))):
+            for layout, cells in reads.sources_of({str(place): item for place, item in enumerate(items)}):
+                for name in set(names).intersection(layout.positions):
+                    if is_json_null(cells[layout.positions[name]]):
+                        raise UsageError(
+                            f"start has taken a JSON null out of the field {name}, where it would become a plain None. "
+                            "Return the row itself, or a dict that has the field under its own name."
+                        )
 
     def _row_note(self, fields: dict[str, Any], read: ReadRow, assigned: tuple[str, ...]) -> list[Any]:
         layout, cells = read
@@ -79,9 +99,9 @@ class Annotator:
             value = fields.get(field, UNKNOWN)
             if type(cell) is Original:
                 is_shown = original_of(value) == cell and is_unchanged(value, cell)
-                if not is_shown and (value is not UNKNOWN or is_json_null(cell)):
+                if not is_shown and (value is not UNKNOWN or (is_json_null(cell) and field in layout.fields_seen)):
                     kept[field] = [cell.dialect, cell.type, cell.text]
-            elif UNKNOWN not in (value, cell) and (not is_same(value, cell) or original_of(value)):
+            elif value is not UNKNOWN and cell is not UNKNOWN and (not is_same(value, cell) or original_of(value)):
                 kept[field] = [cell]
         return [self._place(layout), kept, list(assigned)]
 
@@ -95,6 +115,22 @@ class Annotator:
                     self.layouts.append(stored)
                 self._places[layout] = self.layouts.index(stored)
         return self._places[layout]
+
+
+def _set_fields(fields: dict[str, Any], read: ReadRow) -> tuple[str, ...]:
+    """Return the fields of a dict that start has built which cannot have come from its row."""
+    layout, cells = read
+    return tuple(
+        name
+        for name, cell in zip(layout.fields, cells, strict=True)
+        if name in fields and (name not in layout.fields_seen if type(cell) is Original else fields[name] is not cell)
+    )
+
+
+def _fields_of(value: Any, *, typed: bool) -> dict[Any, Any] | None:
+    if isinstance(value, dict):
+        return dict(dict.items(value)) if isinstance(value, Record) else dict(value)
+    return values.fields_of(value) if typed else None
 
 
 def _annotate_value(value: Any, original: Original) -> Annotated:
@@ -130,6 +166,7 @@ class Restorer:
             return load(Original(dialect, type_id, text if text is not None else json.dumps(value, ensure_ascii=False)))
         place, kept, assigned = note
         layout = Layout("", list(value | kept)) if place is None else self._layouts[place]
+        layout.fields_seen.update(kept.keys() - value.keys())
         cells = [
             _cell(kept[field]) if field in kept else original_of(item := value.get(field, UNKNOWN)) or item
             for field in layout.fields
@@ -149,12 +186,12 @@ def _stored_layout(stored: RowLayout) -> Layout:
     return layout
 
 
-def check_survives_json(value: Any, depth: int = 0) -> None:
+def check_survives_json(value: Any, depth: int = 0, *, is_in_document: bool = False) -> None:
     """Refuse what was read from a database and would be another value there after a trip through JSON."""
     read, original = read_of(value), original_of(value)
     lost = [cell for cell in read[1] if is_json_null(cell)] if read else []
     if original and (
-        isinstance(value, str)
+        (isinstance(value, str) and not is_in_document)
         or (isinstance(value, timedelta) and re.search("mon|year", original.text))
         or (isinstance(value, float) and Decimal(repr(value)) != Decimal(original.text))
         or (isinstance(value, list) and _ARRAY_BOUNDS.match(original.text))
@@ -168,4 +205,4 @@ def check_survives_json(value: Any, depth: int = 0) -> None:
     fields = values.fields_of(value)
     parts = fields.values() if fields is not None else value if isinstance(value, list | tuple) else ()
     for part in parts if depth < values.MAX_NESTING else ():
-        check_survives_json(part, depth + 1)
+        check_survives_json(part, depth + 1, is_in_document=is_in_document or original is not None)

@@ -3,13 +3,15 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.changes import StaleRow
+from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.dialect import Connection
 from batchwright.databases.driver_guard import ENDED
 from batchwright.databases.errors import Interruption, WriteInRead
+from batchwright.databases.history import WriteBack
 from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
@@ -25,6 +27,8 @@ _QUERIES_KEPT = 500
 
 class Host(Protocol):
     """What a transaction needs from the work that it belongs to."""
+
+    write_backs: set[WriteBack]
 
     def pool(self, name: str) -> Pool: ...
 
@@ -42,7 +46,12 @@ class Host(Protocol):
     ) -> None:
         """Take note of one write of a dry run."""
 
-    def without_failed(self, table: str, rows: list[Any], key: list[str]) -> list[Any]: ...
+    def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]: ...
+
+    def conversion_of(self, fields: Iterable[str]) -> IsConverted | None:
+        """Return how to recognise untouched values, if rows with these fields are the job's Input."""
+
+    def restart(self) -> NoReturn: ...
 
     def given_rows(self) -> Iterable[tuple[Layout, list[Cells]]]:
         """Return the database rows among the records that job code is working on."""
@@ -93,12 +102,16 @@ class Transaction:
                 pool, mode = self.host.pool(name), self.mode
                 will_need_the_lock = self.host.is_known_to_write(pool) and not mode.is_read_only
                 opens_early = not mode.is_optimistic and (will_need_the_lock or not pool.dialect.has_one_writer)
-                self.sessions[name] = Session(pool, mode, self.job, opens_early=opens_early)
+                self.sessions[name] = Session(
+                    pool, mode, self.job, partial(_is_holding, self.sessions), opens_early=opens_early
+                )
             return self.sessions[name]
 
     def open(self, session: Session, statement: Parsed | None = None) -> Connection:
         connection = session.open(wait=not self._rivals(session), in_request=bool(self.request))
         if statement:
+            if statement.effect is Effect.WRITES or statement.may_change_settings:
+                self.before_write(session, connection)
             connection.will_run(statement)
             self.has_redirected_session |= statement.may_change_settings and redirects_session(statement)
         return connection
@@ -106,9 +119,19 @@ class Transaction:
     def open_to_write(self, session: Session, statement: Parsed | None = None) -> Connection:
         self._become_writer(session)
         self.host.charge(writes=1)
-        if statement:
-            session.own_writes.note_statement(statement, self.request)
         return self.open(session, statement)
+
+    def before_write(self, session: Session, connection: Connection) -> None:
+        """Before the work's first write, look at those of its rows that may be out of date. `history.py` says why."""
+        history, targets = (
+            session.history,
+            [each for each in list(self.host.write_backs) if each.database == session.pool.name],
+        )
+        if targets and not history.has_written and not connection.is_aborted:
+            rows = [group for group in self.host.given_rows() if history.may_be_stale(group[0], self.request)]
+            for target in targets if rows else ():
+                history.look(connection, target, rows, partial(self.origins_in, target.database))
+        history.will_write(self.request)
 
     def read(
         self, session: Session, statement: Statement, fetch: Fetch, *, is_long: bool = False, is_trusted: bool = True
@@ -119,8 +142,8 @@ class Transaction:
             must_hold_nothing = mode.calls_out and session.dialect.has_one_writer
             is_tried = mode.is_optimistic and not (mode.is_read_only or is_long or must_hold_nothing)
             try:
-                if not is_tried or session.can_repeat(statement, fetch):
-                    yield from session.read_briefly(statement, fetch, is_long=is_long, may_draw=is_trusted)
+                if not is_tried or session.can_repeat(statement, fetch, is_trusted=is_trusted):
+                    yield from session.read_briefly(statement, fetch, is_long=is_long, is_trusted=is_trusted)
                     return
             except WriteInRead as error:
                 if is_long or not is_trusted:
@@ -142,10 +165,13 @@ class Transaction:
         return self._reads[1]
 
     def layout(self, session: Session, query: Parsed, result: Result) -> Layout:
-        if (key := (session.pool.name, query.text, tuple(result.columns), result.sources)) not in self._layouts:
+        if (
+            key := (self.request, session.pool.name, query.text, tuple(result.columns), result.sources)
+        ) not in self._layouts:
             if len(self._layouts) > _QUERIES_KEPT:
                 self._layouts.clear()
             self._layouts[key] = Layout.of(session.pool.name, query, result, self._mark)
+            self._layouts[key].request = self.request
         return self._layouts[key]
 
     def origins(self, layout: Layout) -> list[Origin | None]:
@@ -156,10 +182,13 @@ class Transaction:
                 if session.connection:
                     layout.origins = find_origins(session.connection, layout)
                 else:
-                    with session.pool.borrow(self.job) as connection:
+                    with session.borrow() as connection:
                         connection.begin_brief_read()
                         layout.origins = find_origins(connection, layout)
         return (layout.origins or []) if layout.is_stored or layout.reader is self._mark else []
+
+    def origins_in(self, database: str, layout: Layout) -> list[Origin | None]:
+        return self.origins(layout) if layout.database == database else []
 
     def check_may_write(self) -> None:
         if self.mode.is_read_only:
@@ -209,6 +238,7 @@ class Transaction:
         with self.lock:
             for session in self.sessions.values():
                 session.keep_request() if keep else session.undo_request()
+                session.history.end_request()
             self.request = 0
 
     def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
@@ -227,9 +257,8 @@ class Transaction:
                 return False
             if writing:
                 writing.commit(receipt())
-            # A function may have sent a notification, which needs a commit though it is no write.
             for session, connection in opened:
-                if session.connection and session is not self.writer and not session.dialect.is_local_file:
+                if session.connection and session is not self.writer and session.dialect.has_notifications:
                     with suppress(Interruption, connection.DriverError):
                         connection.commit()
             return writing is not None
@@ -266,6 +295,10 @@ class Transaction:
         """Find other sessions that hold a write lock. Two workers that each held one and waited for one would hang."""
         others = (each for each in self.sessions.values() if each is not session and each.connection)
         return [each for each in others if each.dialect.has_one_writer and session.dialect.has_one_writer]
+
+
+def _is_holding(sessions: dict[str, Session]) -> bool:
+    return any(session.connection for session in sessions.values())
 
 
 def find_origins(connection: Connection, layout: Layout) -> list[Origin | None]:

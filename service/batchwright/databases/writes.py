@@ -1,12 +1,9 @@
 """Matching the rows of an insert, update, upsert or delete to their table. Every name comes from the catalogue."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
-
-import msgspec
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.carrying import carry
@@ -14,6 +11,7 @@ from batchwright.databases.dialect import Connection
 from batchwright.databases.reads import Reads
 from batchwright.databases.types import Column, Table, Verb, Write
 from batchwright.refusal import suggest
+from batchwright_events.values import fields_of
 
 
 class Matched(NamedTuple):
@@ -91,10 +89,6 @@ def _match(name: str, names: Iterable[str]) -> str | None:
 def _as_mapping(row: Any) -> Mapping[str, Any]:
     if isinstance(row, Mapping):
         return row
-    if isinstance(row, msgspec.Struct):
-        return dict(zip(row.__struct_encode_fields__, msgspec.structs.astuple(row), strict=True))
-    if dataclasses.is_dataclass(row) and not isinstance(row, type):
-        # `asdict` turns nested dataclasses into dicts, but its copies are not the objects that were read.
-        copied = dataclasses.asdict(row)
-        return {name: own if (own := getattr(row, name)) == copy else copy for name, copy in copied.items()}
+    if (fields := fields_of(row)) is not None:
+        return fields
     raise UsageError(f"Rows are a list of dicts, structs or dataclasses; one here is a {type(row).__name__}.")

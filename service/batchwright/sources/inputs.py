@@ -2,16 +2,18 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, get_type_hints
 
 import msgspec
 from msgspec import inspect
 
+from batchwright.databases.originals import is_same
+from batchwright.databases.records import UNKNOWN
 from batchwright.sources.spellings import read_moment, read_number, read_time
 from batchwright_events.records import Spelling
 
@@ -70,6 +72,29 @@ class Converter:
             name = path.rstrip("`")
             raise InvalidInput(row, columns.get(name, name) or None, problem) from None
 
+    def has_fields(self, names: Iterable[str]) -> bool:
+        return set(names) in ({field.name for field in self._fields}, {field.encode_name for field in self._fields})
+
+    def is_as_converted(self, name: str, value: Any, read: Any) -> bool:
+        """Tell whether the field's value is what its type alone makes of the one that was read."""
+        field = next(field for field in self._fields if name in (field.name, field.encode_name))
+        if read is UNKNOWN:
+            return value is None and not field.required
+        try:
+            cell = field.read(read, _TYPED_IN, from_file=False)
+            converted = (
+                field.default
+                if cell is msgspec.NODEFAULT
+                else msgspec.convert(cell, self._annotations[field.name], strict=False)
+            )
+        except ValueError:
+            return False
+        return is_same(value, converted)
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return get_type_hints(self._kind)
+
     def _match_columns(self, names: tuple[Any, ...]) -> dict[str, str]:
         matched = {}
         for field in self._fields:
@@ -93,6 +118,7 @@ class _Field:
 
     def __init__(self, field: inspect.Field) -> None:
         self.name, self.encode_name, self.required = field.name, field.encode_name, field.required
+        self.default = field.default
         kinds = [_bare(kind) for kind in getattr(_bare(field.type), "types", [field.type])]
         filled = [kind for kind in kinds if not isinstance(kind, inspect.NoneType)] or kinds
         self._is_optional = len(filled) < len(kinds)

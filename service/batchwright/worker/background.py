@@ -17,6 +17,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from batchwright.authoring.errors import UsageError
 from batchwright.worker.importer import is_installed
@@ -27,8 +28,10 @@ _PASSING_ON = ("asyncio", "concurrent")
 _FORGET_AFTER = 10_000
 
 _Work = asyncio.Task[Any] | concurrent.futures.Future[Any] | threading.Thread
+_Loop = Callable[[], asyncio.AbstractEventLoop]
 
 current: ContextVar["Background | None"] = ContextVar("background", default=None)
+_thread_errors: WeakKeyDictionary[threading.Thread, Exception] = WeakKeyDictionary()
 
 
 class Background:
@@ -45,46 +48,45 @@ class Background:
         self.note(task, _first_caller(sys._getframe(1)))
         return task
 
-    def note(self, work: _Work, starter: FrameType | None) -> None:
-        if starter and (_package_of(starter) == self._package or not is_installed(starter.f_code.co_filename)):
-            self.started.append(work)
-            if len(self.started) > self._forget_at:
-                self.started[:] = self._running()
-                self._forget_at = 2 * len(self.started) + _FORGET_AFTER
+    def note(self, work: _Work, starter: FrameType | None) -> bool:
+        """Keep track of the work if job code has started it, and return whether it has."""
+        if not starter or (_package_of(starter) != self._package and is_installed(starter.f_code.co_filename)):
+            return False
+        if len(self.started) > self._forget_at:
+            self.started[:] = [each for each in self.started if _is_running(each) or _has_unseen_error(each)]
+            self._forget_at = 2 * len(self.started) + _FORGET_AFTER
+        self.started.append(work)
+        return True
 
-    def finish(self, loop: Callable[[], asyncio.AbstractEventLoop]) -> None:
-        """Wait for what is still running, and raise what it raises."""
-        waited_for = self._wait(loop)
+    def finish(self, loop: _Loop) -> None:
+        """Wait for what is still running. Then raise any error that job code has not asked for, and cannot know of."""
+        self._wait(loop)
         # A daemon thread may be meant to go on. If it does, it finds its ctx closed.
-        if left := [work for work in self._running() if not getattr(work, "daemon", False)]:
+        if left := [work for work in self.started if _is_running(work) and not getattr(work, "daemon", False)]:
             raise UsageError(
                 f"The method returned, and {GRACE_S:g} seconds later this was still running: {left[0]!r:.200}. "
                 "Wait for it, or cancel it, before returning."
             )
-        self.started.clear()
-        for work in waited_for:
-            if not isinstance(work, threading.Thread) and not work.cancelled():
-                work.result()
+        if errors := self._forget():
+            raise errors[0]
 
-    def abandon(self, loop: Callable[[], asyncio.AbstractEventLoop]) -> None:
+    def abandon(self, loop: _Loop) -> None:
         """A thread cannot be cancelled. If it outlasts the wait, it finds its ctx closed."""
-        for work in self._wait(loop, cancel=True):
-            if isinstance(work, asyncio.Task) and work.done() and not work.cancelled():
-                work.exception()  # Once it has been asked for, asyncio does not log it.
+        self._wait(loop, cancel=True)
+        self._forget()
+
+    def _forget(self) -> list[BaseException]:
+        """Return the errors that nobody has asked for. Asking also keeps asyncio from logging them."""
+        failed = list(filter(_has_unseen_error, self.started))
         self.started.clear()
+        errors = (
+            _thread_errors.pop(work) if isinstance(work, threading.Thread) else work.exception() for work in failed
+        )
+        return list(filter(None, errors))
 
-    def _running(self) -> list[_Work]:
-        return [
-            work
-            for work in self.started
-            if (work.is_alive() if isinstance(work, threading.Thread) else not work.done())
-        ]
-
-    def _wait(self, loop: Callable[[], asyncio.AbstractEventLoop], *, cancel: bool = False) -> list[_Work]:
-        waited_for: dict[_Work, None] = {}
+    def _wait(self, loop: _Loop, *, cancel: bool = False) -> None:
         deadline = time.monotonic() + GRACE_S
-        while (running := self._running()) and (left_s := deadline - time.monotonic()) > 0:
-            waited_for |= dict.fromkeys(running)
+        while (running := list(filter(_is_running, self.started))) and (left_s := deadline - time.monotonic()) > 0:
             for work in running:
                 if cancel and not isinstance(work, threading.Thread):
                     work.cancel()
@@ -94,7 +96,50 @@ class Background:
                 concurrent.futures.wait([future for future in futures if not future.done()], left_s)
             elif isinstance(running[0], threading.Thread):
                 running[0].join(left_s)
-        return list(waited_for)
+
+
+class _Future(concurrent.futures.Future[Any]):
+    """A future that knows whether anybody has asked how it ended."""
+
+    is_asked = False
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.is_asked = True
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self.is_asked = True
+        return super().exception(timeout)
+
+
+def _is_running(work: _Work) -> bool:
+    return work.is_alive() if isinstance(work, threading.Thread) else not work.done()
+
+
+def _has_unseen_error(work: _Work) -> bool:
+    if isinstance(work, threading.Thread):
+        return work in _thread_errors
+    if not work.done() or work.cancelled():
+        return False
+    if isinstance(work, _Future):
+        return not work.is_asked and concurrent.futures.Future.exception(work) is not None
+    return getattr(work, "_log_traceback", False)  # asyncio clears this once a task's error has been asked for.
+
+
+def _keep_error_of(thread: threading.Thread) -> None:
+    run = thread.run
+
+    def run_and_keep_error() -> None:
+        try:
+            run()
+        except Exception as error:
+            _thread_errors[thread] = error
+            if thread.daemon:  # Its method may have ended, and then only the log can show the error.
+                sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            del vars(thread)["run"]
+
+    vars(thread)["run"] = run_and_keep_error
 
 
 def _package_of(frame: FrameType) -> str:
@@ -115,15 +160,15 @@ def _wrap_threads() -> None:
 
     @wraps(start)
     def start_and_note(thread: threading.Thread) -> None:
+        if (background := current.get()) and background.note(thread, sys._getframe(1)):
+            _keep_error_of(thread)
         start(thread)
-        if background := current.get():
-            background.note(thread, sys._getframe(1))
 
     @wraps(submit)
     def submit_and_note(*args: Any, **options: Any) -> concurrent.futures.Future[Any]:
         future = submit(*args, **options)
-        if background := current.get():
-            background.note(future, _first_caller(sys._getframe(1)))
+        if (background := current.get()) and background.note(future, _first_caller(sys._getframe(1))):
+            future.__class__ = _Future
         return future
 
     threading.Thread.start = start_and_note  # type: ignore[method-assign,assignment]

@@ -1,10 +1,10 @@
 """Telling which of a chunk's records job code means, when what it passes is a copy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.records import read_of
+from batchwright.databases.records import Layout, read_of
 
 
 def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
@@ -18,7 +18,7 @@ def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
 
 
 def without_failed(
-    failed: list[Any], job_key: list[str], table: str, rows: list[Any], key: list[str]
+    failed: list[Any], job_key: list[str], rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]
 ) -> list[Any] | None:
     """Leave the failed records out of a write. Returns None if a row may or may not stand for one of them.
 
@@ -30,7 +30,8 @@ def without_failed(
     is_job_key = [name.lower() for name in key] == [name.lower() for name in job_key]
     for record in failed if key else ():
         alike = [row for row in kept if _has_same_key(record, row, key) and (is_job_key or record.keys() <= row.keys())]
-        if not (_is_from_table(record, table) or all(_is_from_same_row(record, row) for row in alike)):
+        read = read_of(record)
+        if not (all(_is_from_same_row(record, row) for row in alike) or (read and is_from_table(read[0]))):
             return None
         kept = [row for row in kept if not any(row is each for each in alike)] if alike else kept
     return kept
@@ -41,13 +42,11 @@ def _is_from_same_row(record: Any, copy: Any) -> bool:
     return first is not None and second is not None and first[1] is second[1]
 
 
-def _is_from_table(record: Any, table: str) -> bool:
-    query = read[0].query if (read := read_of(record)) else None
-    return query is not None and table.rpartition(".")[2].lower() in query[0].names and "join" not in query[0].names
-
-
 def _has_same_key(record: Any, copy: Any, key: list[str]) -> bool:
     if not isinstance(record, Mapping) or not isinstance(copy, Mapping):
         return False
-    first, second = ({str(name).lower(): value for name, value in row.items()} for row in (record, copy))
+    first, second = (
+        {str(name).lower(): value for name, value in (dict.items(row) if isinstance(row, dict) else row.items())}
+        for row in (record, copy)
+    )
     return all(name in first and name in second and first[name] == second[name] for name in map(str.lower, key))

@@ -7,6 +7,7 @@ from pathlib import Path
 from batchwright.authoring.jobs import Job
 from batchwright.databases import receipts
 from batchwright.databases.errors import Interruption, Outage
+from batchwright.databases.history import WriteBack
 from batchwright.databases.types import ReceiptRow
 from batchwright.logs import keep_secret
 from batchwright.protocol import messages as p
@@ -38,6 +39,7 @@ class _JobCache:
 
     def __init__(self, cls: type[Job]) -> None:
         self.has_called_out = False
+        self.write_backs: set[WriteBack] = set()
         self._cls = cls
         self._lanes: list[Lane] = []
 
@@ -165,6 +167,7 @@ class WorkerRuntime:
             has_stored_rows=bool(order.layouts),
             key=order.source.key if order.source else order.key,
             writes=set(order.writes),
+            write_backs=job.write_backs,
             pasts=order.chunk.pasts,
         )
 

@@ -13,6 +13,7 @@ from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import AllowsCallouts, Job
 from batchwright.databases.errors import Outage, Superseded
+from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.protocol.messages import Declare, Past, RunAttempt
@@ -60,6 +61,7 @@ class JobScope:
     has_stored_rows: bool = False
     key: list[str] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
+    write_backs: set[WriteBack] = field(default_factory=set)
     pasts: dict[int, Past] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ import httpx2
 
 from batchwright.authoring.errors import Conflict, Retry, UsageError
 from batchwright.authoring.jobs import Job
-from batchwright.databases.changes import StaleRow
+from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.pool import Pool
 from batchwright.databases.records import Layout, read_rows_in
@@ -41,6 +41,7 @@ class ReadAgain(BaseException):
 class UnitOfWork:
     def __init__(self, scope: JobScope, lane: Lane, instance: Job) -> None:
         self.scope, self.lane, self.instance = scope, lane, instance
+        self.write_backs = scope.write_backs
         self.transaction = Transaction(self, scope.mode, scope.uid)
         self.effects, self.results = Effects(), Results()
         self.spent: Counter[str] = Counter()
@@ -143,12 +144,16 @@ class UnitOfWork:
         self.effects.items += [Rehearsed({table: dict(counts)}), *changes]
         self._began_s += spent_s  # The real run will not spend this time on looking at rows.
 
-    def without_failed(self, table: str, rows: list[Any], key: list[str]) -> list[Any]:
+    def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
         if not self.results.has_failures or self.scope.spec.kind is not Kind.BATCHABLE:
             return rows
         failed = [record for number, record in self.records.items() if self.results.has_failed(number)]
-        kept = without_failed(failed, self.scope.key, table, rows, key)
+        kept = without_failed(failed, self.scope.key, rows, key, is_from_table)
         return self.restart() if kept is None else kept
+
+    def conversion_of(self, fields: Iterable[str]) -> IsConverted | None:
+        converter = self.scope.environment.converter_of(self.scope.cls)
+        return converter.is_as_converted if converter and converter.has_fields(fields) else None
 
     def given_rows(self) -> Iterable[tuple[Layout, list[Cells]]]:
         if self.chunk_rows and self.scope.spec.kind is Kind.BATCHABLE:
@@ -160,10 +165,7 @@ class UnitOfWork:
         if not rows[0].read[0].is_stored:
             self.must_read_again = True
             raise ReadAgain
-        messages = {
-            id(row.read[1]): f"{table}.{row.column} was changed after the job had read this row, and is left as it is."
-            for row in rows
-        }
+        messages = {id(row.read[1]): _conflict_message(table, row) for row in rows}
         owners = {
             number: messages[id(cells)]
             for number in self.records
@@ -177,7 +179,7 @@ class UnitOfWork:
         self.restart()
 
     def restart(self) -> NoReturn:
-        """Have the chunk run again without the records that have failed."""
+        """Have the transaction run again, without the records of a Batchable that have failed."""
         with self.transaction.using():
             raise RestartTransaction
 
@@ -195,3 +197,8 @@ class UnitOfWork:
                 yield
         finally:
             self.charge(callout_s=time.monotonic() - began)
+
+
+def _conflict_message(table: str, row: StaleRow) -> str:
+    change = f"{table}.{row.column} was changed" if row.column else f"This row of {table} was deleted"
+    return f"{change} after start had read the row, by somebody else or earlier in this job, and is left as it is."

@@ -22,7 +22,7 @@ _bridges: dict[Any, "Bridge"] = {}  # These are the open ones, by their engines.
 class Bridge:
     def __init__(self, connection: Connection, watcher: Watcher) -> None:
         self._driver, self._watcher = connection.driver, watcher
-        self._sessions: dict[Session, None] = {}
+        self._sessions: dict[Session, int] = {}  # Each has the number of writes there had been when it last began.
         self._driver.watcher = Unwatched()
         try:
             if "engine" not in connection.cache:
@@ -35,16 +35,20 @@ class Bridge:
         self._driver.watcher = watcher
         _bridges[self.connection.engine] = self
 
-    def watch(self, session: Session) -> None:
-        if session in self._sessions:
+    def watch(self, session: Session, *, is_beginning: bool) -> None:
+        is_known = session in self._sessions
+        if not is_known or is_beginning:
+            self._sessions[session] = self._watcher.writes
+        if is_known:
             return
-        self._sessions[session] = None
         being_handled = sys.exception()
 
         def close() -> None:
             try:
                 if sys.exception() in (None, being_handled) and session.is_active:  # No new error is on its way out.
-                    session.flush()
+                    _keep(session)
+                elif session.in_transaction() and self._sessions.get(session) != self._watcher.writes:
+                    session.rollback()  # What it has flushed must not stay, even if job code catches the error.
             finally:
                 self._sessions.pop(session, None)
                 vars(session).pop("close", None)
@@ -83,6 +87,15 @@ class Bridge:
                 close()
 
 
+def _keep(session: Session) -> None:
+    """Flush, and release the savepoint that the session may have taken. Its objects stay usable, as after a close."""
+    expires, session.expire_on_commit = session.expire_on_commit, False
+    try:
+        session.commit()
+    finally:
+        session.expire_on_commit = expires
+
+
 def _engine_on(connection: Connection) -> sqlalchemy.Engine:
     dialect, driver = connection.dialect, connection.driver
     engine = sqlalchemy.create_engine(
@@ -104,15 +117,15 @@ def _engine_on(connection: Connection) -> sqlalchemy.Engine:
     return engine
 
 
-def _watch(session: Session, bind: Any) -> None:
+def _watch(session: Session, bind: Any, *, is_beginning: bool = False) -> None:
     if isinstance(bind, sqlalchemy.Connection) and (bridge := _bridges.get(bind.engine)):
-        bridge.watch(session)
+        bridge.watch(session, is_beginning=is_beginning)
 
 
 @event.listens_for(Session, "after_transaction_create")
-def _watch_when_first_used(session: Session, _transaction: Any) -> None:
+def _watch_when_first_used(session: Session, transaction: Any) -> None:
     for bind in (session.bind, *session.binds.values()) if hasattr(session, "binds") else (session.bind,):
-        _watch(session, bind)
+        _watch(session, bind, is_beginning=transaction.parent is None)
 
 
 @event.listens_for(Session, "after_begin")

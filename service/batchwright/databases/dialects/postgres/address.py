@@ -9,11 +9,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from batchwright.databases.types import Address
 from batchwright.refusal import Invalid
 
-_URL = re.compile(
-    r"[\w+]+://(?:(?P<user>[^:/?]*)(?::(?P<password>[^@]*))?@)?"
-    r"(?P<hosts>[^/?]*)(?:/(?P<dbname>[^?]*))?(?:\?(?P<query>.*))?",
-    re.DOTALL,
+_PLACE = r"(?:/(?P<dbname>[^?]*))?(?:\?(?P<query>.*))?"
+# A password may hold a / or a ?, and an option an @. So a URL that begins with plain hosts is taken to have no user.
+_URL_WITHOUT_USER = re.compile(
+    rf"[\w+]+://(?P<user>)(?P<password>)(?P<hosts>(?:\[[^\]]*\]|[^:@/?\[]|:\d+(?!\d))*){_PLACE}", re.DOTALL
 )
+_URL = re.compile(rf"[\w+]+://(?:(?P<user>[^:/?]*)(?::(?P<password>[^@]*))?@)?(?P<hosts>[^/?]*){_PLACE}", re.DOTALL)
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<name>[^:@]*))(?::(?P<port>\d*))?")
 _SECRET = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 _DECIDES_THE_DATA = ("host", "hostaddr", "port", "dbname", "user", "options", "service")
@@ -25,7 +26,7 @@ _UNREADABLE = (
 
 
 def parse_address(text: str) -> Address:
-    url = _URL.fullmatch(text)
+    url = _URL_WITHOUT_USER.fullmatch(text) or _URL.fullmatch(text)
     try:
         settings = _from_url(url) if url else {name: str(value) for name, value in conninfo_to_dict(text).items()}
         target = make_conninfo("", **settings)

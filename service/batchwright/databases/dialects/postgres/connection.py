@@ -14,6 +14,7 @@ from psycopg import errors
 from psycopg.adapt import AdaptersMap, PyFormat, Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.sql import quote
+from psycopg.types.json import set_json_dumps
 
 from batchwright.databases.dialect import (
     FIRST_PAGE_ROWS,
@@ -36,6 +37,7 @@ from batchwright.databases.errors import (
     Superseded,
     WriteInRead,
 )
+from batchwright.databases.json_text import to_json_text
 from batchwright.databases.sql import Parsed, Statement, may_change_schema
 from batchwright.databases.types import Address, Carried, ReceiptRow, Result, Table
 
@@ -65,6 +67,8 @@ class PostgresConnection(Connection):
         except psycopg.Error as error:
             raise self._outage(error) from None
         self.driver.adapters.register_dumper(dict, DictDumper)
+        loading.remember_originals(self.driver.adapters)
+        set_json_dumps(to_json_text, self.driver)
         self._cursor = psycopg.RawCursor(self.driver)
         loading.read_originals(self._cursor.adapters)
         self._is_brief_read = self._has_changed_schema = False
@@ -172,8 +176,8 @@ class PostgresConnection(Connection):
     def begin(self, *, write: bool, wait: bool = True) -> None:
         self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
 
-    def begin_brief_read(self, *, draws_numbers: bool = False) -> None:
-        self.begin(write=draws_numbers)
+    def begin_brief_read(self, *, may_write: bool = False) -> None:
+        self.begin(write=may_write)
         self._is_brief_read = True
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:

@@ -35,7 +35,7 @@ class PostgresDialect(Dialect):
         r"[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)", has_nested_comments=True
     )
     is_local_file = has_one_writer = False
-    has_originals = True
+    has_originals = writes_sets = has_notifications = True
     insert_modifier = " OVERRIDING SYSTEM VALUE"
 
     def parse_address(self, text: str) -> Address:

@@ -12,6 +12,7 @@ from batchwright.databases.dialects.postgres.loading import DELIMITERS, JSON_ARR
 from batchwright.databases.json_text import to_json_text
 from batchwright.databases.originals import is_unchanged, original_of
 from batchwright.databases.types import Carried, Original
+from batchwright_events.values import fields_of
 
 _LOWER_BOUND = re.compile(r"\[(-?\d+):")
 
@@ -37,7 +38,7 @@ def to_argument(given: Any, type_id: int, name: str, *, is_required: bool = Fals
             return _json_null_or_refusal(name, is_required)
         if value is None or isinstance(value, str):
             return value
-        is_plain = isinstance(value, dict | list | tuple | int | float | Decimal)
+        is_plain = isinstance(value, list | tuple | int | float | Decimal) or fields_of(value) is not None
         return to_json_text(value, loading.load(original) if original and fits else None) if is_plain else value
     if isinstance(value, list):
         if type_id in JSON_ARRAYS or (type_id in DELIMITERS and (fits or any(map(original_of, value)))):
@@ -74,8 +75,8 @@ def _json_null_or_refusal(name: str, is_required: bool) -> str:
         return "null"
     raise UsageError(
         f"None for {name} could be SQL NULL or a JSON null that the job has read, and nothing shows which. To copy "
-        "the value, select it under this name and keep it in its record. For SQL NULL, leave the column out or write "
-        "NULL in SQL. For a JSON null, give the text 'null'."
+        "the value, select it under this name and pass the record itself, or `record | {...}`. For SQL NULL, leave "
+        "the column out or write NULL in SQL. For a JSON null, give the text 'null'."
     )
 
 

@@ -5,6 +5,7 @@ loaded from there. A value that Python has no form for, such as the date `infini
 """
 
 import json
+import re
 from datetime import datetime
 from typing import Any
 
@@ -29,6 +30,7 @@ DELIMITERS = {info.array_oid: info.delimiter for info in _TYPES if info.array_oi
 WITH_ORIGINALS = frozenset(
     {*JSON_TYPES, INTERVAL, *DELIMITERS, *(info.oid for info in _TYPES if isinstance(info, RangeInfo | MultirangeInfo))}
 )
+_SCALAR_AS_STRING = re.compile(r'"(-?\d+(\.\d+)?([eE][-+]?\d+)?|true|false|null)"')
 UNLOADABLE = (psycopg.DataError, ValueError, OverflowError, NotImplementedError)
 
 
@@ -37,6 +39,8 @@ def load(original: Original) -> Any:
     if original.type in JSON_TYPES:
         try:
             value = _decode_json(original.text)
+            if isinstance(value, dict | list) and _SCALAR_AS_STRING.search(original.text):
+                _remember_strings(value)
         except (ValueError, RecursionError):  # It is nested too deeply for Python, or has an integer too long for it.
             value = original.text
     else:
@@ -55,6 +59,12 @@ def element_texts(array: Original) -> list[Any]:
 def read_originals(adapters: AdaptersMap) -> None:
     for oid in WITH_ORIGINALS:
         adapters.register_loader(oid, _OriginalLoader)
+
+
+def remember_originals(adapters: AdaptersMap) -> None:
+    """Load JSON and intervals as the usual values, whose originals are then known."""
+    for oid in (*JSON_TYPES, INTERVAL):
+        adapters.register_loader(oid, _ElementLoader)
 
 
 def read_odd_moments_as_text(adapters: AdaptersMap) -> None:
@@ -97,6 +107,15 @@ class _OffsetLoader(_ValueOrTextLoader):
         return datetime.fromisoformat(str(data, "ascii"))
 
 
+def _remember_strings(container: Any) -> None:
+    """A string such as "123" must not be taken for JSON text if job code makes it a document of its own."""
+    for place, item in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(item, dict | list):
+            _remember_strings(item)
+        elif isinstance(item, str) and _SCALAR_AS_STRING.fullmatch(text := f'"{item}"'):
+            container[place] = remember(item, Original("postgres", JSONB, text))
+
+
 def _exact_float(text: str) -> float:
     number = float(text)
     if repr(number) != text:
@@ -112,5 +131,4 @@ _INTERVALS.register_loader(INTERVAL, _ValueOrTextLoader)
 _ELEMENTS = AdaptersMap(psycopg.adapters)
 read_odd_moments_as_text(_ELEMENTS)
 _ELEMENTS.register_loader("timestamptz", _OffsetLoader)
-for _oid in (*JSON_TYPES, INTERVAL):
-    _ELEMENTS.register_loader(_oid, _ElementLoader)
+remember_originals(_ELEMENTS)

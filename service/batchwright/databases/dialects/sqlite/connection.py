@@ -112,8 +112,9 @@ class SqliteConnection(Connection):
         self._has_lock, self._changes_at_begin = True, self.driver.total_changes
         self._control("BEGIN IMMEDIATE" if write else "BEGIN")
 
-    def begin_brief_read(self, *, draws_numbers: bool = False) -> None:
+    def begin_brief_read(self, *, may_write: bool = False) -> None:
         """A SELECT cannot write here, and outside a transaction it lets go of its lock by itself."""
+        self._changes_at_begin = self.driver.total_changes
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:
         self._check_attached_writes()

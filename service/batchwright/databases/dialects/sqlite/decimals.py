@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from batchwright.databases.sql import Bind, Effect, Parsed
 
-_ITEM_ENDS = ("", ",", ")", "AS", "FROM", "WHERE", "RETURNING")
+_OPERATORS = {"<", ">", "<=", ">=", "=", "==", "<>", "!=", "+", "-", "*", "/", "%", "BETWEEN", "AND", "IS"}
 
 
 def as_number_if_exact(value: Decimal) -> int | float | str:
@@ -37,10 +37,11 @@ def for_statement(where: Bind, value: Decimal, statement: Parsed) -> tuple[str, 
 
 
 def _is_stored(where: Bind, statement: Parsed) -> bool:
+    """Tell whether the bind's own value may end up in a column, as it also may through coalesce or CASE."""
     token = where.token
-    if statement.effect is not Effect.WRITES or where.membership or where.after not in _ITEM_ENDS:
+    if statement.effect is not Effect.WRITES or token.clause not in ("SET", "VALUES", "SELECT") or where.membership:
         return False
-    if token.clause == "SET":
-        return where.before == "=" and not token.depth
-    is_listed = where.before in ("(", ",", "SELECT") and token.inside in ("", "VALUES")
-    return is_listed and token.clause in ("VALUES", "SELECT")
+    is_assigned = (
+        token.clause == "SET" and where.before == "=" and where.after in ("", ",", "FROM", "WHERE", "RETURNING")
+    )
+    return is_assigned or (_OPERATORS.isdisjoint((where.before, where.after)) and token.inside not in ("MIN", "MAX"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
-from operator import itemgetter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,19 +16,21 @@ from batchwright.databases.dialect import RECEIPTS, Connection, ConnectionOption
 from batchwright.databases.dialects.sqlite import decimals
 from batchwright.databases.dialects.sqlite.connection import SqliteConnection
 from batchwright.databases.json_text import to_json_text
-from batchwright.databases.records import Record
+from batchwright.databases.records import RECORD_TYPES
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Carried, Cells, Column, Origin, Table, UniqueIndex, Write
 from batchwright.refusal import Invalid
+from batchwright_events.values import fields_of
 
 # The values that PostgreSQL takes can be bound here too, in the forms that SQLite's own functions read.
 for _kind in (UUID, date, time, datetime):
     sqlite3.register_adapter(_kind, str)
-for _container in (dict, Record, list):
+for _container in (dict, list, *RECORD_TYPES):
     sqlite3.register_adapter(_container, partial(to_json_text, only_ascii=True))
 sqlite3.register_adapter(Decimal, decimals.as_number_if_exact)
 
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _UNIQUE_INDEXES = """
 SELECT list.name, sql FROM pragma_index_list(?1, ?2) AS list
 LEFT JOIN sqlite_master AS master ON list.partial AND master.name = list.name
@@ -61,15 +63,12 @@ class SqliteDialect(Dialect):
         return decimals.for_statement(where, value, statement) if isinstance(value, Decimal) else ("{0}", value)
 
     def bind_column(self, column: Column, values: Sequence[Any]) -> Sequence[Any]:
-        if not decimals.is_text_type(column.type):
-            return values
-        return [str(value) if isinstance(value, Decimal) else value for value in values]
+        is_text = decimals.is_text_type(column.type)
+        return [str(value) if is_text and isinstance(value, Decimal) else _as_json_if_nested(value) for value in values]
 
     def bind_rows(self, write: Write) -> list[Cells]:
-        for place, column in enumerate((*write.columns, *write.key)):
-            if decimals.is_text_type(column.type) and Decimal in set(map(type, map(itemgetter(place), write.rows))):
-                return super().bind_rows(write)
-        return write.rows
+        """Most rows hold only what the driver takes as it is."""
+        return write.rows if _PLAIN.issuperset(map(type, chain.from_iterable(write.rows))) else super().bind_rows(write)
 
     def keys_predicate(
         self, columns: list[str], types: list[str], keys: list[Any], first: int
@@ -132,6 +131,10 @@ class SqliteDialect(Dialect):
             f"CREATE TABLE IF NOT EXISTS {table} (attempt TEXT NOT NULL, part BIGINT NOT NULL, job TEXT NOT NULL, "
             "position BIGINT NOT NULL, report BLOB, PRIMARY KEY (attempt, part)) WITHOUT ROWID"
         )
+
+
+def _as_json_if_nested(value: Any) -> Any:
+    return value if fields_of(value) is None else to_json_text(value, only_ascii=True)
 
 
 DIALECT = SqliteDialect()
