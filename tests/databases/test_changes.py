@@ -410,6 +410,14 @@ def test_a_value_that_the_job_never_took_from_its_record_is_its_own(documents):
     ]
 
 
+def test_a_job_can_turn_json_nulls_into_sql_nulls(documents):
+    def act(ctx, records):
+        ctx.db.update("t", [{"id": record["id"], "doc": None} for record in records if record["doc"] is None], key="id")
+
+    run_over(documents, EVERY_DOCUMENT, act)
+    assert documents.column("SELECT doc::text FROM t ORDER BY id") == [None, *DOCUMENTS[1:]]
+
+
 def test_a_string_from_within_a_document_stays_a_string(postgres):
     def act(ctx):
         [row] = ctx.db.query("""SELECT '{"zip": "12345", "more": ["7", "true"]}'::jsonb AS doc""")

@@ -4,13 +4,18 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import anyio
 import msgspec
 import pytest
 
+from batchwright.databases.records import read_of
+from batchwright.databases.stored import Restorer
+from batchwright_events import values
 from batchwright_events.bodies import BODY_TYPES
+from batchwright_events.facts import RowLayout
 from batchwright_events.sqlite import open_writer
 from batchwright_events.store import FORMAT
 from batchwright_projections.reader import Reader
@@ -63,3 +68,14 @@ def test_a_ledger_from_a_newer_version_is_refused_by_name(service, tmp_path):
         ledger.execute(f"PRAGMA user_version = {FORMAT + 1}")
         assert f"has format {FORMAT + 1}" in command("serve", JOBS, "--port", 0, cwd=tmp_path).stderr
         ledger.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def test_the_notes_beside_a_stored_row_of_format_2_are_restored():
+    stored = bytes.fromhex(
+        "c7491d9283a2696401a3646f63c0a6706572696f64c71a1d92d619931e000093a8706f737467726573cd04a2a5"
+        "31206d6f6e930081a3646f6393a8706f737467726573cd0edaa46e756c6c90"
+    )
+    layout = RowLayout("default", ["id", "doc", "period"], [("t", "id", "/0"), None, None])
+    row = Restorer([layout]).decode(stored)
+    assert row == values.decode(stored) == {"id": 1, "doc": None, "period": timedelta(days=30)}
+    assert [cell.text for cell in read_of(row)[1][1:]] == ["null", "1 mon"]

@@ -48,7 +48,8 @@ def plan_changes(
     matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances
 ) -> tuple[list[Write], list[StaleRow]]:
     """Return the statements for one call of update, upsert or delete, and the rows that it must not write."""
-    write = matched.write
+    write = _with_nulls_as_meant(matched, baselines)
+    matched = matched._replace(write=write)
     everything = tuple(range(len(write.columns)))
     places = [
         _differing(values, each) if each else everything for values, each in zip(write.rows, baselines, strict=True)
@@ -71,6 +72,18 @@ def plan_changes(
         places = _Weighing(matched, baselines, circumstances, stale).weigh(places)
     may_reorder = is_each_row_once and len(known) == len(places) and circumstances.connection.dialect.writes_sets
     return _grouped(write, places, may_reorder=may_reorder), stale
+
+
+def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> Write:
+    """A dict that only sets a column of its own row to None means SQL NULL, as assigning it to the record does."""
+    write = matched.write
+    if len(write.columns) != 1 or not write.columns[0].has_originals:
+        return write
+    rows = [
+        (None, *values[1:]) if baseline and not read_of(row) and row[matched.fields[0]] is None else values
+        for row, values, baseline in zip(matched.rows, write.rows, baselines, strict=True)
+    ]
+    return write._replace(rows=rows)
 
 
 def _differing(values: Cells, baseline: Baseline) -> _Places:
