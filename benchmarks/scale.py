@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from batchwright.engine.submitting import Submit
+from batchwright.engine.commands.submissions import Submit
 from batchwright.logs import configure_logs
 from benchmarks.measuring import JOBS, rate, scratch, service, spread, timed
 from tests.support.databases import Database, Postgres

@@ -75,9 +75,19 @@ def web():
         yield server
 
 
+def pytest_generate_tests(metafunc):
+    """Tests of the engine and the runtime run on both stores. test_failover.py has the kills for PostgreSQL."""
+    if "local" in metafunc.fixturenames and metafunc.definition.path.parent.name in ("engine", "runtime"):
+        is_for_one = metafunc.definition.get_closest_marker("sqlite_ledger")
+        metafunc.parametrize("ledger", ["sqlite ledger", "postgres ledger"][: 1 if is_for_one else 2], indirect=True)
+
+
 @pytest.fixture
-def ledger():
-    """The setting. Without it, a service has its own SQLite ledger."""
+def ledger(request):
+    """The setting `ledger`. Without it, a service has its own SQLite ledger."""
+    if getattr(request, "param", None) == "postgres ledger":
+        return request.getfixturevalue("postgres_server").create_database().url
+    return None
 
 
 def _services(kind, folder, ledger):

@@ -11,8 +11,8 @@ import msgspec
 import pytest
 
 from batchwright import Options
+from batchwright.protocol.submission import Submission
 from batchwright.settings import Settings, merge_settings
-from batchwright.submission import Submission
 from batchwright_events.bodies import BODY_TYPES
 from tests.support.services import ENVIRONMENT, ROOT, TOKEN
 
@@ -86,7 +86,7 @@ def test_links_lead_somewhere(page):
 def test_the_event_reference_has_every_type_with_its_fields():
     rows = re.findall(r"^\| `([a-z_.]+)` \|.*\|(.*)\|$", (ROOT / "docs/events.md").read_text(), re.MULTILINE)
     documented = {name: tuple(re.findall(r"`(\w+)`", fields)) for name, fields in rows}
-    assert documented == {name: body.__struct_fields__ for name, body in BODY_TYPES.items()}
+    assert documented == {name: body.__struct_encode_fields__ for name, body in BODY_TYPES.items()}
 
 
 def test_every_setting_and_option_is_in_the_manual():

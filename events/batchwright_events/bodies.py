@@ -3,31 +3,33 @@
 from datetime import datetime
 from typing import Any, ClassVar, Literal
 
-from batchwright_events.facts import (
-    Amount,
-    Code,
-    Fact,
-    Failure,
-    Idempotency,
-    KeyedSource,
-    Missed,
-    Outcomes,
-    Page,
-    Rehearsed,
-    RowLayout,
-    Selection,
-    Spec,
-    Usage,
-    Wait,
-)
+from msgspec import field
+
 from batchwright_events.options import Options
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Loss, Outcome, Phase, Role, Status
+from batchwright_events.types import (
+    Amount,
+    Code,
+    DryRunTotals,
+    Failure,
+    Idempotency,
+    KeyedSource,
+    MissedPolicy,
+    Outcomes,
+    Page,
+    RowLayout,
+    Selection,
+    Spec,
+    StoredStruct,
+    Usage,
+    Wait,
+)
 
 BODY_TYPES: dict[str, type["Body"]] = {}
 
 
-class Body(Fact):
+class Body(StoredStruct):
     TYPE: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -93,11 +95,11 @@ class JobSlowed(Body):
     rebuffs: int = 0
 
 
-class JobRehearsed(Body):
+class DryRunRecorded(Body):
     """An attempt of a dry run rolled this back. The payload lists the changed rows."""
 
     TYPE = "job.rehearsed"
-    rehearsed: Rehearsed
+    rehearsed: DryRunTotals
 
 
 class JobMoved(Body):
@@ -284,18 +286,31 @@ class StepEnded(AttemptEnded, kw_only=True):
     result: Any = None
 
 
-class EmailQueued(Body):
+class MessageQueued(Body):
+    """A message of some kind entered the outbox. The event's payload is the message."""
+
+    KIND: ClassVar[str]
+
+
+class MessageEnded(Body):
+    """A message left the outbox, because it was sent or because it never can be."""
+
+    KIND: ClassVar[str]
+    queued_at: int  # This is the position of the event that queued it.
+    error: str | None = None
+
+
+class EmailQueued(MessageQueued):
     """An email, the payload, entered the outbox."""
 
-    TYPE = "email.queued"
+    TYPE, KIND = "email.queued", "email"
 
 
-class EmailEnded(Body):
+class EmailEnded(MessageEnded):
     """The email queued at that position left the outbox: sent, or refused for good."""
 
-    TYPE = "email.ended"
-    email: int
-    error: str | None = None
+    TYPE, KIND = "email.ended", "email"
+    queued_at: int = field(name="email")
 
 
 class ScheduleCreated(Body):
@@ -305,7 +320,7 @@ class ScheduleCreated(Body):
     name: str
     cron: str
     timezone: str
-    missed: Missed
+    missed: MissedPolicy
     overlap: bool
     spec: Spec
     next_at: datetime | None

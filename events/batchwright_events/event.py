@@ -20,7 +20,7 @@ class LedgerInUse(LedgerError):
     """Another process writes it."""
 
 
-class LedgerAway(LedgerError):
+class LedgerUnreachable(LedgerError):
     """The connection to it is lost, and with that the right to write it."""
 
 

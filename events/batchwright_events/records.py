@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from batchwright_events import values
 
 
-class Spelling(Struct, omit_defaults=True):
+class ColumnFormat(Struct, omit_defaults=True):
     """How a column of a file writes its dates and numbers, as far as its own cells show."""
 
     date_order: Literal["dmy", "mdy"] | None = None
@@ -20,7 +20,7 @@ class Origin(Struct, omit_defaults=True):
     """Where records from a file stood in it."""
 
     rows: list[int]
-    spellings: dict[str, Spelling] = {}
+    spellings: dict[str, ColumnFormat] = {}
     faults: dict[int, str] = {}  # by row: why its cells cannot be trusted
 
 

@@ -168,7 +168,7 @@ class SqliteStore:
 
 @asynccontextmanager
 async def open_writer(path: Path) -> AsyncIterator[SqliteStore]:
-    with sole_writer(path):
+    with writer_lock(path):
         async with _connect(path, "rwc") as connection:
             yield SqliteStore(connection)
 
@@ -213,7 +213,7 @@ def _try_lock(file: IO[str], kind: int) -> bool:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
+def writer_lock(path: Path) -> Iterator[None]:
     with path.with_suffix(".lock").open("a+") as lock:
         gives_up_at = time.monotonic() + 0.3  # `has_writer` holds the lock for a moment
         while not _try_lock(lock, fcntl.LOCK_EX):

@@ -13,12 +13,13 @@ from batchwright_events.event import Entry, LedgerError
 from batchwright_events.export import Damaged
 from batchwright_events.sqlite import open_scratch
 from batchwright_events.store import Commit, Erasure, Store, walk, walk_rows
-from batchwright_projections.folds import FOLDS, JOB_FOLDS, REVISION, Fold, fold
-from batchwright_projections.jobs import fold_job
-from batchwright_projections.pruning import PRUNING, LastPruning, restore_checkpoint
-from batchwright_projections.reader import Missing, Pruned, Reader
+from batchwright_projections.folds.jobs import fold_job
+from batchwright_projections.folds.order import FOLDS, JOB_FOLDS, REVISION, Fold, fold
+from batchwright_projections.folds.pruning import PRUNING, LastPruning, restore_checkpoint
+from batchwright_projections.folds.work import fold_work
+from batchwright_projections.lookup import Missing, Pruned
 from batchwright_projections.rows import TABLES, Rows
-from batchwright_projections.work import fold_work
+from batchwright_projections.views.reader import Reader
 
 AsOf = int | datetime
 Progress = Callable[[int], None]  # told the position that has been reached

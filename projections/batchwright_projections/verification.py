@@ -16,9 +16,9 @@ from batchwright_events.export import Damaged, Scope
 from batchwright_events.sqlite import open_scratch
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Status
 from batchwright_events.store import Erasure, RowKey, Store, walk
-from batchwright_projections.blocks import BLOCKS
-from batchwright_projections.jobs import JOBS, Job
-from batchwright_projections.pruning import PRUNING, LastPruning
+from batchwright_projections.folds.blocks import BLOCKS
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.pruning import PRUNING, LastPruning
 from batchwright_projections.replay import SHAPE, Progress, Replay, has_current_rows, last_pruning
 from batchwright_projections.rows import TABLES
 
@@ -149,7 +149,7 @@ async def _check_rows(replayed: Store, stored: Store | None, result: Verificatio
                 result.problems += _differences(key, expected, found)
             if key[0] == JOBS.name and expected:
                 job = JOBS.decode(expected)
-                result.jobs, result.requests = result.jobs + 1, result.requests + job.requests
+                result.jobs, result.requests = result.jobs + 1, result.requests + job.records.requests
                 result.problems += await _unaccounted(replayed, job)
             if len(result.problems) >= _MAX_PROBLEMS:
                 return
@@ -166,7 +166,7 @@ async def _side_by_side(left: Store, right: Store) -> AsyncGenerator[tuple[RowKe
 async def _unaccounted(store: Store, job: Job) -> list[str]:
     """The fold has refused any second outcome. Here each request's one status is counted against the job's totals."""
     found, after = Counter[str](), None
-    while job.threads and (blocks := await store.scan(BLOCKS.name, job.id, after, _PAGE_ROWS)):
+    while job.threads.started and (blocks := await store.scan(BLOCKS.name, job.id, after, _PAGE_ROWS)):
         after = max(blocks)
         letters = b"".join(BLOCKS.decode(data).statuses for data in blocks.values())
         found.update({letter: letters.count(letter.encode()) for letter in (SUCCEEDED, FAILED, SKIPPED)})
@@ -175,7 +175,7 @@ async def _unaccounted(store: Store, job: Job) -> list[str]:
     if [found[SUCCEEDED], found[FAILED], found[SKIPPED]] == counted and job.pending >= 0 and not is_open:
         return []
     return [
-        f"{job.id} counts {counted} of {job.requests} requests as succeeded, failed and skipped, "
+        f"{job.id} counts {counted} of {job.records.requests} requests as succeeded, failed and skipped, "
         f"and has {list(found.values())}."
     ]
 

@@ -28,3 +28,6 @@ def megabytes(size: int) -> str:
 
 def cut(text: str, limit: int = MESSAGE_CHARS) -> str:
     return text if len(text) <= limit else f"{text[:limit]}… [cut from {len(text):,} characters]"
+
+
+CHUNK_GROUP_MS = 200  # about how long an attempt at several chunks should take

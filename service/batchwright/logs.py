@@ -9,10 +9,13 @@ from typing import Any
 
 import structlog
 
+from batchwright import bounds
+from batchwright_events.values import printable
+
 _secrets: set[str] = set()
 
 
-def keep_secret(secrets: Iterable[str | None]) -> None:
+def register_secrets(secrets: Iterable[str | None]) -> None:
     """From now on, this process masks these in whatever it logs or records."""
     _secrets.update(secret for secret in secrets if secret)
 
@@ -60,3 +63,7 @@ class _Forward(logging.Handler):
         if "without completing response" in str(record.msg):  # which is how a stream is cut off on purpose
             return
         structlog.get_logger().log(min(record.levelno, logging.ERROR), record.getMessage(), exc_info=record.exc_info)
+
+
+def clean(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
+    return bounds.cut(redact(printable(text[: limit + 500])) + text[limit + 500 :], limit)

@@ -14,7 +14,6 @@ from batchwright.validation import convert, zone
 from batchwright_events.options import Rate
 
 DEFAULT_DATABASE = "default"
-SALESFORCE = "(salesforce)"  # among a job's databases, the org that it runs on
 
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=1e8)]

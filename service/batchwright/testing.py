@@ -21,27 +21,29 @@ import msgspec
 from anyio.abc import UNIXSocketStream
 from msgspec import Struct, structs
 
-from batchwright.assembly import open_service
+from batchwright.app.intake import Upload
+from batchwright.app.service import Service
+from batchwright.app.startup import open_service
 from batchwright.authoring.jobs import Hooks, Job
-from batchwright.engine.clock import Clock
-from batchwright.engine.scheduler import NEVER
+from batchwright.engine.state import NEVER
+from batchwright.protocol.formats import format_of_file
 from batchwright.protocol.messages import Setup
 from batchwright.refusal import Unavailable
-from batchwright.service import Service, Upload
+from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings, merge_settings
-from batchwright.sources.formats import format_of_file
 from batchwright.sources.pages import pages_of
 from batchwright.supervisor.processes import Worker
 from batchwright.worker.code import Registry
-from batchwright.worker.fields import params_to_submit
+from batchwright.worker.job_fields import params_to_submit
 from batchwright.worker.link import Link
 from batchwright.worker.runtime import WorkerRuntime
-from batchwright_events.facts import Change, Email
+from batchwright_events.bodies import EmailQueued
 from batchwright_events.statuses import ENDED, Status
-from batchwright_projections.outbox import OUTBOX
-from batchwright_projections.rehearsal import changes_of
-from batchwright_projections.requests import RequestFilter
-from batchwright_projections.views import ErrorView, JobView, RequestView, ThreadView
+from batchwright_events.types import Change, Email
+from batchwright_projections.folds.outbox import OUTBOX
+from batchwright_projections.views.dry_run import changes_of
+from batchwright_projections.views.requests import RequestFilter
+from batchwright_projections.views.types import ErrorView, JobView, RequestView, ThreadView
 
 _EVERYTHING = 2**31
 _ACTOR = "test"
@@ -94,12 +96,14 @@ async def _run(
     file: Upload | None,
 ) -> Run:
     start_worker = partial(_ThreadWorker.start, Registry([*_descendants(Job), cls], hooks))
-    async with open_service(settings, attend_all=False, clock=_SkippingClock(), start_worker=start_worker) as service:
-        new = await service.review(msgspec.json.encode(submission), _ACTOR, file)
+    async with open_service(
+        settings, runs_all_jobs=False, clock=_SkippingClock(), start_worker=start_worker
+    ) as service:
+        new = await service.intake.review(msgspec.json.encode(submission), _ACTOR, file)
         if records is not None:  # not through JSON, so that they keep their types
             new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))
-        ran = await _collect(service, await service.create(new, _ACTOR, file))
-        for position in await service.store.scan(OUTBOX.name, "", None, _EVERYTHING):
+        ran = await _collect(service, await service.intake.create(new, _ACTOR, file))
+        for position in await service.store.scan(OUTBOX.name, EmailQueued.KIND, None, _EVERYTHING):
             ran.emails.append(msgspec.msgpack.decode(await service.store.payload(position) or b"", type=Email))
         return ran
 

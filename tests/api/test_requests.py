@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from batchwright import Refusal
-from batchwright.engine.submitting import Stage
+from batchwright.engine.commands.submissions import Stage
 from batchwright.sources.pages import pages_of
 
 
@@ -78,7 +78,7 @@ def test_downloads_hold_every_request_and_no_formula(service, client):
 
 
 def test_a_search_finds_text_in_inputs_and_messages_a_stretch_at_a_time(service, client, monkeypatch):
-    monkeypatch.setattr("batchwright_projections.reader._BLOCKS_SEARCHED_AT_ONCE", 1)
+    monkeypatch.setattr("batchwright_projections.views.reader._BLOCKS_SEARCHED_AT_ONCE", 1)
     records = [{"do": "ok", "n": number} for number in range(2_500)] + [{"do": "fail", "n": 'Zürich "West"'}]
     id = service.run("Echo", records=records).id
     assert service.http.get(f"/v1/jobs/{id}/requests?search=told").json() == {"items": [], "next": "1000"}

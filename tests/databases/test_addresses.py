@@ -2,7 +2,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from batchwright import Refusal
-from batchwright.databases.dialects import is_same_database, parse_address
+from batchwright.databases.registry import is_same_database, parse_address
 from tests.support.services import JOBS, command
 
 TWO_HOSTS = {"host": "a,b", "port": "1,2", "dbname": "d"}

@@ -9,9 +9,9 @@ import pytest
 from batchwright import Batchable, Query, RequestJob
 from batchwright.databases import receipts
 from batchwright.databases.dialect import ConnectionOptions
-from batchwright.databases.dialects import parse_address
 from batchwright.databases.errors import Superseded
 from batchwright.databases.pool import Pool
+from batchwright.databases.registry import parse_address
 from batchwright.databases.types import ReceiptRow
 from batchwright.testing import run
 from tests.support.chunks import outcomes, run_over, within_a_chunk

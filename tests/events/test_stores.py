@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from batchwright_events import bodies as e
-from batchwright_events.event import GENESIS, Draft, Head, LedgerAway, LedgerError, LedgerInUse, seal
+from batchwright_events.event import GENESIS, Draft, Head, LedgerError, LedgerInUse, LedgerUnreachable, seal
 from batchwright_events.postgres import schema
 from batchwright_events.postgres.election import open_shared
 from batchwright_events.sqlite import open_reader, open_writer
@@ -130,7 +130,7 @@ async def test_a_snapshot_does_not_move_and_there_is_one_writer(stores):
 async def test_a_writer_of_an_earlier_term_is_fenced_out(postgres):
     async with open_shared(postgres.url, create=True) as shared, shared.lead(None, wait=False) as writer:
         postgres.execute("UPDATE batchwright.ledger SET term = term + 1")
-        with pytest.raises(LedgerAway, match="another instance leads"):
+        with pytest.raises(LedgerUnreachable, match="another instance leads"):
             await writer.commit(log_of("a"))
         assert await shared.reader.head() == GENESIS
 

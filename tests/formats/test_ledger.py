@@ -15,12 +15,12 @@ from batchwright.databases.records import read_of
 from batchwright.databases.stored import Restorer
 from batchwright_events import values
 from batchwright_events.bodies import BODY_TYPES
-from batchwright_events.facts import RowLayout
 from batchwright_events.sqlite import open_writer
 from batchwright_events.store import FORMAT
-from batchwright_projections.reader import Reader
+from batchwright_events.types import RowLayout
 from batchwright_projections.replay import rebuild
-from batchwright_projections.requests import RequestFilter
+from batchwright_projections.views.reader import Reader
+from batchwright_projections.views.requests import RequestFilter
 from tests.support.services import JOBS, command, verified
 
 FORMATS = Path(__file__).parent

@@ -9,9 +9,9 @@ import pytest
 
 from batchwright import Refusal
 from batchwright_events.sqlite import open_writer
-from batchwright_projections.jobs import JOBS
+from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.replay import rebuild
-from batchwright_projections.views import job_view
+from batchwright_projections.views.jobs import job_view
 from tests.support.services import command, verified
 
 

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.facts import Spec
 from batchwright_events.options import Until, Window
-from batchwright_projections.folds import FOLDS
+from batchwright_events.types import Spec
+from batchwright_projections.folds.order import FOLDS
 from batchwright_projections.rows import TABLES, Rows
 
 ACTIVE = {"Queued", "Preparing", "Processing"}
@@ -148,7 +148,9 @@ class Outcomes(Checker):
                 [counted[letter] for letter in "SFK"] == [job.counts.succeeded, job.counts.failed, job.counts.skipped],
                 job,
             )
-            self.require(job.pending >= 0 and (job.status != "Completed" or job.pending == job.chunks_ahead == 0), job)
+            self.require(
+                job.pending >= 0 and (job.status != "Completed" or job.pending == job.progress.chunks_ahead == 0), job
+            )
         self._touched = set()
 
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from batchwright.engine import admission, advancing, lifecycle, reports, scheduler
+from batchwright.engine import lifecycle
+from batchwright.engine.commands import reports
+from batchwright.engine.scheduler import admission, progress, scheduler
 from batchwright_events.statuses import Status
-from batchwright_projections import work
+from batchwright_projections.folds import work
 from tests.simulation import checkers
 from tests.simulation.checkers import Broken
 from tests.simulation.world import World
@@ -19,7 +21,7 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
 @pytest.fixture(autouse=True)
 def forgetful_cache(monkeypatch):
     monkeypatch.setattr("batchwright_projections.rows._CACHED_ROWS", 8)
-    monkeypatch.setattr("batchwright.engine.chunking._RAMP", 2)
+    monkeypatch.setattr("batchwright.engine.scheduler.chunks._RAMP", 2)
 
 
 def simulate(seeds):
@@ -76,15 +78,15 @@ def a_retry_forgets_its_counts(patch):
 
 def a_fold_is_not_pure(patch):
     ticks = itertools.count()
-    patch(work, "_measure_pace", lambda job, at: setattr(job, "rate", float(next(ticks))))
+    patch(work, "_measure_pace", lambda job, at: setattr(job.progress, "rate", float(next(ticks))))
 
 
 def the_last_thread_never_ends(patch):
-    turn = advancing._turn_threads
+    turn = progress._start_and_end_threads
     patch(
-        advancing,
-        "_turn_threads",
-        lambda state, job, now: turn(state, job, now) if job.pending or job.threads < 2 else [],
+        progress,
+        "_start_and_end_threads",
+        lambda state, job, now: turn(state, job, now) if job.pending or job.threads.started < 2 else [],
     )
 
 

@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
-from batchwright.engine import controls
-from batchwright.engine.schedules import CreateSchedule, DeleteSchedule
-from batchwright.engine.submitting import Start, Submit
-from batchwright.submission import NewJob
-from batchwright_events.facts import Code, Page, Spec
+from batchwright.engine.commands import controls
+from batchwright.engine.commands.schedules import CreateSchedule, DeleteSchedule
+from batchwright.engine.commands.submissions import Start, Submit
+from batchwright.protocol.submission import NewJob
 from batchwright_events.options import Fixed, Options, Until, Window
 from batchwright_events.statuses import ENDED, Kind
+from batchwright_events.types import Code, Page, Spec
 
 METHODS = ["finish", "before_job", "after_job", "before_thread", "after_thread", "on_error", "on_end"]
 

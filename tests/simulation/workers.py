@@ -2,16 +2,16 @@
 
 from collections import Counter
 
-from batchwright.engine import reports
-from batchwright.engine.settling import settle_order
+from batchwright.engine.commands import reports
 from batchwright.protocol import report as ends
 from batchwright.protocol.receipt import WHOLE, Receipt, chunks_of
 from batchwright.protocol.report import Prepared, Report, TransactionResult
 from batchwright.refusal import Unavailable
+from batchwright.runtime.recovery import settle_order
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.facts import Failure, Outcomes, Page
 from batchwright_events.statuses import Kind, Loss, Phase
+from batchwright_events.types import Failure, Outcomes, Page
 
 _ONCE_A_RUN = (Phase.BEFORE_JOB, Phase.FINISH, Phase.AFTER_JOB, Phase.ON_END)
 
@@ -61,23 +61,23 @@ class Workers:
                 yield from self._tell(
                     reports.StoreRecords(job.id, id, [Page(self._chance.choice([3, 40]), b"")]), engine
                 )
-        elif not job.writes and not (
+        elif not job.output.written_databases and not (
             yield from self._tell(reports.DeclareWrites(job.id, id, "default", "sqlite:///db"), engine)
         ):
             return
         for part, numbers in (chunks_of(started.numbers, started.chunk_size) or {WHOLE: []}).items():
             yield
             if self._happens(0.04):
-                yield from self._tell(reports.Lose(job.id, id, self._chance.choice(list(Loss)), "lost"), engine)
+                yield from self._tell(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), engine)
                 if self._chance.random() < 0.5:  # or else it was only frozen
                     return
                 yield
             if not self._transact(job, started, part, numbers, report):
                 break
         if self._happens(0.04):
-            yield from self._tell(reports.Lose(job.id, id, Loss.CRASH, "lost after its commit"), engine)
+            yield from self._tell(reports.LoseAttempt(job.id, id, Loss.CRASH, "lost after its commit"), engine)
         for _ in range(1 + self._happens(0.1)):
-            yield from self._tell(reports.Record(job.id, id, report), engine)
+            yield from self._tell(reports.RecordReport(job.id, id, report), engine)
 
     def _transact(self, job, started, id, numbers, report):
         """Returns whether the attempt goes on."""

@@ -3,14 +3,13 @@
 import random
 from datetime import UTC, datetime, timedelta
 
-from batchwright.engine.engine import Engine
-from batchwright.engine.feeds import Feeds
-from batchwright.engine.scheduler import NEVER
-from batchwright.engine.state import Policy
+from batchwright.engine.state import NEVER, Policy
 from batchwright.refusal import Refusal
+from batchwright.runtime.commit_loop import CommitLoop
+from batchwright.runtime.feeds import Feeds
 from batchwright_events.event import GENESIS, Head, LedgerError
-from batchwright_projections.jobs import JOBS
-from batchwright_projections.reader import Missing
+from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.lookup import Missing
 from tests.simulation.checkers import CHECKERS, Broken
 from tests.simulation.users import Users
 from tests.simulation.workers import Workers
@@ -65,7 +64,9 @@ class World:
         return JOBS.decode(self.disk.stored["jobs", id, 0])
 
     def boot(self):
-        self.engine = Engine(self.disk, finish(self.disk.head()), self.policy, self, Feeds(self.disk), attend_all=True)
+        self.engine = CommitLoop(
+            self.disk, finish(self.disk.head()), self.policy, self, Feeds(self.disk), runs_all_jobs=True
+        )
         self.engine.state.boot = f"{self.chance.getrandbits(32):x}"
         self.engine.listeners.append(self._hear)
         self._tickets, self.wake_at = [], self.at

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from msgspec import Struct
 
 from batchwright import Refusal, RequestJob
-from batchwright.sources.files import File
-from batchwright.sources.formats import Format
+from batchwright.protocol.formats import Format
+from batchwright.sources.files.readers import File
 from batchwright.testing import run
 
 

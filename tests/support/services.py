@@ -19,11 +19,11 @@ from anyio.from_thread import start_blocking_portal
 
 from batchwright import Client
 from batchwright.api.access import Access
-from batchwright.api.server import listen, serving
-from batchwright.assembly import open_service
-from batchwright.engine.clock import Clock
-from batchwright.engine.state import Nothing
-from batchwright.ledgers import reading
+from batchwright.api.server import advertised_url, listen, serving
+from batchwright.app.ledgers import open_ledger_reader
+from batchwright.app.startup import open_service
+from batchwright.engine.state import NoOp
+from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings
 from batchwright_projections.verification import verify
 from tests.support.programs import free_port
@@ -97,7 +97,8 @@ class Local(Reachable):
         listener = self._stack.enter_context(listen("127.0.0.1", self.port))
         self.portal = self._stack.enter_context(start_blocking_portal(backend_options={"use_uvloop": True}))
         opened = open_service(
-            msgspec.convert(self._settings, Settings),
+            settings := msgspec.convert(self._settings, Settings),
+            url=advertised_url(settings, listener),
             clock=self.clock,
             around=partial(self._serving, listener),
         )
@@ -117,7 +118,7 @@ class Local(Reachable):
     def set_clock(self, to):
         """Returns once the scheduler has done what is due then."""
         self.clock.at = self.clock.at + to if isinstance(to, timedelta) else datetime.fromisoformat(to).astimezone(UTC)
-        self.portal.call(self.service.execute, Nothing(), "test")
+        self.portal.call(self.service.execute, NoOp(), "test")
 
 
 class Process(Reachable):
@@ -204,7 +205,7 @@ def command(*args, cwd, env=None):
 
 def verified(folder, ledger=None, **options):
     async def check():
-        async with reading(Settings(data_dir=str(folder), ledger=ledger)) as store:
+        async with open_ledger_reader(Settings(data_dir=str(folder), ledger=ledger)) as store:
             return await verify(store, **options)
 
     return anyio.run(check)

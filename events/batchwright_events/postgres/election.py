@@ -48,7 +48,7 @@ class SharedLedger:
 
     @asynccontextmanager
     async def lead(self, url: str | None, *, wait: bool) -> AsyncIterator[PostgresStore]:
-        """When the lead is lost, the block is cancelled and LedgerAway is raised."""
+        """When the lead is lost, the block is cancelled and LedgerUnreachable is raised."""
         async with open_link(self._url) as link:
             link.pinned = True
             while await link.run(f"SELECT pg_try_advisory_lock({_LOCK})") != [(True,)]:

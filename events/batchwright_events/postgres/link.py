@@ -11,7 +11,7 @@ import anyio
 import psycopg
 from psycopg.types.array import ListBinaryDumper
 
-from batchwright_events.event import LedgerAway, LedgerError
+from batchwright_events.event import LedgerError, LedgerUnreachable
 
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": 5,
@@ -37,7 +37,7 @@ class Link:
             timeout_s, began = _LONG_S if is_long else _ANSWER_S, anyio.current_time()
             try:
                 return await self._run(sql, params, timeout_s)
-            except LedgerAway:
+            except LedgerUnreachable:
                 if self.pinned or anyio.current_time() - began > 1:
                     raise
                 return await self._run(sql, params, timeout_s)  # the server may have restarted since the last use
@@ -59,7 +59,7 @@ class Link:
         except psycopg.Error as error:
             cause = str(error).strip().partition("\n")[0].removesuffix(".")
             if self._connection is None or self._connection.closed or error.sqlstate == _DEPOSED:
-                raise LedgerAway(f"The ledger cannot be reached: {cause}.") from None
+                raise LedgerUnreachable(f"The ledger cannot be reached: {cause}.") from None
             raise LedgerError(f"The ledger cannot be read or written: {cause}.") from None
 
     async def close(self) -> None:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
-from batchwright.engine.tokens import digest_of
+from batchwright.app.service import Service
+from batchwright.engine.commands.tokens import digest_of
 from batchwright.refusal import Forbidden, Unauthorized
-from batchwright.service import Service
 from batchwright_events.statuses import Role
-from batchwright_projections.tokens import TOKENS
+from batchwright_projections.folds.tokens import TOKENS
 
 
 class Caller(NamedTuple):

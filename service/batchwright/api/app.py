@@ -21,14 +21,14 @@ from batchwright.api.access import Access
 from batchwright.api.forwarding import forward
 from batchwright.api.openapi import document
 from batchwright.api.routes import Call, QueryString, Route, Routes
-from batchwright.api.shapes import Problem
+from batchwright.app.service import Service
+from batchwright.protocol.http import Problem
 from batchwright.refusal import Gone, NotFound, Refusal, Unavailable
-from batchwright.service import Service
 from batchwright.validation import convert, parse_json
 from batchwright_events.event import LedgerError
 from batchwright_events.values import printable
-from batchwright_projections.jobs import full_id
-from batchwright_projections.reader import Missing, Pruned
+from batchwright_projections.job_ids import full_id
+from batchwright_projections.lookup import Missing, Pruned
 
 log = structlog.get_logger()
 

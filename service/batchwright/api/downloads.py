@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from batchwright_projections.views import RequestView
+from batchwright_projections.views.types import RequestView
 
 _COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
 _columns_of = attrgetter(*_COLUMNS)

@@ -1,15 +1,13 @@
 """An instance that does not lead passes commands on to the one that does."""
 
-from contextlib import suppress
-
 import anyio
 import httpx2
 from starlette.requests import Request
 from starlette.responses import Response
 
+from batchwright.app.roles import Follower
+from batchwright.app.service import Service
 from batchwright.refusal import Unavailable
-from batchwright.service import Service
-from batchwright_events.event import LedgerError
 from batchwright_events.tasks import task_group
 
 _PASSED_ON = "x-batchwright-forwarded"
@@ -20,13 +18,13 @@ _LOOK_EVERY_S = 0.25
 
 async def forward(service: Service, request: Request) -> Response | None:
     """None if the command is this instance's own to take, as it may become while it waits for an election."""
-    if service.shared is None or service.is_stopping or _PASSED_ON in request.headers:
+    if service.is_stopping or _PASSED_ON in request.headers:
         return None
     gives_up_at, problem = anyio.current_time() + _ELECTION_S, "No instance leads the ledger."
-    while service.engine is None:
-        if leader := await _leader(service):
+    while isinstance(follower := service.role, Follower):
+        if leader := await follower.leader_url():
             try:
-                return await _send(service, request, leader)
+                return await _send(follower, request, leader)
             except (httpx2.ConnectError, httpx2.ConnectTimeout):  # nothing has been sent
                 problem = f"The leader cannot be reached at {leader}, its advertise_url."
         if anyio.current_time() > gives_up_at:
@@ -35,18 +33,11 @@ async def forward(service: Service, request: Request) -> Response | None:
     return None
 
 
-async def _leader(service: Service) -> str | None:
-    with suppress(LedgerError):
-        if service.shared and (url := await service.shared.leader()) != service.url:
-            return url
-    return None
-
-
-async def _send(service: Service, request: Request, leader: str) -> Response:
+async def _send(follower: Follower, request: Request, leader: str) -> Response:
     lost = Unavailable("The leader was lost before it answered. Look whether this was done.", "no_leader")
 
     async def watch() -> None:
-        while await _leader(service) == leader:  # a frozen leader would never answer
+        while await follower.leader_url() == leader:  # a frozen leader would never answer
             await anyio.sleep(_LOOK_EVERY_S)
         await anyio.sleep(1)  # one that is stopping gracefully still does
         raise lost

@@ -9,19 +9,20 @@ from msgspec import UNSET, Meta, structs
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import Call, FileOptions, Paging, Past, PastPaging, Routes
-from batchwright.api.shapes import OptionChanges, Placement, Resumption, Retrial
-from batchwright.engine import controls
+from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Paging, Routes
+from batchwright.app.intake import Upload
+from batchwright.engine.commands import controls
+from batchwright.engine.commands.submissions import Start
 from batchwright.engine.state import Command
-from batchwright.engine.submitting import Start
+from batchwright.protocol.http import MoveBody, OptionChanges, ResumeBody, RetryBody
+from batchwright.protocol.submission import Submission
 from batchwright.refusal import Invalid
-from batchwright.service import Upload
-from batchwright.submission import Submission
-from batchwright_events.facts import Change
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
-from batchwright_projections.activity import EndedAttempt, ended_attempts
-from batchwright_projections.rehearsal import changes_of
-from batchwright_projections.views import ErrorView, JobView, Listing, ThreadView, job_view
+from batchwright_events.types import Change
+from batchwright_projections.views.attempts import EndedAttempt, ended_attempts
+from batchwright_projections.views.dry_run import changes_of
+from batchwright_projections.views.jobs import job_view
+from batchwright_projections.views.types import ErrorView, JobView, Listing, ThreadView
 
 routes = Routes()
 
@@ -40,14 +41,14 @@ class JobFilter(Paging):
     parent: str | None = None
 
 
-class Waiting(Past):
+class Waiting(AsOfQuery):
     wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
 
 
 @routes.add("POST", "/v1/jobs", Role.OPERATOR, status=201, takes=Submission, header="Idempotency-Key")
 async def submit_job(call: Call) -> JobView:
     """Submit a job. With an `Idempotency-Key` header, sending it again answers with the same job."""
-    id = await call.service.submit(await call.body(), call.caller.name, key=_idempotency_key(call))
+    id = await call.service.intake.submit(await call.body(), call.caller.name, key=_idempotency_key(call))
     return await call.service.job(id)
 
 
@@ -55,7 +56,7 @@ async def submit_job(call: Call) -> JobView:
 async def submit_file(call: Call, query: FileSubmission) -> JobView:
     """Submit a job whose records are the file in the body. A file that cannot be read creates nothing."""
     async with call.upload(query) as file:
-        id = await call.service.submit(query.submission.encode(), call.caller.name, file, _idempotency_key(call))
+        id = await call.service.intake.submit(query.submission.encode(), call.caller.name, file, _idempotency_key(call))
     return await call.service.job(id)
 
 
@@ -101,25 +102,25 @@ async def pause_job(call: Call, id: str) -> JobView:
 
 
 @routes.add("POST", "/v1/jobs/{id}/resume", Role.OPERATOR)
-async def resume_job(call: Call, id: str, body: Resumption) -> JobView:
+async def resume_job(call: Call, id: str, body: ResumeBody) -> JobView:
     """Go on with the Pending requests of a job that is Paused, Aborted or Failed."""
     return await _go_on(call, controls.Resume(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/retry", Role.OPERATOR)
-async def retry_job(call: Call, id: str, body: Retrial) -> JobView:
+async def retry_job(call: Call, id: str, body: RetryBody) -> JobView:
     """Run the failed requests of a Completed job again, with its code as it is now."""
     return await _go_on(call, controls.Retry(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/move", Role.OPERATOR)
-async def move_job(call: Call, id: str, body: Placement) -> JobView:
+async def move_job(call: Call, id: str, body: MoveBody) -> JobView:
     """Give a job another place in the flex queue."""
     return await _steer(call, id, controls.Move(id, **structs.asdict(body)))
 
 
 @routes.add("GET", "/v1/jobs/{id}/threads", Role.VIEWER)
-async def list_threads(call: Call, id: str, query: PastPaging) -> Listing[ThreadView]:
+async def list_threads(call: Call, id: str, query: AsOfPaging) -> Listing[ThreadView]:
     """List the threads that a job has started."""
     return await (await call.reader(id, query.as_of)).threads(id, query.after, query.limit)
 
@@ -140,7 +141,7 @@ async def list_changes(call: Call, id: str, query: Paging) -> Listing[Change]:
 
 
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
-async def list_errors(call: Call, id: str, query: Past) -> Listing[ErrorView]:
+async def list_errors(call: Call, id: str, query: AsOfQuery) -> Listing[ErrorView]:
     """List a job's failures by cause, the most common first."""
     return await (await call.reader(id, query.as_of, with_requests=True)).errors(id)
 
@@ -166,7 +167,7 @@ async def _steer(call: Call, id: str, command: Command) -> JobView:
 
 
 async def _go_on(call: Call, command: Start | controls.Resume | controls.Retry) -> JobView:
-    await call.service.go_on(command, call.caller.name)
+    await call.service.continue_job(command, call.caller.name)
     return await call.service.job(command.job)
 
 

@@ -12,14 +12,14 @@ from starlette.responses import Response
 
 from batchwright.api import streams
 from batchwright.api.routes import Call, Cursor, Paging, QueryString, Routes
-from batchwright.api.shapes import EventView, Pruning
-from batchwright.engine.pruning import prune_named, prune_older
+from batchwright.protocol.http import EventView, PruneBody
 from batchwright.refusal import Gone, Invalid
+from batchwright.runtime.pruning import prune_named, prune_older
 from batchwright_events.statuses import Role
-from batchwright_projections.history import HistoryLine, history
-from batchwright_projections.pruning import PRUNING
-from batchwright_projections.report import JobReport, report_of
-from batchwright_projections.views import Listing, PruneResult
+from batchwright_projections.folds.pruning import PRUNING
+from batchwright_projections.views.history import HistoryLine, history
+from batchwright_projections.views.report import JobReport, report_of
+from batchwright_projections.views.types import Listing, PruneResult
 
 routes = Routes()
 
@@ -97,7 +97,7 @@ async def get_report(call: Call, id: str) -> JobReport:
 
 
 @routes.add("POST", "/v1/prune", Role.ADMIN)
-async def prune(call: Call, body: Pruning) -> PruneResult:
+async def prune(call: Call, body: PruneBody) -> PruneResult:
     """Erase ended jobs, or only their records and state."""
     service, execute = call.service, partial(call.service.execute, actor=call.caller.name)
     if body.jobs is not None and body.older_than_days is None:

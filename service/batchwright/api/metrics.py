@@ -10,15 +10,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from batchwright_events.statuses import Outcome, Status
-from batchwright_projections.activity import slots_view
-from batchwright_projections.queue import QUEUE
+from batchwright_projections.folds.queue import QUEUE
+from batchwright_projections.folds.statistics import (
+    OVERALL,
+    TOTALS,
+    Histogram,
+    Totals,
+    bucket_ms,
+    executions_in_last_day,
+)
 from batchwright_projections.rows import Rows
-from batchwright_projections.statistics import OVERALL, TOTALS, Histogram, Totals, bucket_ms, executions_in_last_day
+from batchwright_projections.views.attempts import slots_view
 
 _BOUNDS_S = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, math.inf)
 
 
-class Vitals(NamedTuple):
+class ProcessMetrics(NamedTuple):
     now: datetime
     position: int
     open_streams: int
@@ -33,7 +40,7 @@ class _Gathered(Collector):
         return self._metrics
 
 
-def exposition(rows: Rows, vitals: Vitals) -> bytes:
+def exposition(rows: Rows, vitals: ProcessMetrics) -> bytes:
     overall, slots = rows.get(OVERALL), slots_view(rows)
     gauges = [
         ("slots", "Slots.", slots.slots),

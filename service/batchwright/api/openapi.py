@@ -9,9 +9,9 @@ from starlette.responses import Response
 
 from batchwright import __version__
 from batchwright.api.routes import Route
-from batchwright.api.shapes import Problem
-from batchwright.service import Upload
-from batchwright.sources.formats import Format
+from batchwright.app.intake import Upload
+from batchwright.protocol.formats import Format
+from batchwright.protocol.http import Problem
 
 _REFERENCE = "#/components/schemas/{name}"
 

@@ -9,23 +9,23 @@ from starlette.responses import Response
 
 from batchwright import __version__, bounds
 from batchwright.api import streams
-from batchwright.api.metrics import Vitals, exposition
-from batchwright.api.routes import Call, Past, Routes
-from batchwright.api.shapes import Allowance, Health, LimitsView
-from batchwright.protocol.messages import JobClass
+from batchwright.api.metrics import ProcessMetrics, exposition
+from batchwright.api.routes import AsOfQuery, Call, Routes
+from batchwright.protocol.http import Allowance, Health, LimitsView
+from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Unavailable
 from batchwright_events.statuses import Role
-from batchwright_projections.activity import SlotsView, slots_view
-from batchwright_projections.queue import QUEUE
+from batchwright_projections.folds.queue import QUEUE
+from batchwright_projections.folds.statistics import MINUTES_A_DAY, OVERALL, executions_in_last_day
 from batchwright_projections.replay import ledger_as_of
-from batchwright_projections.statistics import MINUTES_A_DAY, OVERALL, executions_in_last_day
-from batchwright_projections.statistics_views import StatisticsView
-from batchwright_projections.views import JobView, Listing
+from batchwright_projections.views.attempts import SlotsView, slots_view
+from batchwright_projections.views.statistics import StatisticsView
+from batchwright_projections.views.types import JobView, Listing
 
 routes = Routes()
 
 
-class Period(Past):
+class Period(AsOfQuery):
     minutes: Annotated[int, Meta(ge=1, le=MINUTES_A_DAY, description="Of throughput and slot use.")] = 60
 
 
@@ -61,8 +61,10 @@ async def watch_changes(call: Call) -> Response:
 async def get_metrics(call: Call) -> Response:
     """Show metrics for Prometheus."""
     rows, service = call.service.reader().rows, call.service
-    is_writable = not (service.engine and service.engine.fault)
-    process = Vitals(service.clock.now(), (await service.store.head()).position, service.feeds.streams, is_writable)
+    is_writable = not service.role.ledger_fault
+    process = ProcessMetrics(
+        service.clock.now(), (await service.store.head()).position, service.feeds.streams, is_writable
+    )
     text = await rows.resolve(exposition, rows, process)
     return Response(text, media_type="text/plain; version=0.0.4")
 
@@ -101,7 +103,7 @@ async def get_limits(call: Call) -> LimitsView:
 @routes.add("GET", "/v1/job-classes", Role.VIEWER)
 async def list_job_classes(call: Call) -> Listing[JobClass]:
     """List the classes that can be submitted, with the schemas of their parameters."""
-    return Listing((await call.service.describe()).classes)
+    return Listing((await call.service.intake.describe()).classes)
 
 
 @routes.add("GET", "/healthz", None)
@@ -114,8 +116,8 @@ async def check_health(call: Call) -> Health:
 async def check_readiness(call: Call) -> Health:
     """Answer 503 while the service is stopping, has no leader, or its ledger cannot be written."""
     service = call.service
-    if service.is_stopping or not (service.engine or (service.shared and await service.shared.leader())):
+    if service.is_stopping or not await service.role.has_leader():
         raise Unavailable("The service is not taking work.", "stopping" if service.is_stopping else "no_leader")
-    if service.engine and service.engine.fault:
-        raise Unavailable(service.engine.fault, "ledger_unwritable")
+    if fault := service.role.ledger_fault:
+        raise Unavailable(fault, "ledger_unwritable")
     return Health("ready", __version__)

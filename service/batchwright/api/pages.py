@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from batchwright.api.access import SESSION_S, cookie_name
 from batchwright.api.routes import Call, Routes
-from batchwright.api.shapes import Session, SignIn
+from batchwright.protocol.http import Session, SignIn
 from batchwright.refusal import NotFound
 
 routes = Routes()

@@ -6,22 +6,22 @@ from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
-from batchwright.api.routes import Call, FileOptions, Past, PastPaging, Routes
-from batchwright.api.shapes import Correction
-from batchwright.engine.controls import CorrectInput
-from batchwright.engine.submitting import open_for_requests
-from batchwright.service import Upload
-from batchwright.sources.formats import Format
+from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Routes
+from batchwright.app.intake import Upload
+from batchwright.engine.commands.controls import CorrectInput
+from batchwright.engine.commands.submissions import open_for_requests
+from batchwright.protocol.formats import Format
+from batchwright.protocol.http import CorrectionBody
 from batchwright_events.statuses import RequestStatus, Role
-from batchwright_projections.requests import RequestFilter
-from batchwright_projections.views import JobView, Listing, RequestEvent, RequestView
+from batchwright_projections.views.requests import RequestFilter
+from batchwright_projections.views.types import JobView, Listing, RequestEvent, RequestView
 
 routes = Routes()
 
 _DOWNLOADS = {"csv": (downloads.as_csv, Format.CSV), "jsonl": (downloads.as_json_lines, Format.JSONL)}
 
 
-class RequestQuery(PastPaging):
+class RequestQuery(AsOfPaging):
     status: RequestStatus | None = None
     key: str | None = None
     repeated: bool | None = None
@@ -34,7 +34,7 @@ async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
     """Add the records in the body to a New job: all of them, or none."""
     open_for_requests(await call.service.reader().job(id))  # before a large body is read for nothing
     async with call.upload(query) as file:
-        await call.service.add_requests(id, file, call.caller.name)
+        await call.service.intake.add_requests(id, file, call.caller.name)
     return await call.service.job(id)
 
 
@@ -53,14 +53,14 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
 
 
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)
-async def get_request(call: Call, id: str, number: int, query: Past) -> RequestView:
+async def get_request(call: Call, id: str, number: int, query: AsOfQuery) -> RequestView:
     """Show one request."""
     reader = await call.reader(id, query.as_of, with_requests=True)
     return await (await reader.requests_of(id, number)).one(number)
 
 
 @routes.add("PATCH", "/v1/jobs/{id}/requests/{number}", Role.OPERATOR)
-async def correct_request(call: Call, id: str, number: int, body: Correction) -> RequestView:
+async def correct_request(call: Call, id: str, number: int, body: CorrectionBody) -> RequestView:
     """Give a failed request another input, for its next retry."""
     requests = await call.service.reader().requests_of(id, number)
     await call.execute(CorrectInput(id, number, await requests.corrected(number, body.input)))

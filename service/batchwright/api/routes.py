@@ -13,14 +13,15 @@ from starlette.requests import Request
 
 from batchwright import bounds
 from batchwright.api.access import Access, Caller
+from batchwright.app.intake import Upload
+from batchwright.app.service import Service
 from batchwright.engine.state import Command
+from batchwright.protocol.formats import format_of_media_type
 from batchwright.refusal import Invalid, TooLarge
-from batchwright.service import Service, Upload
-from batchwright.sources.formats import format_of_media_type
 from batchwright.validation import in_utc
 from batchwright_events.statuses import Role
-from batchwright_projections.reader import Reader
 from batchwright_projections.replay import job_as_of
+from batchwright_projections.views.reader import Reader
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
@@ -37,11 +38,11 @@ class Paging(QueryString):
     after: Cursor = 0
 
 
-class Past(QueryString):
+class AsOfQuery(QueryString):
     as_of: AsOf = None
 
 
-class PastPaging(Paging):
+class AsOfPaging(Paging):
     as_of: AsOf = None
 
 

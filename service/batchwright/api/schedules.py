@@ -6,13 +6,13 @@ from itertools import islice
 import msgspec
 
 from batchwright.api.routes import Call, Routes
-from batchwright.api.shapes import NewSchedule
+from batchwright.engine.commands.schedules import CreateSchedule, DeleteSchedule
 from batchwright.engine.cron import Cron
-from batchwright.engine.schedules import CreateSchedule, DeleteSchedule
+from batchwright.protocol.http import NewSchedule
 from batchwright.validation import zone
 from batchwright_events.statuses import Role
-from batchwright_projections.schedules import CALENDAR, SCHEDULES, Schedule
-from batchwright_projections.views import Listing, ScheduleView
+from batchwright_projections.folds.schedules import CALENDAR, SCHEDULES, Schedule
+from batchwright_projections.views.types import Listing, ScheduleView
 
 routes = Routes()
 
@@ -31,7 +31,7 @@ async def create_schedule(call: Call, body: NewSchedule) -> ScheduleView:
     """Submit a job at the times of a cron expression, in five-field form or in Salesforce's."""
     service = call.service
     timezone = zone(body.timezone or service.settings.timezone).key
-    new = await service.review(msgspec.json.encode(body.submission), call.caller.name)
+    new = await service.intake.review(msgspec.json.encode(body.submission), call.caller.name)
     await call.execute(CreateSchedule(body.name, body.cron, timezone, body.missed, body.overlap, new))
     return _view(await service.reader().row(SCHEDULES, body.name), service.clock.now())
 

@@ -13,8 +13,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from batchwright import bounds
 from batchwright.api.access import Access
 from batchwright.api.app import create_app
+from batchwright.app.service import Service
 from batchwright.refusal import Invalid
-from batchwright.service import Service
+from batchwright.settings import Settings
 
 _CLOSING_S = 1
 
@@ -61,9 +62,13 @@ def url_of(listener: socket.socket, everywhere: str | None = None) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def advertised_url(settings: Settings, listener: socket.socket) -> str:
+    """Return the URL at which other instances on the same ledger can reach this one."""
+    return settings.advertise_url or url_of(listener, everywhere=socket.gethostname())
+
+
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket, access: Access) -> AsyncIterator[None]:
-    service.url = service.settings.advertise_url or url_of(listener, everywhere=socket.gethostname())
     config = uvicorn.Config(
         create_app(service, access),
         http=_Protocol,

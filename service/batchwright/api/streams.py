@@ -15,7 +15,7 @@ from batchwright.refusal import Busy
 from batchwright.validation import convert
 from batchwright_events.event import LedgerError
 from batchwright_events.tasks import task_group
-from batchwright_projections.reader import Missing
+from batchwright_projections.lookup import Missing
 
 MEDIA_TYPE = "text/event-stream"
 

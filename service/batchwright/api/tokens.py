@@ -1,12 +1,12 @@
 """Routes for named tokens."""
 
 from batchwright.api.routes import Call, Routes
-from batchwright.api.shapes import IssuedToken, NewToken
-from batchwright.engine.tokens import CreateToken, RevokeToken, digest_of
-from batchwright.folder import new_token
+from batchwright.app.folder import new_token
+from batchwright.engine.commands.tokens import CreateToken, RevokeToken, digest_of
+from batchwright.protocol.http import IssuedToken, NewToken
 from batchwright_events.statuses import Role
-from batchwright_projections.tokens import TOKENS, TokenView
-from batchwright_projections.views import Listing
+from batchwright_projections.folds.tokens import TOKENS, TokenView
+from batchwright_projections.views.types import Listing
 
 routes = Routes()
 

@@ -1,18 +1,19 @@
 """The `ctx` that every method of a job receives, described for authors and their editors."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
+
+from batchwright_events.statuses import Kind
 
 if TYPE_CHECKING:
     import httpx2
     import sqlalchemy
     from structlog.typing import FilteringBoundLogger
 
-    from batchwright.authoring.jobs import Job, Queueable
-    from batchwright_events.facts import Amount
-    from batchwright_projections.views import JobView
+    from batchwright_events.types import Amount
+    from batchwright_projections.views.types import JobView
 
 Row = dict[str, Any]
 Params = Mapping[str, Any] | None
@@ -89,6 +90,12 @@ class Salesforce(Protocol):
     def delete(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]: ...
 
 
+class JobInstance(Protocol):
+    """An instance of a job class, such as `Report(year=2026)`."""
+
+    KIND: ClassVar[Kind]
+
+
 class Context(Protocol):
     @property
     def job_id(self) -> str: ...
@@ -140,10 +147,10 @@ class Context(Protocol):
     def count(self, name: str, n: "Amount" = 1) -> None:
         """Add to one of the job's counters when the work commits."""
 
-    def submit(self, job: "Job", **options: Any) -> None:
+    def submit(self, job: JobInstance, **options: Any) -> None:
         """From `finish`: submit another job when this commits. Takes a submission's fields."""
 
-    def enqueue(self, queueable: "Queueable", **options: Any) -> None: ...
+    def enqueue(self, queueable: JobInstance, **options: Any) -> None: ...
 
     def email(self, to: str | Sequence[str], subject: str, body: str) -> None:
         """Send an email once the work has committed."""

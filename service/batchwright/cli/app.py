@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cyclopts import App, CycloptsError, Group
 
 from batchwright import __version__
-from batchwright.cli import audit, demo, inspect, run, schedule, serve, steer, token, upkeep
+from batchwright.cli import admin, audit, control, demo, inspect, run, schedule, serve, token
 from batchwright.cli.terminal import complain
 from batchwright.refusal import Refusal
 from batchwright_events.event import LedgerError
@@ -31,7 +31,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 
 
 _COMMANDS: dict[str, list[Any]] = {
-    "Run jobs": [demo.demo, run.run, serve.serve, steer.submit, schedule.app],
+    "Run jobs": [demo.demo, run.run, serve.serve, control.submit, schedule.app],
     "Look at jobs": [
         inspect.jobs,
         inspect.status,
@@ -42,23 +42,23 @@ _COMMANDS: dict[str, list[Any]] = {
         inspect.history,
     ],
     "Steer jobs": [
-        steer.start,
-        steer.pause,
-        steer.resume,
-        steer.abort,
-        steer.retry,
-        steer.correct,
-        steer.move,
-        steer.change,
+        control.start,
+        control.pause,
+        control.resume,
+        control.abort,
+        control.retry,
+        control.correct,
+        control.move,
+        control.change,
     ],
     "Audit": [audit.report, audit.replay, audit.verify, audit.export],
     "Look after the service": [
         token.app,
-        upkeep.backup,
-        upkeep.restore,
-        upkeep.prune,
-        upkeep.rebuild,
-        upkeep.migrate,
+        admin.backup,
+        admin.restore,
+        admin.prune,
+        admin.rebuild,
+        admin.migrate,
         completion,
     ],
 }

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from batchwright.cli.connecting import connect
+from batchwright.cli.connection import connect
 from batchwright.cli.flags import JobId, Json, Local, Source, Switch
-from batchwright.cli.showing import describe_error, show_job, show_threads
+from batchwright.cli.render import describe_error, show_job, show_threads
 from batchwright.cli.terminal import err, out, print_json, print_table, progress_of, say, text
 from batchwright.refusal import Invalid
-from batchwright_projections.jobs import full_id
+from batchwright_projections.job_ids import full_id
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from batchwright.settings import Settings
     from batchwright_events.export import Scope
     from batchwright_events.store import Store
-    from batchwright_projections.report import JobReport, RunReport
     from batchwright_projections.verification import Verification
+    from batchwright_projections.views.report import JobReport, RunReport
 
 _ONE_JOB = (
     "An export of one job shows that each of its events matches its hash. It cannot show that none was left out, or "
@@ -108,9 +108,9 @@ def verify(
 
     import anyio
 
+    from batchwright.app.folder import settings_in_folder
+    from batchwright.app.ledgers import open_ledger_reader
     from batchwright.cli.exports import loaded
-    from batchwright.folder import settings_in_folder
-    from batchwright.ledgers import reading
     from batchwright_events.export import Damaged
     from batchwright_events.sqlite import is_sqlite, open_backup
     from batchwright_projections.verification import Verification
@@ -119,7 +119,7 @@ def verify(
         raise Invalid("--head takes all 64 hexadecimal digits of a hash.")
     earlier = bytes.fromhex(head) if head else None
     if file is None:
-        result = anyio.run(_verify, reading(settings_in_folder(where.given())), earlier, None)
+        result = anyio.run(_verify, open_ledger_reader(settings_in_folder(where.given())), earlier, None)
     elif is_sqlite(file):
         result = anyio.run(_verify, open_backup(file), earlier, None)
     else:
@@ -173,7 +173,7 @@ def export(
     """
     import anyio
 
-    from batchwright.folder import settings_in_folder
+    from batchwright.app.folder import settings_in_folder
 
     anyio.run(_export, settings_in_folder(where.given()), job and full_id(job), payloads)
     if job:
@@ -181,13 +181,13 @@ def export(
 
 
 async def _export(settings: "Settings", job: str | None, payloads: bool) -> None:
-    from batchwright.ledgers import reading
+    from batchwright.app.ledgers import open_ledger_reader
     from batchwright.refusal import NotFound, Unavailable
     from batchwright_events.export import Scope, export
     from batchwright_events.store import FORMAT
     from batchwright_projections.replay import last_pruning
 
-    async with reading(settings) as store:
+    async with open_ledger_reader(settings) as store:
         if job and not [entry for entry in await store.entries(0, 1, job) if entry.data]:
             raise NotFound(f"There is no job {job}, or it has been pruned.")
         pruning = await last_pruning(store)

@@ -26,8 +26,8 @@ def demo(
     Example: batchwright demo
     """
     forkserver.warm_up()
-    from batchwright.cli.following import see_through
     from batchwright.cli.hosting import host
+    from batchwright.cli.progress import follow_to_end
     from batchwright.demo.accounts import create_accounts
     from batchwright.logs import configure_logs
     from batchwright.settings import Settings
@@ -39,8 +39,8 @@ def demo(
         say(f"Made {rows:,} sample accounts.")
         jobs = ["batchwright.demo.account_tiers", "batchwright.demo.jobs"]
         settings = Settings(data_dir=f"{folder}/data", jobs=jobs, databases={"default": str(database)}, stop_grace_s=2)
-        with host(settings, checked=True, attend_all=True) as hosted:
-            code = see_through(hosted.client, hosted.client.submit("AccountTiers").id, as_json=False, is_own=True)
+        with host(settings, checked=True, runs_all_jobs=True) as hosted:
+            code = follow_to_end(hosted.client, hosted.client.submit("AccountTiers").id, as_json=False, is_own=True)
             if not code and (out.is_terminal if dashboard is None else dashboard):
                 _liven_up(hosted.client)
                 link = hosted.sign_in_link()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import anyio
 
+from batchwright.app.folder import Folder
 from batchwright.cli.terminal import progress_of
-from batchwright.folder import Folder
 from batchwright_events.export import Scope, load
 from batchwright_events.sqlite import open_writer
 

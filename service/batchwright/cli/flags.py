@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from batchwright_projections.jobs import full_id
+from batchwright_projections.job_ids import full_id
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Toggle = Annotated[bool | None, Parameter(show_default=False)]

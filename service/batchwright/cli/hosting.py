@@ -16,13 +16,14 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from batchwright import bounds
 from batchwright.api.access import Access
-from batchwright.api.server import listen, serving, url_of
-from batchwright.assembly import open_for_reading, open_service
+from batchwright.api.server import advertised_url, listen, serving, url_of
+from batchwright.app.roles import ReadOnly
+from batchwright.app.service import Service
+from batchwright.app.startup import open_for_reading, open_service
 from batchwright.client.client import Client
-from batchwright.databases.dialects import is_file
-from batchwright.engine.tokens import ADMIN
+from batchwright.databases.registry import is_file
+from batchwright.engine.commands.tokens import ADMIN
 from batchwright.refusal import Invalid
-from batchwright.service import Service
 from batchwright.settings import Settings
 
 log = structlog.get_logger()
@@ -49,7 +50,7 @@ def serve_until_stopped(settings: Settings, on_ready: Callable[[Service, Access,
 async def _serve(settings: Settings, listener: socket.socket, on_ready: Callable[[Service, Access, str], None]) -> None:
     front = _Front(listener, ADMIN, check=partial(_check, needs_databases=False))
     with anyio.open_signal_receiver(*_SIGNALS) as signals:
-        async with open_service(settings, around=front.open) as service:
+        async with open_service(settings, url=advertised_url(settings, listener), around=front.open) as service:
             service.folder.remember(settings)
             on_ready(service, front.access, url_of(listener))
             await anext(signals)
@@ -66,13 +67,17 @@ def _stop_at_once(number: int, _frame: object) -> None:
 
 @contextmanager
 def host(
-    settings: Settings, *, writable: bool = True, checked: bool = False, attend_all: bool = False
+    settings: Settings, *, writable: bool = True, checked: bool = False, runs_all_jobs: bool = False
 ) -> Iterator[Hosted]:
     """It runs only the jobs that the command touches. Other commands can reach it meanwhile, as they would `serve`."""
     with listen("127.0.0.1", 0) as listener, start_blocking_portal(backend_options=_BACKEND) as portal:
         front = _Front(listener, user_name(), check=partial(_check, needs_databases=True) if checked else None)
         opened = (
-            open_service(settings, attend_all=attend_all, around=front.open) if writable else _reading(settings, front)
+            open_service(
+                settings, runs_all_jobs=runs_all_jobs, url=advertised_url(settings, listener), around=front.open
+            )
+            if writable
+            else _reading(settings, front)
         )
         with portal.wrap_async_context_manager(opened) as service:
             handlers = {signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler)}
@@ -103,7 +108,7 @@ class _Front:
 
     @asynccontextmanager
     async def open(self, service: Service) -> AsyncIterator[None]:
-        is_owner = service.workers is not None
+        is_owner = not isinstance(service.role, ReadOnly)
         if self._check:
             await self._check(service)
         self.access = Access(service, service.admin_token, self._admin)
@@ -119,7 +124,7 @@ class _Front:
 
 async def _check(service: Service, *, needs_databases: bool) -> None:
     """A server's first start shows up mistakes. Later, a database that is down must not keep the rest from running."""
-    described = await service.describe(with_databases=True)
+    described = await service.intake.describe(with_databases=True)
     known = service.folder.remembered().get("databases", {})
     for name, outage in described.outages.items():
         if needs_databases or known.get(name) != service.settings.databases[name] or is_file(known[name]):

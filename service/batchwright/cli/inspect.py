@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter, validators
 from rich.text import Text
 
-from batchwright.cli.connecting import connect
+from batchwright.cli.connection import connect
 from batchwright.cli.flags import JobId, Json, Source, Switch, Where
-from batchwright.cli.following import see_through
-from batchwright.cli.showing import describe_change, exit_code, show_job, show_threads, standing
+from batchwright.cli.progress import follow_to_end
+from batchwright.cli.render import describe_change, exit_code, show_job, show_threads, standing
 from batchwright.cli.terminal import out, print_json, print_table, say, text
 from batchwright.refusal import NotFound
 from batchwright_events.statuses import ENDED
 
 if TYPE_CHECKING:
     from batchwright.client.client import Client
-    from batchwright_projections.views import JobView, RequestEvent, RequestView
+    from batchwright_projections.views.types import JobView, RequestEvent, RequestView
 
 Limit = Annotated[int, Parameter(help="How many to show.", validator=validators.Number(gte=1))]
 
@@ -83,7 +83,7 @@ def watch(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> in
     """
     with connect(where) as (client, is_own):
         if not is_own or (view := client.job(job)).status in ENDED:
-            return see_through(client, job, as_json=as_json, is_own=False)
+            return follow_to_end(client, job, as_json=as_json, is_own=False)
         show_job(client, view, as_json=as_json)
     say("No service is running, so it will not move.")
     return 1

@@ -34,13 +34,13 @@ def run(
         The job, as file.py:Class or module:Class. A file with one job needs no class.
     """
     forkserver.warm_up()
-    from batchwright.cli.following import see_through
+    from batchwright.app.intake import Upload
     from batchwright.cli.hosting import host, user_name
+    from batchwright.cli.progress import follow_to_end
     from batchwright.cli.submissions import choose_class, submission_of
     from batchwright.logs import configure_logs
-    from batchwright.service import Upload
+    from batchwright.protocol.formats import format_of_file
     from batchwright.settings import load_settings
-    from batchwright.sources.formats import format_of_file
 
     source, name = _split(target)
     settings = load_settings(setup.given() | {"jobs": [source] if source else None})
@@ -52,10 +52,10 @@ def run(
         submission = submission_of(choose_class(name, classes), job, classes)
         file = Upload(Path(job.input), format_of_file(Path(job.input)), job.encoding, job.sheet) if job.input else None
         id = portal.call(partial(service.run, submission, user_name(), file, afresh=new, say=say))
-        code = see_through(client, id, as_json=as_json, is_own=True)
+        code = follow_to_end(client, id, as_json=as_json, is_own=True)
         has_unfinished_chain = code and client.job(id).outcome is Outcome.SUCCESS
     if not has_unfinished_chain:
-        service.seen_through(id)
+        service.mark_finished(id)
     return code
 
 

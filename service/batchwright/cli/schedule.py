@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
-from batchwright.cli.connecting import connect
+from batchwright.cli.connection import connect
 from batchwright.cli.flags import JobFlags, Json, Switch, Where
 from batchwright.cli.terminal import print_json, print_table, say
 from batchwright.refusal import Invalid
-from batchwright_events.facts import Missed
+from batchwright_events.types import MissedPolicy
 
 if TYPE_CHECKING:
-    from batchwright_projections.views import ScheduleView
+    from batchwright_projections.views.types import ScheduleView
 
 app = App(name="schedule", help="Submit a job at set times.\n\nExample: batchwright schedule list")
 
@@ -24,7 +24,7 @@ def create(
     /,
     *,
     timezone: Annotated[str | None, Parameter(help="Such as Europe/Oslo. Default: the service's.")] = None,
-    missed: Annotated[Missed, Parameter(help="Which times to make up for.")] = "latest",
+    missed: Annotated[MissedPolicy, Parameter(help="Which times to make up for.")] = "latest",
     overlap: Annotated[Switch, Parameter(help="Submit even while the last job is unfinished.")] = False,
     as_json: Json = False,
     job: JobFlags = JobFlags(),

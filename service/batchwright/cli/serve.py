@@ -9,7 +9,7 @@ from batchwright.supervisor import forkserver
 
 if TYPE_CHECKING:
     from batchwright.api.access import Access
-    from batchwright.service import Service
+    from batchwright.app.service import Service
 
 
 def serve(*files: str, host: str | None = None, port: int | None = None, setup: Setup = Setup()) -> None:

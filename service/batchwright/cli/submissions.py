@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from batchwright.cli.flags import JobFlags
-from batchwright.protocol.messages import JobClass
+from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid, suggest
-from batchwright_projections.jobs import full_id
+from batchwright_projections.job_ids import full_id
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

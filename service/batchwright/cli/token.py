@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from batchwright.cli.connecting import connect
+from batchwright.cli.connection import connect
 from batchwright.cli.flags import Json, Where
 from batchwright.cli.terminal import print_json, print_table, say
 

@@ -12,17 +12,17 @@ from urllib.parse import quote
 
 import msgspec
 
-from batchwright.api.shapes import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.client.transport import Transport
-from batchwright.protocol.messages import JobClass
-from batchwright_events.facts import Change, Missed
+from batchwright.protocol.http import EventView, IssuedToken, LimitsView, NewSchedule
+from batchwright.protocol.submission import JobClass
 from batchwright_events.statuses import ENDED
-from batchwright_projections.activity import EndedAttempt, SlotsView
-from batchwright_projections.history import HistoryLine
-from batchwright_projections.report import JobReport
-from batchwright_projections.statistics_views import StatisticsView
-from batchwright_projections.tokens import TokenView
-from batchwright_projections.views import (
+from batchwright_events.types import Change, MissedPolicy
+from batchwright_projections.folds.tokens import TokenView
+from batchwright_projections.views.attempts import EndedAttempt, SlotsView
+from batchwright_projections.views.history import HistoryLine
+from batchwright_projections.views.report import JobReport
+from batchwright_projections.views.statistics import StatisticsView
+from batchwright_projections.views.types import (
     ErrorView,
     JobView,
     PruneResult,
@@ -207,7 +207,7 @@ class Client:
         submission: Mapping[str, Any],
         *,
         timezone: str | None = None,
-        missed: Missed = "latest",
+        missed: MissedPolicy = "latest",
         overlap: bool = False,
     ) -> ScheduleView:
         schedule = NewSchedule(name, cron, dict(submission), timezone, missed, overlap)

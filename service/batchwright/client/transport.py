@@ -9,10 +9,10 @@ from typing import IO, Any, TypeVar
 import httpx2
 import msgspec
 
-from batchwright.api.shapes import Problem
+from batchwright.protocol.formats import format_of_file
+from batchwright.protocol.http import Problem
 from batchwright.refusal import Invalid, Refusal, Unavailable, refusal_of
-from batchwright.sources.formats import format_of_file
-from batchwright_projections.views import Listing
+from batchwright_projections.views.types import Listing
 
 T = TypeVar("T")
 

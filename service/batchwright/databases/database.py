@@ -11,7 +11,6 @@ from batchwright import bounds
 from batchwright.authoring.context import Key, Params, Row
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import key_columns
-from batchwright.databases import dry_run
 from batchwright.databases.baselines import baselines_of
 from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
@@ -20,7 +19,7 @@ from batchwright.databases.dialect import Connection
 from batchwright.databases.history import WriteBack
 from batchwright.databases.records import Layout, records_of
 from batchwright.databases.session import Session
-from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.sql import Effect, Parsed, Statement, parse
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.types import Result, Verb, Write
 from batchwright.databases.writes import Matched, as_mappings, match_rows
@@ -81,7 +80,7 @@ class SqlDatabase:
                     changed = connection.run_each(statements)
                 else:
                     changed = sum(connection.run(statement).changed for statement in statements)
-            _note_rows_written(self._transaction, sql, changed)
+            _note_rows_written(self._transaction, session, statements[0].parsed, changed)
             return changed
 
     def insert(self, table: str, rows: Iterable[Any]) -> int:
@@ -138,7 +137,7 @@ class SqlDatabase:
         if statement.parsed.effect is Effect.ADJUSTS:
             return self._transaction.open(session, statement.parsed).run(statement)
         result = self._transaction.open_to_write(session, statement.parsed).run(statement)
-        _note_rows_written(self._transaction, statement.sql, result.changed)
+        _note_rows_written(self._transaction, session, statement.parsed, result.changed)
         return result
 
     def _write_rows(self, verb: Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
@@ -155,7 +154,7 @@ class SqlDatabase:
             groups = list(match_rows(connection, transaction.reads, verb, table, mappings, key_columns(key)))
             with connection.all_or_nothing():
                 return sum(
-                    self._send(connection, table, write)
+                    transaction.recorder.write(connection, table, write)
                     for group in groups
                     for write in self._narrowed(session, connection, table, group)
                 )
@@ -188,13 +187,6 @@ class SqlDatabase:
         tables = {origin.table for origin in self._transaction.origins_in(self._name, layout) if origin}
         return table is not None and tables == {table.id}
 
-    def _send(self, connection: Connection, table: str, write: Write) -> int:
-        if not self._transaction.mode.is_dry_run:
-            return self._dialect.write(connection, write)
-        observed = dry_run.observe(connection, table, write)
-        self._transaction.host.would_write(table, observed.counts, observed.changes, observed.looking_s)
-        return observed.changed
-
 
 class _DriverWatcher:
     """Gives statements that job code runs on the driver, or through an ORM, the same treatment as those of `ctx.db`."""
@@ -217,7 +209,7 @@ class _DriverWatcher:
             with connection.translating_errors():
                 yield
             if parsed.effect is Effect.WRITES:  # SQLite counts the rows of RETURNING only once they are fetched.
-                _note_rows_written(transaction, sql, max(cursor.rowcount, "returning" in parsed.names))
+                _note_rows_written(transaction, session, parsed, max(cursor.rowcount, "returning" in parsed.names))
 
     def commit(self) -> NoReturn:
         raise UsageError(
@@ -241,8 +233,6 @@ def _fetch_pages(connection: Connection, statement: Statement) -> Iterator[Resul
     return connection.pages(statement, PAGE_ROWS)
 
 
-def _note_rows_written(transaction: Transaction, sql: str, rows: int) -> None:
+def _note_rows_written(transaction: Transaction, session: Session, statement: Parsed, rows: int) -> None:
     transaction.host.charge(rows_written=rows)
-    if transaction.mode.is_dry_run and rows:
-        table, action = dry_run.target_of(sql)
-        transaction.host.would_write(table, {action: rows})
+    transaction.recorder.note_statement(session.dialect, statement, rows)

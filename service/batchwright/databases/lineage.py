@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
+from sqlglot.errors import ErrorLevel, SqlglotError
 
 from batchwright.databases.dialect import Connection
 from batchwright.databases.sql import Parsed, without_binds
@@ -20,10 +20,10 @@ _Ctes = dict[str, exp.CTE]
 
 
 @lru_cache(maxsize=128)
-def syntax_tree(sql: str, dialect: str) -> exp.Expr | None:
-    """Parse a statement, or return None if sqlglot cannot."""
+def syntax_tree(sql: str, dialect: str, *, lenient: bool = False) -> exp.Expr | None:
+    """Parse a statement, or return None if sqlglot cannot. If `lenient`, return as much as it could parse."""
     try:
-        return sqlglot.parse_one(sql, dialect)
+        return sqlglot.parse_one(sql, dialect, error_level=ErrorLevel.IGNORE if lenient else None)
     except (SqlglotError, RecursionError):
         return None
 

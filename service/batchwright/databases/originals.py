@@ -16,7 +16,7 @@ from sys import getrefcount
 from typing import Any
 
 from batchwright import bounds
-from batchwright.databases.dialects import dialect_named
+from batchwright.databases.registry import dialect_named
 from batchwright.databases.types import Original
 
 _ENTRY_BYTES = 200

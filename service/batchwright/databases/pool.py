@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection, ConnectionOptions
-from batchwright.databases.dialects import dialect_named
 from batchwright.databases.errors import LockTimeout
+from batchwright.databases.registry import dialect_named
 from batchwright.databases.types import Address
 from batchwright.refusal import suggest
 from batchwright.settings import DEFAULT_DATABASE
@@ -22,11 +22,11 @@ class Pool:
         self.is_repeatable: dict[str, bool] = {}  # This says of some queries whether they give the same rows twice.
         self._options = options
         self._idle: list[Connection] = []
-        self._permits = threading.Semaphore(MAX_CONNECTIONS)
+        self._rate_limiter = threading.Semaphore(MAX_CONNECTIONS)
 
     def take(self, job: str = "", *, is_holding: bool = False) -> Connection:
         """Those who hold another database's connection do not wait long, since they may be waiting for each other."""
-        if not self._permits.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
+        if not self._rate_limiter.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
             raise LockTimeout
         try:
             while True:
@@ -38,7 +38,7 @@ class Pool:
                     return connection
                 connection.close()
         except BaseException:
-            self._permits.release()
+            self._rate_limiter.release()
             raise
 
     def give_back(self, connection: Connection) -> None:
@@ -52,7 +52,7 @@ class Pool:
             else:  # What cut this one off, or changed its tables, has reached the others too.
                 connection.close()
                 self.disconnect()
-            self._permits.release()
+            self._rate_limiter.release()
 
     @contextmanager
     def borrow(self, job: str = "", *, is_holding: bool = False) -> Iterator[Connection]:

@@ -24,7 +24,7 @@ from batchwright.databases.reads import Reads, is_json_null
 from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_of
 from batchwright.databases.types import Origin, Original
 from batchwright_events import values
-from batchwright_events.facts import RowLayout
+from batchwright_events.types import RowLayout
 from batchwright_events.values import Annotated
 
 _MOST_LAYOUTS = 100

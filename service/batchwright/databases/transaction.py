@@ -16,11 +16,12 @@ from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
+from batchwright.databases.recorder import NO_RECORDER, ChangeRecorder
 from batchwright.databases.records import Layout
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
 from batchwright.databases.types import Cells, Origin, ReceiptRow, Result
-from batchwright_events.facts import Change
+from batchwright_events.types import Change
 
 _QUERIES_KEPT = 500
 
@@ -41,10 +42,10 @@ class Host(Protocol):
     def declare_writes(self, pool: Pool) -> None:
         """Have the ledger record that the job writes there, so that its receipts are looked for."""
 
-    def would_write(
+    def note_changes(
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
-        """Take note of one write of a dry run."""
+        """Take note of what one write did to a table's rows. Looking at them took `spent_s` seconds."""
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]: ...
 
@@ -71,6 +72,7 @@ class Transaction:
         self.has_redirected_session = False
         self.lock = threading.RLock()
         self._host: Host | None = host
+        self.recorder = ChangeRecorder(host.note_changes) if mode.records_changes else NO_RECORDER
         self._mark = object()
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._reads: tuple[int, Reads] | None = None
@@ -251,7 +253,7 @@ class Transaction:
                     if session is not self.writer and connection.has_written():
                         self._become_writer(session)
             writing = self.writer.connection if self.writer else None
-            if self.mode.is_dry_run or self.mode.is_read_only:
+            if not self.mode.commits or self.mode.is_read_only:
                 if writing:
                     writing.check_constraints()
                 return False
@@ -273,7 +275,7 @@ class Transaction:
     def end(self) -> None:
         with self.lock:
             # Without this the host and the transaction would keep each other, and the chunk's records, in memory.
-            self._host = self._reads = None
+            self._host, self._reads, self.recorder = None, None, NO_RECORDER
             self.roll_back()
 
     def _become_writer(self, session: Session) -> None:
@@ -285,7 +287,7 @@ class Transaction:
                 f"This transaction wrote to the database {self.writer.pool.name!r}, so it cannot write to "
                 f"{session.pool.name!r} too: only one commit can be exactly-once. Enqueue a Queueable for the other."
             )
-        if not self.mode.is_dry_run:
+        if self.mode.commits:
             self.host.declare_writes(session.pool)
         self.writer = session
         for rival in self._rivals(session):

@@ -1,1 +1,1 @@
-"""Commands, the scheduler and recovery. Nothing here runs a user's code."""
+"""The rules that decide what happens to a job. They are pure: they do no I/O, and are given the time."""

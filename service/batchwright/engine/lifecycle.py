@@ -2,9 +2,9 @@
 
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft, LedgerError
-from batchwright_events.facts import Wait
 from batchwright_events.statuses import ENDED, Outcome, Status
-from batchwright_projections.jobs import Job
+from batchwright_events.types import Wait
+from batchwright_projections.folds.job_row import Job
 
 NEW, SCHEDULED, HOLDING, QUEUED, PREPARING, PROCESSING, PAUSED, COMPLETED, FAILED, ABORTED = Status
 _UNFINISHED = [status for status in Status if status not in ENDED]
@@ -48,4 +48,4 @@ def outcome_of(job: Job, status: Status) -> Outcome | None:
 
 def fail(job: Job, reason: str, detail: str) -> list[Draft]:
     """A pause or an abort that was acknowledged holds. What failed is tried again if the job is resumed."""
-    return [] if job.stop else [Draft(job.id, e.StopRequested(FAILED, reason, detail))]
+    return [] if job.stop.requested else [Draft(job.id, e.StopRequested(FAILED, reason, detail))]

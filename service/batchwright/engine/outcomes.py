@@ -9,10 +9,10 @@ from batchwright.engine.state import State
 from batchwright.protocol.report import Failed, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.facts import Failure, Outcomes
 from batchwright_events.statuses import FAILED, SUCCEEDED
-from batchwright_projections.blocks import BLOCKS, block_of, blocks_of
-from batchwright_projections.jobs import Job
+from batchwright_events.types import Failure, Outcomes
+from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
+from batchwright_projections.folds.job_row import Job
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 1, 300
 
@@ -49,7 +49,7 @@ def _retries(state: State, job: Job, failures: list[Failure], now: datetime) -> 
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(failed))
     retry_at = {}
     for number in spans.unpack(failed):
-        note = blocks[block_of(number)].notes.get(number)
+        note = blocks[block_of(number)].states.get(number)
         if (tries := note.tries if note else 0) + 1 < job.options.max_attempts:
             retry_at[number] = now + timedelta(seconds=min(_FIRST_BACKOFF_S * 2**tries, _MAX_BACKOFF_S))
     return retry_at

@@ -5,8 +5,8 @@ from datetime import datetime
 from batchwright.engine.state import State
 from batchwright.protocol.report import Prepared
 from batchwright_events import bodies as e
-from batchwright_projections.jobs import Job
-from batchwright_projections.statistics import OVERALL, cost_in_executions, executions_in_last_day
+from batchwright_projections.folds.job_row import Job
+from batchwright_projections.folds.statistics import OVERALL, cost_in_executions, executions_in_last_day
 
 
 def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Protocol
 
 from batchwright_events.event import Draft
-from batchwright_projections.jobs import JOBS, Job
-from batchwright_projections.queue import QUEUE, Queue
-from batchwright_projections.reader import find_job
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.queue import QUEUE, Queue
+from batchwright_projections.lookup import find_job
 from batchwright_projections.rows import Rows
 
 
@@ -36,8 +36,8 @@ class State:
     position: int = 0  # of the last event
     booted_at: int = 0  # the position before this process's first event
     draining: bool = False
-    # `batchwright run` must not start the other jobs that a folder holds. None attends them all, and the schedules.
-    attended: set[str] | None = None
+    # `batchwright run` must not start the other jobs that a folder holds. None may_run them all, and the schedules.
+    runnable_jobs: set[str] | None = None
 
     @property
     def queue(self) -> Queue:
@@ -46,11 +46,11 @@ class State:
     def job(self, id: str) -> Job:
         return find_job(self.rows, id)
 
-    def attends(self, id: str) -> bool:
-        return self.attended is None or id in self.attended
+    def may_run(self, id: str) -> bool:
+        return self.runnable_jobs is None or id in self.runnable_jobs
 
     def jobs(self, ids: list[str]) -> list[Job]:
-        return [self.rows.get(JOBS, id) for id in ids if self.attends(id)]
+        return [self.rows.get(JOBS, id) for id in ids if self.may_run(id)]
 
 
 class Command(Protocol):
@@ -58,8 +58,11 @@ class Command(Protocol):
         """The events that follow from this command, or a Refusal."""
 
 
-class Nothing:
+class NoOp:
     """Its answer says that the engine has done all that was due before it."""
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         return []
+
+
+NEVER = datetime.max.replace(tzinfo=UTC)

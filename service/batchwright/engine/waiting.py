@@ -6,10 +6,10 @@ from batchwright.engine.lifecycle import change_status
 from batchwright.engine.state import State
 from batchwright.engine.windows import opening
 from batchwright_events.event import Draft
-from batchwright_events.facts import Wait
 from batchwright_events.options import Options, Window
 from batchwright_events.statuses import ENDED, Kind, Outcome, Status
-from batchwright_projections.jobs import JOBS, Job
+from batchwright_events.types import Wait
+from batchwright_projections.folds.job_row import JOBS, Job
 
 FLEX_QUEUE_FULL = Wait("flex_queue", "Waiting for a place in the flex queue.")
 
@@ -33,7 +33,7 @@ def reason_to_wait(state: State, job: Job, now: datetime, *, places_taken: int =
 
 
 def slowdown(job: Job, now: datetime) -> Wait | None:
-    return job.slowed if job.slowed and job.slowed.until and job.slowed.until > now else None
+    return job.backoff.wait if job.backoff.wait and job.backoff.wait.until and job.backoff.wait.until > now else None
 
 
 def closed_window(options: Options, now: datetime) -> Wait | None:

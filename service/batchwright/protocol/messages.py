@@ -8,18 +8,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 from batchwright.databases.types import Address
+from batchwright.protocol.formats import Format
 from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import Report
+from batchwright.protocol.submission import JobClass, NewJob
 from batchwright.settings import Salesforce
-from batchwright.sources.formats import Format
-from batchwright.submission import NewJob
-from batchwright_events.facts import Failure, KeyedSource, Page, RowLayout, Spec
-from batchwright_events.options import Options
-from batchwright_events.records import Spelling
+from batchwright_events.records import ColumnFormat
 from batchwright_events.spans import Spans
-from batchwright_events.statuses import Kind, Phase
-
-STRIDE_MS = 200  # about how long an attempt at several chunks should take
+from batchwright_events.statuses import Phase
+from batchwright_events.types import Failure, KeyedSource, Page, RowLayout, Spec
 
 
 class CodeSnapshot(Struct):
@@ -54,7 +51,7 @@ class Message(Struct, tag=True, omit_defaults=True):
     pass
 
 
-class Past(Struct, omit_defaults=True):
+class PriorAttempts(Struct, omit_defaults=True):
     """What a request brings along from earlier attempts."""
 
     attempts: int = 0
@@ -66,8 +63,8 @@ class Chunk(Struct, omit_defaults=True):
     values: Raw = Raw(b"\x90")
     rows: dict[int, int] = {}  # for requests from a file: their row in it
     faults: dict[int, str] = {}
-    spellings: list[tuple[int, dict[str, Spelling]]] = []  # each holds from that request on
-    pasts: dict[int, Past] = {}
+    spellings: list[tuple[int, dict[str, ColumnFormat]]] = []  # each holds from that request on
+    prior_attempts: dict[int, PriorAttempts] = {}
     corrections: dict[int, bytes] = {}
     size: int | None = None  # where these are several chunks
 
@@ -185,19 +182,6 @@ class Permit(Message):
 
 Question = Declare | Permit
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
-
-
-class JobClass(Struct):
-    name: str
-    kind: Kind
-    description: str
-    stateful: bool
-    allows_callouts: bool
-    has_start: bool
-    params: dict[str, Any]  # JSON Schema
-    input: dict[str, Any] | None
-    options: Options
-    fingerprint: str
 
 
 class Described(Message):

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from batchwright.protocol.report import TransactionResult, TryLater
-from batchwright_events.facts import Code, Usage
 from batchwright_events.spans import Spans, unpack
 from batchwright_events.statuses import PENDING, Kind
+from batchwright_events.types import Code, Usage
 
 VERSION = 2
 WHOLE, BEFORE_CHUNK = 0, -1  # These number the transactions that do not go by a request's number.

@@ -5,20 +5,20 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from batchwright.submission import NewJob
-from batchwright_events.facts import (
+from batchwright.protocol.submission import NewJob
+from batchwright_events.spans import Spans
+from batchwright_events.types import (
     Amount,
     Change,
     Code,
+    DryRunTotals,
     Email,
     Failure,
     KeyedSource,
     Outcomes,
-    Rehearsed,
     RowLayout,
     Usage,
 )
-from batchwright_events.spans import Spans
 
 
 class _End(Struct, tag=True, omit_defaults=True):
@@ -91,7 +91,7 @@ class TransactionResult(Struct, omit_defaults=True):
     emails: list[Email] = []
     result: Any = None
     prepared: Prepared | None = None
-    rehearsed: Rehearsed | None = None
+    rehearsed: DryRunTotals | None = None
     changes: list[Change] = []
     try_later: TryLater | None = None  # This is why some of its requests are still Pending.
 

@@ -14,13 +14,13 @@ from msgspec import inspect
 
 from batchwright.databases.originals import is_same
 from batchwright.databases.records import UNKNOWN
-from batchwright.sources.spellings import read_moment, read_number, read_time
-from batchwright_events.records import Spelling
+from batchwright.sources.files.column_formats import read_moment, read_number, read_time
+from batchwright_events.records import ColumnFormat
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
 _NOTHING = {"", "null", "none", "n/a", "na", "#n/a", "nan", "-", "\\n"}
 _SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+)?[eE]\+?\d+")
-_TYPED_IN, _UNKNOWN = Spelling(point_is_usual=True), Spelling()
+_TYPED_IN, _UNKNOWN = ColumnFormat(point_is_usual=True), ColumnFormat()
 
 
 class InvalidInput(ValueError):
@@ -41,7 +41,7 @@ class Converter:
         self._fields = [_Field(field) for field in getattr(info, "fields", ())] if has_fields else []
         self._columns = lru_cache(64)(self._match_columns)
 
-    def convert(self, record: Any, row: int | None, spellings: Mapping[str, Spelling] | None) -> Any:
+    def convert(self, record: Any, row: int | None, spellings: Mapping[str, ColumnFormat] | None) -> Any:
         """`spellings` is None for a record that did not come from a file."""
         columns: dict[str, str] = {}
         if self._fields and isinstance(record, dict):
@@ -129,7 +129,7 @@ class _Field:
             self._choices = [member.value for member in kind.cls if isinstance(member, Enum)]
         self._read_text = _READERS.get(type(kind))
 
-    def read(self, cell: Any, spelling: Spelling, *, from_file: bool) -> Any:
+    def read(self, cell: Any, spelling: ColumnFormat, *, from_file: bool) -> Any:
         if not isinstance(cell, str):
             return _read_typed(cell, self._kind)
         text = cell.strip()
@@ -152,7 +152,7 @@ class _Field:
         return self._read_text(text, spelling) if self._read_text else text
 
 
-def _read_int(text: str, spelling: Spelling) -> int:
+def _read_int(text: str, spelling: ColumnFormat) -> int:
     if _SCIENTIFIC.fullmatch(text):
         raise ValueError("has lost digits to scientific notation; format the column as text and save again")
     number = read_number(text, spelling)
@@ -161,7 +161,7 @@ def _read_int(text: str, spelling: Spelling) -> int:
     return int(number)
 
 
-def _read_bool(text: str, spelling: Spelling) -> bool:
+def _read_bool(text: str, spelling: ColumnFormat) -> bool:
     if text.lower() not in _TRUTHS:
         raise ValueError("is not true or false, yes or no, 1 or 0")
     return _TRUTHS[text.lower()]
@@ -173,7 +173,7 @@ def _day_of(moment: datetime) -> date:
     return moment.date()
 
 
-_READERS: dict[type, Callable[[str, Spelling], Any]] = {
+_READERS: dict[type, Callable[[str, ColumnFormat], Any]] = {
     inspect.IntType: _read_int,
     inspect.FloatType: lambda text, spelling: float(read_number(text, spelling)),
     inspect.DecimalType: read_number,

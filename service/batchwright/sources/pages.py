@@ -10,8 +10,8 @@ from msgspec import Raw
 
 from batchwright import bounds
 from batchwright_events import values
-from batchwright_events.facts import Page
 from batchwright_events.records import Origin, Records
+from batchwright_events.types import Page
 
 PAGE_RECORDS = 1_000
 _PAGE_BYTES = 1 * bounds.MB

@@ -55,7 +55,7 @@ class CodePins:
     async def _current(self) -> p.CodeSnapshot:
         order = p.LoadCode([self._latest.fingerprint] if self._latest else [])
         try:
-            reply = await self._workers.carry_out(WorkerCall(order, _TIMEOUT_S))
+            reply = await self._workers.send_order(WorkerCall(order, _TIMEOUT_S))
         except WorkerDied as death:
             raise NoWorker(f"The job code cannot be loaded: its worker {death}.") from None
         except TimeoutError:

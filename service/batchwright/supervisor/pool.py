@@ -69,7 +69,7 @@ class Workers:
         self._start, self._keep = start, keep
         self._idle: list[Worker] = []
 
-    async def carry_out(self, call: WorkerCall) -> p.Reply:
+    async def send_order(self, call: WorkerCall) -> p.Reply:
         """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
         while True:
             try:

@@ -10,6 +10,8 @@ from itertools import count
 
 from batchwright.authoring.errors import Conflict
 from batchwright.authoring.jobs import Job
+from batchwright.bounds import CHUNK_GROUP_MS
+from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import (
     CommitInDoubt,
     Fatal,
@@ -20,7 +22,8 @@ from batchwright.databases.errors import (
     Superseded,
 )
 from batchwright.databases.types import ReceiptRow
-from batchwright.protocol.messages import STRIDE_MS, Permit, RunAttempt
+from batchwright.logs import clean
+from batchwright.protocol.messages import Permit, RunAttempt
 from batchwright.protocol.receipt import WHOLE, encode_receipt
 from batchwright.protocol.report import (
     Done,
@@ -34,13 +37,12 @@ from batchwright.protocol.report import (
     Unavailable,
 )
 from batchwright.worker.cursor import ChunkCursor
-from batchwright.worker.failures import clean, traced_failure_of
-from batchwright.worker.fields import to_state
-from batchwright.worker.lanes import Lane
+from batchwright.worker.failures import traced_failure_of
+from batchwright.worker.job_fields import to_state
 from batchwright.worker.results import Results
 from batchwright.worker.scope import CodeUnfit, JobScope
-from batchwright.worker.try_later import try_later_of
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import spans
 from batchwright_events.statuses import FAILED
 
@@ -50,8 +52,8 @@ Work = Callable[[UnitOfWork], TransactionResult]
 
 
 class Attempt:
-    def __init__(self, order: RunAttempt, scope: JobScope, lane: Callable[[int], Lane]) -> None:
-        self.order, self.scope, self.lane = order, scope, lane
+    def __init__(self, order: RunAttempt, scope: JobScope, worker_thread: Callable[[int], WorkerThread]) -> None:
+        self.order, self.scope, self.worker_thread = order, scope, worker_thread
         self.link, self.governor = scope.environment.link, scope.governor
         self.cursor = ChunkCursor(order.chunk, order.layouts)
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
@@ -102,7 +104,7 @@ class Attempt:
         settled, results = {number for part in self.parts for number in spans.unpack(part.outcomes.numbers)}, Results()
         if numbers := [number for number in self.cursor.numbers if number not in settled]:
             for number in numbers:
-                results.put_off(number, reason)
+                results.postpone_requests(number, reason)
             self.add(results.as_part(numbers, self.called_out))
 
     def fail_job(self, error: BaseException) -> None:
@@ -126,25 +128,27 @@ class Attempt:
 
     def transact_chunks(self, work: Work) -> None:
         """Run each chunk in a transaction of its own, for as long as they are quick and all goes well."""
-        lane = self.lane(0)
+        worker_thread = self.worker_thread(0)
         for id, numbers in self.cursor.chunks.items():
             self.begin_chunk(numbers)
             if not self.wait_for_permit(len(numbers)):
                 return
-            part = self.transact(work, lane, id=id)
+            part = self.transact(work, worker_thread, id=id)
             statuses = part.outcomes.statuses
             if FAILED in statuses or len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
                 return
-            if self.elapsed_ms() > 2 * STRIDE_MS or self.link.stop_requested():
+            if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.link.stop_requested():
                 return
 
     def transact(
-        self, work: Work, lane: Lane, *, id: int = WHOLE, instance: Callable[[], Job] | None = None
+        self, work: Work, worker_thread: WorkerThread, *, id: int = WHOLE, instance: Callable[[], Job] | None = None
     ) -> TransactionResult:
         """Run the work in a transaction and commit it, again for as long as other transactions are in its way."""
         conflicts = 0
         while True:
-            unit = UnitOfWork(self.scope, lane, instance() if instance else self.scope.new_instance(self.state))
+            unit = UnitOfWork(
+                self.scope, worker_thread, instance() if instance else self.scope.new_instance(self.state)
+            )
             try:
                 return self._commit(unit, work, id)
             except (RestartTransaction, LockTimeout, SerializationConflict) as interruption:

@@ -5,7 +5,7 @@ from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_method
-from batchwright.worker.fields import to_state
+from batchwright.worker.job_fields import to_state
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright.worker.unit_of_work import UnitOfWork

@@ -11,7 +11,7 @@ from batchwright.refusal import Invalid, suggest
 from batchwright.worker.failures import describe_briefly
 from batchwright.worker.importer import Importer
 from batchwright.worker.late_imports import add_late_imports
-from batchwright_events.facts import Code
+from batchwright_events.types import Code
 
 
 class Registry:

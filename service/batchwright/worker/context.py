@@ -16,19 +16,20 @@ from batchwright.databases.database import SqlDatabase
 from batchwright.databases.originals import has_read_any
 from batchwright.databases.stored import check_survives_json
 from batchwright.refusal import Refusal
+from batchwright.salesforce.session import OrgSession
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker.failures import failure_at
-from batchwright.worker.fields import params_to_submit
-from batchwright.worker.lanes import Lane
-from batchwright.worker.salesforce import OrgSession
+from batchwright.worker.job_fields import params_to_submit
+from batchwright.worker.org_work import open_org_session
 from batchwright.worker.unit_of_work import UnitOfWork
-from batchwright_events.facts import Amount
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
-from batchwright_projections.views import JobView
+from batchwright_events.types import Amount
+from batchwright_projections.views.types import JobView
 
 
 def call_method(unit: UnitOfWork, name: str, *args: Any, waits: bool = True) -> Any:
-    result = unit.lane.call(getattr(unit.instance, name), JobContext(unit), *args, waits=waits)
+    result = unit.worker_thread.call(getattr(unit.instance, name), JobContext(unit), *args, waits=waits)
     unit.transaction.flush()
     unit.transaction.check()
     return result
@@ -40,7 +41,7 @@ def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
         owners = [unit.scope.environment.registry.hooks, unit.instance]
         for owner in reversed(owners) if name.startswith(("after_", "on_")) else owners:
             if defines(type(owner), name):
-                unit.lane.call(getattr(owner, name), JobContext(unit), *args)
+                unit.worker_thread.call(getattr(owner, name), JobContext(unit), *args)
         unit.transaction.flush()
         unit.transaction.check()
 
@@ -67,7 +68,7 @@ class JobContext:
 
     @property
     def dry_run(self) -> bool:
-        return self._unit.scope.mode.is_dry_run
+        return self._unit.scope.spec.options.dry_run
 
     @property
     def job(self) -> JobView:
@@ -84,16 +85,15 @@ class JobContext:
 
     @property
     def http(self) -> httpx2.Client:
-        return self._lane_for_calls().http
+        return self._thread_for_calls().http
 
     @property
     def async_http(self) -> httpx2.AsyncClient:
-        return self._lane_for_calls().async_http
+        return self._thread_for_calls().async_http
 
     @property
     def salesforce(self) -> OrgSession:
-        self._open().scope.needs_new_attempt = True
-        return OrgSession(self._open)
+        return open_org_session(self._open)
 
     @property
     def limits(self) -> Mapping[str, Use]:
@@ -151,11 +151,11 @@ class JobContext:
             )
         return self._unit
 
-    def _lane_for_calls(self) -> Lane:
+    def _thread_for_calls(self) -> WorkerThread:
         unit = self._open()
         if not isinstance(unit.instance, AllowsCallouts):
             raise UsageError(f"To use ctx.http, add AllowsCallouts to the base classes of {unit.scope.cls.__name__}.")
-        return unit.lane
+        return unit.worker_thread
 
     def _batch(self, method: str, instead: str) -> UnitOfWork:
         unit = self._open()
@@ -185,7 +185,7 @@ class JobContext:
 def call_process(unit: UnitOfWork, request: Any) -> Any:
     ctx, transaction = JobContext(unit), unit.transaction
     try:
-        returned = unit.lane.call(unit.instance.process, ctx, request)  # type: ignore[attr-defined]
+        returned = unit.worker_thread.call(unit.instance.process, ctx, request)  # type: ignore[attr-defined]
     finally:
         ctx._expired = True
     if transaction.sessions or transaction.interruption:

@@ -10,7 +10,7 @@ from batchwright.databases.stored import Restorer
 from batchwright.protocol.messages import Chunk
 from batchwright.protocol.receipt import chunks_of
 from batchwright_events import spans
-from batchwright_events.facts import RowLayout
+from batchwright_events.types import RowLayout
 
 
 class ChunkCursor:

@@ -9,8 +9,8 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.protocol.report import TransactionResult
-from batchwright.submission import NewJob
-from batchwright_events.facts import Amount, Change, Email, Rehearsed, add_amounts
+from batchwright.protocol.submission import NewJob
+from batchwright_events.types import Amount, Change, DryRunTotals, Email, add_amounts
 from batchwright_events.values import printable
 
 
@@ -18,7 +18,7 @@ class Effects:
     """A list, so that a failed request's share can be cut off its end."""
 
     def __init__(self) -> None:
-        self.items: list[NewJob | Email | tuple[str, Amount] | Rehearsed | Change] = []
+        self.items: list[NewJob | Email | tuple[str, Amount] | DryRunTotals | Change] = []
         self._bytes = 0
 
     def count(self, name: str, amount: Amount) -> None:
@@ -57,11 +57,11 @@ class Effects:
             elif isinstance(item, NewJob):
                 part.jobs.append(item)
 
-    def rehearsed(self, part: TransactionResult, work_ms: float) -> Rehearsed:
+    def dry_run_totals(self, part: TransactionResult, work_ms: float) -> DryRunTotals:
         """In a dry run, the part's emails and jobs become mere counts."""
-        total = Rehearsed({}, len(part.emails), len(part.jobs), work_ms)
+        total = DryRunTotals({}, len(part.emails), len(part.jobs), work_ms)
         for item in self.items:
-            if isinstance(item, Rehearsed):
+            if isinstance(item, DryRunTotals):
                 total.add(item)
         changes = [item for item in self.items if isinstance(item, Change)]
         part.emails, part.jobs, part.changes = [], [], changes[: bounds.CHANGES_SHOWN]

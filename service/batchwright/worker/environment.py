@@ -5,14 +5,14 @@ from pathlib import Path
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import ConnectionOptions
-from batchwright.databases.dialects import is_same_database
 from batchwright.databases.errors import Outage
 from batchwright.databases.pool import Pool, Pools
+from batchwright.databases.registry import is_same_database
 from batchwright.protocol.messages import Setup
+from batchwright.salesforce.client import Org
 from batchwright.sources.inputs import Converter
 from batchwright.worker.code import Registry
 from batchwright.worker.link import Link
-from batchwright.worker.org import Org
 from batchwright.worker.output import logger_over
 
 

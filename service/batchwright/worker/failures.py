@@ -7,8 +7,8 @@ from pathlib import Path
 from types import FrameType
 
 from batchwright import bounds
-from batchwright.logs import redact
-from batchwright_events.facts import Failure
+from batchwright.logs import clean
+from batchwright_events.types import Failure
 from batchwright_events.values import printable
 
 _OURS = str(Path(__file__).parents[1])
@@ -16,10 +16,6 @@ _PLUMBING = re.compile(r"/asyncio/|/contextlib\.py$|^<frozen ")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
 _PARTICULARS = re.compile(r"""https?://\S+|'[^']*'(?<!'\d\d\d)|"[^"]*"$|\(.*\)|\b(?![1-5]\d\d [A-Z])\d[\d.,]*""")
 _HTTP_STATUS = re.compile(r"'([1-5]\d\d [^']*)'")
-
-
-def clean(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
-    return bounds.cut(redact(printable(text[: limit + 500])) + text[limit + 500 :], limit)
 
 
 def failure_of(error: BaseException) -> Failure:

@@ -8,7 +8,7 @@ from collections import Counter
 from batchwright.authoring.context import Use
 from batchwright.authoring.errors import LimitExceeded
 from batchwright.bounds import MB
-from batchwright_events.facts import Usage
+from batchwright_events.types import Usage
 
 _NAMES = {
     "queries": "queries",

@@ -8,8 +8,8 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from batchwright import bounds
+from batchwright.logs import clean
 from batchwright.protocol.messages import Log
-from batchwright.worker.failures import clean
 from batchwright.worker.link import Link
 
 

@@ -3,16 +3,15 @@
 from bisect import bisect_right
 from typing import Any
 
-from batchwright.databases.database import fetch_whole
-from batchwright.databases.records import records_of
+from batchwright.logs import clean
 from batchwright.sources.inputs import InvalidInput
-from batchwright.sources.queries import BadKey, chunk_statement, records_by_key
+from batchwright.sources.source import BadKey, StoredChunk
 from batchwright.worker.cursor import ChunkCursor
-from batchwright.worker.failures import cause_of, clean
+from batchwright.worker.failures import cause_of
 from batchwright.worker.results import Results
-from batchwright.worker.salesforce import OrgSession
+from batchwright.worker.sources import source_to_load
 from batchwright.worker.unit_of_work import UnitOfWork
-from batchwright_events.facts import Failure, KeyedSource
+from batchwright_events.types import Failure
 
 GONE = "The row is gone, or no longer matches the query."
 
@@ -21,7 +20,8 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
     """Requests that job code cannot be given get their outcome in `results`."""
     scope, chunk, records = unit.scope, cursor.chunk, stored
     if scope.source and stored:
-        rows = _read_afresh(unit, cursor, scope.source, list(stored.values()))
+        keys = StoredChunk(list(stored.values()), scope.source, lambda: list(cursor.stored().values()))
+        rows, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
         records = _present(dict(zip(stored, rows, strict=True)), results)
     unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
     if not converter and not chunk.faults:
@@ -42,20 +42,6 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
         else:
             usable[number] = record
     return usable
-
-
-def _read_afresh(unit: UnitOfWork, cursor: ChunkCursor, source: KeyedSource, keys: list[Any]) -> list[Any]:
-    if source.is_soql:
-        unit.scope.needs_new_attempt = True
-        return OrgSession(lambda: unit).read_afresh(source, keys, lambda: list(cursor.stored().values()))
-    transaction = unit.transaction
-    with transaction.using():
-        session = transaction.session(source.database)
-        statement = chunk_statement(session.dialect, source, keys)
-        [result] = transaction.read(session, statement, fetch_whole, is_trusted=unit.scope.spec.origin != "query")
-        layout = transaction.layout(session, statement.parsed, result)
-    unit.chunk_rows = layout, result.rows
-    return records_by_key(result, records_of(layout, result), source, keys)
 
 
 def _present(records: dict[int, Any], results: Results) -> dict[int, Any]:

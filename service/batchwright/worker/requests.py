@@ -16,18 +16,18 @@ import msgspec
 from batchwright.authoring.context import Request
 from batchwright.authoring.errors import Retry, Skip, UsageError
 from batchwright.authoring.jobs import Job
+from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import CommitInDoubt, Interruption
+from batchwright.logs import clean
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_process
-from batchwright.worker.failures import clean
-from batchwright.worker.fields import copy_of, describe_values, first_change, to_state
-from batchwright.worker.lanes import Lane
+from batchwright.worker.job_fields import copy_of, describe_values, first_change, to_state
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
-from batchwright.worker.try_later import try_later_of
 from batchwright.worker.unit_of_work import ReadAgain, UnitOfWork
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import values
 
 COMMIT_AFTER_MS = 1_000
@@ -105,7 +105,7 @@ class _Apart:
     def run(self) -> None:
         attempt = self._attempt
         count = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
-        lanes = [attempt.lane(index) for index in range(min(count, len(self._waiting)))]
+        lanes = [attempt.worker_thread(index) for index in range(min(count, len(self._waiting)))]
         attempt.begin_chunk(list(self._waiting))
         attempt.governor.watch_heap()
         self._run_hook(lanes[0], "before_chunk", BEFORE_CHUNK)
@@ -114,7 +114,7 @@ class _Apart:
             take_requests(lanes[0])
         else:
             with ThreadPoolExecutor(len(lanes)) as threads:
-                futures = [threads.submit(take_requests, lane) for lane in lanes]
+                futures = [threads.submit(take_requests, worker_thread) for worker_thread in lanes]
             # A commit in doubt must be settled, whatever else went wrong.
             if errors := [error for future in futures if (error := future.exception())]:
                 raise min(errors, key=lambda error: not isinstance(error, CommitInDoubt))
@@ -123,7 +123,7 @@ class _Apart:
         except (Exception, Retry) as error:
             attempt.fail_job(error)  # Its requests have committed, so only the job is left to fail.
 
-    def _take_requests(self, enough_ms: int, lane: Lane) -> None:
+    def _take_requests(self, enough_ms: int, worker_thread: WorkerThread) -> None:
         attempt, waiting = self._attempt, self._waiting
         try:
             while waiting and attempt.wait_for_permit(1) and not self._is_told_to_wait:
@@ -131,14 +131,14 @@ class _Apart:
                     number = waiting.popleft()
                 except IndexError:
                     return
-                self._run_request(lane, number)
+                self._run_request(worker_thread, number)
                 if attempt.elapsed_ms() >= enough_ms or attempt.link.stop_requested():
                     return
         except BaseException:
             waiting.clear()
             raise
 
-    def _run_request(self, lane: Lane, number: int) -> None:
+    def _run_request(self, worker_thread: WorkerThread, number: int) -> None:
         attempt = self._attempt
         started_ms, repeated = attempt.elapsed_ms(), set[int]()
 
@@ -156,7 +156,7 @@ class _Apart:
             return part_of(unit.results)
 
         try:
-            attempt.transact(work, lane, id=number, instance=self._instance)
+            attempt.transact(work, worker_thread, id=number, instance=self._instance)
         except BaseException as error:
             _blame(attempt, results := Results(), number, error)
             if results.try_later:
@@ -180,19 +180,19 @@ class _Apart:
     def _instance(self) -> Job:
         return copy_of(self._prepared) if self._prepared else self._scope.new_instance(self._attempt.state)
 
-    def _run_after_chunk(self, lane: Lane) -> None:
+    def _run_after_chunk(self, worker_thread: WorkerThread) -> None:
         """Its requests cannot be put off any more, so being told to try later is waited out here, for a while."""
         for tries in range(1, _HOOK_TRIES):
             try:
-                return self._run_hook(lane, "after_chunk", WHOLE)
+                return self._run_hook(worker_thread, "after_chunk", WHOLE)
             except (Exception, Retry) as error:
                 if (reason := try_later_of(error)) is None:
                     raise
             self._attempt.link.progress()
             sleep(min(tries if reason.after_s is None else reason.after_s, _HOOK_WAIT_S))
-        return self._run_hook(lane, "after_chunk", WHOLE)
+        return self._run_hook(worker_thread, "after_chunk", WHOLE)
 
-    def _run_hook(self, lane: Lane, name: str, id: int) -> None:
+    def _run_hook(self, worker_thread: WorkerThread, name: str, id: int) -> None:
         instances = []
 
         def work(unit: UnitOfWork) -> TransactionResult:
@@ -201,13 +201,13 @@ class _Apart:
             return TransactionResult()
 
         if name in self._scope.code.methods:
-            self._attempt.transact(work, lane, id=id, instance=self._instance)
+            self._attempt.transact(work, worker_thread, id=id, instance=self._instance)
             self._prepared = None if self._scope.spec.stateful else instances[-1]
 
 
 def _process(unit: UnitOfWork, number: int, record: Any) -> None:
     scope = unit.scope
-    if past := scope.pasts.get(number):
+    if past := scope.prior_attempts.get(number):
         request = Request(record, number, past.attempts + 1, scope.idempotency_key(number))
     else:
         request = Request(record, number, 1, f"{scope.key_stem}-{number}")
@@ -233,6 +233,6 @@ def _blame(attempt: Attempt, results: Results, number: int, error: BaseException
     if isinstance(error, Skip):
         results.skip(number, str(error))
     elif reason := try_later_of(error):
-        results.put_off(number, reason)
+        results.postpone_requests(number, reason)
     else:
         results.raised(number, error)

@@ -2,11 +2,12 @@
 
 from msgspec import structs
 
+from batchwright.logs import clean
 from batchwright.protocol.report import TransactionResult, TryLater
-from batchwright.worker.failures import clean, failure_of, traceback_of
+from batchwright.worker.failures import failure_of, traceback_of
 from batchwright_events import spans
-from batchwright_events.facts import Failure, Outcomes
 from batchwright_events.statuses import FAILED, PENDING, SKIPPED, SUCCEEDED
+from batchwright_events.types import Failure, Outcomes
 
 
 class Results:
@@ -27,7 +28,7 @@ class Results:
     def skip(self, number: int, message: str) -> None:
         self.letters[number], self.messages[number] = SKIPPED, clean(message)
 
-    def put_off(self, number: int, reason: TryLater) -> None:
+    def postpone_requests(self, number: int, reason: TryLater) -> None:
         self.letters[number], self.messages[number], self.try_later = PENDING, reason.detail, reason
 
     def fail(self, number: int, failure: Failure) -> None:

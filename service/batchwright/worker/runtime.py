@@ -9,26 +9,26 @@ from batchwright.databases import receipts
 from batchwright.databases.errors import Interruption, Outage
 from batchwright.databases.history import WriteBack
 from batchwright.databases.types import ReceiptRow
-from batchwright.logs import keep_secret
+from batchwright.logs import clean, register_secrets
 from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
 from batchwright.protocol.report import Report, Unavailable
 from batchwright.refusal import Refusal
-from batchwright.sources.files import File
-from batchwright.sources.spool import write_spool
+from batchwright.sources.files.readers import File
+from batchwright.sources.files.spool import write_spool
 from batchwright.validation import parse_json
-from batchwright.worker import intake
+from batchwright.worker import submissions
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.batches import run_batch
 from batchwright.worker.code import Registry
 from batchwright.worker.environment import Environment
-from batchwright.worker.failures import clean, describe_briefly
-from batchwright.worker.lanes import Lane
+from batchwright.worker.failures import describe_briefly
 from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.requests import run_requests
 from batchwright.worker.scope import JobScope, mode_of
 from batchwright.worker.steps import run_step
 from batchwright.worker.validation import review
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
 
 _JOBS_KEPT = 8
@@ -41,20 +41,20 @@ class _JobCache:
         self.has_called_out = False
         self.write_backs: set[WriteBack] = set()
         self._cls = cls
-        self._lanes: list[Lane] = []
+        self._threads: list[WorkerThread] = []
 
-    def lane(self, index: int) -> Lane:
-        self._lanes += [Lane(self._cls) for _ in range(len(self._lanes), index + 1)]
-        return self._lanes[index]
+    def worker_thread(self, index: int) -> WorkerThread:
+        self._threads += [WorkerThread(self._cls) for _ in range(len(self._threads), index + 1)]
+        return self._threads[index]
 
     def close(self) -> None:
-        for lane in self._lanes:
-            lane.close()
+        for worker_thread in self._threads:
+            worker_thread.close()
 
 
 class WorkerRuntime:
     def __init__(self, link: Link, setup: p.Setup, registry: Registry) -> None:
-        keep_secret(setup.secrets)
+        register_secrets(setup.secrets)
         self._link, self._setup, self._registry = link, setup, registry
         self._environment = Environment(link, setup, registry)
         self._jobs: dict[tuple[str, int], _JobCache] = {}
@@ -97,7 +97,7 @@ class WorkerRuntime:
                 case p.RunAttempt():
                     return self._attempt(order)
                 case p.Describe():
-                    described = intake.describe(self._registry)
+                    described = submissions.describe(self._registry)
                     described.outages = self._outages() if order.with_databases else {}
                     return described
                 case p.LoadCode():
@@ -144,7 +144,7 @@ class WorkerRuntime:
         job = self._cache_of(order, cls)
         body = run_step if order.phase is not Phase.CHUNK else run_requests if kind is Kind.REQUEST_JOB else run_batch
         while True:
-            attempt = Attempt(order, self._scope_of(order, cls, job), job.lane)
+            attempt = Attempt(order, self._scope_of(order, cls, job), job.worker_thread)
             report = attempt.run(body)
             job.has_called_out |= attempt.has_begun_to_call_out
             if not attempt.has_begun_to_call_out or report.parts:
@@ -168,7 +168,7 @@ class WorkerRuntime:
             key=order.source.key if order.source else order.key,
             writes=set(order.writes),
             write_backs=job.write_backs,
-            pasts=order.chunk.pasts,
+            prior_attempts=order.chunk.prior_attempts,
         )
 
     def _cache_of(self, order: p.RunAttempt, cls: type[Job]) -> _JobCache:

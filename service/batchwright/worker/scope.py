@@ -16,15 +16,15 @@ from batchwright.databases.errors import Outage, Superseded
 from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
-from batchwright.protocol.messages import Declare, Past, RunAttempt
-from batchwright.submission import NewJob
+from batchwright.protocol.messages import Declare, PriorAttempts, RunAttempt
+from batchwright.protocol.submission import NewJob
+from batchwright.salesforce.work import OrgMemory
 from batchwright.worker.environment import Environment
-from batchwright.worker.fields import from_params, from_state
 from batchwright.worker.governor import Governor
-from batchwright.worker.org import OrgMemory
-from batchwright_events.facts import KeyedSource, Spec
+from batchwright.worker.job_fields import from_params, from_state
 from batchwright_events.statuses import Kind, Phase
-from batchwright_projections.views import JobView
+from batchwright_events.types import KeyedSource, Spec
+from batchwright_projections.views.types import JobView
 
 
 class CodeUnfit(Outage):
@@ -34,11 +34,12 @@ class CodeUnfit(Outage):
 def mode_of(order: RunAttempt, cls: type[Job], *, has_called_out: bool) -> TransactionMode:
     """`has_called_out` says that the job has been seen to call Salesforce, which its class does not declare."""
     options = order.spec.options
-    calls_out = has_called_out or issubclass(cls, AllowsCallouts) or bool(order.source and order.source.is_soql)
+    calls_out = has_called_out or issubclass(cls, AllowsCallouts) or bool(order.source and order.source.calls_out)
     has_requests = order.phase is Phase.CHUNK and order.spec.kind is Kind.REQUEST_JOB
     return TransactionMode(
         is_read_only=order.phase is Phase.START,
-        is_dry_run=options.dry_run,
+        commits=not options.dry_run,
+        records_changes=options.dry_run,
         calls_out=calls_out,
         commits_each_request=has_requests and (calls_out or options.concurrency > 1 or bool(options.rate_limit)),
     )
@@ -62,7 +63,7 @@ class JobScope:
     key: list[str] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
     write_backs: set[WriteBack] = field(default_factory=set)
-    pasts: dict[int, Past] = field(default_factory=dict)
+    prior_attempts: dict[int, PriorAttempts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.code = self.environment.code_of(self.cls)
@@ -99,7 +100,7 @@ class JobScope:
                 raise UsageError(f"A job can have {bounds.COUNTERS:,} counters. Count finer groups in a table.")
 
     def idempotency_key(self, number: int) -> str:
-        past = self.pasts.get(number)
+        past = self.prior_attempts.get(number)
         correction = f"-{past.corrected_at}" if past and past.corrected_at else ""
         return f"{self.key_stem}-{number}{correction}"
 

@@ -12,7 +12,7 @@ from batchwright.logs import redact
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_method
-from batchwright.worker.fields import describe_values, first_change
+from batchwright.worker.job_fields import describe_values, first_change
 from batchwright.worker.preparing import prepare
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events import spans, values
@@ -23,7 +23,7 @@ _BEFORE_CHUNKS = (Phase.START, Phase.BEFORE_JOB, Phase.BEFORE_THREAD)
 
 def run_step(attempt: Attempt) -> None:
     attempt.governor.watch_heap()
-    attempt.transact(partial(_step, attempt), attempt.lane(0))
+    attempt.transact(partial(_step, attempt), attempt.worker_thread(0))
 
 
 def _step(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:

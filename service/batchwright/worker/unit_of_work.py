@@ -11,6 +11,7 @@ import httpx2
 
 from batchwright.authoring.errors import Conflict, Retry, UsageError
 from batchwright.authoring.jobs import Job
+from batchwright.callouts.try_later import UNREACHED
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.pool import Pool
@@ -21,13 +22,12 @@ from batchwright.protocol.report import TransactionResult
 from batchwright.worker import background
 from batchwright.worker.effects import Effects
 from batchwright.worker.failures import cause_of
-from batchwright.worker.identify import number_of, without_failed
-from batchwright.worker.lanes import Lane
+from batchwright.worker.record_identity import number_of, without_failed
 from batchwright.worker.results import Results
 from batchwright.worker.scope import JobScope
-from batchwright.worker.try_later import UNREACHED
-from batchwright_events.facts import Change, Failure, Rehearsed
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind
+from batchwright_events.types import Change, DryRunTotals, Failure
 
 
 class CallsOut(Interruption):
@@ -39,8 +39,8 @@ class ReadAgain(BaseException):
 
 
 class UnitOfWork:
-    def __init__(self, scope: JobScope, lane: Lane, instance: Job) -> None:
-        self.scope, self.lane, self.instance = scope, lane, instance
+    def __init__(self, scope: JobScope, worker_thread: WorkerThread, instance: Job) -> None:
+        self.scope, self.worker_thread, self.instance = scope, worker_thread, instance
         self.write_backs = scope.write_backs
         self.transaction = Transaction(self, scope.mode, scope.uid)
         self.effects, self.results = Effects(), Results()
@@ -48,17 +48,17 @@ class UnitOfWork:
         self.records: dict[int, Any] = {}  # These have been handed to job code, and are by their numbers.
         self.inputs: dict[int, Any] = {}  # These are the chunk's records before they were converted to an Input.
         self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # These are its rows, if it read them afresh.
-        self.org_turns: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self.external_writes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
         self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
-        self._background_token = background.current.set(lane.background)
-        lane.adopt(instance)
-        lane.guard = self._http_call
+        self._background_token = background.current.set(worker_thread.background)
+        worker_thread.adopt(instance)
+        worker_thread.guard = self._http_call
 
     def replace_instance(self, instance: Job) -> None:
-        self.lane.remember(self.instance)
-        self.lane.adopt(instance)
+        self.worker_thread.remember(self.instance)
+        self.worker_thread.adopt(instance)
         self.instance = instance
 
     def number_of(self, record: Any) -> int:
@@ -107,17 +107,17 @@ class UnitOfWork:
         """Add the effects to the part and commit it. Returns whether it wrote, and so has a receipt."""
         self.effects.move_into(part)
         wrote = self.transaction.commit(receipt)
-        if self.scope.mode.is_dry_run:
+        if not self.scope.mode.commits:
             work_ms = (time.monotonic() - self._began_s) * 1000 if part.outcomes.statuses else 0
-            part.rehearsed = self.effects.rehearsed(part, work_ms)
+            part.rehearsed = self.effects.dry_run_totals(part, work_ms)
         return wrote
 
     def close(self) -> None:
         self.is_closed = True
-        self.lane.abandon_background()
+        self.worker_thread.abandon_background()
         background.current.reset(self._background_token)
-        self.lane.guard = None
-        self.lane.remember(self.instance)
+        self.worker_thread.guard = None
+        self.worker_thread.remember(self.instance)
         self.transaction.end()
 
     # The transaction asks these of its host.
@@ -138,10 +138,10 @@ class UnitOfWork:
     def declare_writes(self, pool: Pool) -> None:
         self.scope.declare_writes(pool)
 
-    def would_write(
+    def note_changes(
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
-        self.effects.items += [Rehearsed({table: dict(counts)}), *changes]
+        self.effects.items += [DryRunTotals({table: dict(counts)}), *changes]
         self._began_s += spent_s  # The real run will not spend this time on looking at rows.
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
@@ -186,7 +186,7 @@ class UnitOfWork:
     @contextmanager
     def _http_call(self, request: httpx2.Request) -> Iterator[None]:
         self.check_may_call()
-        if self.scope.mode.is_dry_run and request.method not in ("GET", "HEAD"):
+        if not self.scope.mode.commits and request.method not in ("GET", "HEAD"):
             raise UsageError(
                 f"A dry run makes only GET and HEAD calls, not {request.method}. Check ctx.dry_run to leave it out."
             )

@@ -8,29 +8,30 @@ from typing import Any
 import msgspec
 
 from batchwright.authoring.jobs import AllowsCallouts
+from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import Interruption
 from batchwright.databases.mode import TransactionMode
+from batchwright.logs import clean
+from batchwright.protocol.submission import NewJob
 from batchwright.refusal import Invalid, Unavailable
-from batchwright.submission import NewJob
-from batchwright.worker import intake
+from batchwright.worker import submissions
 from batchwright.worker.context import call_hook
 from batchwright.worker.environment import Environment
-from batchwright.worker.failures import clean, failure_of
-from batchwright.worker.fields import describe_values, first_change
-from batchwright.worker.lanes import Lane
+from batchwright.worker.failures import failure_of
+from batchwright.worker.job_fields import describe_values, first_change
 from batchwright.worker.scope import JobScope
-from batchwright.worker.try_later import try_later_of
 from batchwright.worker.unit_of_work import UnitOfWork
+from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.bodies import JobSubmitted
 from batchwright_events.statuses import Phase
-from batchwright_projections.jobs import new_job
-from batchwright_projections.views import job_view
+from batchwright_projections.folds.jobs import new_job
+from batchwright_projections.views.jobs import job_view
 
 _HOOKS = ("before_validate", "validate", "after_validate")
 
 
 def review(environment: Environment, fields: Any, actor: str, *, has_file: bool = False) -> NewJob:
-    job = intake.accept(fields, environment.registry, environment.setup, has_file=has_file)
+    job = submissions.accept(fields, environment.registry, environment.setup, has_file=has_file)
     if any(hook in job.spec.code.methods for hook in _HOOKS):
         try:
             _validate(_scope_of(environment, job, actor))
@@ -50,14 +51,19 @@ def _scope_of(environment: Environment, job: NewJob, actor: str) -> JobScope:
         cls=cls,
         spec=spec,
         phase=Phase.START,
-        mode=TransactionMode(True, spec.options.dry_run, calls_out=issubclass(cls, AllowsCallouts)),
+        mode=TransactionMode(
+            is_read_only=True, commits=not spec.options.dry_run, calls_out=issubclass(cls, AllowsCallouts)
+        ),
         encoded_view=msgspec.msgpack.encode(view),
         review=partial(review, environment),
     )
 
 
 def _validate(scope: JobScope) -> None:
-    with closing(Lane(scope.cls)) as lane, closing(UnitOfWork(scope, lane, scope.new_instance())) as unit:
+    with (
+        closing(WorkerThread(scope.cls)) as worker_thread,
+        closing(UnitOfWork(scope, worker_thread, scope.new_instance())) as unit,
+    ):
         before = describe_values(unit.instance)
         try:
             for hook in _HOOKS:

@@ -1,0 +1,53 @@
+"""The indexes by which jobs are listed and found."""
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Event
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.job_ids import job_number
+from batchwright_projections.rows import Rows, Table
+
+JOB_INDEX = Table("job_index", bool)  # the scope is a filter, and the number a job that passes it
+IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])  # the job, and its submission's digest
+
+ALL_JOBS = "all"
+
+
+def index_scope(field: str, value: str) -> str:
+    return f"{field}={value}"
+
+
+def fold_indexes(rows: Rows, event: Event) -> None:
+    if event.job is None:
+        return
+    match body := event.body:
+        case e.JobSubmitted(idempotency=sent):
+            job = rows.get(JOBS, event.job)
+            for scope in _scopes(job):
+                rows.put(JOB_INDEX, scope, job_number(job.id), True)
+            if sent and job.idempotency:
+                rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, (job.id, sent.digest))
+        case e.StatusChanged():
+            for field, old, new in (
+                ("status", body.previous, body.status),
+                ("outcome", body.previous_outcome, body.outcome),
+            ):
+                if old:
+                    rows.put(JOB_INDEX, index_scope(field, old), job_number(event.job), None)
+                if new:
+                    rows.put(JOB_INDEX, index_scope(field, new), job_number(event.job), True)
+
+
+def unindex(rows: Rows, job: Job) -> None:
+    for scope in _scopes(job):
+        rows.put(JOB_INDEX, scope, job_number(job.id), None)
+    if job.idempotency:
+        rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, None)
+
+
+def _scopes(job: Job) -> list[str]:
+    fields = {name: getattr(job, name) for name in ("created_by", "status", "outcome", "parent", "signature")}
+    return [
+        ALL_JOBS,
+        index_scope("job", job.spec.job),
+        *(index_scope(name, value) for name, value in fields.items() if value),
+    ]

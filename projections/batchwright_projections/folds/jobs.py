@@ -1,0 +1,117 @@
+"""The row of a job, and the fold of the events that concern the job as a whole."""
+
+from datetime import datetime
+
+from msgspec import structs
+
+from batchwright_events import bodies as e
+from batchwright_events.event import Event
+from batchwright_events.statuses import ACTIVE, ENDED, Status
+from batchwright_events.types import DryRunTotals
+from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, Job, Run
+from batchwright_projections.rows import Rows
+
+_TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90
+
+
+def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
+    job = Job(id, body.uid, body.spec, body.spec.code, body.on_behalf_of or actor, at, Run(), Counts())
+    job.parent, job.schedule, job.signature = body.parent, body.schedule, body.signature
+    job.idempotency = idempotency_scope(actor, body.idempotency.key) if body.idempotency else None
+    return job
+
+
+def idempotency_scope(actor: str, key: str) -> str:
+    return f"{actor}\n{key}"
+
+
+def fold_job(rows: Rows, event: Event) -> None:
+    if event.job is None:
+        return
+    if isinstance(event.body, e.JobSubmitted):
+        rows.put(JOBS, event.job, 0, new_job(event.job, event.body, event.actor, event.at))
+    job = rows.edit(JOBS, event.job)
+    job.position = event.position
+    match event.body:
+        case e.JobSubmitted():
+            job.first_position = job.allowed_at = event.position
+        case e.StatusChanged() as change:
+            _change_status(job, change, event.at)
+            job.served_at = event.position  # a newcomer does not go before those that have been waiting
+            if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
+                job.allowed_at = event.position
+        case e.MessageQueued() | e.MessageEnded():
+            job.output.unsent_messages += 1 if isinstance(event.body, e.MessageQueued) else -1
+        case e.PayloadsErased():
+            rows.erase_payloads(job.id, job.first_position, event.position)
+            rows.pending.is_pruning = job.records.is_erased = True
+        case e.StopRequested() as stop:
+            job.stop.requested = stop
+        case e.JobHeld(wait=wait):
+            job.stop.hold = wait
+            job.backoff.times_unavailable += wait.reason == "unavailable"
+        case e.OptionsChanged(options=options):
+            job.spec = structs.replace(job.spec, options=options)
+            job.backoff.wait = (
+                None if job.backoff.wait and job.backoff.wait.reason == "rate_limit" else job.backoff.wait
+            )
+        case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=rebuffs):
+            job.backoff.wait = wait or job.backoff.wait
+            if dependency:
+                since = job.backoff.breaker.since if job.backoff.breaker else event.at
+                job.backoff.breaker = CircuitBreaker(dependency, rebuffs, since)
+        case e.DryRunRecorded(rehearsed=rehearsed):
+            job.output.dry_run = job.output.dry_run or DryRunTotals()
+            job.output.dry_run.add(rehearsed)
+        case e.RunStarted(run=number, finish_again=finish_again):
+            job.run = Run(number, finish_again=finish_again)
+            job.failures.first_error = job.failures.first_error if job.counts.failed else None
+        case e.RetryRequested(selection=selection):
+            job.failures.retrying, job.failures.retry_from_block = selection, 0
+        case e.RetryBegan():
+            job.failures.retrying = None
+        case e.CodeLoaded(code=code):
+            job.code = code
+            for used in (job.fingerprints, job.run.fingerprints):
+                if code.fingerprint not in used:
+                    used.append(code.fingerprint)
+        case e.WritesDeclared(database=name, url=url):
+            job.output.written_databases.append(name)
+            job.spec = structs.replace(job.spec, databases=job.spec.databases | {name: url})
+        case e.RecordsStored(first=first, count=count, due=due):
+            job.records.stored = first + count - 1
+            job.records.staged_from = job.records.staged_from or event.position
+            job.records.have_dates |= bool(due)
+        case e.RecordsDiscarded() if job.records.staged_from:
+            rows.erase_payloads(job.id, job.records.staged_from, event.position)
+            job.records.stored, job.records.staged_from = job.records.requests, None
+        case e.RequestsAdded(requests=requests):
+            job.records.requests, job.records.staged_from = requests, None
+            job.spec = structs.replace(job.spec, origin="requests")
+        case e.JobPrepared() as prepared:
+            job.records.requests, job.records.staged_from, job.records.is_prepared = prepared.requests, None, True
+            job.records.source, job.records.key, job.output.warnings = prepared.source, prepared.key, prepared.warnings
+            job.records.sampled_from, job.records.layouts = prepared.sampled_from or 0, prepared.layouts
+
+
+def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
+    status = change.status
+    if status is not job.status or not job.timeline:
+        job.timeline.append((status, at))
+        del job.timeline[_TIMELINE_HEAD:-_TIMELINE_TAIL]
+    job.stop.reached = job.stop.requested if job.stop.requested and job.stop.requested.status is status else None
+    if job.stop.reached:
+        job.stop.requested = None
+        job.stop.has_paused_for_approval |= job.stop.reached.reason == "PauseAfter"
+    job.status, job.wait, job.stop.hold, job.outcome = status, change.wait, None, change.outcome
+    if status in (Status.PAUSED, *ENDED):
+        job.backoff.wait = job.backoff.breaker = None
+    job.ended_at = at if status in ENDED else None
+    if status in (Status.PREPARING, Status.PROCESSING):
+        job.started_at = job.started_at or at
+        job.run.began_at = job.run.began_at or at
+    job.progress.pace = [(at, job.counts.done)] if status is Status.PROCESSING else []
+    if status in ENDED and job.run.began_at and at > job.run.began_at:
+        job.progress.rate = (job.run.succeeded + job.run.failed) / (at - job.run.began_at).total_seconds()
+    elif status not in ACTIVE:
+        job.progress.rate = None

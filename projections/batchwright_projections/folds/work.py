@@ -1,0 +1,198 @@
+"""The fold that follows a job's work: its threads, attempts and counts."""
+
+import math
+from datetime import datetime, timedelta
+
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Event, LedgerError
+from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
+from batchwright_events.types import Failure, add_amounts
+from batchwright_projections.folds.job_row import JOBS, Attempt, Counts, Job
+from batchwright_projections.folds.threads import THREADS, Piece, Thread
+from batchwright_projections.rows import Rows
+
+_PACE_SAMPLES = 10
+
+
+def fold_work(rows: Rows, event: Event) -> None:
+    if event.job is None:
+        return
+    job = rows.edit(JOBS, event.job)
+    touched = _threads_of(job, event.body)
+    threads = rows.many(THREADS, job.id, touched)
+    for number in touched:
+        rows.edit(THREADS, job.id, number)
+    match event.body:
+        case e.AttemptStarted() as started:
+            _start_attempt(job, threads.get(started.thread or 0), started, event)
+        case e.AttemptLost() as lost:
+            job.attempts[lost.attempt].lost = lost
+        case e.RequestsEnded(thread=int(number)) as ended:
+            _end_attempt(rows, job, threads[number], ended, event)
+            _end_requests(job, threads[number], ended, event)
+        case e.StepEnded() as ended:
+            _end_attempt(rows, job, threads.get(ended.thread or 0), ended, event)
+            _end_step(job, threads.get(ended.thread or 0), ended, event)
+        case e.ThreadStarted(thread=number, first=first, last=last, split_from=split_from):
+            if split_from:
+                threads[split_from].last = first - 1
+            threads[number] = Thread(number, first, last, first, Counts(), event.at)
+            rows.put(THREADS, job.id, number, threads[number])
+            job.threads.started, job.threads.assigned = number, max(job.threads.assigned, last)
+            job.threads.open.append(number)
+        case e.ThreadEnded(thread=number):
+            threads[number].ended_at = event.at
+            job.threads.open.remove(number)
+        case e.RequestsDeferred(thread=number, numbers=numbers):
+            threads[number].cursor = numbers[-1][1] + 1
+        case e.RequestsReopened(block=block, numbers=by_thread):
+            job.failures.retry_from_block = block + 1
+            for number, numbers in by_thread.items():
+                _reopen(job, threads[number], spans.size(numbers))
+    for thread in threads.values():
+        counts = thread.pending - thread.in_chunk, thread.in_chunk
+        ahead = sum(math.ceil(count / job.options.batch_size) for count in counts)
+        job.progress.chunks_ahead += ahead - thread.chunks_ahead
+        thread.chunks_ahead = ahead
+
+
+def _threads_of(job: Job, body: e.Body) -> list[int]:
+    match body:
+        case e.AttemptStarted() | e.AttemptEnded() | e.ThreadEnded() | e.RequestsDeferred():
+            return [body.thread] if body.thread else []
+        case e.ThreadStarted(split_from=int(number)):
+            return [number]
+        case e.RequestsReopened():
+            return list(body.numbers)
+        case e.OptionsChanged():
+            return job.threads.open
+    return []
+
+
+def _start_attempt(job: Job, thread: Thread | None, started: e.AttemptStarted, event: Event) -> None:
+    crashes = job.run.step_crashes
+    job.served_at = event.position
+    if thread:
+        thread.attempt, thread.served_at = started.attempt, event.position
+    if thread and started.phase is Phase.CHUNK:
+        size = spans.size(started.numbers)
+        if thread.pieces:
+            crashes = thread.pieces.pop(0).crashes
+        else:
+            crashes, thread.in_chunk = 0, size
+            thread.cursor = max(thread.cursor, started.numbers[-1][1] + 1)
+    attempt = Attempt(
+        event.position, event.at, started.phase, started.thread, started.numbers, started.chunk_size, crashes
+    )
+    job.attempts[started.attempt] = attempt
+
+
+def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEnded, event: Event) -> None:
+    if job.attempts.pop(ended.attempt, None) is None:
+        raise LedgerError(f"Event {event.position} ends the attempt {ended.attempt}, which is not running.")
+    if thread:
+        thread.attempt = None
+    if event.has_payload:
+        if job.output.state_at:
+            rows.erase_payloads(job.id, job.output.state_at, job.output.state_at)
+        job.output.state_at = event.position
+    add_amounts(job.output.counters, ended.counters)
+    for name, used in ended.usage.items():
+        job.output.usage[name] = job.output.usage.get(name, 0) + used
+        job.output.peak_usage[name] = max(job.output.peak_usage.get(name, 0), ended.peak.get(name, used))
+
+
+def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event) -> None:
+    statuses = ended.outcomes.statuses
+    succeeded, failed = statuses.count(SUCCEEDED), statuses.count(FAILED) - len(ended.retry_at)
+    for counts in (job.counts, thread.counts):
+        counts.succeeded += succeeded
+        counts.failed += failed
+        counts.skipped += statuses.count(SKIPPED)
+    job.run.succeeded += succeeded
+    job.run.failed += failed
+    if len(statuses) > len(ended.rebuffed):
+        job.backoff.times_unavailable = 0
+        if succeeded or not ended.rebuffed:
+            job.backoff.breaker = None
+        poisoned = ended.loss in (Loss.CRASH, Loss.TIMEOUT) and not succeeded
+        job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
+    if failed:
+        _note_failure(job, ended.outcomes.failures[0], event.position)
+    _end_chunks(job, thread, ended, has_failures=bool(failed))
+    _measure_pace(job, event.at)
+
+
+def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
+    returned = ended.returned
+    if ended.unreached:
+        returned, thread.cursor = spans.up_to(returned, ended.unreached - 1), ended.unreached
+    if returned:
+        thread.pieces[:0] = [
+            Piece(part, ended.crashes) for part in (spans.halves(returned) if ended.halve else [returned])
+        ]
+    if ended.loss and ended.returned:
+        thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
+    is_smooth = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.rebuffed)
+    thread.chunk_ms = ended.duration_ms / ended.chunks if is_smooth else None
+    thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
+    thread.chunk_failed |= has_failures
+    is_put_off = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
+    last_is_unfinished = bool(thread.in_chunk) or is_put_off
+    job.progress.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks
+    if not thread.in_chunk:
+        job.progress.chunks_failed += thread.chunk_failed
+        thread.chunk_failed = False
+
+
+def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event) -> None:
+    phase = ended.phase
+    job.run.step_crashes = ended.crashes
+    if ended.done:
+        job.backoff.times_unavailable, job.backoff.breaker = 0, None
+    if ended.failure:
+        job.run.failed_steps = [*job.run.failed_steps[-4:], event.position]
+    if phase in (Phase.ON_ERROR, Phase.ON_END):  # these are not run again when they fail
+        if ended.failure:
+            job.output.warnings = [
+                *job.output.warnings[-9:],
+                f"{phase} raised {ended.failure.type}: {ended.failure.message}",
+            ]
+        if phase is Phase.ON_ERROR and (ended.done or ended.failure):
+            job.failures.unreported.pop(0)
+        elif ended.done or ended.failure:
+            job.run.steps_done.append(phase)
+    elif ended.failure:
+        _note_failure(job, ended.failure, event.position)
+    elif ended.done:
+        (thread or job.run).steps_done.append(phase)
+        if phase is Phase.FINISH:
+            job.output.result, job.output.result_run = ended.result, job.run.number
+
+
+def _note_failure(job: Job, failure: Failure, position: int) -> None:
+    job.failures.first_error = job.failures.first_error or f"{failure.type}: {failure.message}"
+    if Phase.ON_ERROR in job.code.methods:
+        job.failures.unreported.append(position)
+
+
+def _reopen(job: Job, thread: Thread, count: int) -> None:
+    job.counts.failed -= count
+    thread.counts.failed -= count
+    job.progress.pace = [(at, done - count) for at, done in job.progress.pace]
+    if not job.counts.failed:
+        job.failures.first_error = None
+    if thread.ended_at:
+        thread.ended_at, thread.steps_done = None, []
+        job.threads.open.append(thread.id)
+
+
+def _measure_pace(job: Job, at: datetime) -> None:
+    if not job.progress.pace:
+        return
+    since, done_then = job.progress.pace[0]
+    if at > since:
+        job.progress.rate = (job.counts.done - done_then) / (at - since).total_seconds()
+    if at - job.progress.pace[-1][0] >= timedelta(seconds=1):
+        job.progress.pace = [*job.progress.pace[1 - _PACE_SAMPLES :], (at, job.counts.done)]

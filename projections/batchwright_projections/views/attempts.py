@@ -1,0 +1,68 @@
+"""Attempts as users see them: those that run now, and those that a job has behind it."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from batchwright_events import bodies as e
+from batchwright_events.spans import Spans
+from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
+from batchwright_events.store import Store, walk
+from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.folds.queue import QUEUE
+from batchwright_projections.folds.statistics import OVERALL
+from batchwright_projections.rows import Rows
+from batchwright_projections.views.jobs import job_view
+from batchwright_projections.views.types import JobView, Listing
+
+
+class RunningAttempt(Struct):
+    job: str
+    phase: Phase
+    thread: int | None
+    requests: Spans
+    started_at: datetime
+
+
+class SlotsView(Struct):
+    slots: int
+    running: list[RunningAttempt]
+    active: list[JobView]
+
+
+class EndedAttempt(Struct):
+    position: int
+    thread: int | None
+    started_at: datetime
+    ended_at: datetime
+    succeeded: int
+    failed: int
+    skipped: int
+    loss: Loss | None
+
+
+def slots_view(rows: Rows) -> SlotsView:
+    queue = rows.get(QUEUE)
+    jobs = [rows.get(JOBS, id) for id in sorted({*queue.active, *queue.stopping})]
+    running = [
+        RunningAttempt(job.id, attempt.phase, attempt.thread, attempt.numbers, attempt.at)
+        for job in jobs
+        for attempt in sorted(job.attempts.values(), key=lambda attempt: attempt.thread or 0)
+        if not attempt.lost
+    ]
+    return SlotsView(rows.get(OVERALL).slots, running, [job_view(job) for job in jobs])
+
+
+async def ended_attempts(store: Store, job: str, after: int, limit: int) -> Listing[EndedAttempt]:
+    items: list[EndedAttempt] = []
+    async for entries in walk(store, after, job):
+        for event in (entry.event() for entry in entries if entry.type == e.RequestsEnded.TYPE):
+            if len(items) == limit:
+                return Listing(items, str(items[-1].position))
+            if isinstance(body := event.body, e.RequestsEnded):
+                succeeded, failed, skipped = map(body.outcomes.statuses.count, (SUCCEEDED, FAILED, SKIPPED))
+                began = event.at - timedelta(milliseconds=body.duration_ms)
+                items.append(
+                    EndedAttempt(event.position, body.thread, began, event.at, succeeded, failed, skipped, body.loss)
+                )
+    return Listing(items)

@@ -1,0 +1,61 @@
+"""What a dry run shows: what would change, and what the whole job would take."""
+
+import msgspec
+from msgspec import Struct
+
+from batchwright_events import bodies as e
+from batchwright_events.store import Store, walk
+from batchwright_events.types import Change, DryRunTotals
+from batchwright_projections.folds.job_row import Job
+
+CAVEAT = (
+    "Nothing that went through ctx was kept. What job code did outside ctx, such as writing a file or using a "
+    "connection of its own, cannot be held back, and has happened."
+)
+
+
+class Estimate(Struct):
+    """The sample, scaled to the whole job. It is rough: the first records may be unlike the rest."""
+
+    requests: int
+    failed: int
+    rows: dict[str, dict[str, int]]
+    seconds: float
+
+
+class DryRunView(Struct):
+    rows: dict[str, dict[str, int]]  # by table, then by what would be done to them
+    emails: int
+    jobs: int
+    estimate: Estimate | None
+    caveat: str = CAVEAT
+
+
+def dry_run_view(job: Job) -> DryRunView | None:
+    if not job.options.dry_run:
+        return None
+    done = job.output.dry_run or DryRunTotals()
+    return DryRunView(dict(done.rows), done.emails, done.jobs, _estimate(job, done) if job.counts.done else None)
+
+
+def _estimate(job: Job, done: DryRunTotals) -> Estimate:
+    scale, options = job.records.sampled_from / job.counts.done, job.options
+    rows = {
+        table: {verb: round(count * scale) for verb, count in counts.items()} for table, counts in done.rows.items()
+    }
+    seconds = done.work_ms / 1000 * scale / (options.threads * options.concurrency)
+    at_least = job.records.sampled_from / options.rate_limit if isinstance(options.rate_limit, float) else 0
+    return Estimate(job.records.sampled_from, round(job.counts.failed * scale), rows, round(max(seconds, at_least), 1))
+
+
+async def changes_of(store: Store, job: str, skip: int, limit: int) -> tuple[list[Change], bool]:
+    """And whether there are more."""
+    changes: list[Change] = []
+    async for entries in walk(store, 0, job):
+        for entry in entries:
+            if entry.type == e.DryRunRecorded.TYPE and (payload := await store.payload(entry.position)):
+                found = msgspec.msgpack.decode(payload, type=list[Change])
+                changes, skip = changes + found[skip:], max(0, skip - len(found))
+                if len(changes) > limit:
+                    return changes[:limit], True
+    return changes, False

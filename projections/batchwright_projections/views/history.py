@@ -1,0 +1,201 @@
+"""A job's events, told for a person to read."""
+
+from collections.abc import AsyncGenerator
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Event
+from batchwright_events.options import Options
+from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEEDED, Phase, Status
+from batchwright_events.store import Store, walk
+
+
+class HistoryLine(Struct):
+    position: int  # of the last event that it tells of
+    at: datetime
+    actor: str
+    type: str
+    text: str
+
+
+class _Stretch:
+    """Consecutive events of the kinds that a job has thousands of."""
+
+    def __init__(self) -> None:
+        self.last: Event | None = None
+        self._counts = dict.fromkeys(
+            ("records stored", "requests reopened", "threads started", "emails queued", "times rebuffed"), 0
+        )
+        self._chunks = self._succeeded = self._failed = self._skipped = 0
+        self._error = ""
+
+    def takes(self, event: Event) -> bool:
+        match body := event.body:
+            case e.RequestsEnded(outcomes=outcomes) if body.loss is None:
+                self._chunks += body.chunks - (bool(body.returned) and body.returned[0][0] != body.unreached)
+                self._succeeded += outcomes.statuses.count(SUCCEEDED)
+                self._failed += outcomes.statuses.count(FAILED)
+                self._skipped += outcomes.statuses.count(SKIPPED)
+                self._error = self._error or _first_error(body)
+            case e.RecordsStored(count=count):
+                self._counts["records stored"] += count
+            case e.RequestsReopened(numbers=by_thread):
+                self._counts["requests reopened"] += sum(map(spans.size, by_thread.values()))
+            case e.ThreadStarted():
+                self._counts["threads started"] += 1
+            case e.JobSlowed(dependency=str()):
+                self._counts["times rebuffed"] += 1
+            case e.JobSlowed() | e.DryRunRecorded():
+                pass
+            case e.EmailQueued():
+                self._counts["emails queued"] += 1
+            case (
+                e.AttemptStarted() | e.ThreadEnded() | e.RequestsDeferred() | e.RetryBegan() | e.EmailEnded(error=None)
+            ):
+                pass
+            case e.StepEnded(phase=Phase.BEFORE_THREAD | Phase.AFTER_THREAD | Phase.ON_ERROR, done=True):
+                pass
+            case _:
+                return False
+        self.last = event
+        return True
+
+    def line(self) -> HistoryLine | None:
+        parts = [f"{what}: {count:,}" for what, count in self._counts.items() if count]
+        if self._succeeded or self._failed or self._skipped:
+            counts = f"{self._succeeded:,} succeeded, {self._failed:,} failed, {self._skipped:,} skipped"
+            parts.append(f"{self._chunks:,} chunk{'s' * (self._chunks != 1)} ended: {counts}{self._error}")
+        last = self.last
+        return HistoryLine(last.position, last.at, last.actor, "summary", "; ".join(parts)) if last and parts else None
+
+
+async def history(store: Store, job: str, after: int = 0, *, chunks: bool = False) -> AsyncGenerator[HistoryLine]:
+    stretch = _Stretch()
+    async for entries in walk(store, after, job):
+        for event in (entry.event() for entry in entries):
+            if not chunks and stretch.takes(event):
+                continue
+            if summary := stretch.line():
+                yield summary
+            stretch = _Stretch()
+            yield HistoryLine(event.position, event.at, event.actor, event.body.TYPE, tell(event.body))
+    if summary := stretch.line():
+        yield summary
+
+
+def tell(body: e.Body) -> str:
+    return _about_job(body) or _about_work(body) or body.TYPE
+
+
+def _about_job(body: e.Body) -> str | None:
+    match body:
+        case e.JobSubmitted(spec=spec):
+            source = f", by {origin}" if (origin := body.parent or body.schedule) else ""
+            params = f" with {_json(spec.params)}" if spec.params else ""
+            return f"submitted {spec.job}{params}{source}; options: {_set_options(spec.options)}"
+        case e.StatusChanged():
+            more = body.wait.detail if body.wait else body.outcome
+            goes_on = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
+            verb = "set it going again; " if goes_on else ""
+            return f"{verb}now {body.status}" + (f" ({more})" if more else "")
+        case e.StopRequested(status=status, reason=reason, detail=detail):
+            verb = {Status.PAUSED: "pause", Status.ABORTED: "abort", Status.FAILED: "fail"}.get(status, "end")
+            return f"asked it to {verb}" if reason == "User" else f"it is to {verb}" + (f": {detail}" if detail else "")
+        case e.JobHeld(wait=wait):
+            return f"held: {wait.detail}"
+        case e.JobSlowed(wait=wait, dependency=dependency):
+            return f"slowed: {wait.detail}" if wait else f"rebuffed by {dependency}"
+        case e.DryRunRecorded():
+            return "rolled back what it had rehearsed"
+        case e.JobMoved(place=place):
+            return f"moved it to place {place + 1} in the flex queue"
+        case e.OptionsChanged(options=options):
+            return f"changed its options to: {_set_options(options)}"
+        case e.PayloadsErased():
+            return "erased its records and state"
+        case e.RunStarted(run=run):
+            return f"began run {run}"
+        case e.RetryRequested(selection=selection):
+            which = f"requests {_numbers(selection.numbers)}" if selection.numbers else "the failed requests"
+            return f"asked to retry {which}" + (f" of type {selection.error_type}" if selection.error_type else "")
+        case e.CodeLoaded(run=run, code=code):
+            return f"run {run} uses the code {code.fingerprint}"
+        case e.WritesDeclared(url=url):
+            return f"writes to {url}"
+        case e.JobPrepared(requests=requests, warnings=warnings):
+            return " ".join([f"fixed its {requests:,} requests", *(f"({warning})" for warning in warnings)])
+    return None
+
+
+def _about_work(body: e.Body) -> str | None:
+    match body:
+        case e.RecordsStored(first=first, count=count):
+            return f"stored records {_numbers([(first, first + count - 1)])}"
+        case e.RecordsDiscarded():
+            return "dropped the records of an unfinished upload or start"
+        case e.RequestsAdded(requests=requests):
+            return f"added requests, to {requests:,} in all"
+        case e.RequestsDeferred(numbers=numbers):
+            return f"requests {_numbers(numbers)} run when they are due"
+        case e.RequestsReopened(numbers=by_thread):
+            return f"reopened requests {_numbers(sorted(s for part in by_thread.values() for s in part)) or 'none'}"
+        case e.RetryBegan():
+            return "the retry's requests are all Pending"
+        case e.InputCorrected(number=number):
+            return f"corrected the input of request {number}"
+        case e.ThreadStarted(thread=thread, first=first, last=last):
+            return f"thread {thread} took requests {_numbers([(first, last)])}"
+        case e.ThreadEnded(thread=thread):
+            return f"thread {thread} ended"
+        case e.AttemptStarted(numbers=numbers, phase=phase):
+            return f"thread {body.thread} began requests {_numbers(numbers)}" if numbers else f"{phase} began"
+        case e.AttemptLost():
+            return f"lost the attempt {body.attempt}: {body.detail}"
+        case e.RequestsEnded():
+            return _tell_outcomes(body)
+        case e.StepEnded(phase=phase, failure=failure):
+            if failure:
+                return f"{phase} failed with {failure.type}: {failure.message}"
+            result = "" if body.result is None else f", returning {_json(body.result)}"
+            return f"{phase} ran{result}" if body.done else f"{phase} was cut short, and will run again"
+        case e.EmailQueued():
+            return "queued an email"
+        case e.EmailEnded(error=error):
+            return f"an email was not sent: {error}" if error else "sent an email"
+    return None
+
+
+def _tell_outcomes(ended: e.RequestsEnded) -> str:
+    statuses, parts = ended.outcomes.statuses, []
+    if statuses:
+        words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"), (PENDING, "rebuffed"))
+        counts = ", ".join(f"{statuses.count(letter):,} {word}" for letter, word in words if letter in statuses)
+        parts.append(f"requests {_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
+    if ended.returned:
+        parts.append(f"requests {_numbers(ended.returned)} run again{', in halves' if ended.halve else ''}")
+    return ("settled by its receipts; " if ended.loss else "") + "; ".join(parts)
+
+
+def _first_error(ended: e.RequestsEnded) -> str:
+    return next((f" ({failure.type}: {failure.message[:200]})" for failure in ended.outcomes.failures), "")
+
+
+def _numbers(numbers: spans.Spans) -> str:
+    shown = [str(first) if first == last else f"{first}–{last}" for first, last in numbers[:8]]
+    return ", ".join(shown) + (f" and {spans.size(numbers[8:]):,} more" if len(numbers) > 8 else "")
+
+
+def _set_options(options: Options) -> str:
+    changed = {
+        name: value for name, value in msgspec.structs.asdict(options).items() if value != getattr(Options(), name)
+    }
+    return ", ".join(f"{name} {_json(value)}" for name, value in changed.items()) or "the defaults"
+
+
+def _json(value: object) -> str:
+    text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    return text if len(text) <= 200 else f"{text[:200]}…"

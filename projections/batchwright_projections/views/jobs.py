@@ -1,0 +1,92 @@
+"""How the view of a job, and of each of its threads, is made from their rows."""
+
+from batchwright_events.statuses import ENDED, Status
+from batchwright_projections.folds.job_row import Counts, Job
+from batchwright_projections.folds.threads import Thread, chunks_in_new_threads
+from batchwright_projections.views.dry_run import dry_run_view
+from batchwright_projections.views.types import JobView, Moment, ThreadView, UsageView
+
+
+def success_ratio(counts: Counts) -> float | None:
+    judged = counts.succeeded + counts.failed
+    return counts.succeeded / judged if judged else None
+
+
+def job_view(job: Job) -> JobView:
+    counts, stop = job.counts, job.stop.reached or job.stop.requested
+    unassigned = chunks_in_new_threads(job.records.requests - job.threads.assigned, job.threads.started, job.options)
+    finished = 100.0 if job.status is Status.COMPLETED else 0.0
+    return JobView(
+        id=job.id,
+        job=job.spec.job,
+        kind=job.spec.kind,
+        status=job.status,
+        stopping=job.stop.requested is not None and job.stop.requested.status is not Status.COMPLETED,
+        waiting_for=job.wait or (job.backoff.wait if job.is_probing else None),
+        outcome=job.outcome,
+        stop_reason=stop.reason if stop else None,
+        extended_status=(stop.detail if stop else None) or job.failures.first_error,
+        warnings=[*job.output.warnings, *_code_changes(job)],
+        erased=job.records.is_erased,
+        records_read=job.records.stored,
+        requests=job.records.requests,
+        succeeded=counts.succeeded,
+        failed=counts.failed,
+        skipped=counts.skipped,
+        pending=job.pending,
+        success_ratio=success_ratio(counts),
+        percent_completed=counts.done * 10_000 // job.records.requests / 100 if job.records.requests else finished,
+        rate=None if job.progress.rate is None else round(job.progress.rate, 2),
+        eta_s=round(job.pending / job.progress.rate, 1) if job.progress.rate and job.status not in ENDED else None,
+        total_job_items=job.progress.chunks_done + job.progress.chunks_ahead + unassigned,
+        job_items_processed=job.progress.chunks_done,
+        number_of_errors=job.progress.chunks_failed,
+        running=job.running,
+        result=job.output.result,
+        result_run=job.output.result_run,
+        counters=dict(job.output.counters),
+        usage=UsageView(
+            *({k: round(v, 3) for k, v in usage.items()} for usage in (job.output.usage, job.output.peak_usage))
+        ),
+        dry_run=dry_run_view(job),
+        params=job.spec.params,
+        options=job.options,
+        run=job.run.number,
+        fingerprint=job.code.fingerprint,
+        fingerprints=list(job.fingerprints),
+        parent=job.parent,
+        schedule=job.schedule,
+        created_by=job.created_by,
+        created_at=job.created_at,
+        scheduled_at=job.options.scheduled_at,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+        timeline=[Moment(*moment) for moment in job.timeline],
+        first_position=job.first_position,
+        position=job.position,
+    )
+
+
+def _code_changes(job: Job) -> list[str]:
+    if len(job.fingerprints) < 2:
+        return []
+    versions = ", then ".join(job.fingerprints)
+    return [f"Its code changed between attempts: it ran {versions}. Its report says which requests ran under which."]
+
+
+def thread_view(job: Job, thread: Thread) -> ThreadView:
+    counts = thread.counts
+    return ThreadView(
+        id=thread.id,
+        status=Status.COMPLETED if thread.ended_at else job.status,
+        first=thread.first,
+        last=thread.last,
+        requests=thread.requests,
+        succeeded=counts.succeeded,
+        failed=counts.failed,
+        skipped=counts.skipped,
+        pending=thread.pending,
+        success_ratio=success_ratio(counts),
+        started_at=thread.started_at,
+        ended_at=thread.ended_at,
+    )

@@ -1,0 +1,109 @@
+"""Answers to questions about jobs, read from a store's rows and so only from what is durable."""
+
+from contextlib import aclosing
+from datetime import datetime
+
+from batchwright_events import bodies as e
+from batchwright_events.statuses import Phase
+from batchwright_events.store import Store
+from batchwright_events.types import Failure
+from batchwright_projections.folds.blocks import JOB_ERRORS
+from batchwright_projections.folds.indexes import ALL_JOBS, JOB_INDEX, index_scope
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.queue import QUEUE
+from batchwright_projections.folds.threads import THREADS
+from batchwright_projections.job_ids import job_id
+from batchwright_projections.lookup import Missing, find_job
+from batchwright_projections.rows import Rows, T, Table
+from batchwright_projections.views.jobs import job_view, thread_view
+from batchwright_projections.views.requests import RequestFilter, Requests
+from batchwright_projections.views.statistics import StatisticsView, statistics_view
+from batchwright_projections.views.types import ErrorView, JobView, Listing, RequestView, ThreadView
+
+_BLOCKS_SEARCHED_AT_ONCE = 250  # a page of a search can be empty and yet have a next
+
+
+class Reader:
+    """It remembers the rows that it has read, so make one for each question."""
+
+    def __init__(self, store: Store, rows: Rows | None = None) -> None:
+        self.store, self.rows = store, rows or Rows(store)
+
+    async def row(self, table: Table[T], scope: str = "", number: int = 0) -> T:
+        return await self.rows.resolve(self.rows.get, table, scope, number)
+
+    async def job(self, id: str) -> Job:
+        return await self.rows.resolve(find_job, self.rows, id)
+
+    async def jobs(self, filters: dict[str, str], after: int | None, limit: int) -> Listing[JobView]:
+        """The newest first. The filters' indexes leap over one another, so a rare filter makes any list quick."""
+        scopes = [index_scope(*pair) for pair in filters.items()] or [ALL_JOBS]
+        numbers: list[int] = []
+        while len(numbers) <= limit:
+            pages = [
+                await self.store.scan(JOB_INDEX.name, scope, after, limit + 1, descending=True) for scope in scopes
+            ]
+            numbers += [number for number in pages[0] if all(number in page for page in pages[1:])]
+            full = [min(page) for page in pages if len(page) > limit]
+            if not full or not all(pages):
+                break
+            after = min(max(full), *(max(page) + 1 for page in pages))
+        jobs = [await self.rows.resolve(self.rows.find, JOBS, job_id(number)) for number in numbers[:limit]]
+        items = [job_view(job) for job in jobs if job]  # one may have been pruned meanwhile
+        return Listing(items, str(numbers[limit - 1]) if len(numbers) > limit else None)
+
+    async def flex_queue(self) -> Listing[JobView]:
+        return Listing([job_view(await self.job(id)) for id in (await self.row(QUEUE)).flex])
+
+    async def threads(self, id: str, after: int, limit: int) -> Listing[ThreadView]:
+        job = await self.job(id)
+        numbers = range(after + 1, min(after + limit, job.threads.started) + 1)
+        threads = await self.rows.resolve(self.rows.many, THREADS, id, numbers)
+        more = after + limit < job.threads.started
+        return Listing([thread_view(job, thread) for thread in threads.values()], str(after + limit) if more else None)
+
+    async def requests_of(self, id: str, number: int | None = None) -> Requests:
+        job = await self.job(id)
+        if number is not None and not 1 <= number <= job.records.requests:
+            raise Missing(f"{id} has no request {number}. It has {job.records.requests:,}, numbered from 1.")
+        return Requests(self.store, self.rows, job)
+
+    async def requests(self, id: str, wanted: RequestFilter, after: int, limit: int) -> Listing[RequestView]:
+        items: list[RequestView] = []
+        requests = await self.requests_of(id)
+        async with aclosing(requests.select(wanted, after, limit + 1)) as lots:
+            async for views in lots:
+                items += views
+                if len(items) > limit:
+                    return Listing(items[:limit], str(items[limit - 1].number))
+                if wanted.search and requests.examined == _BLOCKS_SEARCHED_AT_ONCE:
+                    return Listing(items, str(requests.reached))
+        return Listing(items)
+
+    async def errors(self, id: str) -> Listing[ErrorView]:
+        """What the job fails with now: a step that ended the run, then the failed requests, the most common first."""
+        job = await self.job(id)
+        groups = [group for group in (await self.row(JOB_ERRORS, id)).groups if group.count]
+        positions = [*job.run.failed_steps, *(group.example_at for group in groups)]
+        bodies = {entry.position: entry.event().body for entry in await self.store.entries_at(positions)}
+        items = [
+            _error_view(body.failure, body.failure.type, 1, body.phase)
+            for body in bodies.values()
+            if isinstance(body, e.StepEnded) and body.failure
+        ]
+        for group in sorted(groups, key=lambda group: -group.count):
+            if isinstance(body := bodies.get(group.example_at), e.RequestsEnded):
+                failure = next(failure for failure in body.outcomes.failures if failure.cause == group.example_cause)
+                items.append(_error_view(failure, group.type, group.count, Phase.CHUNK))
+        return Listing(items)
+
+    async def statistics(self, now: datetime, minutes: int) -> StatisticsView:
+        return await self.rows.resolve(statistics_view, self.rows, now, minutes)
+
+
+def _error_view(failure: Failure, error_type: str, count: int, phase: Phase) -> ErrorView:
+    example = failure.numbers[0][0] if failure.numbers else None
+    message, traceback = failure.message, failure.traceback
+    return ErrorView(
+        error_type=error_type, count=count, message=message, example=example, phase=phase, traceback=traceback
+    )

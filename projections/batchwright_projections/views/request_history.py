@@ -1,0 +1,91 @@
+"""What an event says of each request in it, and how that adds up to the request's view."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from msgspec import structs
+
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Event
+from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
+from batchwright_projections.views.types import RequestEvent, RequestView
+
+_MS = timedelta(milliseconds=1)
+_Lines = Iterator[tuple[int, RequestEvent]]
+
+
+def follow(view: RequestView, line: RequestEvent) -> None:
+    view.status, view.thread = line.status, line.thread or view.thread
+    view.repeated |= line.repeated
+    if line.type == "started":
+        view.started_at, view.ended_at = line.at, None
+    elif line.type == "returned":
+        view.started_at = None
+    elif line.type == "rebuffed":
+        view.started_at, view.message, view.scheduled_at = None, line.message, line.retry_at
+    elif line.type == "ended":
+        view.attempts += 1
+        view.ended_at, view.message, view.error_type = line.at, line.message, line.error_type
+        if line.retry_at:
+            view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
+
+
+def histories_of(numbers: list[int], events: Iterable[Event]) -> dict[int, list[RequestEvent]]:
+    histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
+    wanted = spans.pack(numbers)
+    for event in events:
+        for number, line in _lines_of(event, wanted, histories):
+            histories[number].append(line)
+    return histories
+
+
+def _lines_of(event: Event, wanted: spans.Spans, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    """`histories` holds what the events before this one have said."""
+
+    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
+        line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status, **more)
+        return ((number, structs.replace(line)) for number in spans.unpack(spans.common(numbers, wanted)))
+
+    match body := event.body:
+        case e.AttemptStarted():
+            yield from each(body.numbers, "started", RequestStatus.RUNNING, attempt=body.attempt, thread=body.thread)
+        case e.RequestsReopened():
+            for numbers in body.numbers.values():
+                yield from each(numbers, "reopened", RequestStatus.PENDING)
+        case e.InputCorrected():
+            yield from each([(body.number, body.number)], "corrected", RequestStatus.FAILED)
+        case e.RequestsEnded():
+            returned = each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt)
+            yield from _returned(body, returned, histories)
+            ended = each(body.outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt)
+            yield from _ended(body, ended, histories)
+
+
+def _returned(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
+    for number, line in lines:
+        if body.unreached and number >= body.unreached and not body.loss:
+            histories[number].pop()  # it never did start
+        else:
+            line.message, line.repeated = why, spans.contains(body.outcomes.repeated, number)
+            yield number, line
+
+
+def _ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    outcomes, began = body.outcomes, body.outcomes.began
+    place_of, repeated = spans.place_of(outcomes.numbers), set(spans.unpack(outcomes.repeated))
+    failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}
+    for number, line in lines:
+        place = place_of(number)
+        line.status, line.repeated = STATUS_OF_LETTER[outcomes.statuses[place]], number in repeated
+        if failure := failures.get(number):
+            line.message, line.error_type, line.retry_at = failure.message, failure.type, body.retry_at.get(number)
+        line.message = outcomes.messages.get(number, line.message)
+        if number in body.rebuffed:
+            line.type, line.retry_at = "rebuffed", body.rebuffed[number]
+        if began and outcomes.starts_ms:
+            histories[number][-1].at = began + outcomes.starts_ms[place] * _MS
+            line.at = began + outcomes.ends_ms[place] * _MS
+        yield number, line

@@ -1,0 +1,153 @@
+"""The views that users see, and how a job's and a thread's are made from their rows."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from batchwright_events.options import Options
+from batchwright_events.statuses import Kind, Outcome, RequestStatus, Status
+from batchwright_events.types import Amount, MissedPolicy, Usage, Wait
+from batchwright_projections.views.dry_run import DryRunView
+
+T = TypeVar("T")
+
+
+class Listing(Struct, Generic[T]):
+    items: list[T]
+    next: str | None = None
+
+
+class Moment(Struct):
+    status: Status
+    at: datetime
+
+
+class UsageView(Struct):
+    total: Usage
+    peak: Usage  # the most that one attempt used
+
+
+class JobView(Struct, kw_only=True):
+    id: str
+    job: str
+    kind: Kind
+    status: Status
+    stopping: bool
+    waiting_for: Wait | None
+    outcome: Outcome | None
+    stop_reason: str | None
+    extended_status: str | None
+    warnings: list[str]
+    erased: bool  # its records and state
+    records_read: int  # so far, while it prepares or takes an upload
+    requests: int
+    succeeded: int
+    failed: int
+    skipped: int
+    pending: int
+    success_ratio: float | None
+    percent_completed: float
+    rate: float | None
+    eta_s: float | None
+    total_job_items: int
+    job_items_processed: int
+    number_of_errors: int
+    running: int
+    result: Any
+    result_run: int | None
+    counters: dict[str, Amount]
+    usage: UsageView
+    dry_run: DryRunView | None
+    params: dict[str, Any]
+    options: Options
+    run: int
+    fingerprint: str
+    fingerprints: list[str]
+    parent: str | None
+    schedule: str | None
+    created_by: str
+    created_at: datetime
+    scheduled_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    timeline: list[Moment]
+    first_position: int
+    position: int
+
+
+class ThreadView(Struct, kw_only=True):
+    id: int
+    status: Status
+    first: int
+    last: int
+    requests: int
+    succeeded: int
+    failed: int
+    skipped: int
+    pending: int
+    success_ratio: float | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+class RequestView(Struct, kw_only=True):
+    number: int
+    key: Any = None
+    thread: int | None = None
+    input: Any = None
+    status: RequestStatus = RequestStatus.PENDING
+    message: str | None = None
+    error_type: str | None = None
+    attempts: int = 0
+    repeated: bool = False
+    scheduled_at: datetime | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class RequestEvent(Struct, kw_only=True):
+    """One line in a request's history."""
+
+    position: int
+    at: datetime
+    actor: str
+    type: str  # started, ended, returned, rebuffed, reopened or corrected
+    status: RequestStatus
+    attempt: str | None = None
+    thread: int | None = None
+    message: str | None = None
+    error_type: str | None = None
+    retry_at: datetime | None = None
+    repeated: bool = False
+
+
+class ErrorView(Struct, kw_only=True):
+    error_type: str
+    count: int
+    message: str
+    example: int | None  # a request that failed so; None for a step such as `start`
+    phase: str
+    traceback: str
+
+
+class PruneResult(Struct):
+    jobs: int = 0
+    cut: int | None = None  # the log now begins after this position
+
+
+class ScheduleView(Struct):
+    name: str
+    cron: str
+    timezone: str
+    missed: MissedPolicy
+    overlap: bool
+    job: str
+    params: dict[str, Any]
+    options: Options
+    next_runs: list[datetime]
+    fired: int
+    skipped: int
+    last_job: str | None
+    created_by: str
+    created_at: datetime

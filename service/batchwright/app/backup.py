@@ -1,0 +1,131 @@
+"""Copies of the whole ledger: a backup in one file, its restore, and the move into PostgreSQL."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from batchwright.app.folder import Folder, new_token
+from batchwright.app.ledgers import open_ledger_reader, open_shared_ledger
+from batchwright.engine.commands.reports import Settle
+from batchwright.engine.state import Policy, State
+from batchwright.refusal import Invalid
+from batchwright.runtime.clock import Clock
+from batchwright.runtime.commit_loop import CommitLoop
+from batchwright.runtime.feeds import Feeds
+from batchwright.settings import Settings
+from batchwright_events import bodies as e
+from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError
+from batchwright_events.sqlite import SqliteStore, open_backup, open_reader, open_writer
+from batchwright_events.statuses import ENDED, Status
+from batchwright_events.store import Store, copy_ledger
+from batchwright_projections.folds.indexes import JOB_INDEX, index_scope
+from batchwright_projections.job_ids import job_id
+from batchwright_projections.replay import has_current_rows, rebuild
+
+_WHY = "It comes from a backup, and may have run further since. Abort it, or resume it with --allow-repeats."
+
+
+class _MarkRestored(Struct):
+    unfinished: list[str]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        pauses = (Draft(id, e.StopRequested(Status.PAUSED, "Restored", _WHY)) for id in self.unfinished)
+        return [Draft(None, e.LedgerRestored()), *pauses]
+
+
+async def back_up(settings: Settings, target: Path) -> None:
+    if target.exists():
+        raise Invalid(f"{target} exists. Name a new file.")
+    if not target.parent.is_dir():
+        raise Invalid(f"There is no folder {target.parent}.")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".batchwright-") as scratch:
+        (copy := Path(scratch, "copy")).touch(0o600)
+        async with _as_sqlite(settings, Path(scratch)) as ledger:
+            await ledger.copy_to(copy, as_backup=True)
+        _put_in_place(copy, target)
+
+
+@asynccontextmanager
+async def _as_sqlite(settings: Settings, scratch: Path) -> AsyncIterator[SqliteStore]:
+    if not settings.ledger:
+        async with open_reader(Folder(settings.data_dir).existing_ledger()) as ledger:
+            yield ledger
+        return
+    async with open_writer(scratch / "ledger.sqlite") as ledger:
+        async with open_ledger_reader(settings) as source, source.snapshot():
+            await copy_ledger(source, ledger, lambda position: None)
+        yield ledger
+
+
+async def move_to_postgres(folder: Folder, url: str, progress: Callable[[int], None]) -> Head:
+    """The folder's ledger is set aside, since running its jobs in two places would repeat them."""
+    async with (
+        open_writer(folder.existing_ledger()) as source,
+        open_shared_ledger(url, create=True) as shared,
+        shared.lead(None, wait=False) as target,
+    ):
+        head, found = await source.head(), await target.head()
+        if found.position and found != head:  # if they are equal, an earlier move was cut short at its last step
+            raise Invalid("That database has a ledger already, with other events. Name an empty one.")
+        async with target.all_or_nothing():
+            if not found.position:
+                await target.clear_rows()
+                await copy_ledger(source, target, progress)
+        await shared.admin_token(folder.token() or new_token())
+        head = await target.head()
+    _put_in_place(folder.ledger, folder.ledger.with_suffix(".moved"))
+    return head
+
+
+async def restore(backup: Path, folder: Folder, actor: str) -> None:
+    if folder.ledger.exists():
+        raise Invalid(f"{folder.path} has a ledger already. Move that folder away, or restore into another --data-dir.")
+    async with open_backup(backup) as source:
+        folder.create()
+        with folder.scratch() as scratch:
+            await source.copy_to(copy := scratch / "ledger.sqlite", as_backup=False)
+            async with open_writer(copy) as store:
+                await _mark_restored(store, actor)
+            _put_in_place(copy, folder.ledger)
+
+
+async def _mark_restored(store: Store, actor: str) -> None:
+    """Its unfinished jobs may have run further since the backup, so they wait for a person."""
+    if not await has_current_rows(store):
+        await rebuild(store)
+    statuses = [status for status in Status if status not in (*ENDED, Status.PAUSED)]
+    numbers = [
+        n for status in statuses for n in await store.scan(JOB_INDEX.name, index_scope("status", status), None, 2**31)
+    ]
+    loop = CommitLoop(store, await store.head(), Policy(), Clock(), Feeds(store), runs_all_jobs=False)
+    loop.state.draining = True  # it starts nothing
+
+    async def settle(event: Event) -> None:
+        if event.job and isinstance(event.body, e.AttemptLost):  # its receipts may be long gone, so it runs again
+            loop.offer(Settle(event.job, event.body.attempt, []), SYSTEM)
+
+    loop.listeners.append(settle)
+    ticket = loop.offer(_MarkRestored([job_id(number) for number in sorted(numbers)]), actor)
+    while await loop.turn() <= loop.clock.now() or loop.has_commands:
+        pass
+    if ticket.error or loop.fault:
+        raise ticket.error or LedgerError(loop.fault)
+
+
+def _put_in_place(source: Path, target: Path) -> None:
+    _sync(source)
+    source.rename(target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)

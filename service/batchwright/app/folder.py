@@ -1,0 +1,130 @@
+"""The data folder: the ledger, the admin token, and what the folder remembers outside the ledger."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from batchwright.refusal import Invalid, NotFound
+from batchwright.settings import Settings, load_settings
+
+_AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "ledger.moved", "token", "url", "setups", "locks", "scratch"}
+
+
+def new_token() -> str:
+    return f"bw_{secrets.token_urlsafe(32)}"
+
+
+class Folder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.ledger = self.path / "ledger.sqlite"
+        self.locks = self.path / "locks"
+        self._scratch = self.path / "scratch"
+        self._token, self._url, self._setups = (self.path / name for name in ("token", "url", "setups"))
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.ledger.exists():
+                if strangers := {p.name for p in self.path.iterdir()} - _AT_HOME:
+                    raise Invalid(
+                        f"{self.path} holds other files, such as {min(strangers)}, and is not a data folder. "
+                        "Name a new or empty folder with --data-dir."
+                    )
+                if self.path.stat().st_uid == os.getuid():
+                    self.path.chmod(0o700)
+                (self.path / ".gitignore").write_text("*\n")
+        except OSError as error:
+            raise Invalid(f"The data folder {self.path} cannot be used: {error.strerror}.") from None
+
+    def existing_ledger(self) -> Path:
+        self.check_not_moved()
+        if not self.ledger.is_file():
+            raise NotFound(
+                f"There is no ledger in {self.path}. Start with `batchwright run` or `batchwright serve`, "
+                "or name the folder with --data-dir or the service with --url."
+            )
+        return self.ledger
+
+    def check_not_moved(self) -> None:
+        """A fresh ledger here would know nothing of the jobs that are under way, and would run them again."""
+        if not self.ledger.exists() and (self.ledger.with_suffix(".moved").exists() or self.remembered().get("ledger")):
+            raise Invalid(
+                f"The ledger of {self.path} is in PostgreSQL. Name it with --ledger, or choose another --data-dir."
+            )
+
+    def token(self) -> str | None:
+        return self._token.read_text().strip() if self._token.is_file() else None
+
+    def keep_token(self, token: str) -> None:
+        if token != self.token():
+            self._write(self._token, token)
+
+    def url(self) -> str | None:
+        """Where the process that owns the folder listens."""
+        return self._url.read_text().strip() if self._url.is_file() else None
+
+    def announce(self, url: str | None) -> None:
+        if url:
+            self._write(self._url, url)
+        else:
+            self._url.unlink(missing_ok=True)
+
+    def remembered(self, job: str | None = None) -> dict[str, Any]:
+        """The job files and databases that `run` gave this job, or else the latest ones."""
+        for path in (self._setups / f"{Path(job or '').name}.json", self._setups / "latest.json"):
+            if path.is_file():
+                return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        return {}
+
+    def remember(self, settings: Settings, job: str = "latest") -> None:
+        """So that `retry` works after `run`, with no service. A database's password is kept only here, mode 0600."""
+        self._setups.mkdir(exist_ok=True)
+        setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks", "ledger", "cluster")}
+        self._write(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
+
+    def note_input(self, place: str, job: str) -> None:
+        """Which job `run` last made of the file in this place."""
+        self._write(self._input_note(place), job)
+
+    def job_of_input(self, place: str) -> str | None:
+        note = self._input_note(place)
+        return note.read_text().strip() if note.is_file() else None
+
+    def unfinished_marker(self, job: str) -> Path:
+        """It exists from when `run` takes the job up until it has seen it through."""
+        return self._setups / f"{job}.following"
+
+    def _input_note(self, place: str) -> Path:
+        return self._setups / f"input-{sha256(place.encode()).hexdigest()[:32]}"
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self._scratch.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._scratch) as path:
+            yield Path(path)
+
+    def clear_leftovers(self) -> None:
+        """Of a process that was killed."""
+        self.announce(None)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _write(self, path: Path, text: str) -> None:
+        handle, name = tempfile.mkstemp(dir=self.path)  # only its owner can read it
+        with os.fdopen(handle, "w") as file:
+            print(text, file=file, flush=True)
+            os.fsync(file.fileno())
+        Path(name).replace(path)
+
+
+def settings_in_folder(flags: Mapping[str, Any], job: str | None = None) -> Settings:
+    """For a command that names no job files: what is not set otherwise is as the folder remembers it."""
+    return load_settings(flags, Folder(load_settings(flags).data_dir).remembered(job))

@@ -1,0 +1,144 @@
+"""Taking in new jobs: a worker validates the submission and reads its file, and then the engine records the job."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+import msgspec
+
+from batchwright.app import rerun
+from batchwright.app.instance import Instance
+from batchwright.engine.commands.submissions import (
+    AddStaged,
+    AlreadySubmitted,
+    DiscardStaged,
+    Stage,
+    Start,
+    Submit,
+    earlier_job,
+)
+from batchwright.protocol import messages as p
+from batchwright.protocol.formats import Format
+from batchwright.protocol.submission import NewJob
+from batchwright.refusal import Invalid, refusal_of
+from batchwright.sources.files.spool import read_spool
+from batchwright.sources.pages import pages_per_commit
+from batchwright.supervisor.pool import WorkerCall
+from batchwright.supervisor.processes import WorkerDied
+from batchwright.validation import parse_json
+from batchwright_events.statuses import Status
+from batchwright_events.types import Idempotency
+
+R = TypeVar("R", bound=p.Reply)
+
+_REVIEW_TIMEOUT_S = 60
+_READ_TIMEOUT_S = 3600
+
+
+class Upload(NamedTuple):
+    path: Path
+    format: Format
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def digest(self) -> bytes:
+        with self.path.open("rb") as file:
+            return file_digest(file, "sha256").digest() + (self.sheet or "").encode()
+
+
+class Intake:
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        # These have workers of their own, so a submission is answered while every slot is busy or a large file is read.
+        self._validation_slots, self._file_readers = anyio.CapacityLimiter(2), anyio.CapacityLimiter(2)
+        self._uploads: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    async def describe(self, *, with_databases: bool = False) -> p.Described:
+        async with self._validation_slots:
+            return await self._ask(
+                p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
+            )
+
+    async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
+        return await self.review_with_digest(submission, actor, await digest_of(file))
+
+    async def review_with_digest(self, submission: bytes, actor: str, file_digest: bytes) -> NewJob:
+        async with self._validation_slots:
+            order = p.Review(submission, actor, has_file=bool(file_digest))
+            new = (await self._ask(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
+        if not new.spec.options.dry_run:
+            new.signature = rerun.signature_of(new, file_digest)
+        return new
+
+    async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
+        """With a `key` that was used before, the answer is the earlier job, even if validation would now refuse it."""
+        idempotency = None
+        if key is not None:
+            content = msgspec.json.encode(parse_json(submission), order="sorted")
+            content += await digest_of(file)
+            idempotency, rows = Idempotency(key, sha256(content).hexdigest()), self._instance.reader().rows
+            earlier = await rows.resolve(earlier_job, rows, actor, idempotency)
+            if earlier and not (file and earlier.status is Status.NEW):
+                return earlier.id
+        return await self.create(await self.review(submission, actor, file), actor, file, idempotency)
+
+    async def create(
+        self, new: NewJob, actor: str, file: Upload | None = None, idempotency: Idempotency | None = None
+    ) -> str:
+        if file is None:
+            return await self._submit(Submit(new, actor, idempotency))
+        async with self._spooled(file) as spool:  # first, so that a bad file creates nothing
+            id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
+            async with self._uploads.setdefault(id, anyio.Lock()):
+                job = await self._instance.job(id)  # a repeated call finds what the first one did
+                if job.status is Status.NEW and not job.requests:
+                    await self._add(id, spool, actor)
+                if job.status is Status.NEW and new.start:
+                    await self._instance.execute(Start(id, is_accepted=True), actor)
+        return id
+
+    async def add_requests(self, job: str, file: Upload, actor: str) -> None:
+        async with self._spooled(file) as spool, self._uploads.setdefault(job, anyio.Lock()):
+            await self._add(job, spool, actor)
+
+    async def _submit(self, command: Submit) -> str:
+        try:
+            return (await self._instance.execute(command, command.actor))[0].job or ""
+        except AlreadySubmitted as earlier:
+            return earlier.job
+
+    @asynccontextmanager
+    async def _spooled(self, upload: Upload) -> AsyncIterator[Path]:
+        """The file as a spool of pages, or a refusal that names what is wrong with it."""
+        with self._instance.folder.scratch() as scratch:
+            order = p.ReadFile(str(upload.path), upload.format, str(scratch / "spool"), upload.encoding, upload.sheet)
+            async with self._file_readers:
+                await self._ask(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
+            yield scratch / "spool"
+
+    async def _add(self, job: str, spool: Path, actor: str) -> None:
+        await self._instance.execute(DiscardStaged(job), actor)
+        with spool.open("rb") as file:
+            for pages in pages_per_commit(read_spool(file)):
+                await self._instance.execute(Stage(job, pages), actor)
+        await self._instance.execute(AddStaged(job), actor)
+
+    async def _ask(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
+        try:
+            reply = await self._instance.role.workers.send_order(WorkerCall(order, timeout_s))
+        except WorkerDied as death:
+            raise Invalid(f"{task} failed: its worker {death}.") from None
+        except TimeoutError:
+            raise Invalid(f"{task} took more than {timeout_s:g} seconds, and was stopped.") from None
+        if isinstance(reply, p.Refused):
+            raise refusal_of(reply.status, reply.code, reply.detail)
+        assert isinstance(reply, expected)
+        return reply
+
+
+async def digest_of(file: Upload | None) -> bytes:
+    return await anyio.to_thread.run_sync(file.digest) if file else b""

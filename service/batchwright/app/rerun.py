@@ -1,0 +1,126 @@
+"""The rules of `run`: whether it goes on with an earlier job, starts a new one, or refuses.
+
+Starting afresh could apply a job's writes twice. So the same job is continued, and no new one is started while a job of
+its class that may have written or called out is unfinished, however little the two seem to have in common.
+"""
+
+from collections.abc import AsyncGenerator, Collection
+from contextlib import aclosing
+from hashlib import sha256
+
+import msgspec
+
+from batchwright.databases.registry import is_same_database
+from batchwright.protocol.submission import NewJob
+from batchwright.refusal import WrongStatus
+from batchwright.settings import DEFAULT_DATABASE
+from batchwright_events.statuses import ENDED, Outcome, Status
+from batchwright_projections.folds.job_row import Job
+from batchwright_projections.views.reader import Reader
+
+_PAGE_JOBS = 100
+
+
+def signature_of(new: NewJob, file_digest: bytes, url: str | None = None) -> str:
+    """Return what is equal for jobs of one class over the same input and database. `url` respells that database."""
+    spec = new.spec
+    places = [url or spec.databases.get(DEFAULT_DATABASE), spec.org_url]
+    source = msgspec.json.encode([spec.job, spec.query, *places], order="sorted")
+    return sha256(b"".join([source, *(page.data for page in new.pages), file_digest])).hexdigest()[:32]
+
+
+async def jobs_with(reader: Reader, **filters: str) -> AsyncGenerator[Job]:
+    """Yield the jobs that pass the filters, the newest first."""
+    cursor = None
+    while True:
+        page = await reader.jobs(filters, cursor, _PAGE_JOBS)
+        for view in page.items:
+            yield await reader.job(view.id)
+        if page.next is None:
+            return
+        cursor = int(page.next)
+
+
+async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Collection[str]) -> Job | None:
+    """Find the latest job with this class, input, database and parameters. `given` are those that the user set."""
+    url, spellings = new.spec.databases.get(DEFAULT_DATABASE), set()
+    recent = [await reader.job(view.id) for view in (await reader.jobs({"job": new.spec.job}, None, _PAGE_JOBS)).items]
+    for other in {job.spec.databases.get(DEFAULT_DATABASE) for job in recent}:
+        if url and other and is_same_database(url, other):
+            spellings.add(other)
+    found = []
+    for spelling in spellings | {url}:
+        async with aclosing(jobs_with(reader, signature=signature_of(new, file_digest, spelling))) as jobs:
+            async for job in jobs:
+                # A field that the class has gained or lost since does not make it another job, unless it is set.
+                params = job.spec.params
+                if params.keys() >= set(given) and all(
+                    new.spec.params.get(name, old) == old for name, old in params.items()
+                ):
+                    found.append(job)
+                    break
+    return max(found, key=lambda job: job.first_position, default=None)
+
+
+def check_may_continue(job: Job) -> None:
+    if job.stop.reached and job.stop.reached.reason == "PauseAfter":
+        raise WrongStatus(
+            f"The same job is {job.id}, which waits for approval. To give it: batchwright resume {job.id}."
+        )
+    if job.outcome is Outcome.ERRORS:
+        raise WrongStatus(
+            f"The same job ran as {job.id}, and {job.counts.failed:,} of its {job.records.requests:,} requests "
+            f"failed. To run only those again: batchwright retry {job.id}. To run every record again, add --new."
+        )
+
+
+async def check_may_start(reader: Reader, new: NewJob, of_same_file: Job | None) -> None:
+    """`of_same_file` is the job that was last made from the file in the same place, which has been edited since."""
+    job = of_same_file
+    if job and job.outcome is not Outcome.SUCCESS and job.counts.succeeded and _may_have_acted(job):
+        raise WrongStatus(
+            f"An earlier version of this file ran as {job.id}, and only {job.counts.succeeded:,} of its "
+            f"{job.records.requests:,} requests succeeded. To go on with that job, use correct and retry, or resume. "
+            "To run all of this file, add --new."
+        )
+    if job := await _unfinished(reader, new.spec.job):
+        way_out = f"To give it up: batchwright abort {job.id}. " * (job.status not in ENDED)
+        raise WrongStatus(
+            f"{job.id} is an unfinished {job.spec.job} with {_difference(job, new)}, and starting afresh could repeat "
+            f"what it has done. To go on with it: batchwright resume {job.id}. {way_out}"
+            "To start this one all the same, add --new."
+        )
+
+
+async def _unfinished(reader: Reader, name: str) -> Job | None:
+    for status in Status:
+        if status not in ENDED:
+            async with aclosing(jobs_with(reader, job=name, status=status)) as jobs:
+                async for job in jobs:
+                    if _may_have_acted(job):
+                        return job
+    # A job that failed or ran out of time cannot be aborted, so it counts only until a later one has taken its place.
+    async with aclosing(jobs_with(reader, job=name)) as jobs:
+        async for job in jobs:
+            if _may_have_acted(job):
+                is_given_up = job.stop.reached is not None and job.stop.reached.reason == "User"
+                return job if job.outcome is Outcome.INCOMPLETE and not is_given_up else None
+            if job.outcome is Outcome.SUCCESS and not job.options.dry_run:
+                return None
+    return None
+
+
+def _may_have_acted(job: Job) -> bool:
+    may_call = job.code.callouts or job.spec.org_url is not None
+    has_effects = bool(
+        job.output.written_databases or job.output.usage.get("emails") or job.output.usage.get("queueables")
+    )
+    return not job.options.dry_run and (has_effects or (may_call and job.records.is_prepared))
+
+
+def _difference(job: Job, new: NewJob) -> str:
+    params = job.spec.params
+    if names := [name for name, value in new.spec.params.items() if name not in params or params[name] != value]:
+        return f"another value of {', '.join(names)}"
+    old, now = (spec.databases.get(DEFAULT_DATABASE) for spec in (job.spec, new.spec))
+    return "another input" if old == now or (old and now and is_same_database(old, now)) else f"the database {old}"

@@ -1,0 +1,124 @@
+"""The service as its callers see it. The HTTP API, the command line and `batchwright.testing` all go through it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from batchwright.app import rerun
+from batchwright.app.instance import Instance
+from batchwright.app.intake import Intake, Upload, digest_of
+from batchwright.engine.commands.controls import Abort, ChangeOptions, Resume, Retry
+from batchwright.engine.commands.submissions import (
+    Start,
+)
+from batchwright.protocol.submission import NewJob
+from batchwright_events.options import Options
+from batchwright_events.statuses import ENDED, Outcome, Status
+from batchwright_projections.folds.job_row import JOBS, Job
+
+_AT_REST = (*ENDED, Status.PAUSED)
+
+
+class Service(Instance):
+    """An instance that also takes in new jobs, and runs them in the foreground for `batchwright run`."""
+
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self)
+
+    async def run(
+        self, submission: dict[str, Any], actor: str, file: Upload | None, *, afresh: bool, say: Callable[[str], object]
+    ) -> str:
+        """Go on with the same job if it is unfinished, or else start it, and return its id. `rerun.py` has the rules.
+
+        The caller follows the job, and calls `mark_finished` once it has shown how the job and its chain ended.
+        """
+        digest = await digest_of(file)
+        new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
+        self.folder.remember(self.settings)
+        last = await rerun.same_job(self.reader(), new, digest, submission.get("params", ())) if new.signature else None
+        if last and not afresh and last.status is not Status.NEW and await self._continue(last, submission, actor, say):
+            id = last.id
+        else:
+            id = await self._start_afresh(new, actor, file, last, is_confirmed=afresh, say=say)
+        self.folder.remember(self.settings, id)
+        self.folder.unfinished_marker(id).touch()
+        await self._allow_with_children(id)
+        return id
+
+    def mark_finished(self, id: str) -> None:
+        self.folder.unfinished_marker(id).unlink(missing_ok=True)
+
+    async def continue_job(self, command: Start | Resume | Retry, actor: str) -> None:
+        """Start, resume or retry a job. If a foreground command that did so was killed, take its job up again."""
+        if not self.role.may_run(command.job):
+            job = await self.reader().job(command.job)
+            is_under_way = job.status not in (*_AT_REST, Status.NEW)
+            if is_under_way and (job.run.number > 1 or not isinstance(command, Retry)):
+                job = await self._allow_with_children(job.id)
+                if job.status not in (Status.PAUSED, Status.ABORTED, Status.FAILED):
+                    return
+        await self.execute(command, actor)
+
+    async def _continue(self, job: Job, submission: dict[str, Any], actor: str, say: Callable[[str], object]) -> bool:
+        """Return False if it ended well, or did nothing that starting afresh would repeat."""
+        was_under_way = job.status not in _AT_REST
+        job = await self._allow_with_children(job.id) if was_under_way else job
+        rerun.check_may_continue(job)
+        if job.outcome is Outcome.SUCCESS:
+            if is_unseen := self.folder.unfinished_marker(job.id).exists():
+                say(f"{job.id} has ended already, but the command that ran it did not end well. --new starts afresh.")
+            return is_unseen or was_under_way
+        if job.status in ENDED and not job.records.requests:
+            return False
+        say(
+            f"Continuing {job.id}, which has {job.pending:,} of {job.records.requests:,} requests to go. "
+            "--new starts afresh."
+        )
+        given = {
+            name: submission[name] for name in submission if name in Options.__struct_fields__ and name != "dry_run"
+        }
+        options = msgspec.convert(given, Options)
+        await self.execute(ChangeOptions(job.id, {name: getattr(options, name) for name in given}), actor)
+        if job.status in _AT_REST:
+            await self.execute(Resume(job.id), actor)
+        return True
+
+    async def _start_afresh(
+        self,
+        new: NewJob,
+        actor: str,
+        file: Upload | None,
+        last: Job | None,
+        *,
+        is_confirmed: bool,
+        say: Callable[[str], object],
+    ) -> str:
+        place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file and new.signature else None
+        rows, noted = self.reader().rows, place and self.folder.job_of_input(place)
+        of_same_file = await rows.resolve(rows.find, JOBS, noted) if noted else None
+        if of_same_file and of_same_file.spec.params != new.spec.params:
+            of_same_file = None
+        if new.signature and not is_confirmed:
+            await rerun.check_may_start(self.reader(), new, of_same_file)
+        # The new job takes the place of these, so they must not go on when a service is next started.
+        for replaced in {job.id for job in (last, of_same_file) if job}:
+            if (status := (await self.job(replaced)).status) not in ENDED:
+                say(f"Aborting {replaced}, the same job, which was {status}.")
+                await self.execute(Abort(replaced), actor)
+                await self.feeds.wait_until(replaced, lambda job: job.status in ENDED)
+        id = await self.intake.create(new, actor, file)
+        if place:
+            self.folder.note_input(place, id)
+        return id
+
+    async def _allow_with_children(self, id: str) -> Job:
+        """Have the engine run a job and those that it has chained. An acknowledged stop is seen through first."""
+        self.role.allow_to_run(id)
+        async for child in rerun.jobs_with(self.reader(), parent=id):
+            await self._allow_with_children(child.id)
+        if (await self.reader().job(id)).stop.requested:
+            await self.feeds.wait_until(id, lambda job: job.status in _AT_REST)
+        return await self.reader().job(id)

@@ -1,0 +1,237 @@
+"""Commands that submit and steer jobs. With no service running, the job then runs in the foreground."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from batchwright.cli.connection import connect
+from batchwright.cli.flags import JobFlags, JobId, Json, Switch, Toggle, Where
+from batchwright.cli.progress import follow, follow_to_end
+from batchwright.cli.render import show_job
+from batchwright.cli.terminal import print_json, say
+from batchwright.refusal import Invalid
+from batchwright_events.statuses import Status
+from batchwright_projections.job_ids import full_id
+
+if TYPE_CHECKING:
+    from batchwright.client.client import Client
+    from batchwright_projections.views.types import JobView
+
+Wait = Annotated[Switch, Parameter(help="Follow the job to its end, and exit by its outcome.")]
+AllowRepeats = Annotated[Switch, Parameter(help="After a restore: go on, though chunks may repeat.")]
+
+
+def submit(
+    name: str,
+    /,
+    *,
+    wait: Wait = False,
+    start: Annotated[bool, Parameter(help="With --no-start, it stays New until `batchwright start`.")] = True,
+    idempotency_key: Annotated[str | None, Parameter(help="Submitting with it again gives the same job.")] = None,
+    as_json: Json = False,
+    job: JobFlags = JobFlags(),
+    where: Where = Where(),
+) -> int:
+    """Submit a job to the service.
+
+    Example: batchwright submit Geocode --input cities.csv --threads 4 --wait
+
+    Parameters
+    ----------
+    name
+        The job's class.
+    """
+    from batchwright.cli.submissions import submission_of
+
+    def send(client: "Client") -> "JobView":
+        fields = submission_of(name, job, client.job_classes())
+        return client.submit(
+            **fields,
+            start=start,
+            file=job.input,
+            sheet=job.sheet,
+            encoding=job.encoding,
+            idempotency_key=idempotency_key,
+        )
+
+    return _set_going(send, None, where, wait, as_json)
+
+
+def start(job: JobId, /, *, wait: Wait = False, as_json: Json = False, where: Where = Where()) -> int:
+    """Start a New job.
+
+    Example: batchwright start JOB-000001
+    """
+    return _set_going(lambda client: client.start(job), job, where, wait, as_json)
+
+
+def resume(
+    job: JobId,
+    /,
+    *,
+    retry_failed: Annotated[Toggle, Parameter(help="Take the failed requests too.")] = None,
+    allow_repeats: AllowRepeats = False,
+    wait: Wait = False,
+    as_json: Json = False,
+    where: Where = Where(),
+) -> int:
+    """Go on with a job that is Paused, Aborted or Failed.
+
+    Example: batchwright resume JOB-000001 --retry-failed
+    """
+    return _set_going(
+        lambda client: client.resume(job, retry_failed=retry_failed, allow_repeats=allow_repeats),
+        job,
+        where,
+        wait,
+        as_json,
+    )
+
+
+def retry(
+    job: JobId,
+    /,
+    *,
+    request: Annotated[
+        list[int] | None, Parameter(negative=(), consume_multiple=True, help="Only these numbers.")
+    ] = None,
+    error_type: Annotated[str | None, Parameter(help="Only those that failed with this, such as ValueError.")] = None,
+    isolate: Annotated[Toggle, Parameter(help="Halve a failed chunk until the bad records stand alone.")] = None,
+    batch_size: Annotated[int | None, Parameter(help="Records in a chunk, from now on.")] = None,
+    finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
+    allow_repeats: AllowRepeats = False,
+    wait: Wait = False,
+    as_json: Json = False,
+    where: Where = Where(),
+) -> int:
+    """Run a Completed job's failed requests again, with its code as it is now.
+
+    Example: batchwright retry JOB-000001 --error-type ValueError
+    """
+    options = {
+        "requests": request,
+        "error_type": error_type,
+        "isolate": isolate,
+        "batch_size": batch_size,
+        "finish": finish,
+        "allow_repeats": allow_repeats,
+    }
+    return _set_going(lambda client: client.retry(job, **options), job, where, wait, as_json)
+
+
+def pause(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> None:
+    """Pause a job once its work in flight is recorded.
+
+    Example: batchwright pause JOB-000001
+    """
+    _adjust(lambda client: client.pause(job), job, where, as_json)
+
+
+def abort(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> None:
+    """End a job once its work in flight is recorded. What it has committed stays.
+
+    Example: batchwright abort JOB-000001
+    """
+    _adjust(lambda client: client.abort(job), job, where, as_json)
+
+
+def move(
+    job: JobId,
+    /,
+    *,
+    to: Annotated[Literal["front", "end"] | None, Parameter(help="One end of the flex queue.")] = None,
+    before: Annotated[str | None, Parameter(help="Another job in it.")] = None,
+    after: Annotated[str | None, Parameter(help="Another job in it.")] = None,
+    as_json: Json = False,
+    where: Where = Where(),
+) -> None:
+    """Give a job another place in the flex queue.
+
+    Example: batchwright move JOB-000009 --to front
+    """
+    if [to, before, after].count(None) != 2:
+        raise Invalid("Say where to, with one of --to, --before and --after.")
+    place = {"to": to, "before": before and full_id(before), "after": after and full_id(after)}
+    _adjust(lambda client: client.move(job, **place), job, where, as_json)
+
+
+def change(
+    job: JobId,
+    /,
+    *,
+    threads: Annotated[int | None, Parameter(help="How many chunks run side by side.")] = None,
+    concurrency: Annotated[int | None, Parameter(help="How many requests of a chunk run at once.")] = None,
+    rate_limit: Annotated[str | None, Parameter(help="Requests a second, a limit's name, or none.")] = None,
+    time_limit: Annotated[str | None, Parameter(help="As for run, or none.")] = None,
+    as_json: Json = False,
+    where: Where = Where(),
+) -> None:
+    """Change a job's options, also while it runs.
+
+    Example: batchwright change JOB-000001 --threads 4
+    """
+    from batchwright.cli.submissions import rate_limit_of, time_limit_of
+
+    given = {"threads": threads, "concurrency": concurrency, "time_limit": time_limit and time_limit_of(time_limit)}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    changes |= {"rate_limit": rate_limit_of(rate_limit)} if rate_limit else {}
+    if not changes:
+        raise Invalid("Say what to change, as in --threads 4.")
+    _adjust(lambda client: client.change(job, **changes), job, where, as_json)
+
+
+def correct(job: JobId, number: int, /, *fields: str, as_json: Json = False, where: Where = Where()) -> None:
+    """Correct the input of a failed request, for its next retry.
+
+    Example: batchwright correct JOB-000001 17 city=Oslo
+
+    Parameters
+    ----------
+    number
+        The request.
+    fields
+        Each as name=text, or one JSON value to replace the whole input.
+    """
+    with connect(where, writable=True, job=job) as (client, _):
+        request = client.correct(job, number, _corrected(client.request(job, number).input, fields))
+    if as_json:
+        print_json(request)
+    else:
+        say(f"Corrected. `batchwright retry {job}` runs it again.")
+
+
+def _corrected(input: Any, fields: tuple[str, ...]) -> Any:
+    from batchwright.refusal import suggest
+    from batchwright.validation import parse_json
+
+    if len(fields) == 1 and (fields[0].startswith(("{", "[", '"')) or "=" not in fields[0]):
+        return parse_json(fields[0].encode(), "The input")
+    if not fields or not isinstance(input, dict) or not all("=" in field for field in fields):
+        raise Invalid("Give fields as name=text, or the whole input as one JSON value.")
+    for name, _, value in (field.partition("=") for field in fields):
+        if name not in input:
+            raise Invalid(
+                f"The input has no field {name!r}. {suggest(name, input)} To add one, give the whole input as JSON."
+            )
+        input[name] = (
+            value if isinstance(input[name], str | None) else parse_json(value.encode(), f"The value of {name}")
+        )
+    return input
+
+
+def _set_going(act: Callable[["Client"], "JobView"], id: str | None, where: Where, wait: bool, as_json: bool) -> int:
+    with connect(where, writable=True, job=id) as (client, is_own):
+        job = act(client)
+        if is_own and job.waiting_for and not wait:
+            say("No service is running. The job waits for `batchwright serve`.")
+        elif (wait or is_own) and job.status is not Status.NEW:
+            return follow_to_end(client, job.id, as_json=as_json, is_own=is_own)
+        show_job(None, job, as_json=as_json)
+        return 0
+
+
+def _adjust(act: Callable[["Client"], "JobView"], id: str, where: Where, as_json: bool) -> None:
+    with connect(where, writable=True, job=id) as (client, is_own):
+        job = act(client)
+        show_job(None, follow(client, id) if is_own and job.stopping else job, as_json=as_json)

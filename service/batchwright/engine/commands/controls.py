@@ -1,0 +1,219 @@
+"""Commands by which users steer a job that exists."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from batchwright import bounds
+from batchwright.engine.state import State
+from batchwright.engine.waiting import enqueue
+from batchwright.protocol.submission import check_rate_limit, checked_options
+from batchwright.refusal import Busy, Invalid, NotFound, TooLarge, WrongStatus, suggest
+from batchwright_events import bodies as e
+from batchwright_events import spans, values
+from batchwright_events.event import Draft
+from batchwright_events.options import Options, Until
+from batchwright_events.statuses import ENDED, FAILED, STATUS_OF_LETTER, Status
+from batchwright_events.types import Selection
+from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, block_of
+from batchwright_projections.folds.job_row import Job
+from batchwright_projections.folds.statistics import OVERALL, executions_in_last_day
+from batchwright_projections.folds.threads import THREADS
+
+
+class Abort(Struct):
+    job: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        return _stop(state.job(self.job), Status.ABORTED, "aborted")
+
+
+class Pause(Struct):
+    job: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        return _stop(state.job(self.job), Status.PAUSED, "paused")
+
+
+def _stop(job: Job, status: Status, verb: str) -> list[Draft]:
+    if job.status in ENDED or job.status is status:
+        raise WrongStatus(f"{job.id} is {job.status}, so it cannot be {verb}.")
+    if job.stop.requested and job.stop.requested.status is status:
+        return [Draft(job.id, job.stop.requested)]
+    if job.stop.requested and job.stop.requested.status in ENDED:
+        raise WrongStatus(f"{job.id} is already ending as {job.stop.requested.status}, so it cannot be {verb}.")
+    return [Draft(job.id, e.StopRequested(status, "User"))]
+
+
+class Resume(Struct):
+    job: str
+    retry_failed: bool | None = None
+    allow_repeats: bool = False
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.job(self.job)
+        retry_failed = job.options.retry_failed if self.retry_failed is None else self.retry_failed
+        selection = Selection() if retry_failed and job.counts.failed else None
+        if job.stop.requested:
+            raise WrongStatus(f"{job.id} is still stopping. Resume it once it is {job.stop.requested.status}.")
+        if job.status is Status.COMPLETED and not selection:
+            raise WrongStatus(f"{job.id} is Completed and has nothing Pending. To run its failed requests, use retry.")
+        if job.status is not Status.PAUSED and job.status not in ENDED:
+            hint = "Use start." if job.status is Status.NEW else "It goes on by itself."
+            raise WrongStatus(f"{job.id} is {job.status}, so it cannot be resumed. {hint}")
+        _check_can_run(state, job, self.allow_repeats)
+        return _go_on(state, job, job.options, selection, now)
+
+
+class Retry(Struct):
+    job: str
+    requests: list[int] | None = None
+    error_type: str | None = None
+    isolate: bool | None = None
+    batch_size: int | None = None
+    finish: bool = False
+    allow_repeats: bool = False
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.job(self.job)
+        if job.status is not Status.COMPLETED:
+            hint = (
+                "Resume it with retry_failed." if job.status in (*ENDED, Status.PAUSED) else "Wait until it has ended."
+            )
+            raise WrongStatus(f"{job.id} is {job.status}, and retry is for a Completed job. {hint}")
+        if not job.counts.failed and not self.finish:
+            raise WrongStatus(f"{job.id} has no failed requests to retry.")
+        _check_can_run(state, job, self.allow_repeats)
+        changes = {"isolate": self.isolate, "batch_size": self.batch_size}
+        options = _changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
+        limit = state.policy.daily_executions
+        if limit is not None and executions_in_last_day(state.rows.get(OVERALL), now) >= limit:
+            raise Busy(f"The limit of {limit:,.0f} executions in 24 hours is used up. Retry later.", "daily_limit")
+        return _go_on(state, job, options, self._selection(state, job), now, finish_again=self.finish)
+
+    def _selection(self, state: State, job: Job) -> Selection:
+        if self.requests is not None:
+            _check_failed(state, job, self.requests)
+        types = {group.type for group in state.rows.get(JOB_ERRORS, job.id).groups if group.count}
+        if self.error_type is not None and self.error_type not in types:
+            raise Invalid(f"No request of {job.id} failed with {self.error_type!r}. {suggest(self.error_type, types)}")
+        return Selection(None if self.requests is None else spans.pack(sorted(set(self.requests))), self.error_type)
+
+
+def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
+    if job.records.is_erased:
+        raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
+    if job.allowed_at < state.queue.restored_at and not allow_repeats:
+        raise WrongStatus(
+            f"{job.id} comes from a backup, and may have run further after that was taken. If it goes on, chunks may "
+            "repeat. Confirm with allow_repeats (--allow-repeats).",
+            "restored",
+        )
+
+
+def _go_on(
+    state: State, job: Job, options: Options, selection: Selection | None, now: datetime, *, finish_again: bool = False
+) -> list[Draft]:
+    drafts = []
+    if job.status in ENDED:
+        drafts.append(Draft(job.id, e.RunStarted(job.run.number + 1, finish_again)))
+        if isinstance(options.time_limit, Until) and options.time_limit.at <= now:  # it would stop again at once
+            options = structs.replace(options, time_limit=None)
+    if options != job.options:
+        drafts.append(Draft(job.id, e.OptionsChanged(options)))
+    if selection:
+        drafts.append(Draft(job.id, e.RetryRequested(selection)))
+    return [*drafts, enqueue(state, job, now)]
+
+
+class CorrectInput(Struct):
+    job: str
+    number: int
+    input: Any
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.job(self.job)
+        if not 1 <= self.number <= job.records.requests:
+            raise NotFound(f"{job.id} has no request {self.number}.")
+        _check_failed(state, job, [self.number])
+        _check_can_run(state, job, allow_repeats=True)
+        if job.records.source:
+            raise Invalid(f"{job.id} reads each row afresh from the database. Correct the row there, then retry.")
+        if len(payload := values.encode(self.input)) > bounds.RECORD_BYTES:
+            raise TooLarge(f"A record can take at most {bounds.megabytes(bounds.RECORD_BYTES)}.")
+        return [Draft(job.id, e.InputCorrected(self.number), payload)]
+
+
+def _check_failed(state: State, job: Job, numbers: list[int]) -> None:
+    if outside := [number for number in numbers if not 1 <= number <= job.records.requests]:
+        raise Invalid(f"{job.id} has no request {outside[0]}.")
+    blocks = state.rows.many(BLOCKS, job.id, sorted(set(map(block_of, numbers))))
+    letters = {index: block.letters() for index, block in blocks.items()}
+    for number in numbers:
+        if (letter := letters[block_of(number)][(number - 1) % BLOCK_SIZE]) != FAILED:
+            raise WrongStatus(f"Request {number} of {job.id} is {STATUS_OF_LETTER[letter]}, not Failed.")
+
+
+class Move(Struct):
+    job: str
+    to: Literal["front", "end"] | None = None
+    before: str | None = None
+    after: str | None = None
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        if [self.to, self.before, self.after].count(None) != 2:
+            raise Invalid('Say where to, in one way: {"to": "front"}, {"to": "end"}, {"before": id} or {"after": id}.')
+        neighbour = self.after if self.before is None else self.before
+        for id in (self.job, neighbour):
+            if id is not None and id not in state.queue.flex:
+                raise WrongStatus(
+                    f"{id} is {state.job(id).status} and not in the flex queue. Only jobs in it have an order."
+                )
+        if neighbour == self.job:
+            raise Invalid("A job cannot be moved beside itself.")
+        others = [id for id in state.queue.flex if id != self.job]
+        if neighbour:
+            return [Draft(self.job, e.JobMoved(others.index(neighbour) + (self.after is not None)))]
+        return [Draft(self.job, e.JobMoved(0 if self.to == "front" else len(others)))]
+
+
+class ChangeOptions(Struct):
+    job: str
+    changes: dict[str, Any]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.job(self.job)
+        options = _changed_options(state, job, self.changes)
+        check_rate_limit(options, state.policy.rate_limits)
+        if options == job.options:
+            return []
+        return [Draft(job.id, e.OptionsChanged(options)), *_split_threads(state, job, options)]
+
+
+def _changed_options(state: State, job: Job, changes: dict[str, Any]) -> Options:
+    spec = job.spec
+    return checked_options(
+        structs.replace(job.options, **changes), spec.job, spec.kind, spec.stateful, state.policy.timezone
+    )
+
+
+def _split_threads(state: State, job: Job, options: Options) -> list[Draft]:
+    """More threads need ranges of their own, which they take from the ends that the present ones have not reached."""
+    if options.threads <= job.options.threads or job.threads.assigned < job.records.requests:
+        return []
+    threads = state.rows.many(THREADS, job.id, job.threads.open)
+    left = {id: thread.last - thread.cursor + 1 for id, thread in threads.items()}
+    shares = dict.fromkeys(threads, 1)
+    for _ in range(options.threads - len(threads) if threads else 0):
+        widest = max(shares, key=lambda id: left[id] / (shares[id] + 1))
+        shares[widest] += left[widest] > shares[widest]
+    drafts: list[Draft] = []
+    for id, thread in threads.items():
+        edges = [thread.cursor + left[id] * share // shares[id] for share in range(1, shares[id] + 1)]
+        split_from = id
+        for first in edges[:-1]:
+            number = job.threads.started + len(drafts) + 1
+            drafts.append(Draft(job.id, e.ThreadStarted(number, first, thread.last, split_from)))
+            split_from = number
+    return drafts

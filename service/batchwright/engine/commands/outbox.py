@@ -1,0 +1,20 @@
+"""The command that takes a message out of the outbox."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from batchwright.engine.state import State
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_projections.folds.outbox import OUTBOX
+
+
+class EndMessage(Struct):
+    """Record that a message was sent, or never can be. Saying so a second time records nothing."""
+
+    ended: e.MessageEnded
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.rows.find(OUTBOX, self.ended.KIND, self.ended.queued_at)
+        return [Draft(job, self.ended)] if job else []

@@ -1,0 +1,220 @@
+"""Commands that come from workers: what an attempt needs, how it ended, or that it was lost."""
+
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from batchwright.engine.creation import create_job, store_pages
+from batchwright.engine.lifecycle import fail
+from batchwright.engine.outcomes import end_requests
+from batchwright.engine.preparing import over_daily_limit, prepared_event
+from batchwright.engine.state import State
+from batchwright.engine.try_later import postpone_requests, slow_down
+from batchwright.engine.waiting import slowdown
+from batchwright.protocol.receipt import Receipt
+from batchwright.protocol.report import (
+    Done,
+    Failed,
+    InDoubt,
+    RateLimited,
+    Report,
+    TransactionResult,
+    TryLater,
+    Unavailable,
+)
+from batchwright.refusal import WrongStatus
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_events.statuses import Loss, Phase
+from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts
+from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
+
+MAX_CRASHES = 2
+_MAX_PROBE_S = 60
+_CLOSING = (Phase.ON_ERROR, Phase.ON_END)
+
+
+class StaleAttempt(WrongStatus):
+    code = "stale_attempt"
+
+
+class _AboutAttempt(Struct):
+    job: str
+    attempt: str
+
+    def find(self, state: State, *, lost: bool = False) -> tuple[Job, Attempt]:
+        job = state.job(self.job)
+        attempt = job.attempts.get(self.attempt)
+        if attempt is None or (attempt.lost is not None) != lost:
+            raise StaleAttempt(f"The attempt {self.attempt} has ended or was given up for lost.")
+        return job, attempt
+
+
+class StoreRecords(_AboutAttempt):
+    pages: list[Page]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return store_pages(job.id, job.records.stored, self.pages)
+
+
+class DeclareWrites(_AboutAttempt):
+    database: str
+    url: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return (
+            []
+            if self.database in job.output.written_databases
+            else [Draft(job.id, e.WritesDeclared(self.database, self.url))]
+        )
+
+
+class RecordReport(_AboutAttempt):
+    report: Report
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, attempt = self.find(state)
+        if isinstance(end := self.report.end, InDoubt):
+            return LoseAttempt(self.job, self.attempt, Loss.CONNECTION, end.detail).decide(state, now)
+        crashes = 0 if self.report.parts else attempt.crashes
+        return _end(state, job, self.attempt, self.report, crashes, now)
+
+
+class LoseAttempt(_AboutAttempt):
+    loss: Loss
+    detail: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state)
+        return [Draft(job.id, e.AttemptLost(self.attempt, self.loss, state.boot, self.detail))]
+
+
+class AwaitDatabase(_AboutAttempt):
+    """A lost attempt cannot be settled yet. Its job gives up its place meanwhile."""
+
+    detail: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, _ = self.find(state, lost=True)
+        wait = Wait("unsettled", f"Waiting to learn whether an attempt committed. {self.detail}")
+        return [Draft(job.id, e.JobHeld(wait))] if job.id in state.queue.active and not job.stop.hold else []
+
+
+class Settle(_AboutAttempt):
+    """End a lost attempt by its receipts. What they do not cover did not commit, and never will."""
+
+    receipts: list[Receipt]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job, attempt = self.find(state, lost=True)
+        assert attempt.lost is not None
+        loss, detail = attempt.lost.loss, attempt.lost.detail
+        parts = {part.sequence: part for receipt in self.receipts for part in receipt.parts}
+        latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Receipt())
+        report = Report(
+            list(parts.values()), Done(), latest.usage, latest.peak, latest.code, called_out=attempt.numbers
+        )
+        crashes = attempt.crashes + (loss is Loss.CRASH)
+        is_guilty = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
+        if is_guilty and not attempt.chunk_size:  # several chunks run again one by one, to show which it was
+            error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
+            report.end = Failed(Failure(error_type, error_type, detail), "one request")
+        return _end(state, job, self.attempt, report, crashes, now)
+
+
+def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: datetime) -> list[Draft]:
+    attempt, parts = job.attempts[id], sorted(report.parts, key=lambda part: part.sequence)
+    ended: e.AttemptEnded
+    if attempt.phase is Phase.CHUNK:
+        ended = end_requests(state, job, id, report, now)
+        following = _after_chunk(state, job, ended, report, now)
+        runs_again = bool(ended.returned)
+    else:
+        ended, following = _end_step(state, job, id, report, now)
+        runs_again = not ended.done and not ended.failure
+        parts = parts if ended.done else []
+    ended.thread, ended.usage, ended.peak = attempt.thread, report.usage, report.peak
+    ended.crashes = crashes if runs_again else 0
+    ended.loss = attempt.lost.loss if attempt.lost else None
+    ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
+    for part in parts:
+        add_amounts(ended.counters, part.counters)
+    states = [part.state for part in parts if part.state is not None]
+    drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
+    return [*_code_loaded(job, report), *drafts, *_waits(state, job, attempt, report, now)]
+
+
+def _code_loaded(job: Job, report: Report) -> list[Draft]:
+    code, could_not_run = report.code, isinstance(report.end, Unavailable) and report.end.is_about_code
+    if code is None or could_not_run or (code == job.code and code.fingerprint in job.run.fingerprints):
+        return []
+    return [Draft(job.id, e.CodeLoaded(job.run.number, code))]
+
+
+def _waits(state: State, job: Job, attempt: Attempt, report: Report, now: datetime) -> list[Draft]:
+    """Return what the job must wait for, given how the attempt ended."""
+    match report.end:
+        case TryLater() as reason if attempt.phase is not Phase.CHUNK and not job.stop.requested:
+            return slow_down(state, job, reason, BREAKER_THRESHOLD, now)
+        case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not slowdown(job, now):
+            wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=wait_s))
+            return [Draft(job.id, e.JobSlowed(wait))]
+        case Unavailable(detail=detail) if (
+            not job.stop.requested and not job.stop.hold and job.id in state.queue.active
+        ):
+            probe_at = now + timedelta(seconds=min(2 ** min(job.backoff.times_unavailable, 10), _MAX_PROBE_S))
+            return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, probe_at)))]
+    return []
+
+
+def _reason_to_try_later(report: Report) -> TryLater | None:
+    return next((part.try_later for part in reversed(report.parts) if part.try_later), None)
+
+
+def _after_chunk(state: State, job: Job, ended: e.RequestsEnded, report: Report, now: datetime) -> list[Draft]:
+    end, reason = report.end, _reason_to_try_later(report)
+    failing = fail(job, end.failure.type, end.failure.message) if isinstance(end, Failed) and end.blame == "job" else []
+    return [*failing, *(postpone_requests(state, job, ended, reason, now) if reason else ())]
+
+
+def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
+    phase, failure = job.attempts[id].phase, report.end.failure if isinstance(report.end, Failed) else None
+    part = report.parts[0] if report.parts else None
+    requests = min(job.records.stored, job.options.sample or job.records.stored)
+    if part and part.prepared and (problem := over_daily_limit(state, job, requests, now)):
+        part, failure = None, Failure("DailyLimit", "DailyLimit", problem)
+    if part:
+        ended = e.StepEnded(attempt=id, phase=phase, done=True, result=part.result)
+        if prepared := part.prepared:
+            return ended, [Draft(job.id, prepared_event(job, job.records.stored, prepared))]
+        return ended, []
+    cut_short = report.end.detail if isinstance(report.end, Unavailable | TryLater) else None
+    if (lost := job.attempts[id].lost) and lost.loss is Loss.STOPPED:
+        cut_short = lost.detail
+    if phase in _CLOSING and job.stop.requested and cut_short and not failure:  # an abort must end, whatever is missing
+        failure = Failure("NotRun", "NotRun", cut_short)
+    ended = e.StepEnded(attempt=id, phase=phase, failure=failure)
+    if not failure or phase in _CLOSING:
+        return ended, []
+    reason = "DailyLimit" if failure.type == "DailyLimit" else "Error"
+    return ended, fail(job, reason, f"{phase} failed with {failure.type}: {failure.message}")
+
+
+def _effects(state: State, job: Job, parts: list[TransactionResult], now: datetime) -> list[Draft]:
+    if job.options.dry_run:
+        return _dry_run_results(job, parts)
+    drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
+    for index, new in enumerate(new for part in parts for new in part.jobs):
+        drafts += create_job(state, new, now, after_others=index, parent=job.id, on_behalf_of=job.created_by)
+    return drafts
+
+
+def _dry_run_results(job: Job, parts: list[TransactionResult]) -> list[Draft]:
+    rehearsed, changes = DryRunTotals(), [change for part in parts for change in part.changes]
+    for part in parts:
+        rehearsed.add(part.rehearsed or DryRunTotals())
+    payload = msgspec.msgpack.encode(changes) if changes else None
+    return [] if rehearsed == DryRunTotals() else [Draft(job.id, e.DryRunRecorded(rehearsed), payload)]

@@ -1,0 +1,120 @@
+"""Commands that create a job and fill it with requests."""
+
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from batchwright import bounds
+from batchwright.engine.creation import check_predecessor, create_job, discard_staged, store_pages
+from batchwright.engine.state import State
+from batchwright.engine.waiting import FLEX_QUEUE_FULL, enqueue
+from batchwright.protocol.submission import NewJob
+from batchwright.refusal import Busy, Invalid, TooLarge, WrongStatus
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_events.options import Until
+from batchwright_events.statuses import Status
+from batchwright_events.types import Idempotency, Page
+from batchwright_projections.folds.indexes import IDEMPOTENCY_KEYS
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.jobs import idempotency_scope
+from batchwright_projections.rows import Rows
+
+
+class AlreadySubmitted(Exception):
+    def __init__(self, job: str) -> None:
+        self.job = job
+
+
+class Submit(Struct):
+    new: NewJob
+    actor: str
+    idempotency: Idempotency | None = None
+    awaits_file: bool = False  # it stays New until its records are in
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        if self.idempotency and (earlier := earlier_job(state.rows, self.actor, self.idempotency)):
+            raise AlreadySubmitted(earlier.id)
+        if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
+            raise Busy(
+                f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
+            )
+        check_predecessor(state, self.new)
+        if isinstance(limit := self.new.spec.options.time_limit, Until) and limit.at <= now:
+            raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
+        drafts = create_job(state, self.new, now, idempotency=self.idempotency)
+        _refuse_if_full(state, drafts[-1])
+        if self.awaits_file:
+            return create_job(state, structs.replace(self.new, start=False), now, idempotency=self.idempotency)
+        return drafts
+
+
+class Start(Struct):
+    job: str
+    is_accepted: bool = False  # it was promised a start, so it waits for a place in the flex queue
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = _new(state.job(self.job), "started")
+        started = enqueue(state, job, now)
+        if not self.is_accepted:
+            _refuse_if_full(state, started)
+        return [*discard_staged(job), started]
+
+
+class DiscardStaged(Struct):
+    """What an upload that was cut short has left."""
+
+    job: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        return discard_staged(open_for_requests(state.job(self.job)))
+
+
+class Stage(Struct):
+    """Part of an upload. Nothing counts until `AddStaged`."""
+
+    job: str
+    pages: list[Page]
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = open_for_requests(state.job(self.job))
+        if job.records.stored + sum(page.count for page in self.pages) > state.policy.max_records:
+            raise TooLarge(f"A job can take at most {state.policy.max_records:,} records. Nothing was added.")
+        return store_pages(job.id, job.records.stored, self.pages)
+
+
+class AddStaged(Struct):
+    job: str
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = open_for_requests(state.job(self.job))
+        return [Draft(job.id, e.RequestsAdded(job.records.stored))]
+
+
+def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
+    if not (found := rows.find(IDEMPOTENCY_KEYS, idempotency_scope(actor, sent.key))):
+        return None
+    id, digest = found
+    if digest != sent.digest:
+        raise Invalid(f"This Idempotency-Key created {id}, from another submission.", "idempotency_key_reused")
+    return rows.get(JOBS, id)
+
+
+def open_for_requests(job: Job) -> Job:
+    if _new(job, "given requests").spec.query:
+        raise Invalid(f"{job.id} takes its records from its query, so it cannot be given requests too.")
+    return job
+
+
+def _new(job: Job, verb: str) -> Job:
+    if job.status is not Status.NEW or job.stop.requested:
+        raise WrongStatus(f'{job.id} is {job.status}. Only a New job, submitted with "start": false, can be {verb}.')
+    return job
+
+
+def _refuse_if_full(state: State, change: Draft) -> None:
+    if isinstance(change.body, e.StatusChanged) and change.body.wait == FLEX_QUEUE_FULL:
+        raise Busy(
+            f"The flex queue is full: {state.policy.flex_queue} jobs are holding. Try again when one has started.",
+            "flex_queue_full",
+        )

@@ -1,0 +1,54 @@
+"""The events that create a job and store its records. Submissions, schedules and chained jobs all use them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from batchwright.engine.lifecycle import change_status
+from batchwright.engine.state import State
+from batchwright.engine.waiting import enqueue
+from batchwright.protocol.submission import NewJob
+from batchwright.refusal import Invalid
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_events.statuses import Status
+from batchwright_events.types import Page
+from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.jobs import new_job
+from batchwright_projections.job_ids import job_id
+
+
+def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 0, **about: Any) -> list[Draft]:
+    """`after_others` counts the jobs that the same decision has created before this one."""
+    id = job_id(state.queue.last_job + after_others + 1)
+    submitted = e.JobSubmitted(new.spec, f"{state.boot}-{id}", signature=new.signature, **about)
+    drafts = [Draft(id, submitted), *store_pages(id, 0, new.pages)]
+    if new.pages:
+        drafts.append(Draft(id, e.RequestsAdded(sum(page.count for page in new.pages))))
+    job = new_job(id, submitted, "", now)
+    return [
+        *drafts,
+        enqueue(state, job, now, places_taken=after_others) if new.start else change_status(job, Status.NEW),
+    ]
+
+
+def check_predecessor(state: State, new: NewJob) -> None:
+    if not (after := new.spec.options.after):
+        return
+    if (predecessor := state.rows.find(JOBS, after)) is None:
+        raise Invalid(f"`after` names {after}, and there is no such job.")
+    if predecessor.options.dry_run and not new.spec.options.dry_run:
+        raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
+
+
+def store_pages(job: str, staged: int, pages: Iterable[Page]) -> list[Draft]:
+    drafts = []
+    for page in pages:
+        due = {staged + 1 + offset: at for offset, at in page.due.items()}
+        drafts.append(Draft(job, e.RecordsStored(staged + 1, page.count, due), page.data))
+        staged += page.count
+    return drafts
+
+
+def discard_staged(job: Job) -> list[Draft]:
+    return [Draft(job.id, e.RecordsDiscarded())] if job.records.staged_from else []

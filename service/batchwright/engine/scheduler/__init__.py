@@ -1,0 +1,1 @@
+"""What the engine does unasked: admitting jobs, starting attempts, and ending or stopping jobs."""

@@ -1,0 +1,163 @@
+"""The scheduler's rules for a job at work that need no slot: threads that start and end, thresholds, and stopping."""
+
+from datetime import datetime, timedelta
+
+from batchwright.engine.creation import discard_staged
+from batchwright.engine.lifecycle import change_status, fail
+from batchwright.engine.preparing import over_daily_limit, prepared_event
+from batchwright.engine.scheduler.dispatch import (
+    closing_step,
+    final_step,
+    hook_pending,
+    is_ready,
+    next_due,
+    prepares_in_worker,
+)
+from batchwright.engine.scheduler.lost_attempts import adopt_attempts
+from batchwright.engine.state import State
+from batchwright.engine.waiting import slowdown
+from batchwright.protocol.report import Prepared
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import Draft
+from batchwright_events.statuses import ACTIVE, Phase, Status
+from batchwright_events.types import Selection, Wait
+from batchwright_projections.folds.blocks import BLOCKS, JOB_ERRORS
+from batchwright_projections.folds.job_row import Job
+from batchwright_projections.folds.threads import THREADS, next_thread_size
+
+MAX_POISONED_IN_A_ROW = 10
+RATIO_SAMPLE = 100  # max_failure_ratio is judged once this many requests have run, or all of them
+_LONGEST_WAIT_IN_SLOT = timedelta(seconds=5)
+
+
+def advance(state: State, job: Job, now: datetime) -> list[Draft]:
+    if adopted := adopt_attempts(state, job):
+        return adopted
+    if job.stop.requested or job.stop.hold:
+        return _finish_stopping(job)
+    if held := _hold_if_slowed(state, job, now):
+        return held
+    if job.status is Status.PREPARING:
+        return _prepare(state, job, now)
+    if job.status is not Status.PROCESSING:
+        return []
+    if job.failures.retrying:
+        return [_reopen(state, job, job.failures.retrying)]
+    if stopping := _check_thresholds(job) or _pause_for_approval(job):
+        return stopping
+    return [] if hook_pending(job, Phase.BEFORE_JOB) else _start_and_end_threads(state, job, now)
+
+
+def _finish_stopping(job: Job) -> list[Draft]:
+    if job.stop.requested and not job.attempts:
+        if job.stop.requested.reason == "TimeLimit" and _has_only_to_end(job):  # the work in flight was its last
+            return [
+                *(Draft(job.id, e.ThreadEnded(id)) for id in job.threads.open),
+                Draft(job.id, e.StopRequested(Status.COMPLETED)),
+            ]
+        # First, since it erases every payload from the first page on, and the closing steps may store some.
+        return discard_staged(job) or ([] if closing_step(job) else [change_status(job, job.stop.requested.status)])
+    if (
+        job.stop.hold
+        and not job.running
+        and job.status in ACTIVE
+        and not (job.stop.requested and job.stop.requested.status is Status.COMPLETED)
+    ):
+        return [change_status(job, Status.SCHEDULED, job.stop.hold)]
+    return []
+
+
+def _hold_if_slowed(state: State, job: Job, now: datetime) -> list[Draft]:
+    if state.policy.rate_of(job) == 0:
+        detail = f"The settings have no rate limit named {job.options.rate_limit!r}."
+        return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, now + timedelta(minutes=1))))]
+    wait = slowdown(job, now)
+    # A job that prepares gives way however short the wait, since only one can prepare at a time.
+    is_long = wait and wait.until and (wait.until > now + _LONGEST_WAIT_IN_SLOT or job.status is Status.PREPARING)
+    return [Draft(job.id, e.JobHeld(wait))] if wait and is_long else []
+
+
+def _pause_for_approval(job: Job) -> list[Draft]:
+    trial = job.options.pause_after
+    if not trial or job.stop.has_paused_for_approval or job.counts.done < trial or not job.pending:
+        return []
+    detail = f"It has run {trial:,} requests, and waits for approval."
+    return [Draft(job.id, e.StopRequested(Status.PAUSED, "PauseAfter", detail))]
+
+
+def _has_only_to_end(job: Job) -> bool:
+    is_through = (
+        job.status is Status.PROCESSING and not job.pending and not job.failures.retrying and not final_step(job)
+    )
+    return is_through and Phase.AFTER_THREAD not in job.code.methods
+
+
+def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
+    if job.records.is_prepared:
+        return [change_status(job, Status.PROCESSING)]
+    if job.attempts:
+        return []
+    if job.records.staged_from or prepares_in_worker(job):
+        return discard_staged(job)
+    prepared = prepared_event(job, job.records.requests, Prepared())
+    problem = over_daily_limit(state, job, prepared.requests, now)
+    return fail(job, "DailyLimit", problem) if problem else [Draft(job.id, prepared)]
+
+
+def _reopen(state: State, job: Job, selection: Selection) -> Draft:
+    """One block at a time, so that retrying millions of requests takes no more memory than retrying one."""
+    exceptions = state.rows.get(JOB_ERRORS, job.id)
+    index = spans.first_from(exceptions.failed, job.failures.retry_from_block)
+    if index is None:
+        return Draft(job.id, e.RetryBegan())
+    by_thread: dict[int, list[int]] = {}
+    for number, note in sorted(state.rows.get(BLOCKS, job.id, index).states.items()):
+        if note.group is None or selection.error_type not in (None, exceptions.groups[note.group].type):
+            continue
+        if selection.numbers is None or spans.contains(selection.numbers, number):
+            by_thread.setdefault(note.thread, []).append(number)
+    return Draft(job.id, e.RequestsReopened(index, {id: spans.pack(numbers) for id, numbers in by_thread.items()}))
+
+
+def _check_thresholds(job: Job) -> list[Draft]:
+    run, most, ratio = job.run, job.options.max_failures, job.options.max_failure_ratio
+    if not run.failed:
+        return []
+    judged = run.succeeded + run.failed
+    if most is not None and run.failed > most:
+        reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {most:,}."
+    elif ratio is not None and (judged >= RATIO_SAMPLE or not job.pending) and run.failed > ratio * judged:
+        reason = "MaxFailureRatio"
+        problem = f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}."
+    elif run.poisoned_in_a_row >= MAX_POISONED_IN_A_ROW:
+        reason, problem = "Poisoned", f"{run.poisoned_in_a_row} requests in a row timed out or killed their worker."
+    else:
+        return []
+    return fail(job, reason, f"{problem} The first error: {job.failures.first_error}")
+
+
+def _start_and_end_threads(state: State, job: Job, now: datetime) -> list[Draft]:
+    threads = state.rows.many(THREADS, job.id, job.threads.open).values()
+    busy = 0
+    for thread in threads:
+        if not thread.attempt and not thread.pending and not hook_pending(job, Phase.AFTER_THREAD, thread):
+            return [Draft(job.id, e.ThreadEnded(thread.id))]
+        busy += bool(thread.attempt) or is_ready(thread, now)
+    if (unassigned := job.records.requests - job.threads.assigned) and busy < job.options.threads:
+        size = next_thread_size(unassigned, job.threads.started, job.options)
+        return [
+            Draft(
+                job.id, e.ThreadStarted(job.threads.started + 1, job.threads.assigned + 1, job.threads.assigned + size)
+            )
+        ]
+    if busy or job.attempts or job.failures.unreported:
+        return []
+    if due := min(filter(None, map(next_due, threads)), default=None):
+        wait = Wait("requests", f"Waiting until its next request is due, at {due:%Y-%m-%d %H:%M:%S} UTC.", due)
+        return [Draft(job.id, e.JobHeld(wait))] if due > now + _LONGEST_WAIT_IN_SLOT else []
+    if final_step(job):
+        return []
+    if hook_pending(job, Phase.ON_END):
+        return [Draft(job.id, e.StopRequested(Status.COMPLETED))]
+    return [change_status(job, Status.COMPLETED)]

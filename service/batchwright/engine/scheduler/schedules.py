@@ -1,0 +1,55 @@
+"""The scheduler's rule that creates a job whenever a named schedule is due."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
+
+from batchwright import bounds
+from batchwright.engine.creation import create_job
+from batchwright.engine.cron import Cron
+from batchwright.engine.state import State
+from batchwright.protocol.submission import NewJob
+from batchwright_events import bodies as e
+from batchwright_events.event import Draft
+from batchwright_events.statuses import ENDED
+from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.folds.schedules import CALENDAR, SCHEDULES, Schedule
+
+_LATE = timedelta(minutes=1)  # a time that has passed by more than this was missed
+
+
+_SKIPS_AT_ONCE = 2_000
+
+
+def schedule_times(state: State) -> Iterator[datetime]:
+    if state.runnable_jobs is None:
+        yield from filter(None, state.rows.get(CALENDAR).next_at.values())
+
+
+def fire_schedules(state: State, now: datetime) -> list[Draft]:
+    if state.runnable_jobs is None:
+        for name, due in state.rows.get(CALENDAR).next_at.items():
+            if due and due <= now and (drafts := _fire(state, state.rows.get(SCHEDULES, name), due, now)):
+                return drafts
+    return []
+
+
+def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> list[Draft]:
+    created = schedule.created
+    cron, name = Cron(created.cron, created.timezone), created.name
+    if created.missed != "all":
+        passed = [due, *islice(takewhile(lambda at: at <= now, cron.times_after(due)), _SKIPS_AT_ONCE)]
+        missed = passed if created.missed == "skip" and now - passed[-1] > _LATE else passed[:-1]
+        if missed:
+            return [Draft(None, e.ScheduleSkipped(name, due, len(missed), "missed", cron.next_after(missed[-1])))]
+    last = state.rows.find(JOBS, schedule.last_job) if schedule.last_job else None
+    if last and last.status not in ENDED and not created.overlap:
+        if created.missed == "all" and last.created_at >= due:  # catching up: one after another
+            return []
+        return [Draft(None, e.ScheduleSkipped(name, due, 1, "overlap", cron.next_after(due)))]
+    if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
+        return []
+    drafts = create_job(
+        state, NewJob(created.spec, created.pages), now, schedule=name, on_behalf_of=schedule.created_by
+    )
+    return [Draft(None, e.ScheduleFired(name, due, drafts[0].job or "", cron.next_after(due))), *drafts]

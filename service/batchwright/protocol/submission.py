@@ -1,0 +1,111 @@
+"""What a client sends to create a job, and the rules that its options must meet."""
+
+from collections.abc import Collection
+from datetime import datetime, time
+from typing import Any
+
+from msgspec import Struct, structs
+
+from batchwright.refusal import Invalid, suggest
+from batchwright.validation import in_utc, zone
+from batchwright_events.options import (
+    DEFAULT_SAMPLE,
+    MAX_BATCH_SIZE,
+    MAX_CONCURRENCY,
+    MAX_THREADS,
+    NoLimit,
+    Options,
+    Until,
+    Window,
+)
+from batchwright_events.statuses import Kind
+from batchwright_events.types import Page, Spec, SubmittedQuery
+
+
+class NewRequest(Struct, forbid_unknown_fields=True):
+    input: Any
+    scheduled_at: datetime | None = None
+
+
+class Submission(Options, frozen=True, kw_only=True):
+    job: str
+    params: dict[str, Any] = {}
+    requests: list[NewRequest] | None = None
+    query: SubmittedQuery | None = None
+    start: bool = True
+
+
+class NewJob(Struct):
+    """A submission that a worker has checked against the job's class."""
+
+    spec: Spec
+    pages: list[Page] = []
+    start: bool = True
+    signature: str | None = None
+
+
+def checked_options(options: Options, job: str, kind: Kind, stateful: bool, timezone: str) -> Options:
+    """Cut what is too large, put times in UTC, and refuse what does not go together."""
+    if options.sample and not options.dry_run:
+        raise Invalid("sample is for a dry_run. To run some records for real and then stop, use pause_after.")
+    for name in ("threads", "concurrency"):
+        if stateful and getattr(options, name) > 1:
+            raise Invalid(
+                f"{job} is Stateful, so its requests run one after another and {name} must be 1. "
+                "For totals across threads, drop Stateful and use ctx.count."
+            )
+    if options.concurrency > 1 and kind is not Kind.REQUEST_JOB:
+        raise Invalid(f"concurrency is for a RequestJob, and {job} is a {kind}. Use threads.")
+    return structs.replace(
+        options,
+        batch_size=min(options.batch_size, MAX_BATCH_SIZE),
+        threads=min(options.threads, MAX_THREADS),
+        concurrency=min(options.concurrency, MAX_CONCURRENCY),
+        sample=(options.sample or DEFAULT_SAMPLE) if options.dry_run else None,
+        scheduled_at=options.scheduled_at and in_utc(options.scheduled_at, timezone),
+        time_limit=_checked_time_limit(options, timezone),
+    )
+
+
+def _checked_time_limit(options: Options, timezone: str) -> Any:
+    match limit := options.time_limit:
+        case NoLimit():
+            return None
+        case Until(at=at):
+            return Until(in_utc(at, timezone))
+        case Window():
+            opens, closes = _time_of_day(limit.opens), _time_of_day(limit.closes)
+            if opens == closes:
+                raise Invalid("A Window's `from` and `to` are the same time. For the whole day, set no time limit.")
+            return Window(opens, closes, zone(limit.timezone or timezone).key)
+    return limit
+
+
+def _time_of_day(text: str) -> str:
+    try:
+        if (parsed := time.fromisoformat("00:00" if text == "24:00" else text.zfill(5))).tzinfo is None:
+            return parsed.isoformat("seconds" if parsed.second else "minutes")
+    except ValueError:
+        pass
+    raise Invalid(f'A Window takes times of day such as "22:00", not {text[:50]!r}.')
+
+
+def check_rate_limit(options: Options, named: Collection[str]) -> None:
+    if isinstance(name := options.rate_limit, str) and name not in named:
+        raise Invalid(
+            f"rate_limit is a number, or a name under [rate_limits] in the settings, not {name!r}. "
+            f"{suggest(name, named)}"
+        )
+
+
+class JobClass(Struct):
+    name: str
+    kind: Kind
+    description: str
+    stateful: bool
+    allows_callouts: bool
+    has_start: bool
+    params: dict[str, Any]  # JSON Schema
+    input: dict[str, Any] | None
+    options: Options
+    fingerprint: str

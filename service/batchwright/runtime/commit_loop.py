@@ -1,0 +1,199 @@
+"""The single writer: it decides commands, lets the scheduler follow up, commits the lot, and only then tells anyone."""
+
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+import anyio
+import structlog
+
+from batchwright.engine.scheduler.scheduler import Scheduler
+from batchwright.engine.state import NEVER, Command, Policy, State
+from batchwright.refusal import Unavailable
+from batchwright.runtime.clock import Clock
+from batchwright.runtime.feeds import Feeds
+from batchwright_events import bodies as e
+from batchwright_events.event import SYSTEM, Draft, Event, Head, LedgerError, LedgerUnreachable, seal
+from batchwright_events.store import Commit, Erasure, Store
+from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.folds.order import fold
+from batchwright_projections.rows import Rows
+
+log = structlog.get_logger()
+
+_EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
+_RETRY_AFTER = timedelta(seconds=1)
+_PROBE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
+_CUT_OFF = "The service stopped writing the ledger. Look whether this was done."
+_MAKES_JOB_RUNNABLE = (e.JobSubmitted, e.StatusChanged, e.StopRequested)
+
+Listener = Callable[[Event], Awaitable[None]]
+
+
+@dataclass
+class Ticket:
+    """A command on its way, and its answer."""
+
+    command: Command
+    actor: str
+    done: anyio.Event = field(default_factory=anyio.Event)
+    events: list[Event] = field(default_factory=list)
+    error: Exception | None = None
+
+    def answer(self, error: Exception | None) -> None:
+        self.error = error
+        self.done.set()
+
+
+class CommitLoop:
+    def __init__(
+        self, store: Store, head: Head, policy: Policy, clock: Clock, feeds: Feeds, *, runs_all_jobs: bool
+    ) -> None:
+        self._store, self._head, self.clock, self._feeds = store, head, clock, feeds
+        self.state = State(Rows(store), policy, secrets.token_hex(8), head.position, head.position)
+        self.state.runnable_jobs = None if runs_all_jobs else set()
+        self.listeners: list[Listener] = []  # told of each durable event, within the engine's task
+        self.fault: str | None = None  # why the last commit failed
+        self._scheduler = Scheduler()
+        self._inbox: deque[Ticket] = deque()
+        self._wakeup = anyio.Event()
+        self._events: list[Event] = []  # of this turn
+        self._tickets: list[Ticket] = []
+        self._closed = False
+
+    async def execute(self, command: Command, actor: str = SYSTEM) -> list[Event]:
+        """Returns the command's events once they are durable. Cancelling the wait does not withdraw the command."""
+        if self._closed:
+            raise Unavailable("The service is stopping.", "stopping")
+        ticket = self.offer(command, actor)
+        await ticket.done.wait()
+        if ticket.error:
+            raise ticket.error
+        return ticket.events
+
+    def offer(self, command: Command, actor: str) -> Ticket:
+        """For the next turn."""
+        self._inbox.append(ticket := Ticket(command, actor))
+        self._wakeup.set()
+        return ticket
+
+    @property
+    def has_commands(self) -> bool:
+        return bool(self._inbox)
+
+    def allow_to_run(self, job: str) -> None:
+        if self.state.runnable_jobs is not None:
+            self.state.runnable_jobs.add(job)
+            self._scheduler.invalidate_placement()
+            self._wakeup.set()
+
+    def close(self) -> None:
+        """`run` returns once it has answered the commands that it has."""
+        self._closed = True
+        self._wakeup.set()
+
+    async def run(self) -> None:
+        wake_at = self.clock.now()
+        try:
+            while self._inbox or not self._closed:
+                if not self._inbox:
+                    is_idle = wake_at != NEVER and await self.state.rows.resolve(self._is_idle)
+                    with self.clock.until(wake_at, is_idle=is_idle):
+                        await self._wakeup.wait()
+                self._wakeup = anyio.Event()
+                wake_at = await self.turn()
+        finally:
+            self._closed = True
+            self._feeds.withdraw()
+            for ticket in (*self._tickets, *self._inbox):
+                if not ticket.done.is_set():
+                    ticket.answer(Unavailable(_CUT_OFF, "no_leader"))
+
+    async def turn(self) -> datetime:
+        """One group commit. Returns when the scheduler next has something to do."""
+        tickets = self._tickets = []
+        head_before, now = self._head, self.clock.now()
+        waiting = len(self._inbox)  # one that comes meanwhile must not be decided at a time before it came
+        while len(tickets) < waiting and len(self._events) < _EVENTS_AT_ONCE:
+            tickets.append(self._inbox.popleft())
+            await self._decide(tickets[-1], now)
+            if self._inbox:
+                await self._follow_up(now)
+        is_settled = await self._follow_up(now)
+        events, self._events = self._events, []
+        if (events or self.fault) and not await self._persist():
+            self._forget_since(head_before)
+            for ticket in tickets:
+                ticket.answer(Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable"))
+            return now + _RETRY_AFTER
+        for event in events:
+            for listener in self.listeners:
+                await listener(event)
+        self._feeds.publish(events)
+        for ticket in tickets:
+            ticket.answer(ticket.error)
+        self.state.rows.forget_unused()
+        return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_settled else now
+
+    async def _decide(self, ticket: Ticket, now: datetime) -> None:
+        try:
+            drafts = await self.state.rows.resolve(ticket.command.decide, self.state, now)
+        except Exception as error:  # deciding changes nothing, so only its caller needs to know
+            ticket.error = error
+            return
+        ticket.events = await self._apply(drafts, now, ticket.actor)
+
+    async def _follow_up(self, now: datetime) -> bool:
+        """Returns whether the scheduler has nothing more to do."""
+        while len(self._events) < _EVENTS_AT_ONCE:
+            drafts = await self.state.rows.resolve(self._scheduler.step, self.state, now)
+            if not drafts:
+                return True
+            await self._apply(drafts, now, SYSTEM)
+        return False
+
+    async def _apply(self, drafts: list[Draft], now: datetime, actor: str) -> list[Event]:
+        state, events = self.state, []
+        for draft in drafts:
+            event, entry = seal(self._head, draft, now, actor)
+            await fold(state.rows, event)
+            self._head, state.position = Head(entry.position, entry.hash), entry.position
+            state.rows.pending.entries.append(entry)
+            if draft.payload is not None:
+                state.rows.pending.payloads.append((event.position, draft.payload))
+            self._scheduler.saw(event)
+            if event.job:
+                self._feeds.note(event, state.rows.get(JOBS, event.job))
+                if state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
+                    state.runnable_jobs.add(event.job)
+            events.append(event)
+        self._events += events
+        return events
+
+    async def _persist(self) -> bool:
+        commit = self.state.rows.flush()
+        try:
+            await self._store.commit(commit if commit.entries else _PROBE)
+        except LedgerUnreachable:
+            raise
+        except LedgerError as error:
+            # A commit can fail to say so and yet have happened.
+            if not commit.entries or await self._store.head() != self._head:
+                if self.fault is None:
+                    log.error("ledger cannot be written", error=str(error))
+                self.fault = str(error)
+                return False
+        self.fault = None
+        return True
+
+    def _forget_since(self, head: Head) -> None:
+        """Memory must not run ahead of the disk."""
+        self._head, self.state.position, self.state.rows = head, head.position, Rows(self._store)
+        self._scheduler.invalidate_placement()
+        self._feeds.withdraw()
+
+    def _is_idle(self) -> bool:
+        queue = self.state.queue
+        return not any(job.attempts for job in self.state.jobs(queue.active + queue.stopping))

@@ -1,0 +1,181 @@
+"""Carrying out what the ledger says: it hands attempts to workers, stops them, and reports how they ended."""
+
+import math
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from batchwright.engine.commands import reports
+from batchwright.engine.state import Command, NoOp
+from batchwright.protocol import messages as p
+from batchwright.protocol import report
+from batchwright.refusal import Unavailable
+from batchwright.runtime.commit_loop import CommitLoop
+from batchwright.runtime.orders import Orders, Plan, plan_attempt
+from batchwright.runtime.rate_limits import RateLimiter
+from batchwright.runtime.recovery import Recovery, settle_order
+from batchwright.settings import Settings
+from batchwright.supervisor.code import CodePins
+from batchwright.supervisor.pool import NoWorker, WorkerCall, Workers
+from batchwright.supervisor.processes import Worker, WorkerDied, WorkerGone
+from batchwright_events import bodies as e
+from batchwright_events.event import SYSTEM, Event, LedgerError, LedgerUnreachable
+from batchwright_events.statuses import Loss, Phase, Status
+from batchwright_events.store import Store
+from batchwright_events.tasks import task_group
+from batchwright_events.types import Failure, Wait
+from batchwright_projections.folds.job_row import JOBS, Job
+
+_RECOVERY_GRACE_S = 5
+
+
+class _AttemptCall(WorkerCall):
+    order: p.RunAttempt
+
+    def __init__(self, dispatcher: "Dispatcher", order: p.RunAttempt, timeout_s: float) -> None:
+        super().__init__(order, timeout_s, job=order.job_id, thread=order.thread, attempt=order.attempt)
+        self._dispatcher = dispatcher
+        self.grace = anyio.CancelScope()
+
+    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
+        job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
+        match notice:
+            case p.StorePages():
+                await dispatcher.tell(reports.StoreRecords(job, attempt, notice.pages))
+            case p.Declare():
+                is_recorded = await dispatcher.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url))
+                await worker.send(p.Answer(is_recorded))
+            case p.Permit():
+                await worker.send(dispatcher.permit(self.order, notice.count))
+
+
+class Dispatcher:
+    def __init__(
+        self, loop: CommitLoop, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
+    ) -> None:
+        self._loop, self._orders, self._settings = loop, Orders(store), settings
+        self._workers, self._recovery = workers, Recovery(chore_workers, self.tell, self._pause)
+        self._tasks: TaskGroup | None = None
+        self._calls: dict[str, _AttemptCall] = {}
+        self._rate_limiter, self._code = RateLimiter(), CodePins(chore_workers)
+        self._draining = anyio.Event()
+        loop.listeners.append(self._react)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Run attempts for the length of the block, and then give those in flight their grace."""
+        try:
+            async with task_group() as self._tasks:
+                yield
+                grace_s = self._settings.stop_grace_s + _RECOVERY_GRACE_S
+                self._tasks.cancel_scope.deadline = anyio.current_time() + grace_s
+                await self._drain()
+        finally:
+            self._tasks = None
+
+    async def _drain(self) -> None:
+        """Take no new work, and give what is running its grace."""
+        self._loop.state.draining = True
+        self._draining.set()
+        for call in self._calls.values():
+            self._stop(call, self._settings.stop_grace_s)
+        await self._loop.offer(NoOp(), SYSTEM).done.wait()  # the turn under way may still start attempts
+
+    def _start(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
+        if self._tasks:  # without them it has stopped, and the rest is left to the next start
+            self._tasks.start_soon(task, *args)
+
+    def permit(self, order: p.RunAttempt, count: int) -> p.Answer:
+        limit = order.spec.options.rate_limit
+        name = f"named {limit}" if isinstance(limit, str) else order.job_id
+        rate = self._settings.rate_limits[limit] if isinstance(limit, str) else limit
+        return self._rate_limiter.ask(name, rate or math.inf, count, self._loop.clock.now().timestamp())
+
+    async def tell(self, command: Command) -> bool:
+        """Returns whether it was accepted. A report is too precious to drop while the ledger cannot be written."""
+        while True:
+            try:
+                await self._loop.execute(command)
+            except reports.StaleAttempt:
+                return False
+            except (Unavailable, LedgerUnreachable):
+                if not await self._pause(0.5):
+                    return False
+            else:
+                return True
+
+    async def _react(self, event: Event) -> None:
+        state = self._loop.state
+        if event.job is None or (job := state.rows.find(JOBS, event.job)) is None:  # or pruned in the same turn
+            return
+        match body := event.body:
+            case e.AttemptStarted():
+                plan = await state.rows.resolve(plan_attempt, state, job.id, body)
+                call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
+                self._start(self._run, call, plan)
+                if (job.stop.requested and job.stop.requested.status is Status.ABORTED) or state.draining:
+                    self._stop(call, max(self._settings.stop_grace_s, 1))
+            case e.StopRequested(status=status):
+                self._stop_job(job, math.inf if status is Status.PAUSED else self._settings.stop_grace_s)
+            case e.JobHeld(wait=wait):
+                self._stop_job(job, self._settings.stop_grace_s if wait.reason == "window" else math.inf)
+            case e.OptionsChanged() | e.JobSlowed(wait=Wait(reason="dependency")) if job.status is Status.PROCESSING:
+                self._stop_job(job, math.inf)  # the next attempts go by what has changed
+            case e.AttemptLost():
+                self._start(self._recovery.settle, job.id, settle_order(job, body.attempt))
+            case e.StatusChanged() if job.ended_at or job.status is Status.PAUSED:
+                self._rate_limiter.forget(job.id)
+                self._code.forget(job.id)
+        if sweep := self._recovery.sweep_after(job, event):
+            self._start(self._recovery.send_order, sweep)
+
+    async def _run(self, call: _AttemptCall, plan: Plan) -> None:
+        job, attempt = plan.order.job_id, plan.order.attempt
+        ending: Command = reports.LoseAttempt(
+            job, attempt, Loss.STOPPED, "It was told to stop, and did not end in time."
+        )
+        try:
+            with call.grace:
+                await self._orders.complete(plan)
+                pinned = await self._code.pin(job, plan.order.allowed_at)
+                call.code, plan.order.code_time = pinned.code, pinned.time
+                reply = await self._workers.send_order(call)
+                assert isinstance(reply, report.Report)
+                self._code.saw(job, reply)
+                ending = reports.RecordReport(job, attempt, reply)
+        except WorkerDied as death:
+            loss = Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH
+            ending = reports.LoseAttempt(job, attempt, loss, f"Its worker {death}.")
+        except TimeoutError:
+            limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
+            ending = reports.LoseAttempt(
+                job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}."
+            )
+        except (NoWorker, LedgerUnreachable) as problem:  # both come before the order is sent
+            ending = reports.RecordReport(job, attempt, report.Report(end=report.Unavailable(str(problem))))
+        except LedgerError as damage:  # from putting the order together; one job's loss must not stop the others
+            failure = Failure("LedgerError", "LedgerError", str(damage))
+            ending = reports.RecordReport(job, attempt, report.Report(end=report.Failed(failure, "job")))
+        finally:
+            del self._calls[attempt]
+        await self.tell(ending)
+
+    def _stop_job(self, job: Job, grace_s: float) -> None:
+        for attempt in job.attempts:
+            if call := self._calls.get(attempt):
+                self._stop(call, grace_s)
+
+    def _stop(self, call: _AttemptCall, grace_s: float) -> None:
+        grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
+        call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
+        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
+            self._start(call.stop)
+
+    async def _pause(self, seconds: float) -> bool:
+        """False if the service is stopping: the next start takes it from here."""
+        with anyio.move_on_after(seconds):
+            await self._draining.wait()
+        return not self._draining.is_set()

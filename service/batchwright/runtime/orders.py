@@ -1,0 +1,161 @@
+"""Putting together what a worker needs for an attempt: from the rows at its start, then from the payloads."""
+
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, structs
+
+from batchwright import bounds
+from batchwright.engine.lifecycle import outcome_of
+from batchwright.engine.state import State
+from batchwright.protocol.messages import Chunk, PriorAttempts, RunAttempt
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_events.event import LedgerError
+from batchwright_events.records import Origin, decode_records
+from batchwright_events.statuses import Phase
+from batchwright_events.store import Store
+from batchwright_events.types import Failure
+from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
+from batchwright_projections.views.jobs import job_view
+
+_CACHED_BYTES = 16 * bounds.MB
+_CACHED_PAGES = 128
+
+
+class Plan(NamedTuple):
+    order: RunAttempt
+    pages: list[tuple[int, int]]
+    state_at: int | None
+    errors_at: int | None
+
+
+def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
+    job = state.job(job_id)
+    blocks = state.rows.many(BLOCKS, job.id, blocks_of(started.numbers))
+    chunk, view = Chunk(started.numbers, size=started.chunk_size), job_view(job)
+    if any(block.states for block in blocks.values()):
+        notes = ((number, blocks[block_of(number)].states.get(number)) for number in spans.unpack(started.numbers))
+        chunk.prior_attempts = {
+            number: PriorAttempts(note.attempts, note.corrected_at) for number, note in notes if note
+        }
+    if started.phase is Phase.ON_END and job.stop.requested:  # the hook sees the job as it is about to be
+        view.status, view.outcome, view.stopping = (
+            job.stop.requested.status,
+            outcome_of(job, job.stop.requested.status),
+            False,
+        )
+    order = RunAttempt(
+        attempt=started.attempt,
+        position=job.attempts[started.attempt].position,
+        phase=started.phase,
+        job_id=job.id,
+        uid=job.uid,
+        run=job.run.number,
+        spec=job.spec,
+        view=Raw(msgspec.msgpack.encode(view)),
+        thread=started.thread,
+        source=job.records.source,
+        key=job.records.key,
+        writes=list(job.output.written_databases),
+        chunk=chunk,
+        is_probe=job.is_probing,
+        layouts=job.records.layouts,
+        allowed_at=job.allowed_at,
+    )
+    pages = sorted({page for block in blocks.values() for page in block.pages})
+    return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about)
+
+
+class _Page(NamedTuple):
+    records: list[Raw]
+    origin: Origin | None
+    size: int
+
+
+class Orders:
+    """A page usually holds several chunks, so the latest pages are kept."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._pages: OrderedDict[int, _Page] = OrderedDict()
+        self._size = 0
+
+    async def complete(self, plan: Plan) -> RunAttempt:
+        order = plan.order
+        if order.chunk.numbers:
+            await self._fill(order.chunk, plan.pages)
+        if plan.state_at:
+            order.state = await self._payload(plan.state_at)
+        if plan.errors_at:
+            [entry] = await self._store.entries_at([plan.errors_at])
+            order.errors = _errors_in(entry.event().body)
+        return order
+
+    async def _fill(self, chunk: Chunk, pages: list[tuple[int, int]]) -> None:
+        """Very large records make a smaller chunk. The rest of it comes back, and goes next."""
+        records: list[Raw] = []
+        weight = 0
+        async for number, page, wanted in self._stretches(chunk.numbers, pages):
+            if weight > bounds.CHUNK_BYTES:
+                chunk.numbers = spans.up_to(chunk.numbers, number - 1)
+                break
+            records += (taken := page.records[wanted])
+            weight += sum(map(len, taken))
+            if origin := page.origin:
+                rows = dict(enumerate(origin.rows[wanted], number))
+                chunk.rows |= rows
+                if origin.faults:
+                    chunk.faults |= {n: origin.faults[row] for n, row in rows.items() if row in origin.faults}
+                if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
+                    chunk.spellings.append((number, origin.spellings))
+        for number in spans.unpack(chunk.numbers) if chunk.prior_attempts else ():
+            if (past := chunk.prior_attempts.get(number)) and past.corrected_at:
+                chunk.corrections[number] = await self._payload(past.corrected_at)
+                chunk.faults.pop(number, None)
+        chunk.values = Raw(msgspec.msgpack.encode(records))
+
+    async def _stretches(
+        self, numbers: spans.Spans, pages: list[tuple[int, int]]
+    ) -> AsyncIterator[tuple[int, _Page, slice]]:
+        firsts = [first for first, _ in pages]
+        for number, last in numbers:
+            while number <= last:
+                first, position = pages[bisect_right(firsts, number) - 1]
+                page = await self._page(position)
+                if (end := min(last - first + 1, len(page.records))) <= number - first:
+                    raise LedgerError(f"The payload at position {position} has no record for request {number}.")
+                yield number, page, slice(number - first, end)
+                number = first + end
+
+    async def _page(self, position: int) -> _Page:
+        if position not in self._pages:
+            data = await self._payload(position)
+            records = decode_records(data)
+            self._size += 0 if position in self._pages else len(data)
+            self._pages[position] = _Page(records.split(), records.origin, len(data))
+        page = self._pages[position]
+        self._pages.move_to_end(position)
+        while self._size > _CACHED_BYTES or len(self._pages) > _CACHED_PAGES:
+            self._size -= self._pages.popitem(last=False)[1].size
+        return page
+
+    async def _payload(self, position: int) -> bytes:
+        if (payload := await self._store.payload(position)) is None:
+            raise LedgerError(f"The payload at position {position} is missing from the ledger.")
+        return payload
+
+
+def _errors_in(body: e.Body) -> list[tuple[Phase, Failure]]:
+    """The failures that were final, without the requests that have attempts left."""
+    if isinstance(body, e.StepEnded) and body.failure:
+        return [(body.phase, body.failure)]
+    assert isinstance(body, e.RequestsEnded)
+    retried = spans.pack(sorted(body.retry_at))
+    final = [
+        structs.replace(failure, numbers=spans.without(failure.numbers, retried)) for failure in body.outcomes.failures
+    ]
+    return [(Phase.CHUNK, failure) for failure in final if failure.numbers]

@@ -1,0 +1,134 @@
+"""Delivering the outbox's messages at least once, each with retries of its own.
+
+Every kind of message has its own sender and its own loop, so a receiver that is down holds up no other kind.
+"""
+
+import math
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+import anyio
+import structlog
+
+from batchwright.engine.commands.outbox import EndMessage
+from batchwright.refusal import Unavailable
+from batchwright.runtime.commit_loop import CommitLoop
+from batchwright_events import bodies as e
+from batchwright_events.event import Entry, Event
+from batchwright_events.store import Store
+from batchwright_events.tasks import task_group
+from batchwright_projections.folds.outbox import OUTBOX
+
+log = structlog.get_logger()
+
+_LAST_ROUND_S = 10
+_MAX_BACKOFF_S = 300
+_PAGE_MESSAGES = 100
+
+
+class Message(NamedTuple):
+    id: str  # This is the same on every try, so that a receiver can drop a message that it gets twice.
+    queued_at: datetime
+    payload: bytes
+
+
+class Undeliverable(Exception):
+    """The message can never be sent, so it leaves the outbox with this error."""
+
+
+class NotSentYet(Exception):
+    """The message may go on a later try."""
+
+
+class ReceiverDown(NotSentYet):
+    """No message of this kind can be sent just now, so the others are not tried either."""
+
+
+class Sender(Protocol):
+    @property
+    def ended(self) -> type[e.MessageEnded]:
+        """The event that records the end of one of its messages. Its KIND says which messages these are."""
+
+    async def send(self, message: Message) -> None:
+        """Send the message, or raise Undeliverable, NotSentYet or ReceiverDown."""
+
+
+class _Backoff(NamedTuple):
+    tries: int = 0
+    due_s: float = -math.inf
+
+    def longer(self) -> "_Backoff":
+        return _Backoff(self.tries + 1, anyio.current_time() + min(2 ** min(self.tries, 10), _MAX_BACKOFF_S))
+
+
+@asynccontextmanager
+async def delivering(loop: CommitLoop, store: Store, senders: Sequence[Sender]) -> AsyncIterator[None]:
+    """Deliver messages for the length of the block, and try those that are left once more at its end."""
+    deliveries = [_Delivery(loop, store, sender) for sender in senders]
+    async with task_group() as tasks:
+        for delivery in deliveries:
+            tasks.start_soon(delivery.run)
+        yield
+        for delivery in deliveries:
+            delivery.close()
+        tasks.cancel_scope.deadline = anyio.current_time() + _LAST_ROUND_S
+
+
+class _Delivery:
+    """The loop that delivers one kind of message. Back-offs are kept in memory, so a restart tries each at once."""
+
+    def __init__(self, loop: CommitLoop, store: Store, sender: Sender) -> None:
+        self._loop, self._store, self._sender, self._kind = loop, store, sender, sender.ended.KIND
+        self._backoffs: dict[int, _Backoff] = {}  # These are by the position of the message.
+        self._receiver_backoff = _Backoff()
+        self._wakeup, self._is_closing = anyio.Event(), False
+        loop.listeners.append(self._wake_for)
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._wakeup.set()
+
+    async def run(self) -> None:
+        while True:
+            self._wakeup, is_last = anyio.Event(), self._is_closing
+            next_round_s = await self._send_what_is_due(math.inf if is_last else anyio.current_time())
+            if is_last:
+                return
+            with anyio.CancelScope(deadline=next_round_s):
+                await self._wakeup.wait()
+
+    async def _wake_for(self, event: Event) -> None:
+        if isinstance(event.body, e.MessageQueued) and self._kind == event.body.KIND:
+            self._wakeup.set()
+
+    async def _send_what_is_due(self, now_s: float) -> float:
+        """Go through the outbox once, and return the time at which to do so again."""
+        after = 0
+        while positions := list(await self._store.scan(OUTBOX.name, self._kind, after, _PAGE_MESSAGES)):
+            due = [position for position in positions if self._backoffs.get(position, _Backoff()).due_s <= now_s]
+            for entry in await self._store.entries_at(due):
+                try:
+                    await self._send(entry)
+                except (NotSentYet, Unavailable) as problem:
+                    log.warning(f"{self._kind} not sent yet", job=entry.job, error=str(problem))
+                    if isinstance(problem, ReceiverDown | Unavailable):
+                        self._receiver_backoff = self._receiver_backoff.longer()
+                        return self._receiver_backoff.due_s
+                    self._backoffs[entry.position] = self._backoffs.get(entry.position, _Backoff()).longer()
+                else:
+                    self._backoffs.pop(entry.position, None)
+            after = positions[-1]
+        self._receiver_backoff = _Backoff()
+        return min((backoff.due_s for backoff in self._backoffs.values()), default=math.inf)
+
+    async def _send(self, entry: Entry) -> None:
+        error = None
+        try:
+            if (payload := await self._store.payload(entry.position)) is None:
+                raise Undeliverable("Its text was erased before it could be sent.")
+            await self._sender.send(Message(entry.hash.hex()[:32], entry.event().at, payload))
+        except Undeliverable as reason:
+            error = str(reason)
+        await self._loop.execute(EndMessage(self._sender.ended(entry.position, error)))

@@ -1,0 +1,73 @@
+"""Finding the jobs and events that are old enough to prune, and sending the commands that prune them."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import datetime
+
+from batchwright.engine.commands.pruning import CutLog, Prune
+from batchwright.engine.state import Command
+from batchwright_events import bodies as e
+from batchwright_events.event import Event, Head
+from batchwright_events.store import Store, walk
+from batchwright_projections.folds.indexes import ALL_JOBS, JOB_INDEX
+from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.job_ids import job_id
+from batchwright_projections.rows import Rows
+from batchwright_projections.views.types import PruneResult
+
+_JOBS_AT_ONCE = 200
+
+
+_REQUESTS_AT_ONCE = 1_000_000
+
+
+Execute = Callable[[Command], Awaitable[list[Event]]]
+
+
+async def prune_named(execute: Execute, jobs: list[str], *, only_payloads: bool) -> PruneResult:
+    return PruneResult(_count(await execute(Prune(jobs, only_payloads, None))))
+
+
+async def prune_older(execute: Execute, store: Store, before: datetime, *, only_payloads: bool) -> PruneResult:
+    """In small commands, so that running jobs get their turns in between."""
+    pruned, head = PruneResult(), await store.head()
+    async for ids in _ended_before(store, before):
+        pruned.jobs += _count(await execute(Prune(ids, only_payloads, before)))
+    last = None if only_payloads else await _last_dispensable(store, before, head.position)
+    if last and await execute(CutLog(last)):
+        pruned.cut = last.position
+    return pruned
+
+
+def _count(events: list[Event]) -> int:
+    return sum(len(event.body.jobs) if isinstance(event.body, e.LedgerPruned) else 1 for event in events)
+
+
+async def _ended_before(store: Store, before: datetime) -> AsyncIterator[list[str]]:
+    after, rows = None, Rows(store)
+    while numbers := list(await store.scan(JOB_INDEX.name, ALL_JOBS, after, _JOBS_AT_ONCE)):
+        ids: list[str] = []
+        requests, after = 0, numbers[-1]
+        for number in numbers:
+            job = await rows.resolve(rows.find, JOBS, job_id(number))
+            if job and job.created_at > before:  # and so are all that follow
+                yield ids
+                return
+            if job and job.ended_at and job.ended_at <= before:
+                ids.append(job.id)
+                if (requests := requests + job.records.requests) > _REQUESTS_AT_ONCE:
+                    after = number
+                    break
+        yield ids
+        rows.forget_unused()
+
+
+async def _last_dispensable(store: Store, before: datetime, limit: int) -> Head | None:
+    """The end of the log's oldest stretch that has only erased events, and old ones that belong to no job."""
+    last, is_worth_it = None, False
+    async for entries in walk(store):
+        for entry in entries:
+            is_old = entry.job is None and datetime.fromisoformat(entry.at) <= before
+            if entry.position > limit or not (entry.data is None or is_old):
+                return last if is_worth_it else None
+            last, is_worth_it = Head(entry.position, entry.hash), is_worth_it or entry.type != e.LedgerPruned.TYPE
+    return last if is_worth_it else None

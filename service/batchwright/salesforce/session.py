@@ -1,0 +1,47 @@
+"""`ctx.salesforce`: the org, as one transaction of a job uses it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from batchwright.authoring.context import Params, Row
+from batchwright.salesforce.client import Org
+from batchwright.salesforce.soql import bind
+from batchwright.salesforce.work import OrgMemory, Work
+from batchwright.salesforce.writes import OrgWriter
+
+
+class OrgSession:
+    """`work` gives the work at hand, and raises once the method that was given this session has ended."""
+
+    def __init__(self, org: Org, memory: OrgMemory, work: Callable[[], Work]) -> None:
+        self._org, self.memory, self._work = org, memory, work
+
+    def query(self, soql: str, params: Params = None) -> list[Row]:
+        self._work().charge(queries=1)
+        rows = list(self.read_uncounted(bind(soql, params)))
+        self._work().charge(rows_read=len(rows))
+        return rows
+
+    def insert(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]:
+        return self._writer().write("insert", type, rows, of)
+
+    def update(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]:
+        return self._writer().write("update", type, rows, of)
+
+    def upsert(self, type: str, rows: Iterable[Row], *, key: str, of: Sequence[Any] | None = None) -> list[str | None]:
+        return self._writer().write("upsert", type, rows, of, key)
+
+    def delete(self, type: str, rows: Iterable[Row], *, of: Sequence[Any] | None = None) -> list[str | None]:
+        return self._writer().write("delete", type, rows, of)
+
+    def read_uncounted(self, text: str) -> Iterator[Row]:
+        """Run a query that does not count against the job's limits on queries and rows."""
+        return self._org.query(text, self._before_call)
+
+    def _writer(self) -> OrgWriter:
+        return OrgWriter(self._org, self.memory, self._work(), self._before_call)
+
+    def _before_call(self) -> None:
+        work = self._work()
+        work.check_may_call()
+        work.charge(salesforce_calls=1)

@@ -1,0 +1,129 @@
+"""Inserts, updates, upserts and deletes in the org. A row that the org refuses fails only the request it was for."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from batchwright.authoring.context import Row
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.recorder import change_of
+from batchwright.salesforce.client import Org
+from batchwright.salesforce.work import OrgMemory, RowResult, Work
+
+_ROWS_A_CALL = 200
+_LOCK_TRIES = 6
+
+
+class OrgWriter:
+    def __init__(self, org: Org, memory: OrgMemory, work: Work, before_call: Callable[[], None]) -> None:
+        self._org, self._memory, self._work, self._before_call = org, memory, work, before_call
+
+    def write(
+        self, verb: str, type: str, given: Iterable[Row], of: Sequence[Any] | None, key: str = "Id"
+    ) -> list[str | None]:
+        work, rows = self._work, [given] if isinstance(given, dict) else list(given)
+        work.check_may_write()
+        if not re.fullmatch(r"\w+/\w+", f"{type}/{key}", re.ASCII) or (of is not None and len(of) != len(rows)):
+            raise UsageError("A write takes an object's API name, rows, and in `of` one record for each row.")
+        owners = [self._owner(row) if of is None else work.number_of(of[place]) for place, row in enumerate(rows)]
+        places = [place for place, owner in enumerate(owners) if owner is None or not work.has_failed(owner)]
+        fields = [self._fields(verb, rows[place], key) for place in places]
+        work.charge(writes=bool(fields), rows_written=len(fields))
+        # An insert is known by its request, since its values may differ the second time; the others do no harm twice.
+        marks = [
+            repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
+            for at, row in zip(places, fields, strict=True)
+        ]
+        if not work.commits:
+            results = self._record_only(verb, type, fields, key)
+        else:
+            results = self._send_once(verb, type, fields, key, marks)
+        ids: list[str | None] = [None] * len(rows)
+        for place, result in zip(places, results, strict=True):
+            if result["success"]:
+                ids[place] = result.get("id")
+            else:
+                self._reject(owners[place], result["errors"])
+        return ids
+
+    def _fields(self, verb: str, row: Row, key: str) -> Row:
+        if not isinstance(row, Mapping):
+            raise UsageError(f"Rows for Salesforce are dicts; one here is a {row.__class__.__name__}.")
+        if verb != "insert" and not row.get(key):
+            raise UsageError(f"A row to {verb} has no value for {key}.")
+        if verb == "update":  # what it has not changed may be read-only, or have been edited by somebody since
+            read, touched = self._memory.read.get(row["Id"]) or {}, self._memory.touched[row["Id"]]
+            touched.update(
+                name for name, value in row.items() if name == "Id" or name not in read or read[name] != value
+            )
+            return {name: value for name, value in row.items() if name in touched}
+        return {"Id": row["Id"]} if verb == "delete" else dict(row)
+
+    def _owner(self, row: Row) -> int | None:
+        """The request that a row was written for: the one that it is, or whose Id it holds."""
+        work = self._work
+        with suppress(UsageError):
+            return next(iter(work.records)) if len(work.records) == 1 else work.number_of(row)
+        cells = {cell for cell in row.values() if isinstance(cell, str)} if isinstance(row, Mapping) else set()
+        found = [
+            number
+            for number, record in work.records.items()
+            if isinstance(record, Mapping) and record.get("Id") in cells
+        ]
+        return found[0] if len(found) == 1 else None
+
+    def _reject(self, owner: int | None, errors: list[dict[str, Any]]) -> None:
+        message = " ".join(f"{each['statusCode']}: {each['message']}" for each in errors)
+        self._work.reject(owner, [(each["statusCode"], each.get("fields")) for each in errors], message)
+
+    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, marks: list[str]) -> list[RowResult]:
+        occurrences = [next(self._work.occurrences(mark)) for mark in marks]
+        written = self._memory.written
+        fresh = [place for place, mark in enumerate(marks) if occurrences[place] > len(written.get(mark, ()))]
+        for start in range(0, len(fresh), _ROWS_A_CALL):
+            batch = fresh[start : start + _ROWS_A_CALL]
+            for place, result in zip(batch, self._send(verb, type, [rows[place] for place in batch], key), strict=True):
+                written.setdefault(marks[place], []).append(result)
+        return [written[mark][occurrence - 1] for mark, occurrence in zip(marks, occurrences, strict=True)]
+
+    def _send(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
+        results: dict[int, RowResult] = {}
+        places = list(range(len(rows)))
+        for tries in range(_LOCK_TRIES):
+            time.sleep(0.1 * 2**tries if tries else 0)
+            results |= zip(places, self._call(verb, type, [rows[place] for place in places], key), strict=True)
+            if not (places := [place for place in places if _is_locked_out(results[place])]):
+                break
+        return [results[place] for place in range(len(rows))]
+
+    def _call(self, verb: str, type: str, rows: list[Row], key: str) -> Any:
+        self._before_call()
+        with self._work.calling_out():
+            if verb == "delete":
+                return self._org.call(
+                    "DELETE", "composite/sobjects", params={"ids": ",".join(row["Id"] for row in rows)}
+                )
+            path = f"composite/sobjects/{type}/{key}" if verb == "upsert" else "composite/sobjects"
+            records = [{"attributes": {"type": type}, **row} for row in rows]
+            return self._org.call(
+                "POST" if verb == "insert" else "PATCH", path, {"allOrNone": False, "records": records}
+            )
+
+    def _record_only(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
+        changes = []
+        for row in rows:
+            before = None if verb in ("insert", "upsert") else self._memory.read.get(row["Id"]) or {"Id": row["Id"]}
+            changes.append(
+                change_of(type, {key: row[key]} if verb != "insert" else {}, before, None if verb == "delete" else row)
+            )
+            changes[-1].action = "upserted" if verb == "upsert" else changes[-1].action
+        counts = Counter(change.action for change in changes)
+        self._work.note_changes(type, counts, [change for change in changes if change.action != "unchanged"])
+        return [{"success": True, "id": row.get("Id") or "0" * 18} for row in rows]
+
+
+def _is_locked_out(result: RowResult) -> bool:
+    return any(error["statusCode"] == "UNABLE_TO_LOCK_ROW" for error in result.get("errors", ()))

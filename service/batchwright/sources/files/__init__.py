@@ -1,0 +1,1 @@
+"""Reading uploaded files into records, with one reader for each format."""

@@ -1,0 +1,90 @@
+"""An upload, read to its end and set aside as pages, so that a file is taken whole or not at all."""
+
+import struct
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING
+
+import msgspec
+
+from batchwright import bounds
+from batchwright.refusal import Invalid, TooLarge
+from batchwright.sources.files.column_formats import FormatDetector, read_moment
+from batchwright.sources.files.header import Line
+from batchwright.sources.pages import PAGE_RECORDS, BadRecord, encode_pages, page_of
+from batchwright.validation import in_utc
+from batchwright_events.records import ColumnFormat, Origin, decode_records
+from batchwright_events.types import Page
+
+if TYPE_CHECKING:
+    from batchwright.sources.files.readers import File
+
+_LENGTH = struct.Struct(">I")
+_LOT_LINES, _BATCH_BYTES = 20, 16 * bounds.MB
+
+
+def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> int:
+    """Returns the number of records."""
+    lines, evidence, count = file.lines(), FormatDetector(), 0
+    # How a column spells its dates is known only at the file's end, so the pages are written twice.
+    with TemporaryFile(dir=target.parent) as draft, target.open("wb") as spool:
+        while batch := _next_lines(lines):
+            count += len(batch)
+            if count > max_records:
+                raise TooLarge(f"The file has more than {max_records:,} records, the most that a job can take.")
+            evidence.weigh([line.record for line in batch])
+            for page in _pages(batch, timezone, is_json=file.is_json):
+                _write(draft, page)
+        draft.seek(0)
+        spellings = evidence.spellings(file.separator)
+        for page in read_spool(draft):
+            records = decode_records(page.data)
+            origin = records.origin and msgspec.structs.replace(records.origin, spellings=spellings)
+            _write(spool, page_of(page.count, bytes(records.values), origin, page.due))
+    return count
+
+
+def _next_lines(lines: Iterator[Line]) -> list[Line]:
+    """Take a page's worth of lines, or fewer if they are large. Every few lines stand for those before them."""
+    taken: list[Line] = []
+    size = 0
+    while len(taken) < PAGE_RECORDS and size < _BATCH_BYTES and (lot := list(islice(lines, _LOT_LINES))):
+        taken += lot
+        size += len(lot) * len(repr(lot[-1].record))
+    return taken
+
+
+def read_spool(spool: IO[bytes]) -> Iterator[Page]:
+    while header := spool.read(_LENGTH.size):
+        yield msgspec.msgpack.decode(spool.read(*_LENGTH.unpack(header)), type=Page)
+
+
+def _write(spool: IO[bytes], page: Page) -> None:
+    data = msgspec.msgpack.encode(page)
+    spool.write(_LENGTH.pack(len(data)) + data)
+
+
+def _pages(lines: list[Line], timezone: str, *, is_json: bool) -> Iterator[Page]:
+    records = [line.record for line in lines]
+    dates: dict[int, datetime] = {}
+    for index, record in enumerate(records):
+        # The form that a submission's `requests` has is taken here too.
+        if isinstance(record, dict) and record.keys() in ({"input", "scheduled_at"}, {"input"} if is_json else None):
+            records[index] = record["input"]
+            if due := str(record.get("scheduled_at") or "").strip():
+                try:
+                    dates[index] = in_utc(read_moment(due, ColumnFormat()), timezone)
+                except ValueError as error:
+                    raise Invalid(f"Row {lines[index].row:,}, column scheduled_at: {due[:100]!r} {error}.") from None
+    taken = 0
+    try:
+        for count, data in encode_pages(records, 0):
+            part = lines[taken : taken + count]
+            origin = Origin([line.row for line in part], faults={line.row: line.fault for line in part if line.fault})
+            yield page_of(count, data, origin, {i - taken: due for i, due in dates.items() if 0 <= i - taken < count})
+            taken += count
+    except BadRecord as error:
+        raise Invalid(f"Row {lines[error.number].row:,}: {error.problem}.") from None

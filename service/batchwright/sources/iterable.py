@@ -1,0 +1,46 @@
+"""A list, a generator or any other iterable as a source. Its records are stored whole."""
+
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping
+from typing import Any
+
+from batchwright.databases.stored import Annotator
+from batchwright.databases.transaction import Transaction
+from batchwright.protocol.report import Prepared
+from batchwright.sources.source import Loaded, RecordSink, StoredChunk
+
+WaitFor = Callable[[Coroutine[Any, Any, Any]], Any]
+
+
+def is_iterable_of_records(given: object) -> bool:
+    return isinstance(given, Iterable | AsyncIterable) and not isinstance(given, str | bytes | Mapping)
+
+
+class IterableSource:
+    """`wait_for` runs a coroutine on the job's event loop. `typed` says that the job converts records to an Input."""
+
+    def __init__(self, transaction: Transaction, wait_for: WaitFor, *, typed: bool) -> None:
+        self._transaction, self._wait_for, self._typed = transaction, wait_for, typed
+
+    def prepare(self, given: Iterable[Any] | AsyncIterable[Any], sink: RecordSink) -> Prepared:
+        transaction = self._transaction
+        records = self._pull(given) if isinstance(given, AsyncIterable) else given
+        annotator = Annotator(
+            transaction.origins, lambda: transaction.reads if transaction.sessions else None, typed=self._typed
+        )
+        # A generator may yield the same dict again and again, changing it in between. Annotating makes a copy.
+        is_plain = isinstance(given, range) or (isinstance(given, list | tuple | set) and not transaction.sessions)
+        records = records if is_plain else map(annotator.annotate, sink.with_heartbeat(records))
+        count = sink.store(records, typed=self._typed, are_small=isinstance(given, range))
+        return Prepared(count=count, layouts=annotator.layouts)
+
+    def load(self, stored: StoredChunk) -> Loaded:
+        return Loaded(stored.values)
+
+    def _pull(self, given: AsyncIterable[Any]) -> Iterator[Any]:
+        records, end = aiter(given), object()
+
+        async def take() -> Any:
+            return await anext(records, end)
+
+        while (record := self._wait_for(take())) is not end:
+            yield record

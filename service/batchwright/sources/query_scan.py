@@ -1,0 +1,209 @@
+"""A Query as a source: fixing its keys or rows in Preparing, and reading a chunk's rows by their keys."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from itertools import chain, compress, pairwise
+from operator import eq, itemgetter
+from typing import Any
+
+from batchwright.authoring.context import Row
+from batchwright.authoring.errors import UsageError
+from batchwright.authoring.query import Query, key_columns
+from batchwright.databases.binding import bind
+from batchwright.databases.database import PAGE_ROWS
+from batchwright.databases.dialect import Connection, Dialect
+from batchwright.databases.lineage import syntax_tree
+from batchwright.databases.originals import load
+from batchwright.databases.records import Layout, check_distinct, records_of
+from batchwright.databases.sql import Effect, Statement, parse, without_binds
+from batchwright.databases.types import Cells, Original, Result
+from batchwright.refusal import suggest
+from batchwright.sources.drift import random_part, why_it_drifts
+from batchwright.sources.source import BadKey
+from batchwright_events import values
+from batchwright_events.types import KeyedSource
+
+_KEY_PAGE_ROWS, _KEYS_TRIED = 5_000, 200
+_DRAW_ONCE = "To draw a sample once, use ORDER BY random() LIMIT n, or snapshot=True."
+
+
+def check_query(query: Query, dialect: Dialect) -> list[str]:
+    """Raise if the query cannot be a source, and return warnings."""
+    parsed = bind(query.sql, query.params, dialect).parsed
+    if parsed.effect is not Effect.READS or parsed.verb not in ("SELECT", "WITH", "VALUES"):
+        raise UsageError("A query that supplies records can only read: it must be one SELECT.")
+    if query.snapshot:
+        return []
+    unordered = _without_order(query.sql, dialect)
+    if part := random_part(dialect.tokenize(unordered)):
+        raise UsageError(f"The query has {part}, which would choose other rows for every chunk. {_DRAW_ONCE}")
+    if (tree := syntax_tree(without_binds(parse(unordered, dialect.tokenize)), dialect.sqlglot_name)) is None:
+        return ["The query could not be checked for aggregates and window functions. If it has any, use snapshot=True."]
+    if part := why_it_drifts(tree):
+        raise UsageError(
+            f"The query has {part}, so reading it afresh would scan its table for every chunk and drift with the "
+            "job's own writes. Use snapshot=True to store its rows as they are at the start."
+        )
+    return []
+
+
+class Scan:
+    """One pass over a query, within a read-only transaction."""
+
+    def __init__(self, connection: Connection, query: Query, database: str) -> None:
+        self._connection, self._dialect, self._query, self._database = connection, connection.dialect, query, database
+        self.warnings = check_query(query, self._dialect)
+        self._statement = bind(query.sql, query.params, self._dialect)
+        columns = connection.run(self._selecting("*", "LIMIT 0")).columns
+        check_distinct([name.removesuffix(":1") for name in columns])  # SQLite adds this to a name that comes twice.
+        self._columns = [_column(name, columns) for name in key_columns(query.key)]
+        self.key = [self._statement.parsed.spellings.get(name.lower(), name) for name in self._columns]
+        self.source: KeyedSource | None = None
+
+    def records(self) -> Iterator[list[Any]]:
+        return self._rows() if self._query.snapshot else self._keys()
+
+    def _selecting(self, columns: str, rest: str = "") -> Statement:
+        return self._statement._replace(sql=f"SELECT {columns} FROM ({self._statement.sql}) AS q {rest}")
+
+    def _rows(self) -> Iterator[list[Any]]:
+        layout = None
+        for page in self._connection.pages(self._selecting("*"), PAGE_ROWS):
+            layout = layout or Layout.of(self._database, self._statement.parsed, page)
+            yield records_of(layout, page)
+
+    def _keys(self) -> Iterator[list[Any]]:
+        connection, dialect, query = self._connection, self._dialect, self._query
+        listed, params = ", ".join(map(dialect.quote, self._columns)), values.encode(dict(query.params), typed=True)
+        types = dialect.key_types(connection, self._selecting(listed))
+        source = self.source = KeyedSource(
+            self._database, _without_order(query.sql, dialect), params, self._columns, types
+        )
+        by_key = not any(token.word == "ORDER" and not token.depth for token in dialect.tokenize(query.sql))
+        sample: list[Any] = []
+        with closing(_Distinct(self.key, by_key)) as distinct:
+            for page in connection.pages(self._selecting(listed, f"ORDER BY {listed}" * by_key), _KEY_PAGE_ROWS):
+                rows = _storable(page.rows) if page.originals else page.rows
+                distinct.check(rows)
+                keys = [list(row) for row in rows] if len(self._columns) > 1 else [row[0] for row in rows]
+                if keys and len(sample) < _KEYS_TRIED:
+                    self._check_found_again(source, listed, keys[:_KEYS_TRIED])
+                    sample += keys[:_KEYS_TRIED]
+                yield keys
+        if sample and dialect.is_full_scan(connection, chunk_statement(dialect, source, sample[:2])):
+            self.warnings.append(
+                f"The key {', '.join(self.key)} has no index that the query can use, so every chunk scans the table. "
+                "Add an index, or use snapshot=True."
+            )
+
+    def _check_found_again(self, source: KeyedSource, columns: str, keys: list[Any]) -> None:
+        """A view or a function may hide a random choice, whose rows the chunks would skip as no longer matching."""
+        statement = chunk_statement(self._dialect, source, keys, columns)
+        first = set(self._connection.run(statement).rows)
+        # A filter on the time may lose a row from one moment to the next, but it does not lose all or find one again.
+        if len(first) < len(keys) and (not first or set(self._connection.run(statement).rows) != first):
+            raise UsageError(
+                f"The query does not find its own rows again by {', '.join(self.key)}, so the chunks would skip them. "
+                f"Its key or its filter may be random. {_DRAW_ONCE}"
+            )
+
+
+class _Distinct:
+    """Refuses NULL and duplicate keys in flat memory: side by side if they are sorted, else through a scratch file."""
+
+    def __init__(self, key: list[str], is_sorted: bool) -> None:
+        self._name = ", ".join(key)
+        self._last: list[Cells] = []
+        self._seen = None if is_sorted else sqlite3.connect("")
+        if self._seen:
+            self._seen.execute("CREATE TABLE seen (key TEXT PRIMARY KEY) WITHOUT ROWID")
+
+    def check(self, rows: list[Cells]) -> None:
+        if None in chain.from_iterable(rows):
+            raise BadKey(f"The key {self._name} is NULL in a row of the query. Choose a key that every row has.")
+        rows = rows if rows and type(rows[0][0]) in (int, str) and len(rows[0]) == 1 else _comparable(rows)
+        if self._seen is None:
+            both = self._last + rows
+            twice = next(compress(both, map(eq, both, both[1:])), None)
+            self._last = rows[-1:]
+        else:
+            twice, before = None, self._seen.total_changes
+            try:
+                self._seen.executemany("INSERT INTO seen VALUES (?)", ((repr(row),) for row in rows))
+            except sqlite3.IntegrityError:
+                twice = rows[self._seen.total_changes - before]
+        if twice:
+            raise BadKey(
+                f"The key {self._name} is not unique: {', '.join(map(repr, twice))} comes more than once. "
+                "Choose a key that identifies one row of the query."
+            )
+
+    def close(self) -> None:
+        if self._seen:
+            self._seen.close()
+
+
+def chunk_statement(dialect: Dialect, source: KeyedSource, keys: list[Any], columns: str = "*") -> Statement:
+    inner = bind(source.sql, values.decode(source.params), dialect)
+    key = [f"q.{dialect.quote(column)}" for column in source.key]
+    condition, args = dialect.keys_predicate(key, source.key_types, keys, len(inner.args) + 1)
+    return Statement(f"SELECT {columns} FROM ({inner.sql}) AS q WHERE {condition}", [*inner.args, *args], inner.parsed)
+
+
+def records_by_key(
+    result: Result, records: list[Row], source: KeyedSource, keys: list[Any]
+) -> list[Row | BadKey | None]:
+    """Return each key's record, or None where its row is gone or no longer matches."""
+    places = [result.columns.index(column) for column in source.key]
+    if len(places) == 1 and type(keys[0]) in (int, str) and list(map(itemgetter(*places), result.rows)) == keys:
+        return list(records)  # They usually come complete and in order.
+    found: list[Cells] = list(zip(*(map(itemgetter(place), result.rows) for place in places), strict=True))
+    found = _comparable(_storable(found) if set(places).intersection(result.originals) else found)
+    by_key: dict[Cells, Row | BadKey] = dict(zip(found, records, strict=True))
+    if len(by_key) < len(found):
+        for key in (key for key in by_key if found.count(key) > 1):
+            by_key[key] = BadKey(f"The key {', '.join(source.key)} now matches more than one row of the query.")
+    return list(map(by_key.get, _comparable(list(map(tuple, keys) if len(places) > 1 else zip(keys)))))
+
+
+def _storable(keys: list[Cells]) -> list[Cells]:
+    """A key of JSON, an array or a range is stored as its text, and an interval as a timedelta."""
+
+    def part_of(cell: Any) -> Any:
+        if type(cell) is not Original:
+            return cell
+        return value if isinstance(value := load(cell), timedelta) else cell.text
+
+    return [tuple(map(part_of, key)) for key in keys]
+
+
+def _comparable(keys: list[Cells]) -> list[Cells]:
+    """Python takes the two 01:30s of a night when the clocks go back for one time, and NaN for unequal to itself."""
+    if {datetime, float, Decimal}.isdisjoint(map(type, chain.from_iterable(keys))):
+        return keys
+    return [tuple(map(_comparable_part, key)) for key in keys]
+
+
+def _comparable_part(part: Any) -> Any:
+    if isinstance(part, datetime) and part.tzinfo:
+        return part.astimezone(UTC)
+    return part if part == part else "NaN"
+
+
+def _without_order(sql: str, dialect: Dialect) -> str:
+    """ORDER BY and LIMIT choose and order the keys once, and are not applied again."""
+    for before, token in pairwise(dialect.tokenize(sql)):
+        is_name = before.text in (".", ",") or before.word in ("AS", "SELECT", "WHERE", "AND", "OR")
+        if not token.depth and token.word in ("ORDER", "LIMIT", "OFFSET", "FETCH") and not is_name:
+            return sql[: token.start]
+    return sql
+
+
+def _column(key: str, columns: list[str]) -> str:
+    matches = [column for column in columns if column == key] or [c for c in columns if c.lower() == key.lower()]
+    if not matches:
+        raise UsageError(f"The key {key!r} is not among the query's columns. {suggest(key, columns)}")
+    return matches[0]

@@ -1,0 +1,46 @@
+"""A unit of work as the Salesforce code sees it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from batchwright.authoring.errors import SalesforceError
+from batchwright.logs import clean
+from batchwright.salesforce.session import OrgSession
+from batchwright.worker.failures import cause_of
+from batchwright.worker.unit_of_work import UnitOfWork
+from batchwright_events.statuses import Kind
+from batchwright_events.types import Failure
+
+
+def open_org_session(unit: Callable[[], UnitOfWork]) -> OrgSession:
+    """`unit` gives the unit of work, and raises once the method that was given the session has ended."""
+    scope = unit().scope
+    scope.needs_new_attempt = True  # What the session remembers of the org would be out of date in the next chunk.
+    return OrgSession(scope.environment.org(scope.spec.org_url), scope.org_memory, lambda: _OrgWork(unit()))
+
+
+class _OrgWork:
+    """Implements `salesforce.work.Work`, which describes the methods."""
+
+    def __init__(self, unit: UnitOfWork) -> None:
+        self._unit, self.commits = unit, unit.scope.mode.commits
+        self.charge, self.number_of, self.note_changes = unit.charge, unit.number_of, unit.note_changes
+        self.check_may_call, self.calling_out = unit.check_may_call, unit.calling_out
+
+    @property
+    def records(self) -> Mapping[int, Any]:
+        return self._unit.records
+
+    def check_may_write(self) -> None:
+        self._unit.transaction.check_may_write()
+
+    def has_failed(self, number: int) -> bool:
+        return self._unit.results.has_failed(number)
+
+    def reject(self, number: int | None, cause: object, message: str) -> None:
+        if number is None or self._unit.scope.spec.kind is not Kind.BATCHABLE:
+            raise SalesforceError(message)
+        self._unit.fail_request(number, Failure(cause_of(cause), "SalesforceError", clean(message)))
+
+    def occurrences(self, write: str) -> Iterator[int]:
+        return self._unit.external_writes[write]

@@ -1,0 +1,137 @@
+"""A worker thread runs job code. It has an event loop of its own, so that `def` and `async def` are alike.
+
+A RequestJob with `concurrency` has several. Since each has its own loop, a request may block on the database while
+another awaits a reply.
+"""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import httpx2
+
+from batchwright.authoring.errors import Retry
+from batchwright.authoring.jobs import Job
+from batchwright.callouts.tls import ssl_context
+from batchwright.callouts.try_later import check_response
+from batchwright.worker.background import Background
+
+_TIMEOUT = httpx2.Timeout(30, connect=10)
+
+Guard = Callable[[httpx2.Request], Any]  # returns a context manager that spans one callout
+
+_forks = 0  # between the first process and this one
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
+
+class WorkerThread:
+    def __init__(self, cls: type[Job]) -> None:
+        self.guard: Guard | None = None
+        self.background = Background(cls.__module__.partition(".")[0])
+        self._forks = _forks
+        self._runner = asyncio.Runner()
+        self._cached: dict[str, Any] = {}
+
+    def call(self, method: Callable[..., Any], *args: Any, waits: bool = True) -> Any:
+        """Run a method of job code to its end and, if `waits`, all that it has started too."""
+        try:
+            result = method(*args)
+            if result is not None and inspect.iscoroutine(result):
+                result = self.wait_for(result)
+            if self.background.started and waits and self._forks == _forks:
+                self.background.finish(self._loop)
+            return result
+        except BaseException:
+            self.abandon_background()
+            raise
+        finally:
+            if self._forks != _forks:  # Job code forked, and the child must not commit or report too.
+                os._exit(0)
+
+    def abandon_background(self) -> None:
+        if self.background.started and self._forks == _forks:
+            self.background.abandon(self._loop)
+
+    def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self._loop().run_until_complete(coroutine)
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = self._runner.get_loop()
+        loop.set_task_factory(self.background.create_task)
+        return loop
+
+    def adopt(self, job: Job) -> None:
+        """Each transaction has a fresh instance. What `cached_property` made for an earlier one is handed on."""
+        if self._cached:
+            vars(job).update(self._cached)
+
+    def remember(self, job: Job) -> None:
+        for name, value in vars(job).items():
+            if isinstance(getattr(type(job), name, None), cached_property):
+                self._cached[name] = value
+
+    @cached_property
+    def http(self) -> httpx2.Client:
+        return _Client(self)
+
+    @cached_property
+    def async_http(self) -> httpx2.AsyncClient:
+        return _AsyncClient(self)
+
+    @contextmanager
+    def callout(self, request: httpx2.Request) -> Iterator[None]:
+        if self.guard is None:
+            yield
+            return
+        with self.guard(request):
+            yield
+
+    def close(self) -> None:
+        if "http" in vars(self):
+            self.http.close()
+        if "async_http" in vars(self):
+            self.wait_for(self.async_http.aclose())
+        self._runner.close()
+
+
+class _Client(httpx2.Client):
+    def __init__(self, worker_thread: WorkerThread) -> None:
+        super().__init__(timeout=_TIMEOUT, verify=ssl_context())
+        self._lane = worker_thread
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        with self._lane.callout(request):
+            response = super().send(request, **options)
+            try:
+                check_response(response)
+            except Retry:
+                response.close()
+                raise
+            return response
+
+
+class _AsyncClient(httpx2.AsyncClient):
+    def __init__(self, worker_thread: WorkerThread) -> None:
+        super().__init__(timeout=_TIMEOUT, verify=ssl_context())
+        self._lane = worker_thread
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        with self._lane.callout(request):
+            response = await super().send(request, **options)
+            try:
+                check_response(response)
+            except Retry:
+                await response.aclose()
+                raise
+            return response

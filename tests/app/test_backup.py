@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+
+from batchwright import Refusal
+from tests.support.services import command, verified
+
+
+def test_a_restored_job_waits_until_someone_accepts_that_chunks_may_repeat(local, sqlite, gate, tmp_path):
+    live = local(db=sqlite.with_items(30), stop_grace_s=60)
+    ended = live.run("Echo", records=["fail"])
+    running = live.client.submit("Append", {"gate": gate.port, "at": ["read 11"]}, batch_size=10).id
+    new = live.client.submit("Append", start=False).id
+    gate.next()
+    backed_up = command("backup", "monday.ledger", cwd=tmp_path)
+    gate.open()
+    live.client.wait(running)
+    assert [path.name for path in tmp_path.glob("monday*")] == ["monday.ledger"]
+    assert (tmp_path / "monday.ledger").stat().st_mode & 0o777 == 0o600
+    assert verified(live.folder, earlier_head=bytes.fromhex(backed_up.stdout.split("head ")[1][:64])).problems == []
+    assert "exists" in command("backup", "monday.ledger", cwd=tmp_path).stderr
+    assert "has a ledger already" in command("restore", "monday.ledger", cwd=tmp_path).stderr
+
+    (tmp_path / "by hand").mkdir()
+    shutil.copy(tmp_path / "monday.ledger", tmp_path / "by hand/ledger.sqlite")
+    assert "is a backup" in command("resume", 2, "--data-dir", "by hand", cwd=tmp_path).stderr
+    assert command("restore", "monday.ledger", "--data-dir", "restored", cwd=tmp_path).returncode == 0
+    restored = local(folder=tmp_path / "restored", db=sqlite)
+    client = restored.client
+    job = client.job(running)
+    assert (job.stop_reason, "backup" in job.extended_status, client.job(ended.id)) == ("Restored", True, ended)
+    for continue_job, id in [(client.resume, running), (client.resume, new), (client.retry, ended.id)]:
+        with pytest.raises(Refusal, match="allow_repeats"):
+            continue_job(id)
+    assert (client.abort(new).status, sqlite.names()) == ("Aborted", {"item!": 30})
+    with pytest.raises(Refusal, match="allow_repeats"):
+        client.resume(new)
+    assert client.wait(client.resume(running, allow_repeats=True).id).succeeded == 30
