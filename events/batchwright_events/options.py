@@ -1,9 +1,13 @@
-"""How a job is run: the options that a class or a submission may set."""
+"""The options that say how a job is run.
+
+Each option is declared once, in `Options`. The command line's flags, the dashboard's form and the body of the route
+that changes a job's options are all generated from that declaration.
+"""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 MAX_BATCH_SIZE = 2_000
 MAX_THREADS = 100
@@ -11,8 +15,13 @@ MAX_CONCURRENCY = 200
 DEFAULT_SAMPLE = 1_000
 
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Ratio = Annotated[float, Meta(ge=0, le=1)]
 Rate = Annotated[float, Meta(ge=0.001, le=1e9)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
+
+# This marks an option that can be changed after the job has been submitted, also while it runs.
+CHANGEABLE = Meta(extra={"changeable": True})
 
 
 class _TimeLimit(Struct, frozen=True, tag_field="type", forbid_unknown_fields=True):
@@ -20,7 +29,7 @@ class _TimeLimit(Struct, frozen=True, tag_field="type", forbid_unknown_fields=Tr
 
 
 class NoLimit(_TimeLimit, frozen=True, tag="None"):
-    pass
+    """Run without a time limit, even if the job's class sets one."""
 
 
 class Fixed(_TimeLimit, frozen=True, tag="Fixed"):
@@ -30,7 +39,7 @@ class Fixed(_TimeLimit, frozen=True, tag="Fixed"):
 
 
 class Until(_TimeLimit, frozen=True, tag="Until"):
-    """Stop at this moment."""
+    """Stop a run at the given time."""
 
     at: datetime
 
@@ -49,21 +58,55 @@ TimeLimit = NoLimit | Fixed | Until | Window
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A job's options. As `options = Options(...)` in a job class, they are the defaults for its submissions."""
 
-    scheduled_at: datetime | None = None
-    after: Name | None = None
-    lock: Name | None = None
-    batch_size: Positive = 200
-    threads: Positive = 1
-    thread_size_threshold: Positive | None = None
-    concurrency: Positive = 1
-    avoid_requests: bool = False
-    retry_failed: bool = False
-    max_attempts: Annotated[int, Meta(ge=1, le=100)] = 1
-    isolate: bool = False
-    max_failures: Annotated[int, Meta(ge=0, le=2**53)] | None = None
-    max_failure_ratio: Annotated[float, Meta(ge=0, le=1)] | None = None
-    time_limit: TimeLimit | None = None
-    rate_limit: Rate | Name | None = None
-    dry_run: bool = False
-    sample: Positive | None = None
-    pause_after: Positive | None = None
+    scheduled_at: Annotated[datetime | None, Meta(description="Do not start before this time.")] = None
+    after: Annotated[Name | None, Meta(description="A job that must end in Success first.")] = None
+    lock: Annotated[Name | None, Meta(description="Jobs with the same lock are never active together.")] = None
+    batch_size: Annotated[Positive, Meta(description="Records in a chunk.")] = 200
+    threads: Annotated[Positive, Meta(description="How many chunks run side by side."), CHANGEABLE] = 1
+    thread_size_threshold: Annotated[Positive | None, Meta(description="The most requests that a thread gets.")] = None
+    concurrency: Annotated[
+        Positive, Meta(description="How many requests of a RequestJob's chunk run at once."), CHANGEABLE
+    ] = 1
+    avoid_requests: Annotated[bool, Meta(description="Keep no detail of requests that succeed.")] = False
+    retry_failed: Annotated[bool, Meta(description="Have resume take the failed requests too.")] = False
+    max_attempts: Annotated[int, Meta(ge=1, le=100, description="How often a request is tried, with back-off.")] = 1
+    isolate: Annotated[bool, Meta(description="Halve a failed chunk until the bad records stand alone.")] = False
+    max_failures: Annotated[
+        Count | None, Meta(description="Fail the job once more requests than this have failed.")
+    ] = None
+    max_failure_ratio: Annotated[
+        Ratio | None, Meta(description="Fail the job once more than this share has failed.")
+    ] = None
+    time_limit: Annotated[TimeLimit | None, Meta(description="How long, or when, the job may run."), CHANGEABLE] = None
+    rate_limit: Annotated[
+        Rate | Name | None, Meta(description="Requests a second, or the name of a limit in the settings."), CHANGEABLE
+    ] = None
+    dry_run: Annotated[bool, Meta(description="Run a sample, report what would change, and roll it all back.")] = False
+    sample: Annotated[
+        Positive | None, Meta(description=f"How many records a dry run takes. Default: {DEFAULT_SAMPLE}")
+    ] = None
+    pause_after: Annotated[
+        Positive | None, Meta(description="Run this many requests for real, then wait for resume.")
+    ] = None
+
+
+class DeclaredOption(NamedTuple):
+    """What `Options` says about one option."""
+
+    name: str
+    annotation: Any
+    default: Any
+    description: str
+    is_changeable: bool
+
+
+def declared_options() -> list[DeclaredOption]:
+    """Return the fields of `Options` in order. Raise TypeError if one of them has no description."""
+    options = []
+    for option in structs.fields(Options):
+        metadata = getattr(option.type, "__metadata__", ())
+        description = next((meta.description for meta in metadata if meta.description), None)
+        if description is None:
+            raise TypeError(f'Declare Options.{option.name} as Annotated[..., Meta(description="...")].')
+        options.append(DeclaredOption(option.name, option.type, option.default, description, CHANGEABLE in metadata))
+    return options

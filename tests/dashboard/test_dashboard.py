@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from batchwright_events.options import Fixed, Options
 from tests.support.services import TOKEN
 
 SCRIPT = "<script>document.title='broken'</script><img src=x onerror=alert(1)>"
@@ -122,6 +123,49 @@ def test_a_schedule_is_created_and_deleted(page, service):
     click(page, "Delete nightly")
     click(page, "Delete it")
     expect(page.get_by_text("There are no schedules.")).to_be_visible()
+
+
+def option_fields(page):
+    expect(page.locator("[name='option.batch_size']")).to_have_count(1)
+    names = page.locator("[name^='option.']").evaluate_all("fields => fields.map(field => field.name)")
+    return sorted(name.removeprefix("option.") for name in names)
+
+
+def test_every_option_has_one_field_on_the_pages_that_can_take_it(page, service):
+    options = set(Options.__struct_fields__)
+    kinds = {job_class.kind: job_class.name for job_class in service.client.job_classes()}
+    sign_in(page, service, at="/new")
+    page.get_by_label("Class").select_option(kinds["RequestJob"])
+    assert option_fields(page) == sorted(options)
+
+    page.get_by_role("link", name="Schedules").click()
+    expect(page.get_by_label("Cron")).to_be_visible()
+    page.get_by_label("Class").select_option(kinds["Queueable"])
+    assert option_fields(page) == sorted(options - {"scheduled_at", "concurrency"})
+
+
+def test_options_are_submitted_and_then_changed(page, service):
+    sign_in(page, service, at="/new")
+    page.get_by_label("Class").select_option("Wait")
+    page.get_by_label("Not before").fill("2999-01-01T00:00")
+    page.get_by_text("Options").click()
+    for label, value in {"Max failure ratio": "0.5", "Rate limit": "2.5", "Time limit": "2", "Lock": "007"}.items():
+        page.get_by_label(re.compile(f"^{label}")).fill(value)
+    page.get_by_label("Retry failed").check()
+    click(page, "Submit")
+    click(page, "Options…")
+    options = service.client.job("JOB-000001").options
+    assert (options.max_failure_ratio, options.rate_limit, options.lock) == (0.5, 2.5, "007")
+    assert (options.time_limit, options.retry_failed, options.scheduled_at is None) == (Fixed(120), True, False)
+
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_label("Rate limit")).to_have_value("2.5")
+    dialog.get_by_label("Rate limit").fill("")
+    dialog.get_by_label("Threads").fill("3")
+    click(page, "Save")
+    expect(dialog).to_have_count(0)
+    options = service.client.job("JOB-000001").options
+    assert (options.threads, options.rate_limit, options.time_limit) == (3, None, Fixed(120))
 
 
 def test_the_reference_needs_no_token_and_no_other_host(page, service):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import JobFlags, JobId, Json, Switch, Toggle, Where
+from batchwright.cli.flags import ChangeFlags, JobFlags, JobId, Json, Switch, Toggle, Where
+from batchwright.cli.options import parse_options
 from batchwright.cli.progress import follow, follow_to_end
 from batchwright.cli.render import show_job
 from batchwright.cli.terminal import print_json, say
@@ -160,10 +161,7 @@ def change(
     job: JobId,
     /,
     *,
-    threads: Annotated[int | None, Parameter(help="How many chunks run side by side.")] = None,
-    concurrency: Annotated[int | None, Parameter(help="How many requests of a chunk run at once.")] = None,
-    rate_limit: Annotated[str | None, Parameter(help="Requests a second, a limit's name, or none.")] = None,
-    time_limit: Annotated[str | None, Parameter(help="As for run, or none.")] = None,
+    options: ChangeFlags = ChangeFlags(),
     as_json: Json = False,
     where: Where = Where(),
 ) -> None:
@@ -171,11 +169,7 @@ def change(
 
     Example: batchwright change JOB-000001 --threads 4
     """
-    from batchwright.cli.submissions import rate_limit_of, time_limit_of
-
-    given = {"threads": threads, "concurrency": concurrency, "time_limit": time_limit and time_limit_of(time_limit)}
-    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    changes |= {"rate_limit": rate_limit_of(rate_limit)} if rate_limit else {}
+    changes = parse_options(options.given())
     if not changes:
         raise Invalid("Say what to change, as in --threads 4.")
     _adjust(lambda client: client.change(job, **changes), job, where, as_json)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from batchwright.cli.options import with_option_flags
 from batchwright_projections.job_ids import full_id
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -75,8 +76,11 @@ class Setup(_Ledger):
 
 
 @Parameter(name="*", group="The job")
+@with_option_flags()
 @dataclass(frozen=True, kw_only=True)
 class JobFlags(Flags):
+    """The flags of a submission: the job's parameters, its records and its options."""
+
     param: Annotated[list[str] | None, Parameter(name=("--param", "-p"), negative=())] = None
     """A parameter, as name=value. Repeat it for more."""
     input: str | None = None
@@ -93,39 +97,10 @@ class JobFlags(Flags):
     """The query's key column; several with commas between them."""
     snapshot: Switch = False
     """Store the query's rows as they are at the start."""
-    batch_size: int | None = None
-    """Records in a chunk. Default: 200"""
-    threads: int | None = None
-    """How many chunks run side by side."""
-    thread_size_threshold: int | None = None
-    """The most requests that a thread gets."""
-    concurrency: int | None = None
-    """How many requests of a RequestJob's chunk run at once."""
-    avoid_requests: Toggle = None
-    """Keep no detail of requests that succeed."""
-    isolate: Toggle = None
-    """Halve a failed chunk until the bad records stand alone."""
-    max_attempts: int | None = None
-    """How often a request is tried, with back-off."""
-    retry_failed: Toggle = None
-    """Have resume take the failed requests too."""
-    max_failures: int | None = None
-    """Fail the job once more requests than this have failed."""
-    max_failure_ratio: float | None = None
-    """Fail the job once more than this share has failed."""
-    rate_limit: str | None = None
-    """Requests a second, or the name of a limit in the settings."""
-    dry_run: Toggle = None
-    """Run a sample, report what would change, and roll it all back."""
-    sample: int | None = None
-    """How many records a dry run takes. Default: 1000"""
-    pause_after: int | None = None
-    """Run this many requests for real, then wait for resume."""
-    scheduled_at: str | None = None
-    """Not before this time, as 2027-01-31T22:00."""
-    time_limit: str | None = None
-    """A length (90s, 30m, 2h), a moment (2027-01-31T06:00) or a daily window (22:00-06:00)."""
-    after: str | None = None
-    """A job that must end in Success first."""
-    lock: str | None = None
-    """Jobs with the same lock are never active together."""
+
+
+@Parameter(name="*", group="Options")
+@with_option_flags(for_change=True)
+@dataclass(frozen=True, kw_only=True)
+class ChangeFlags(Flags):
+    """The flags for the options that can be changed while a job runs."""

@@ -3,7 +3,8 @@
 import { send } from "./api.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { act, confirmed, field } from "./parts.js";
+import { act, confirmed } from "./parts.js";
+import { changeForm, loadOptionSchemas } from "./submission-form.js";
 
 /** A job from a backup goes on only once its user has accepted what that means. */
 export async function steer(path, body) {
@@ -16,7 +17,7 @@ export async function steer(path, body) {
   }
 }
 
-export function controls(job, { path, changed }) {
+export function controls(job, { path, get, changed }) {
   const post = async (verb, body = {}) => changed(await steer(`${path}/${verb}`, body));
   const button = (text, work, classes = "") => h(`button.${classes}`, { "data-key": text, onclick: act(work) }, text);
   const isUnfinished = !job.outcome;
@@ -34,32 +35,23 @@ export function controls(job, { path, changed }) {
     canResume && job.failed > 0 && button("Resume with the failed", () => resume(true)),
     job.outcome === "Errors" && button(`Retry ${number(job.failed)} failed`, () => post("retry"), "primary"),
     isUnfinished && !["Paused", "New"].includes(job.status) && !job.stopping && button("Pause", () => post("pause")),
-    isUnfinished && button("Options…", () => changeOptions(job, path, changed)),
+    isUnfinished && button("Options…", () => openOptionsDialog(job, { path, get, changed })),
     isUnfinished && button("Abort", abort, "danger"),
   );
 }
 
-function changeOptions(job, path, changed) {
-  const names = {
-    threads: "Threads",
-    ...(job.kind === "RequestJob" && { concurrency: "Concurrency" }),
-    rate_limit: "Rate limit, requests a second",
-  };
+async function openOptionsDialog(job, { path, get, changed }) {
+  const form = changeForm(job, await loadOptionSchemas(get, "OptionChanges"));
   const problem = h("p.toned.bad", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
-    const changes = [...new FormData(event.target)].map(([name, text]) => [
-      name,
-      text === "" ? null : isNaN(text) ? text : Number(text),
-    ]);
-    await send("PATCH", path, Object.fromEntries(changes)).then(
-      (job) => (changed(job), dialog.close()),
-      (error) => (problem.textContent = error.message),
-    );
+    try {
+      changed(await send("PATCH", path, form.read(event.target)));
+      dialog.close();
+    } catch (error) {
+      problem.textContent = error.message;
+    }
   }
-  const inputs = Object.entries(names).map(([name, text]) =>
-    field(text, h("input", { name, inputmode: "decimal", value: job.options[name] })),
-  );
   const dialog = h(
     "dialog",
     { onclose: () => dialog.remove(), "aria-label": "Options" },
@@ -67,7 +59,7 @@ function changeOptions(job, path, changed) {
       "form.stack",
       { onsubmit },
       h("h2", `Options of ${job.id}`),
-      h("div.fields", inputs),
+      h("div.fields", form.fields),
       problem,
       h(
         "div.row",

@@ -2,7 +2,7 @@ import { listen, paced } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent, plain } from "./format.js";
 import { controls, steer } from "./job-controls.js";
-import { rehearsalPanel } from "./job-rehearsal.js";
+import { dryRunPanel } from "./job-dry-run.js";
 import { requestsPanel } from "./job-requests.js";
 import { threadsPanel } from "./job-threads.js";
 import {
@@ -39,7 +39,7 @@ export function jobPage(page, id) {
     reload: paced(loadDetails),
     changed: (job) => ((live = job), draw(), watch()),
   };
-  const [rehearsal, threads, requests] = [rehearsalPanel(shared), threadsPanel(shared), requestsPanel(shared)];
+  const [dryRun, threads, requests] = [dryRunPanel(shared), threadsPanel(shared), requestsPanel(shared)];
   const reloadSoon = paced(() => asOf === null && shared.reload(), 1000);
 
   async function loadDetails() {
@@ -53,7 +53,7 @@ export function jobPage(page, id) {
       if (query.as_of !== asOf) return; // the slider has moved on
       [{ items: errors }] = await Promise.all([
         get(`${path}/errors`, query),
-        rehearsal.load(),
+        dryRun.load(),
         threads.load(),
         requests.load(),
       ]);
@@ -138,7 +138,7 @@ export function jobPage(page, id) {
     const groups = errors?.map((error) => errorGroup(error, retryType, requests.open));
     const details = [
       groups?.length > 0 && card("Errors", groups),
-      rehearsal.draw(job),
+      dryRun.draw(job),
       threads.draw(job),
       requests.draw(job),
     ];

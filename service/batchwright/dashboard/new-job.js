@@ -1,7 +1,7 @@
 import { send, url } from "./api.js";
 import { h } from "./dom.js";
 import { banner, card, field, select } from "./parts.js";
-import { submissionForm } from "./submission-form.js";
+import { loadOptionSchemas, submissionForm } from "./submission-form.js";
 
 const WORKBOOK = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 const MEDIA_TYPES = {
@@ -16,13 +16,13 @@ const MEDIA_TYPES = {
 
 export async function newJobPage(page) {
   const key = crypto.getRandomValues(new Uint32Array(4)).join("-"); // so that a second click makes no second job
-  let classes, chosen, problem, isSending;
+  let classes, optionSchemas, chosen, problem, isSending;
 
   async function onsubmit(event) {
     event.preventDefault();
-    const { file, sheet, sql, column, start } = event.target.elements;
+    const { file, sheet, sql, column, "option.scheduled_at": start } = event.target.elements;
     try {
-      const submission = submissionForm(chosen).read(event.target);
+      const submission = submissionForm(chosen, optionSchemas).read(event.target);
       if (sql?.value)
         submission.query = column.value
           ? { sql: sql.value, key: column.value.split(",").map((name) => name.trim()) }
@@ -78,7 +78,7 @@ export async function newJobPage(page) {
   }
 
   function draw() {
-    const form = submissionForm(chosen);
+    const form = submissionForm(chosen, optionSchemas);
     const onchange = (event) => ((chosen = classes.find((cls) => cls.name === event.target.value)), draw());
     page.show(
       "New job",
@@ -100,7 +100,7 @@ export async function newJobPage(page) {
             ),
             field(
               "Not before",
-              h("input", { name: "start", type: "datetime-local" }),
+              h("input", { name: "option.scheduled_at", type: "datetime-local" }),
               `In ${Intl.DateTimeFormat().resolvedOptions().timeZone}. Empty is now`,
             ),
           ),
@@ -121,7 +121,8 @@ export async function newJobPage(page) {
 
   try {
     if (!page.canAct) throw new Error("A viewer cannot submit jobs.");
-    [chosen] = classes = (await page.get("v1/job-classes")).items;
+    [{ items: classes }, optionSchemas] = await Promise.all([page.get("v1/job-classes"), loadOptionSchemas(page.get)]);
+    chosen = classes[0];
     if (!chosen) throw new Error("The service has no job classes. Name a file that has some to “batchwright serve”.");
     draw();
   } catch (error) {

@@ -2,7 +2,7 @@ import { listen, paced, send } from "./api.js";
 import { h } from "./dom.js";
 import { moment, number } from "./format.js";
 import { act, banner, card, confirmed, field, jobLink, select, table } from "./parts.js";
-import { submissionForm } from "./submission-form.js";
+import { loadOptionSchemas, submissionForm } from "./submission-form.js";
 
 const MISSED = [
   ["latest", "Run the latest"],
@@ -11,11 +11,12 @@ const MISSED = [
 ];
 
 export function schedulesPage(page) {
-  let schedules, classes, chosen, problem;
+  let schedules, classes, optionSchemas, chosen, problem;
 
   const reload = paced(async () => {
     try {
       schedules = (await page.get("v1/schedules")).items;
+      if (page.canAct) optionSchemas ??= await loadOptionSchemas(page.get);
       classes ??= page.canAct
         ? (await page.get("v1/job-classes")).items.filter((cls) => cls.has_start || cls.kind === "Queueable")
         : [];
@@ -39,14 +40,14 @@ export function schedulesPage(page) {
     await send("POST", "v1/schedules", {
       ...fields,
       overlap: form.elements.overlap.checked,
-      submission: submissionForm(chosen).read(form),
+      submission: submissionForm(chosen, optionSchemas).read(form),
     });
     form.reset();
     reload();
   });
 
   function creation() {
-    const form = submissionForm(chosen);
+    const form = submissionForm(chosen, optionSchemas);
     const onchange = (event) => ((chosen = classes.find((cls) => cls.name === event.target.value)), draw());
     return card(
       "New schedule",

@@ -1,32 +1,34 @@
-"""The bodies that the API takes, and the answers that are not views of the ledger. The client shares them."""
+"""The HTTP API's request bodies, and its responses other than views of the ledger. The client uses them too."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
-from batchwright_events.options import Name, Positive, Rate, TimeLimit
+from batchwright_events.options import Positive, declared_options
 from batchwright_events.statuses import Role
 from batchwright_events.types import MissedPolicy
 
 
-class Shape(Struct, forbid_unknown_fields=True):
-    pass
+class RequestBody(Struct, forbid_unknown_fields=True):
+    """The base of request bodies, which refuse unknown fields."""
 
 
 class Problem(Struct):
+    """The body of every error response."""
+
     title: str
     status: int
     code: str
     detail: str
 
 
-class ResumeBody(Shape):
+class ResumeBody(RequestBody):
     retry_failed: bool | None = None
     allow_repeats: bool = False
 
 
-class RetryBody(Shape):
+class RetryBody(RequestBody):
     requests: Annotated[list[Positive], Meta(min_length=1)] | None = None
     error_type: str | None = None
     isolate: bool | None = None
@@ -35,24 +37,28 @@ class RetryBody(Shape):
     allow_repeats: bool = False
 
 
-class MoveBody(Shape):
+class MoveBody(RequestBody):
     to: Literal["front", "end"] | None = None
     before: str | None = None
     after: str | None = None
 
 
-class OptionChanges(Shape):
-    threads: Positive | UnsetType = UNSET
-    concurrency: Positive | UnsetType = UNSET
-    rate_limit: Rate | Name | UnsetType | None = UNSET
-    time_limit: TimeLimit | UnsetType | None = UNSET
+_ChangeableOptions: Any = defstruct(
+    "_ChangeableOptions",
+    [(option.name, option.annotation | UnsetType, UNSET) for option in declared_options() if option.is_changeable],
+    bases=(RequestBody,),
+)
 
 
-class CorrectionBody(Shape):
+class OptionChanges(_ChangeableOptions):  # type: ignore[misc]
+    """New values for a job's options. An option that is left out keeps its value."""
+
+
+class CorrectionBody(RequestBody):
     input: Any
 
 
-class NewSchedule(Shape):
+class NewSchedule(RequestBody):
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     cron: Annotated[str, Meta(max_length=500)]
     submission: dict[str, Any]
@@ -61,13 +67,13 @@ class NewSchedule(Shape):
     overlap: bool = False
 
 
-class PruneBody(Shape):
+class PruneBody(RequestBody):
     jobs: Annotated[list[str], Meta(max_length=200)] | None = None
     older_than_days: Annotated[float, Meta(ge=0, le=36_500)] | None = None
     only_payloads: bool = False
 
 
-class NewToken(Shape):
+class NewToken(RequestBody):
     name: str
     role: Role
 
@@ -78,11 +84,13 @@ class IssuedToken(Struct):
     token: str
 
 
-class SignIn(Shape):
-    token: str  # or the code of a one-time link
+class SignIn(RequestBody):
+    token: str  # The code from a one-time sign-in link is accepted here too.
 
 
 class Session(Struct):
+    """The user whom a browser is signed in as. Both fields are null if it is not signed in."""
+
     name: str | None
     role: Role | None
 
@@ -100,6 +108,8 @@ class EventView(Struct):
 
 
 class Allowance(Struct):
+    """A limit, and how much of it is used."""
+
     used: float
     limit: float | None
 

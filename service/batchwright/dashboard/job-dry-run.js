@@ -11,7 +11,7 @@ const listed = (counts) =>
 const cells = (row) =>
   Object.entries(row ?? {}).map(([name, value]) => h("div", h("span.muted", `${name} `), plain(value ?? "null")));
 
-export function rehearsalPanel({ path, get, job, reload }) {
+export function dryRunPanel({ path, get, job, reload }) {
   const cursors = [];
   let changes;
 
