@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from batchwright import Refusal, RequestJob
 from batchwright.protocol.formats import Format
-from batchwright.sources.files.readers import File
+from batchwright.sources.files.readers import READERS, File
 from batchwright.testing import run
 
 
@@ -74,6 +74,16 @@ def test_a_workbook_with_a_title_and_a_margin(read):
     rows = [[], [None, "Orders"], [], [None, "id", "n", "on"], [None, "00123", 7, date(2026, 1, 2)]]
     [request] = read(workbook(empty=[], orders=rows), "book.xlsx")
     assert request.input == {"id": "00123", "n": 7, "on": "2026-01-02"}
+
+
+@pytest.mark.parametrize("name", ["book.csv", "book.tsv", "book.json", "book.jsonl"])
+def test_a_workbook_is_read_whatever_its_name_says(read, name):
+    [request] = read(workbook(orders=[["id", "n"], ["a", 7]]), name)
+    assert request.input == {"id": "a", "n": 7}
+
+
+def test_every_format_has_a_reader():
+    assert set(READERS) == set(Format)
 
 
 def test_a_large_cell_is_kept_and_a_short_row_fails_alone_by_its_number(read):

@@ -13,7 +13,7 @@ import msgspec
 from batchwright import bounds
 from batchwright.refusal import Invalid, TooLarge
 from batchwright.sources.files.column_formats import FormatDetector, read_moment
-from batchwright.sources.files.header import Line
+from batchwright.sources.files.reader import Line
 from batchwright.sources.pages import PAGE_RECORDS, BadRecord, encode_pages, page_of
 from batchwright.validation import in_utc
 from batchwright_events.records import ColumnFormat, Origin, decode_records
