@@ -1,1 +1,1 @@
-"""What happened: event types, their encoding and hash chain, and the stores that keep them."""
+"""The ledger's events: their types, their encoding and hash chain, and the stores that keep them."""

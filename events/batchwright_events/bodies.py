@@ -1,4 +1,4 @@
-"""Every type of event. A body's tag is the event's `type`, and its fields are the event's `data`."""
+"""Every type of event. A body's `TYPE` is the event's `type`, and its fields are the event's `data`."""
 
 from datetime import datetime
 from typing import Any, ClassVar, Literal
@@ -30,6 +30,8 @@ BODY_TYPES: dict[str, type["Body"]] = {}
 
 
 class Body(StoredStruct):
+    """The base of every event body. A subclass that sets `TYPE` is registered in `BODY_TYPES`."""
+
     TYPE: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -38,7 +40,7 @@ class Body(StoredStruct):
 
 
 class ServiceStarted(Body):
-    """A process took over the ledger. Ids made from `boot` are used by no other process or ledger."""
+    """A process took over the ledger. No other process or ledger uses the ids that it makes from `boot`."""
 
     TYPE = "service.started"
     boot: str
@@ -47,16 +49,16 @@ class ServiceStarted(Body):
 
 
 class JobSubmitted(Body):
-    """A job was created, as New."""
+    """A job was created, with the status New."""
 
     TYPE = "job.submitted"
     spec: Spec
     uid: str
-    on_behalf_of: str | None = None  # who created its parent or its schedule
+    on_behalf_of: str | None = None  # The actor who created the job's parent or its schedule.
     parent: str | None = None
     schedule: str | None = None
     idempotency: Idempotency | None = None
-    signature: str | None = None  # equal for jobs of one class over the same input and database
+    signature: str | None = None  # Jobs of one class over the same input and database have equal signatures.
 
 
 class StatusChanged(Body):
@@ -87,23 +89,23 @@ class JobHeld(Body):
 
 
 class JobSlowed(Body):
-    """A job starts no chunk until the wait is over. `rebuffs` counts those in a row from `dependency`."""
+    """A job met its rate limit, or was told to try later. If there is a `wait`, it starts no chunk until then."""
 
     TYPE = "job.slowed"
     wait: Wait | None = None
     dependency: str | None = None
-    rebuffs: int = 0
+    rebuffs: int = 0  # Counts the "try later" answers that `dependency` has given in a row.
 
 
 class DryRunRecorded(Body):
-    """An attempt of a dry run rolled this back. The payload lists the changed rows."""
+    """An attempt of a dry run rolled back its work. The payload lists the rows that it would have changed."""
 
     TYPE = "job.rehearsed"
-    rehearsed: DryRunTotals
+    rehearsed: DryRunTotals  # Holds the totals of what the attempt would have done.
 
 
 class JobMoved(Body):
-    """A job took another place in the flex queue, counted from 0."""
+    """A job was moved to another place in the flex queue. Places are counted from 0."""
 
     TYPE = "job.moved"
     place: int
@@ -121,7 +123,7 @@ class RunStarted(Body):
 
     TYPE = "job.run_started"
     run: int
-    finish_again: bool = False
+    finish_again: bool = False  # If set, `finish` runs even though an earlier run has already completed it.
 
 
 class RetryRequested(Body):
@@ -132,7 +134,7 @@ class RetryRequested(Body):
 
 
 class CodeLoaded(Body):
-    """The attempts whose ends follow, up to the next such event, ran this code."""
+    """A job loaded a version of its code. The attempts that end between this event and the next such one ran it."""
 
     TYPE = "job.code_loaded"
     run: int
@@ -140,7 +142,7 @@ class CodeLoaded(Body):
 
 
 class WritesDeclared(Body):
-    """The job is about to write to a database, so lost attempts are looked for there."""
+    """A job is about to write to a database, so the receipts of its lost attempts are looked for there."""
 
     TYPE = "job.writes_declared"
     database: str
@@ -148,24 +150,24 @@ class WritesDeclared(Body):
 
 
 class JobPrepared(Body):
-    """The job's records are fixed."""
+    """A job finished Preparing, and its set of records no longer changes."""
 
     TYPE = "job.prepared"
     requests: int
     source: KeyedSource | None = None
-    key: list[str] = []  # the key's columns, where whole rows were stored
+    key: list[str] = []  # Names the key's columns, if whole rows were stored.
     warnings: list[str] = []
-    sampled_from: int | None = None  # in a dry run, how many records the source has
+    sampled_from: int | None = None  # In a dry run, the source has this many records in all.
     layouts: list[RowLayout] = []
 
 
 class RecordsStored(Body):
-    """A page of records, the payload, was staged. It counts once `requests.added` or `job.prepared` follows."""
+    """A page of records (the payload) was staged. They become requests at `requests.added` or `job.prepared`."""
 
     TYPE = "records.stored"
     first: int
     count: int
-    due: dict[int, datetime] = {}
+    due: dict[int, datetime] = {}  # Requests with a date of their own are listed here, by number.
 
 
 class RecordsDiscarded(Body):
@@ -175,14 +177,14 @@ class RecordsDiscarded(Body):
 
 
 class RequestsAdded(Body):
-    """The staged records became requests of a New job, which now has this many."""
+    """The staged records became requests of a New job. `requests` is the job's new total."""
 
     TYPE = "requests.added"
     requests: int
 
 
 class RequestsDeferred(Body):
-    """A thread passed these requests over, to take each when it is due."""
+    """A thread passed over requests that are not due yet, and will run each when it is due."""
 
     TYPE = "requests.deferred"
     thread: int
@@ -198,20 +200,20 @@ class RequestsReopened(Body):
 
 
 class RetryBegan(Body):
-    """Every request that the retry takes has been reopened."""
+    """Every request that a retry selected has been reopened."""
 
     TYPE = "job.retry_began"
 
 
 class InputCorrected(Body):
-    """A failed request got a new input, the payload."""
+    """A failed request got a new input, which is the payload."""
 
     TYPE = "request.input_corrected"
     number: int
 
 
 class ThreadStarted(Body):
-    """A thread took a range of requests: from those that no thread had, or from the end of another thread's."""
+    """A thread took a range of requests: either unassigned ones, or the end of the thread `split_from`."""
 
     TYPE = "thread.started"
     thread: int
@@ -236,30 +238,30 @@ class AttemptStarted(Body):
     thread: int | None = None
     numbers: Spans = []
     chunk_size: int | None = None
-    about: int | None = None  # for on_error: the position of the event with the errors
+    about: int | None = None  # For `on_error`, this is the position of the event with the errors.
 
 
 class AttemptLost(Body):
-    """An attempt will not report. Its receipts, or their absence, will say how it ended."""
+    """An attempt will never report back. Its receipts, or their absence, will show how it ended."""
 
     TYPE = "attempt.lost"
     attempt: str
     loss: Loss
-    boot: str  # of the process that is settling it
+    boot: str  # Identifies the service process that is recovering the attempt.
     detail: str = ""
 
 
 class AttemptEnded(Body, kw_only=True):
-    """What the two ways of ending share. The payload, if any, is a stateful job's new state."""
+    """The fields that `RequestsEnded` and `StepEnded` share. The payload, if any, is a stateful job's new state."""
 
     attempt: str
     thread: int | None = None
     duration_ms: float = 0
     counters: dict[str, Amount] = {}
     usage: Usage = {}
-    peak: Usage = {}  # the most that one chunk used, where there were several
-    loss: Loss | None = None  # set where the attempt was settled and did not report
-    crashes: int = 0  # how many workers the work that is left has killed
+    peak: Usage = {}  # If the attempt ran several chunks, this is the most that one of them used.
+    loss: Loss | None = None  # Only an attempt that was lost, and settled from its receipts, has a loss.
+    crashes: int = 0  # The unfinished work has killed this many workers so far.
 
 
 class RequestsEnded(AttemptEnded, kw_only=True):
@@ -267,17 +269,17 @@ class RequestsEnded(AttemptEnded, kw_only=True):
 
     TYPE = "attempt.requests_ended"
     outcomes: Outcomes
-    retry_at: dict[int, datetime] = {}  # failed requests that have attempts left
-    rebuffed: dict[int, datetime] = {}  # requests that were told to try later, and when they do
-    answered: int = 0  # with those: how many requests of the job have succeeded so far
+    retry_at: dict[int, datetime] = {}  # Says when to retry each failed request that has attempts left.
+    rebuffed: dict[int, datetime] = {}  # Says when to run each request that was told to try later.
+    answered: int = 0  # If `rebuffed` is set, this many of the job's requests have succeeded so far.
     returned: Spans = []
     halve: bool = False
-    chunks: int = 1  # how many it came to; only the last can be unfinished or have failures
-    unreached: int | None = None  # the first request of the chunks that it did not come to
+    chunks: int = 1  # The attempt reached this many chunks. Only the last can be unfinished or have failures.
+    unreached: int | None = None  # The chunks that the attempt never reached begin at this request.
 
 
 class StepEnded(AttemptEnded, kw_only=True):
-    """An attempt at `start`, `finish` or a hook ended: `done`, with a `failure`, or neither and so to be run again."""
+    """An attempt at `start`, `finish` or a hook ended. If it has neither `done` nor a `failure`, it runs again."""
 
     TYPE = "attempt.step_ended"
     phase: Phase
@@ -296,18 +298,18 @@ class MessageEnded(Body):
     """A message left the outbox, because it was sent or because it never can be."""
 
     KIND: ClassVar[str]
-    queued_at: int  # This is the position of the event that queued it.
+    queued_at: int  # The event at this position queued the message.
     error: str | None = None
 
 
 class EmailQueued(MessageQueued):
-    """An email, the payload, entered the outbox."""
+    """An email entered the outbox. The payload is the email."""
 
     TYPE, KIND = "email.queued", "email"
 
 
 class EmailEnded(MessageEnded):
-    """The email queued at that position left the outbox: sent, or refused for good."""
+    """An email left the outbox, because it was sent or refused for good."""
 
     TYPE, KIND = "email.ended", "email"
     queued_at: int = field(name="email")
@@ -338,7 +340,7 @@ class ScheduleFired(Body):
 
 
 class ScheduleSkipped(Body):
-    """A schedule let `count` of its times pass, from `due` on."""
+    """A schedule skipped `count` of its times, beginning with `due`."""
 
     TYPE = "schedule.skipped"
     name: str
@@ -362,7 +364,7 @@ class PayloadsErased(Body):
 
 
 class LedgerPruned(Body):
-    """These ended jobs were erased, and the log now begins after `cut`. The payload is a checkpoint."""
+    """The ended `jobs` were erased, and the log now begins after position `cut`. The payload is a checkpoint."""
 
     TYPE = "ledger.pruned"
     jobs: list[str]

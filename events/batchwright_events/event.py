@@ -1,4 +1,4 @@
-"""An event, its stored form, and the hash chain that links it to all before it."""
+"""An event, its stored form, and the hash chain that links it to all earlier events."""
 
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from batchwright_events.bodies import BODY_TYPES, Body
 
-SYSTEM = "system"  # the actor of what the service does by itself
+SYSTEM = "system"  # The service records its own actions under this actor.
 
 
 class LedgerError(Exception):
@@ -17,11 +17,11 @@ class LedgerError(Exception):
 
 
 class LedgerInUse(LedgerError):
-    """Another process writes it."""
+    """Another process is writing the ledger."""
 
 
 class LedgerUnreachable(LedgerError):
-    """The connection to it is lost, and with that the right to write it."""
+    """The connection to the ledger is lost, and with it the right to write."""
 
 
 class Draft(Struct, frozen=True):
@@ -33,6 +33,8 @@ class Draft(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
+    """A decoded event, with its position in the ledger."""
+
     position: int
     job: str | None
     at: datetime
@@ -42,6 +44,8 @@ class Event(Struct, frozen=True):
 
 
 class Head(NamedTuple):
+    """The position and hash of the last event in a log."""
+
     position: int
     hash: bytes
 
@@ -57,12 +61,13 @@ class Entry(NamedTuple):
     type: str
     at: str
     actor: str
-    data: bytes | None  # None once its job was pruned
+    data: bytes | None  # The data is None once the event's job has been pruned.
     payload_hash: bytes | None
     hash: bytes
-    data_hash: bytes | None = None  # stands in for data that was erased
+    data_hash: bytes | None = None  # Once the data is erased, its hash keeps the chain checkable.
 
     def event(self) -> Event:
+        """Decode the entry. Raise LedgerError if pruning has erased its data."""
         if self.data is None:
             raise LedgerError(f"The event at position {self.position} was erased when {self.job} was pruned.")
         body = msgspec.json.decode(self.data, type=BODY_TYPES[self.type])
@@ -70,7 +75,7 @@ class Entry(NamedTuple):
         return Event(self.position, self.job, at, self.actor, body, self.payload_hash is not None)
 
     def document(self) -> dict[str, Any]:
-        """The public form. `data` stays byte for byte as it was hashed."""
+        """Return the entry in its public JSON form, with `data` byte for byte as it was hashed."""
         hashes = {name: _hex(getattr(self, name)) for name in ("payload_hash", "hash", "data_hash")}
         return self._asdict() | {"data": None if self.data is None else msgspec.Raw(self.data)} | hashes
 
@@ -80,14 +85,17 @@ def _hex(digest: bytes | None) -> str | None:
 
 
 def hash_of(previous: bytes, entry: Entry) -> bytes:
-    """The entry's hash. It covers the data and payload through their hashes, so either can be erased."""
+    """Return the hash that chains `entry` to the `previous` hash.
+
+    It covers the data and the payload through their own hashes, so either can be erased without breaking the chain.
+    """
     header = [entry.position, entry.job, entry.type, entry.at, entry.actor]
     hashes = [_hex(entry.data_hash if entry.data is None else sha256(entry.data).digest()), _hex(entry.payload_hash)]
     return sha256(msgspec.json.encode([previous.hex(), *header, *hashes])).digest()
 
 
 def seal(head: Head, draft: Draft, at: datetime, actor: str) -> tuple[Event, Entry]:
-    """Make a draft the event that follows `head`."""
+    """Turn a draft into the event that follows `head`, and return that event with its stored form."""
     position = head.position + 1
     stamp = at.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     payload_hash = None if draft.payload is None else sha256(draft.payload).digest()

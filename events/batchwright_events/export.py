@@ -1,4 +1,4 @@
-"""The ledger as JSON Lines: one event a line, each with what it takes to check its hash."""
+"""The ledger as JSON Lines. Each line holds one event, and everything needed to check its hash."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import IO
@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from batchwright_events.event import GENESIS, Entry, Head, LedgerError, hash_of
 from batchwright_events.store import FORMAT, Commit, Store, walk
 
-CHECKPOINT = "ledger.pruned"
+CHECKPOINT = "ledger.pruned"  # A replay needs this event's payload, so every export includes it.
 
 _COMMIT_BYTES = 4 * 2**20
 
@@ -19,7 +19,7 @@ class Damaged(LedgerError):
 
 
 class Scope(Struct, forbid_unknown_fields=True):
-    """What an export holds. Its last line has this, so one that was cut short shows it."""
+    """What an export holds. Only the last line carries it, so a truncated export can be recognised."""
 
     format: int
     job: str | None
@@ -27,6 +27,8 @@ class Scope(Struct, forbid_unknown_fields=True):
 
 
 class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """One line of an export."""
+
     position: int
     job: str | None
     type: str
@@ -36,8 +38,9 @@ class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
     payload_hash: str | None
     hash: str
     data_hash: str | None
-    previous_hash: str | None = None  # where the event before it in the ledger is not the line before it
-    follows: int | None = None  # and then, the position on the line before it
+    # The next two fields are set only if the ledger's previous event is not on the previous line.
+    previous_hash: str | None = None  # This is the hash of the ledger's previous event.
+    follows: int | None = None  # The event on the previous line has this position.
     payload: bytes | None = None
     export: Scope | None = None
 
@@ -51,13 +54,17 @@ class Line(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 async def export(store: Store, target: IO[bytes], scope: Scope, start: Head, progress: Callable[[int], None]) -> int:
-    """Returns how many events it wrote. `start` is where the log was cut, or else its genesis."""
+    """Write the events in `scope` to `target`, and return how many were written.
+
+    `start` is the point where pruning cut the log, or GENESIS if the log was never cut.
+    """
     last: Line | None = None
     count = 0
-    async for entry, previous_hash in _chained(store, scope.job, start):
+    async for entry, previous_hash in _entries_with_previous_hash(store, scope.job, start):
         line = Line(**entry.document())
         line.data = Raw(entry.data or b"null")
-        if entry.position != (follows := last.position if last else 0) + 1:
+        follows = last.position if last else 0
+        if entry.position != follows + 1:
             line.previous_hash, line.follows = previous_hash.hex(), follows
         if entry.payload_hash and (scope.payloads or entry.type == CHECKPOINT):
             line.payload = await store.payload(entry.position)
@@ -71,11 +78,14 @@ async def export(store: Store, target: IO[bytes], scope: Scope, start: Head, pro
     return count
 
 
-async def _chained(store: Store, job: str | None, start: Head) -> AsyncIterator[tuple[Entry, bytes]]:
-    """The last stretch is read at one moment, so that every payload that is gone has the event that erased it."""
+async def _entries_with_previous_hash(store: Store, job: str | None, start: Head) -> AsyncIterator[tuple[Entry, bytes]]:
+    """Yield each entry after `start`, with the hash of the event before it in the ledger.
+
+    The final entries are read in one snapshot, so that every missing payload comes with the event that erased it.
+    """
     last = start
 
-    async def onwards() -> AsyncIterator[tuple[Entry, bytes]]:
+    async def read_new_entries() -> AsyncIterator[tuple[Entry, bytes]]:
         nonlocal last
         async for entries in walk(store, last.position, job):
             hashes = {last.position: last.hash} | {entry.position: entry.hash for entry in entries}
@@ -87,17 +97,17 @@ async def _chained(store: Store, job: str | None, start: Head) -> AsyncIterator[
                 yield entry, hashes[entry.position - 1]
             last = Head(entries[-1].position, entries[-1].hash)
 
-    async for pair in onwards():
+    async for pair in read_new_entries():
         yield pair
     async with store.snapshot():
-        async for pair in onwards():
+        async for pair in read_new_entries():
             yield pair
 
 
 async def load(lines: Iterable[bytes], store: Store) -> Scope:
-    """Fill an empty store from an export, checking every link. Raises Damaged, naming the line."""
+    """Fill an empty store from an export, and return its scope. Raise Damaged, naming the line, if a check fails."""
     commit, size, scope = Commit(), 0, None
-    for line in _checked(lines):
+    for line in _checked_lines(lines):
         commit.entries.append(line.entry())
         if line.payload is not None:
             commit.payloads.append((line.position, line.payload))
@@ -109,7 +119,8 @@ async def load(lines: Iterable[bytes], store: Store) -> Scope:
     return scope
 
 
-def _checked(lines: Iterable[bytes]) -> Iterator[Line]:
+def _checked_lines(lines: Iterable[bytes]) -> Iterator[Line]:
+    """Decode the lines of an export, checking their order, their hashes, and that the last line is there."""
     last, number, scope, jobs = GENESIS, 0, None, set[str | None]()
     for number, text in enumerate(lines, 1):
         if scope and not text.strip():
@@ -127,7 +138,8 @@ def _checked(lines: Iterable[bytes]) -> Iterator[Line]:
         if not is_verbatim or hash_of(previous, entry) != entry.hash:
             raise Damaged(f"Line {number}, the event at position {line.position}, does not match its hash.")
         last, scope = Head(entry.position, entry.hash), line.export
-        jobs = jobs if len(jobs) > 1 else jobs | {line.job}
+        if len(jobs) < 2:  # Two are enough to show that this is not the export of one job.
+            jobs.add(line.job)
         yield line
     if scope is None:
         raise Damaged(f"The export is cut short after line {number}, position {last.position}.")

@@ -13,34 +13,38 @@ class ColumnFormat(Struct, omit_defaults=True):
 
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    point_is_usual: bool = False  # nothing in the file speaks for a decimal comma
+    point_is_usual: bool = False  # If set, nothing in the file suggests a decimal comma.
 
 
 class Origin(Struct, omit_defaults=True):
-    """Where records from a file stood in it."""
+    """Where a page's records were in their file, and how that file writes its values."""
 
-    rows: list[int]
-    spellings: dict[str, ColumnFormat] = {}
-    faults: dict[int, str] = {}  # by row: why its cells cannot be trusted
+    rows: list[int]  # Holds each record's row number in the file.
+    spellings: dict[str, ColumnFormat] = {}  # Holds each column's date and number format, by column name.
+    faults: dict[int, str] = {}  # Says, by row number, why a row's cells cannot be trusted.
 
 
 class Records(Struct, omit_defaults=True):
-    values: Raw  # a list, encoded by `values`
+    """A page of records, still encoded."""
+
+    values: Raw  # The records are one list, encoded by `values.encode`.
     origin: Origin | None = None
 
     def split(self) -> list[Raw]:
+        """Return the records one by one, each still encoded."""
         return _split(self.values)
 
     def decode(self) -> list[Any]:
         records: list[Any] = values.decode(self.values)
         return records
 
-    def pick(self, places: list[int]) -> list[Any]:
-        """The records at these ascending places. A run from the first is usually the page, and is decoded at once."""
-        if places[-1] == len(places) - 1:
-            return self.decode()[: len(places)]
+    def pick(self, indexes: list[int]) -> list[Any]:
+        """Decode and return the records at the given ascending indexes."""
+        # An unbroken run from index 0 is usually the whole page, which is faster to decode in one call.
+        if indexes[-1] == len(indexes) - 1:
+            return self.decode()[: len(indexes)]
         parts = self.split()
-        return [values.decode(parts[place]) for place in places]
+        return [values.decode(parts[index]) for index in indexes]
 
 
 decode_records = msgspec.msgpack.Decoder(Records).decode

@@ -1,4 +1,4 @@
-"""Sets of whole numbers as ascending, inclusive spans: a chunk of 200 requests is one pair."""
+"""Sets of whole numbers, stored as ascending, inclusive ranges. A chunk of 200 consecutive requests is one pair."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +8,7 @@ Spans = list[tuple[int, int]]
 
 
 def pack(ascending: Sequence[int]) -> Spans:
+    """Return the spans that hold the given distinct, ascending numbers."""
     if ascending and ascending[-1] - ascending[0] + 1 == len(ascending):
         return [(ascending[0], ascending[-1])]
     spans: Spans = []
@@ -35,6 +36,7 @@ def size(spans: Spans) -> int:
 
 
 def without(spans: Spans, removed: Spans) -> Spans:
+    """Return the members of `spans` that are not in `removed`."""
     left: Spans = []
     for first, last in spans:
         for gap_first, gap_last in islice(removed, _seek(removed, first), None):
@@ -49,10 +51,12 @@ def without(spans: Spans, removed: Spans) -> Spans:
 
 
 def common(spans: Spans, others: Spans) -> Spans:
+    """Return the intersection of two sets."""
     return without(spans, without(spans, others))
 
 
 def up_to(spans: Spans, number: int) -> Spans:
+    """Return the members that are not above `number`."""
     return [(first, min(last, number)) for first, last in spans if first <= number]
 
 
@@ -67,6 +71,7 @@ def union(sets: Iterable[Spans]) -> Spans:
 
 
 def halves(spans: Spans) -> list[Spans]:
+    """Split a set into its lower and upper half, leaving out a half that is empty."""
     numbers = unpack(spans)
     middle = (len(numbers) + 1) // 2
     return [pack(half) for half in (numbers[:middle], numbers[middle:]) if half]
@@ -78,18 +83,24 @@ def contains(spans: Spans, number: int) -> bool:
 
 
 def place_of(spans: Spans) -> Callable[[int], int]:
-    """A function that tells how many members lie below a member."""
+    """Return a function that gives a member's index in the set, counted from 0."""
     before = [0, *accumulate(last - first + 1 for first, last in spans)]
-    return lambda number: before[index := _seek(spans, number)] + number - spans[index][0]
+
+    def place(number: int) -> int:
+        index = _seek(spans, number)
+        return before[index] + number - spans[index][0]
+
+    return place
 
 
 def first_from(spans: Spans, number: int) -> int | None:
-    """The lowest member that is not below `number`."""
+    """Return the lowest member that is not below `number`, or None if there is none."""
     index = _seek(spans, number)
     return max(spans[index][0], number) if index < len(spans) else None
 
 
 def add(spans: Spans, number: int) -> None:
+    """Add a number in place, joining the spans on either side if it closes their gap."""
     if contains(spans, number):
         return
     start = end = _seek(spans, number)
@@ -104,6 +115,7 @@ def add(spans: Spans, number: int) -> None:
 
 
 def discard(spans: Spans, number: int) -> None:
+    """Remove a number in place, if it is a member."""
     if contains(spans, number):
         index = _seek(spans, number)
         first, last = spans[index]
@@ -111,4 +123,5 @@ def discard(spans: Spans, number: int) -> None:
 
 
 def _seek(spans: Spans, number: int) -> int:
+    """Return the index of the first span that ends at or after `number`."""
     return bisect_left(spans, number, key=lambda span: span[1])

@@ -18,8 +18,9 @@ import anyio
 from batchwright_events.event import GENESIS, Entry, Head, LedgerError, LedgerInUse
 from batchwright_events.store import FORMAT, Commit, RowKey
 
-_APPLICATION_ID, _BACKUP_ID = 0x42575254, 0x42574255  # a backup that is put in place by hand must not just run
-_SCRUB_AGAIN_S = 5
+# A backup has its own id, so that one that is copied into place by hand is refused.
+_APPLICATION_ID, _BACKUP_ID = 0x42575254, 0x42574255
+_TRUNCATE_RETRY_S = 5
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE events (
@@ -35,7 +36,7 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-# The casts let `verify` name an event that was edited into text, where it would otherwise trip over it.
+# Editing an event by hand can turn a blob into text. The casts let `verify` report that event instead of crashing.
 _BLOBS = ", ".join(f"CAST({column} AS BLOB)" for column in ("data", "payload_hash", "hash", "data_hash"))
 _ENTRIES = f"SELECT position, job, type, at, actor, {_BLOBS} FROM events"
 _WRITER_SETTINGS = """
@@ -47,11 +48,14 @@ _IN_LIST = "IN (SELECT value FROM json_each(?))"
 
 
 class SqliteStore:
-    """Only one long-lived task may call `commit`: a cancelled await does not withdraw its statement."""
+    """A ledger store in a SQLite file.
+
+    Only one long-lived task may call `commit`, because cancelling an await does not withdraw its statement.
+    """
 
     def __init__(self, connection: aiosqlite.Connection) -> None:
         self._connection = connection
-        self._scrub_at = math.inf
+        self._truncate_wal_at = math.inf
 
     async def head(self) -> Head:
         rows = await self._read("SELECT position, hash FROM events ORDER BY position DESC LIMIT 1")
@@ -85,8 +89,9 @@ class SqliteStore:
     async def scan(
         self, table: str, scope: str, after: int | None, limit: int, *, descending: bool = False
     ) -> dict[int, bytes]:
-        beyond, order, edge = ("<", "DESC", 2**62) if descending else (">", "ASC", -1)
-        sql = f"SELECT number, data FROM views WHERE name = ? AND scope = ? AND number {beyond} ? ORDER BY 1 {order}"
+        comparison, order, edge = ("<", "DESC", 2**62) if descending else (">", "ASC", -1)
+        condition = f"name = ? AND scope = ? AND number {comparison} ?"
+        sql = f"SELECT number, data FROM views WHERE {condition} ORDER BY 1 {order}"
         return dict(await self._read(f"{sql} LIMIT ?", [table, scope, edge if after is None else after, limit]))
 
     async def all_rows(self, after: RowKey, limit: int) -> dict[RowKey, bytes]:
@@ -122,8 +127,8 @@ class SqliteStore:
                 ],
             }
         )
-        if commit.is_pruning or time.monotonic() > self._scrub_at:
-            await self._scrub()
+        if commit.is_pruning or time.monotonic() > self._truncate_wal_at:
+            await self._truncate_wal()
 
     async def damage(self) -> list[str]:
         found = [row for table in ("events", "views") for row in await self._read(f"PRAGMA integrity_check({table})")]
@@ -133,7 +138,7 @@ class SqliteStore:
         await self._write({"DELETE FROM views": [()]})
 
     async def copy_to(self, path: Path, *, as_backup: bool) -> None:
-        """As of one moment, into a file that is empty or not there."""
+        """Copy the ledger, as it is at one moment, into a file that is empty or does not exist."""
         try:
             await self._connection.execute("VACUUM INTO ?", [str(path)])
             async with aiosqlite.connect(path) as copy:
@@ -141,14 +146,19 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise LedgerError(f"The ledger cannot be copied to {path.parent}: {error}.") from error
 
-    async def _scrub(self) -> None:
-        """What was erased must not linger in the WAL. While a reader is in the way, later commits try again."""
-        self._scrub_at = time.monotonic() + _SCRUB_AGAIN_S
+    async def _truncate_wal(self) -> None:
+        """Empty the write-ahead log, so that erased data does not stay in it.
+
+        If a reader prevents that, a later commit tries again.
+        """
+        self._truncate_wal_at = time.monotonic() + _TRUNCATE_RETRY_S
         with suppress(LedgerError):
             [(is_busy, _, _)] = await self._read("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._scrub_at = self._scrub_at if is_busy else math.inf
+            if not is_busy:
+                self._truncate_wal_at = math.inf
 
     async def _write(self, statements: dict[str, Sequence[Sequence[Any]]]) -> None:
+        """Run each statement once for each of its rows of parameters, all in one transaction."""
         try:
             for sql, rows in statements.items():
                 if rows:
@@ -181,14 +191,14 @@ async def open_reader(path: Path) -> AsyncIterator[SqliteStore]:
 
 @asynccontextmanager
 async def open_backup(path: Path) -> AsyncIterator[SqliteStore]:
-    """A plain copy of a ledger will do too."""
-    async with _connect(path, "ro", takes_backup=True) as connection:
+    """Open a backup, or a plain copy of a ledger, for reading."""
+    async with _connect(path, "ro", allow_backup=True) as connection:
         yield SqliteStore(connection)
 
 
 @asynccontextmanager
 async def open_scratch() -> AsyncIterator[SqliteStore]:
-    """A temporary store on disk, for folding more rows than memory should hold."""
+    """Open a temporary store on disk, for replays that make more rows than memory should hold."""
     async with aiosqlite.connect("") as connection:
         await connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA secure_delete = OFF; {_SCHEMA}")
         yield SqliteStore(connection)
@@ -200,6 +210,7 @@ def is_sqlite(path: Path) -> bool:
 
 
 def has_writer(path: Path) -> bool:
+    """Return whether some process holds the writer's lock on the ledger at `path`."""
     with suppress(FileNotFoundError), path.with_suffix(".lock").open() as lock:
         return not _try_lock(lock, fcntl.LOCK_SH)
     return False
@@ -214,8 +225,9 @@ def _try_lock(file: IO[str], kind: int) -> bool:
 
 @contextmanager
 def writer_lock(path: Path) -> Iterator[None]:
+    """Hold the lock file that makes this process the only writer. Raise LedgerInUse if another process has it."""
     with path.with_suffix(".lock").open("a+") as lock:
-        gives_up_at = time.monotonic() + 0.3  # `has_writer` holds the lock for a moment
+        gives_up_at = time.monotonic() + 0.3  # Wait a little, since `has_writer` holds the lock for a moment.
         while not _try_lock(lock, fcntl.LOCK_EX):
             if time.monotonic() > gives_up_at:
                 lock.seek(0)
@@ -230,25 +242,26 @@ def writer_lock(path: Path) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def _connect(path: Path, mode: str, *, takes_backup: bool = False) -> AsyncIterator[aiosqlite.Connection]:
+async def _connect(path: Path, mode: str, *, allow_backup: bool = False) -> AsyncIterator[aiosqlite.Connection]:
     connection = aiosqlite.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True, isolation_level="IMMEDIATE")
     try:
         try:
             await connection
-            await _set_up(connection, path, writer=mode != "ro", takes_backup=takes_backup)
+            await _set_up(connection, path, writer=mode != "ro", allow_backup=allow_backup)
         except sqlite3.Error as error:
             raise LedgerError(f"The ledger {path} cannot be opened: {error}.") from error
         yield connection
     finally:
-        with anyio.CancelScope(shield=True):  # an open connection's thread would keep the process alive
+        with anyio.CancelScope(shield=True):  # An open connection's thread would keep the process alive.
             await connection.close()
 
 
-async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool, takes_backup: bool) -> None:
+async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool, allow_backup: bool) -> None:
+    """Check that the file is a ledger that this version can read. For a writer, also create or upgrade it."""
     [(application, version, tables)] = await connection.execute_fetchall(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     )
-    if application == _BACKUP_ID and not takes_backup:
+    if application == _BACKUP_ID and not allow_backup:
         raise LedgerError(f"{path} is a backup. Move it away, and put it in place with `batchwright restore`.")
     if application not in (_APPLICATION_ID, _BACKUP_ID) and (tables or not writer):
         raise LedgerError(f"{path} is not a Batchwright ledger.")
@@ -262,7 +275,6 @@ async def _set_up(connection: aiosqlite.Connection, path: Path, *, writer: bool,
         await connection.executescript(_WRITER_SETTINGS)
         if not tables:
             await connection.executescript(_SCHEMA)
-        elif (
-            version < FORMAT
-        ):  # The tables are the same, but an older version could not read what is stored from now on.
+        elif version < FORMAT:
+            # The tables are the same, but an older version could not read what is stored from now on.
             await connection.executescript(f"PRAGMA user_version = {FORMAT}")

@@ -5,12 +5,16 @@ from typing import Self
 
 
 class _AnyCase(StrEnum):
+    """An enum that accepts its members' names in upper, lower or mixed case."""
+
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
         return cls.__members__.get(str(value).upper())
 
 
 class Status(_AnyCase):
+    """The status of a job."""
+
     NEW = "New"
     SCHEDULED = "Scheduled"
     HOLDING = "Holding"
@@ -28,6 +32,8 @@ ENDED = frozenset({Status.COMPLETED, Status.FAILED, Status.ABORTED})
 
 
 class Outcome(_AnyCase):
+    """How well a job that has ended did its work."""
+
     SUCCESS = "Success"
     ERRORS = "Errors"
     INCOMPLETE = "Incomplete"
@@ -47,6 +53,8 @@ STATUS_OF_LETTER = dict(zip("PRSFK", RequestStatus, strict=True))
 
 
 class Kind(StrEnum):
+    """The kind of job class."""
+
     BATCHABLE = "Batchable"
     REQUEST_JOB = "RequestJob"
     QUEUEABLE = "Queueable"
@@ -77,7 +85,7 @@ class Loss(StrEnum):
 
 
 class Role(StrEnum):
-    """Each may do all that those before it may."""
+    """What a token may do. Each role includes the rights of the roles listed before it."""
 
     VIEWER = "viewer"
     OPERATOR = "operator"

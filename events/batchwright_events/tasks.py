@@ -9,7 +9,7 @@ from anyio.abc import TaskGroup
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[TaskGroup]:
-    """An exception that is alone in its group is raised as itself."""
+    """Open a task group that raises a single exception directly, without an ExceptionGroup around it."""
     try:
         async with anyio.create_task_group() as group:
             yield group

@@ -13,20 +13,20 @@ from batchwright_events.statuses import Kind
 
 Amount = int | float | Decimal
 Usage = dict[str, int | float]
-MissedPolicy = Literal["skip", "latest", "all"]  # which of the times that a schedule has missed it makes up for
+MissedPolicy = Literal["skip", "latest", "all"]  # Says which of its missed times a schedule makes up for.
 
 _ORG = "(salesforce)"  # Events store a job's org under this name, among its databases.
 
 
 class StoredStruct(Struct, omit_defaults=True):
-    pass
+    """The base of structures in the ledger. Fields that have their default value are not stored."""
 
 
 class Code(StoredStruct):
     """The job class as a worker found it."""
 
     fingerprint: str
-    methods: list[str] = []  # the optional methods and hooks that exist
+    methods: list[str] = []  # Lists the optional methods and hooks that the class defines.
     callouts: bool = False
 
 
@@ -50,7 +50,7 @@ class Spec(StoredStruct):
     stateful: bool = False
     origin: Literal["start", "query", "requests"] = "start"
     query: SubmittedQuery | None = None
-    databases: dict[str, str] = {}  # each name's URL, without its secret
+    databases: dict[str, str] = {}  # Maps each database's name to its URL, with any secret removed.
 
     @property
     def org_url(self) -> str | None:
@@ -66,7 +66,7 @@ class KeyedSource(StoredStruct):
 
     database: str
     sql: str
-    params: bytes  # encoded as a value, so that binds keep their types
+    params: bytes  # The bind parameters are encoded by `values.encode`, so that they keep their types.
     key: list[str]
     key_types: list[str] = []
     is_soql: bool = False
@@ -87,10 +87,11 @@ class KeyedSource(StoredStruct):
 
 
 class RowLayout(StoredStruct):
-    """The fields of some stored rows, each with the table, column and mention of that table that it was read from."""
+    """The fields of some stored database rows, and where each field was read from."""
 
     database: str
     fields: list[str]
+    # Each origin names a table, a column, and which mention of that table in the query it was. None means unknown.
     origins: list[tuple[str, str, str] | None]
 
 
@@ -99,13 +100,13 @@ class Page(StoredStruct):
 
     count: int
     data: bytes
-    due: dict[int, datetime] = {}  # by offset in the page
+    due: dict[int, datetime] = {}  # Records with a date of their own are listed here, by offset in the page.
 
 
 class Failure(StoredStruct):
-    """One cause, and the requests of an attempt that it failed."""
+    """An error, and the requests of one attempt that failed with it."""
 
-    cause: str  # failures with equal causes form one group
+    cause: str  # Failures with equal causes form one error group.
     type: str
     message: str
     traceback: str = ""
@@ -113,20 +114,21 @@ class Failure(StoredStruct):
 
 
 class Outcomes(StoredStruct):
-    """What became of some requests, in columns."""
+    """The outcomes of some requests, stored column by column in the order of `numbers`."""
 
     numbers: Spans = []
-    statuses: str = ""  # P is a request that was rebuffed
+    statuses: str = ""  # Each request has one letter. P (Pending) means that it was told to try later.
     messages: dict[int, str] = {}
     failures: list[Failure] = []
     began: datetime | None = None
-    starts_ms: list[int] = []  # since `began`; empty where the requests ran as one
+    # Times count from `began`. Both lists are empty if the requests were not timed one by one.
+    starts_ms: list[int] = []
     ends_ms: list[int] = []
-    repeated: Spans = []
+    repeated: Spans = []  # The outside effects of these requests may have happened more than once.
 
 
 class Wait(StoredStruct):
-    """Why a job is Scheduled."""
+    """What a job is waiting for, and until when."""
 
     reason: Literal[
         "date", "after", "window", "requests", "flex_queue", "unavailable", "unsettled", "dependency", "rate_limit"
@@ -136,7 +138,7 @@ class Wait(StoredStruct):
 
 
 class Selection(StoredStruct):
-    """Which failed requests a run takes again; all of them, unless a field narrows it."""
+    """The failed requests that a retry runs again. It selects all of them, unless a field narrows it."""
 
     numbers: Spans | None = None
     error_type: str | None = None
@@ -149,14 +151,17 @@ class Email(StoredStruct):
 
 
 class Idempotency(StoredStruct):
+    """The idempotency key that a job was submitted with."""
+
     key: str
-    digest: str  # of the submission that it was first sent with
+    digest: str  # The digest identifies the submission that first used the key.
 
 
 class DryRunTotals(StoredStruct):
     """What a dry run's work would have done."""
 
-    rows: dict[str, dict[str, int]] = {}  # by table, then by inserted, updated, deleted or unchanged
+    # Rows are counted by table, then by action: inserted, updated, deleted or unchanged.
+    rows: dict[str, dict[str, int]] = {}
     emails: int = 0
     jobs: int = 0
     work_ms: float = 0
@@ -170,7 +175,7 @@ class DryRunTotals(StoredStruct):
 
 
 class Change(Struct):
-    """One row that a dry run would have written. For an update, only the columns that differ."""
+    """One row that a dry run would have written. An update lists only the columns that differ."""
 
     table: str
     action: str
@@ -180,9 +185,11 @@ class Change(Struct):
 
 
 def add_amounts(totals: dict[str, Amount], amounts: dict[str, Amount]) -> None:
+    """Add `amounts` to `totals` in place. A sum with a Decimal in it stays a Decimal."""
     for name, amount in amounts.items():
         pair: list[Any] = [totals.get(name, 0), amount]
         if any(isinstance(term, Decimal) for term in pair):
             pair = [Decimal(str(term)) for term in pair]
         total = pair[0] + pair[1]
-        totals[name] = Decimal(total) if isinstance(total, int) and abs(total) >= 2**63 else total  # too big to store
+        is_too_big_to_store = isinstance(total, int) and abs(total) >= 2**63
+        totals[name] = Decimal(total) if is_too_big_to_store else total

@@ -1,4 +1,4 @@
-"""The one gate for users' values: records, keys, binds and state come back as they went in, or are refused."""
+"""The encoding of users' values. Records, keys, binds and state come back as they went in, or are refused."""
 
 import dataclasses
 import math
@@ -21,29 +21,33 @@ MAX_NESTING = 64
 
 
 class UnstorableValue(ValueError):
-    pass
+    """A value cannot be stored so that it comes back unchanged."""
 
 
 class Annotated(NamedTuple):
-    """A value that is stored beside a note, which only a `Decoder` that asks for it gets to see."""
+    """A value that is stored with a note. `decode` drops the note, and a `Decoder` passes it to its `restore`."""
 
     value: Any
     note: Any
 
 
 class Encoded(NamedTuple):
-    """What `encode` has returned, to be stored within another value."""
+    """The result of an earlier `encode`, to be embedded in another value without being encoded again."""
 
     data: bytes
 
 
 def encode(value: Any, *, typed: bool = False) -> bytes:
-    """With `typed`, the reader has an annotation to rebuild from, so structs and enums may be stored as plain data."""
+    """Encode a value as MessagePack, or raise UnstorableValue.
+
+    Pass `typed` if the reader will rebuild the value from a type annotation. Structs, dataclasses, enums and named
+    tuples are then stored as plain data instead of being refused.
+    """
     try:
         try:
-            return _encoder.encode(_lower(value, 0, typed, quick=True))
-        except OverflowError:  # an integer beyond 64 bits, which the quick pass does not look for
-            return _encoder.encode(_lower(value, 0, typed, quick=False))
+            return _encoder.encode(_to_msgpack(value, 0, typed, quick=True))
+        except OverflowError:  # The quick pass does not look for integers beyond 64 bits.
+            return _encoder.encode(_to_msgpack(value, 0, typed, quick=False))
     except UnicodeEncodeError as error:
         raise UnstorableValue(f"the text {error.object[:40]!a} is not valid Unicode") from None
 
@@ -53,7 +57,7 @@ def decode(data: bytes | msgspec.Raw) -> Any:
 
 
 class Decoder:
-    """`restore` is given each annotated value with its note, and returns what to put in its place."""
+    """A decoder that replaces each `Annotated` value with the result of `restore(value, note)`."""
 
     def __init__(self, restore: Callable[[Any, Any], Any]) -> None:
         self._restore = restore
@@ -66,10 +70,10 @@ class Decoder:
 
 
 def to_json(value: Any, depth: int = 0) -> Any:
-    """A value as JSON can show it. What JSON has no form for, NaN included, becomes text."""
+    """Convert a value to plain JSON types for display. Anything that JSON cannot express, even NaN, becomes text."""
     if depth > MAX_NESTING:
         raise UnstorableValue(_TOO_DEEP)
-    if not depth and type(value) is dict and _is_plain_text(value):  # a row of a file
+    if not depth and type(value) is dict and _is_plain_text(value):  # This is a fast path for the rows of a file.
         return dict(value)
     if isinstance(value, Enum):
         return to_json(value.value, depth)
@@ -87,11 +91,11 @@ def to_json(value: Any, depth: int = 0) -> Any:
         return [to_json(item, depth + 1) for item in value]
     if type(value) in _AS_TEXT or isinstance(value, bytes | datetime | timedelta):
         return msgspec.to_builtins(value, enc_hook=str)
-    raise UnstorableValue(_unknown(value))
+    raise UnstorableValue(_unstorable_message(value))
 
 
 def printable(text: str) -> str:
-    """Text that can be encoded: a lone surrogate becomes its escape."""
+    """Return the text with each lone surrogate escaped, so that it can be encoded as UTF-8."""
     return str(text) if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
@@ -99,7 +103,7 @@ _TOO_DEEP = f"the value is nested more than {MAX_NESTING} levels deep, or contai
 _INT64 = range(-(2**63), 2**64)
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 
-# The codes are part of the ledger's format.
+# These types are stored as MessagePack extensions. The codes are part of the ledger's format.
 _AS_TEXT: dict[type, tuple[int, Callable[[str], Any]]] = {
     Decimal: (1, Decimal),
     UUID: (2, UUID),
@@ -130,7 +134,11 @@ _FROM_TEXT = dict(_AS_TEXT.values())
 _FROM_LIST = dict(_AS_LIST.values())
 
 
-def _lower(value: Any, depth: int, typed: bool, quick: bool) -> Any:
+def _to_msgpack(value: Any, depth: int, typed: bool, quick: bool) -> Any:
+    """Convert a value to types that MessagePack can hold.
+
+    With `quick`, a flat list is passed on as it is, without looking for integers that are too big.
+    """
     kind = type(value)
     if kind in _PLAIN and (kind is not int or value in _INT64):
         return value
@@ -138,43 +146,43 @@ def _lower(value: Any, depth: int, typed: bool, quick: bool) -> Any:
         raise UnstorableValue(_TOO_DEEP)
     depth += 1
     if kind is list:
-        return value if quick and _is_flat(value) else [_lower(item, depth, typed, quick) for item in value]
+        return value if quick and _is_flat(value) else [_to_msgpack(item, depth, typed, quick) for item in value]
     if kind is dict:
-        return {_lower_key(k, depth, typed, quick): _lower(v, depth, typed, quick) for k, v in value.items()}
+        return {_key_to_msgpack(k, depth, typed, quick): _to_msgpack(v, depth, typed, quick) for k, v in value.items()}
     if kind in _AS_TEXT:
         return Ext(_AS_TEXT[kind][0], str(value).encode())
     if kind in _AS_LIST:
-        return Ext(_AS_LIST[kind][0], _encoder.encode(_lower(_parts(value), depth - 1, typed, quick)))
+        return Ext(_AS_LIST[kind][0], _encoder.encode(_to_msgpack(_parts(value), depth - 1, typed, quick)))
     if kind is Annotated:
-        parts = [_lower(value.value, depth - 1, typed, quick), _lower(value.note, 0, False, quick)]
+        parts = [_to_msgpack(value.value, depth - 1, typed, quick), _to_msgpack(value.note, 0, False, quick)]
         return Ext(_ANNOTATED, _encoder.encode(parts))
     if kind is Encoded:
         return msgspec.Raw(value.data)
     if typed and isinstance(value, Enum):
-        return _lower(value.value, depth, typed, quick)
+        return _to_msgpack(value.value, depth, typed, quick)
     if typed and (fields := fields_of(value)) is not None:
-        return _lower(fields, depth - 1, typed, quick)
+        return _to_msgpack(fields, depth - 1, typed, quick)
     if typed and isinstance(value, tuple):
-        return _lower(tuple(value), depth - 1, typed, quick)
-    raise UnstorableValue(_unknown(value))
+        return _to_msgpack(tuple(value), depth - 1, typed, quick)
+    raise UnstorableValue(_unstorable_message(value))
 
 
 class _Key:
-    """An extension value as a dict key: `Ext` itself cannot be hashed."""
+    """A hashable wrapper that lets an `Ext` be a dict key."""
 
     def __init__(self, ext: Ext) -> None:
         self.ext = ext
 
 
-def _lower_key(key: Any, depth: int, typed: bool, quick: bool) -> Any:
-    lowered = _lower(key, depth, typed, quick)
-    if isinstance(lowered, dict):
+def _key_to_msgpack(key: Any, depth: int, typed: bool, quick: bool) -> Any:
+    converted = _to_msgpack(key, depth, typed, quick)
+    if isinstance(converted, dict):
         raise UnstorableValue(f"a {type(key).__name__} cannot be stored as a key of a dict; use a tuple")
-    return _Key(lowered) if isinstance(lowered, Ext) else lowered
+    return _Key(converted) if isinstance(converted, Ext) else converted
 
 
 def _is_flat(items: list[Any]) -> bool:
-    """Whether a list holds only plain values or only plain rows, found out at C speed."""
+    """Return whether a list holds only plain values, or only rows of them. It avoids a Python loop, for speed."""
     kinds = set(map(type, items))
     if kinds == {dict}:
         return _PLAIN.issuperset(map(type, chain(*items, *map(dict.values, items))))
@@ -184,11 +192,13 @@ def _is_flat(items: list[Any]) -> bool:
 
 
 def _is_plain_text(row: dict[Any, Any]) -> bool:
+    """Return whether all of a row's keys and values are ASCII strings."""
     cells = [*row, *row.values()]
     return set(map(type, cells)) == {str} and "".join(cells).isascii()
 
 
 def _parts(value: Any) -> list[Any]:
+    """Return the list that a value of a type in `_AS_LIST` is stored as."""
     match value:
         case timedelta():
             return [value.days, value.seconds, value.microseconds]
@@ -212,7 +222,7 @@ def _datetime(text: str, zone: str | None) -> datetime:
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
-    """Return the fields of a mapping, a struct or a dataclass."""
+    """Return the fields of a mapping, a struct or a dataclass, or None for any other value."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, msgspec.Struct):
@@ -222,7 +232,7 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def _unknown(value: Any) -> str:
+def _unstorable_message(value: Any) -> str:
     return (
         f"a value of type {type(value).__name__} cannot be stored; use numbers, text, bytes, dates and times, "
         "Decimal, UUID, or lists, tuples, sets and dicts of them"

@@ -1,1 +1,1 @@
-"""What it means: pure folds from events to rows, and the views that are read from those rows."""
+"""Pure folds that turn the ledger's events into stored rows, and the views that are read from those rows."""

@@ -6,7 +6,7 @@ def job_id(number: int) -> str:
 
 
 def full_id(text: str) -> str:
-    """People write 1 for JOB-000001."""
+    """Expand a short id, such as 1 or job-1, to JOB-000001. Return any other text unchanged."""
     digits = text.upper().removeprefix("JOB-")
     return f"JOB-{digits.lstrip('0'):0>6}" if digits.isascii() and digits.isdecimal() else text
 

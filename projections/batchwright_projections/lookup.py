@@ -10,14 +10,15 @@ from batchwright_projections.rows import Rows
 
 
 class Missing(LookupError):
-    pass
+    """The job, or whatever else was asked for, does not exist."""
 
 
 class Pruned(Missing):
-    pass
+    """What was asked for did exist, but pruning has erased it."""
 
 
 def find_job(rows: Rows, id: str) -> Job:
+    """Return a job's row. Raise Pruned if the job was pruned, and Missing if it never existed."""
     if job := rows.find(JOBS, id):
         return job
     is_id = re.fullmatch(r"JOB-(?!0{6})[0-9]{6}|JOB-[1-9][0-9]{6,15}", id)

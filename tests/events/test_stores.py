@@ -1,4 +1,4 @@
-"""One suite for both stores."""
+"""The tests that the SQLite store and the PostgreSQL store must both pass."""
 
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def stores(request, tmp_path):
-    """Opens a writer and a reader."""
+    """Return a function that opens a writer and a reader on the same ledger."""
     url = request.param == "postgres" and request.getfixturevalue("postgres").url
 
     @asynccontextmanager
@@ -38,6 +38,7 @@ def stores(request, tmp_path):
 
 
 def log_of(*jobs, head=GENESIS):
+    """Return a commit with one event for each job id. An event with a job has a payload, and one with None has not."""
     commit = Commit()
     for job in jobs:
         draft = Draft(job, e.InputCorrected(1) if job else e.TokenRevoked("ü"), b"\0payload" if job else None)

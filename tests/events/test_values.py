@@ -44,12 +44,14 @@ def test_collections_and_zones_keep_their_kind():
     assert repr(values.decode(values.encode(value))) == repr(value)
 
 
-def looped():
+def list_that_contains_itself():
     (items := []).append(items)
     return items
 
 
-@pytest.mark.parametrize(("value", "cause"), [(object(), "type object"), (["\ud800"], "Unicode"), (looped(), "nested")])
+@pytest.mark.parametrize(
+    ("value", "cause"), [(object(), "type object"), (["\ud800"], "Unicode"), (list_that_contains_itself(), "nested")]
+)
 def test_what_cannot_come_back_is_refused(value, cause):
     with pytest.raises(values.UnstorableValue, match=cause):
         values.encode(value)

@@ -16,7 +16,7 @@ from tests.support.services import command, verified
 
 
 def record_live_views(service):
-    """The view after every event, as the engine had it then."""
+    """Return a dict that fills with the job's live view after each event, by position."""
     views, feeds = {}, service.service.feeds
     note = feeds.note
 
@@ -30,17 +30,17 @@ def record_live_views(service):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_view_as_of_each_position_is_the_one_that_was_live(local, gate, seed):
-    service, chance = local(stop_grace_s=0), random.Random(seed)
+    service, rng = local(stop_grace_s=0), random.Random(seed)
     client, live = service.client, record_live_views(service)
-    records = [chance.choice(["ok", "skip", "fail once"]) for _ in range(12)] + ["fail once"]
+    records = [rng.choice(["ok", "skip", "fail once"]) for _ in range(12)] + ["fail once"]
     id = client.submit(
-        "Echo", {"gate": gate.port}, records=records, batch_size=chance.randint(1, 4), threads=chance.randint(1, 2)
+        "Echo", {"gate": gate.port}, records=records, batch_size=rng.randint(1, 4), threads=rng.randint(1, 2)
     ).id
-    for _ in range(chance.randint(0, 4)):
+    for _ in range(rng.randint(0, 4)):
         gate.next().release()
     gate.next()
     client.pause(id)
-    service.stop()  # with no grace, what was running is lost
+    service.stop()  # With no grace period, the running attempts are lost.
     gate.open()
     service.start()
     service.until(id, "Paused")

@@ -16,6 +16,7 @@ from tests.support.services import ROOT, Local, command, verified
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
+    """Return a folder whose ledger holds two ended jobs."""
     folder = tmp_path_factory.mktemp("original")
     with closing(Local(folder / ".batchwright")) as service:
         for _ in range(2):
@@ -25,11 +26,13 @@ def original(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def exported(original):
+    """Return the export of the whole ledger under "", and that of the second job under "2"."""
     return {job: command("export", *job, cwd=original).stdout.encode() for job in ("", "2")}
 
 
 @pytest.fixture
 def folder(original, tmp_path):
+    """Return a copy of the original data folder, which a test may damage."""
     return shutil.copytree(original / ".batchwright", tmp_path / ".batchwright")
 
 
@@ -95,12 +98,12 @@ def problems_in(export):
 
 @pytest.mark.parametrize("job", ["", "2"])
 def test_any_change_to_an_export_is_found_and_placed(exported, job):
-    export, chance = exported[job], random.Random(1)
+    export, rng = exported[job], random.Random(1)
     lines = export.splitlines(keepends=True)
     assert problems_in(export) == problems_in(export.replace(b"\n", b"\r\n")) == []
     damaged = []
-    for place in chance.sample(range(len(export) - 1), 150):
-        damaged.append(export[:place] + bytes([export[place] ^ chance.choice([1, 2, 32])]) + export[place + 1 :])
+    for place in rng.sample(range(len(export) - 1), 150):
+        damaged.append(export[:place] + bytes([export[place] ^ rng.choice([1, 2, 32])]) + export[place + 1 :])
     for n in range(len(lines)):
         damaged += [b"".join(lines[:n] + lines[n + 1 :]), b"".join(lines[: n + 1] + lines[n:])]
         damaged += [b"".join([*lines[: n - 1], lines[n], lines[n - 1], *lines[n + 1 :]])] if n else []
@@ -109,7 +112,7 @@ def test_any_change_to_an_export_is_found_and_placed(exported, job):
 
 
 def test_the_hash_rule_in_the_docs_is_the_one_in_use(exported):
-    page = (ROOT / "docs/audit.md").read_text()
+    page = (ROOT / "docs/how-to/audit-a-job.md").read_text()
     exec(page.partition("```python\n")[2].partition("```")[0], names := {})
     assert names["check"](io.BytesIO(exported[""])) == json.loads(exported[""].splitlines()[-1])["hash"]
 

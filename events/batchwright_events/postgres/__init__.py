@@ -1,1 +1,1 @@
-"""The ledger in a PostgreSQL database, shared by several instances. It needs the extra [postgres]."""
+"""The ledger in a PostgreSQL database, shared by several instances. It needs the `postgres` extra."""

@@ -20,27 +20,33 @@ _DEFAULTS: dict[str, Any] = {
     "keepalives_interval": 2,
     "tcp_user_timeout": 15_000,
 }
-_ANSWER_S, _LONG_S = 10, 600
-_DEPOSED = "BW001"
+_TIMEOUT_S, _LONG_TIMEOUT_S = 10, 600
+_NOT_LEADER = "BW001"  # `batchwright.append` raises this SQLSTATE when the writer's term is over.
 
 
 class Link:
-    """A link that holds something, such as a lock or a snapshot, is `pinned`: it never connects again."""
+    """A connection that runs one statement at a time, and reconnects when it has been closed.
+
+    Set `pinned` while the connection holds a lock or a snapshot. A pinned link never reconnects, since a new connection
+    would not have them.
+    """
 
     def __init__(self, url: str) -> None:
-        self._url, self._turn = url, anyio.Lock(fast_acquire=True)
+        self._url, self._lock = url, anyio.Lock(fast_acquire=True)
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self.pinned = False
 
     async def run(self, sql: str, params: Sequence[Any] = (), *, is_long: bool = False) -> list[Any]:
-        async with self._turn:
-            timeout_s, began = _LONG_S if is_long else _ANSWER_S, anyio.current_time()
+        """Run a statement and return its rows. With `is_long`, allow it minutes instead of seconds."""
+        async with self._lock:
+            timeout_s, began = _LONG_TIMEOUT_S if is_long else _TIMEOUT_S, anyio.current_time()
             try:
                 return await self._run(sql, params, timeout_s)
             except LedgerUnreachable:
                 if self.pinned or anyio.current_time() - began > 1:
                     raise
-                return await self._run(sql, params, timeout_s)  # the server may have restarted since the last use
+                # A quick failure may only mean that the server has restarted since the last use.
+                return await self._run(sql, params, timeout_s)
 
     async def connection(self) -> psycopg.AsyncConnection[Any]:
         if self._connection is None or (self._connection.closed and not self.pinned):
@@ -49,16 +55,18 @@ class Link:
                 self._connection = await psycopg.AsyncConnection.connect(
                     autocommit=True, cursor_factory=psycopg.AsyncRawCursor, **settings
                 )
-            self._connection.adapters.register_dumper(list, ListBinaryDumper)  # as text, bytes are escaped in Python
+            # Send lists in binary, because the text format escapes bytes slowly, in Python.
+            self._connection.adapters.register_dumper(list, ListBinaryDumper)
         return self._connection
 
     @contextmanager
     def errors(self) -> Iterator[None]:
+        """Turn psycopg's errors into LedgerError, or into LedgerUnreachable if the connection or leadership is lost."""
         try:
             yield
         except psycopg.Error as error:
             cause = str(error).strip().partition("\n")[0].removesuffix(".")
-            if self._connection is None or self._connection.closed or error.sqlstate == _DEPOSED:
+            if self._connection is None or self._connection.closed or error.sqlstate == _NOT_LEADER:
                 raise LedgerUnreachable(f"The ledger cannot be reached: {cause}.") from None
             raise LedgerError(f"The ledger cannot be read or written: {cause}.") from None
 
@@ -68,8 +76,9 @@ class Link:
 
     async def _run(self, sql: str, params: Sequence[Any], timeout_s: float) -> list[Any]:
         connection = await self.connection()
-        with self.errors(), anyio.CancelScope(shield=True):  # cancelled halfway, the connection would be of no use
-            timer = asyncio.get_running_loop().call_later(timeout_s, _hang_up, connection.pgconn.socket)
+        # Cancelling a statement halfway would leave the connection unusable.
+        with self.errors(), anyio.CancelScope(shield=True):
+            timer = asyncio.get_running_loop().call_later(timeout_s, _shut_down_socket, connection.pgconn.socket)
             try:
                 cursor = await connection.execute(sql.encode(), params or None, binary=True)
             finally:
@@ -77,10 +86,13 @@ class Link:
         return await cursor.fetchall() if cursor.description else []
 
 
-def _hang_up(descriptor: int) -> None:
-    """On a server that is frozen, whose kernel still answers keep-alives."""
-    with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as line:
-        line.shutdown(socket.SHUT_RDWR)
+def _shut_down_socket(descriptor: int) -> None:
+    """Break the connection, so that a statement that has timed out fails.
+
+    Keep-alives cannot detect a frozen server, because its kernel still answers them.
+    """
+    with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 @asynccontextmanager

@@ -1,4 +1,7 @@
-"""The tables. A ledger's format is the number of migrations that it has had. A released one never changes."""
+"""The ledger's PostgreSQL tables, as a list of migrations.
+
+A ledger's format is the number of migrations that it has had. Never change a migration that has been released.
+"""
 
 import psycopg
 
@@ -87,7 +90,8 @@ _MIGRATION_LOCK = 0x42574D47
 
 
 async def migrate(connection: psycopg.AsyncConnection[tuple[object, ...]], *, create: bool) -> None:
-    format = await _format(connection)
+    """Apply the migrations that the ledger lacks. Refuse a newer ledger, and a missing one unless `create` is set."""
+    format = await _read_format(connection)
     if not format and not create:
         raise LedgerError("That database has no ledger. `batchwright serve` or `batchwright migrate` creates it.")
     if format > len(MIGRATIONS):
@@ -96,14 +100,16 @@ async def migrate(connection: psycopg.AsyncConnection[tuple[object, ...]], *, cr
             f"reads up to format {len(MIGRATIONS)}. Upgrade Batchwright."
         )
     if format < len(MIGRATIONS):
-        await connection.execute(f"SELECT pg_advisory_lock({_MIGRATION_LOCK})")  # instances start together
+        # Several instances may start at once, and only one of them must migrate.
+        await connection.execute(f"SELECT pg_advisory_lock({_MIGRATION_LOCK})")
         async with connection.transaction():
-            for script in MIGRATIONS[await _format(connection) :]:
+            for script in MIGRATIONS[await _read_format(connection) :]:
                 await connection.execute(f"{script}; UPDATE batchwright.ledger SET format = format + 1".encode())
         await connection.execute(f"SELECT pg_advisory_unlock({_MIGRATION_LOCK})")
 
 
-async def _format(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> int:
+async def _read_format(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> int:
+    """Return the ledger's format, or 0 if the database has no ledger."""
     if await (await connection.execute("SELECT to_regclass('batchwright.ledger')")).fetchone() == (None,):
         return 0
     [(format,)] = await (await connection.execute("SELECT format FROM batchwright.ledger")).fetchall()

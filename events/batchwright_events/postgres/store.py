@@ -1,4 +1,4 @@
-"""The store. A scope is kept as bytes, since it can hold any text, NUL included."""
+"""The ledger store for PostgreSQL. A row's scope is kept as bytes, since it can hold any text, NUL included."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +23,7 @@ SELECT batchwright.append(
 
 
 class PostgresStore:
-    """Only the store of the present `term` can commit."""
+    """A ledger store in PostgreSQL. It can commit only while `term` is the current leader's term."""
 
     def __init__(self, link: Link, term: int = -1) -> None:
         self._link, self._term, self._run = link, term, link.run
@@ -58,8 +58,8 @@ class PostgresStore:
     async def scan(
         self, table: str, scope: str, after: int | None, limit: int, *, descending: bool = False
     ) -> dict[int, bytes]:
-        beyond, order, edge = ("<", "DESC", 2**62) if descending else (">", "ASC", -1)
-        sql = f"{_VIEWS} AND number {beyond} $3 ORDER BY number {order} LIMIT $4"
+        comparison, order, edge = ("<", "DESC", 2**62) if descending else (">", "ASC", -1)
+        sql = f"{_VIEWS} AND number {comparison} $3 ORDER BY number {order} LIMIT $4"
         return dict(await self._run(sql, [table, scope.encode(), edge if after is None else after, limit]))
 
     async def all_rows(self, after: RowKey, limit: int) -> dict[RowKey, bytes]:
@@ -81,7 +81,10 @@ class PostgresStore:
 
     @asynccontextmanager
     async def all_or_nothing(self) -> AsyncIterator[None]:
-        """For a writer. If the block raises, the connection ends with the transaction open, which undoes it."""
+        """Make all the commits in the block one transaction.
+
+        If the block raises, the transaction stays open, and is rolled back when the caller closes the connection.
+        """
         await self._run("BEGIN")
         yield
         await self._run("COMMIT", is_long=True)
@@ -102,7 +105,7 @@ class PostgresStore:
         )
 
     async def damage(self) -> list[str]:
-        """Its indexes are the server's to check, with pg_amcheck."""
+        """Report nothing, since PostgreSQL's indexes are checked on the server, with pg_amcheck."""
         return []
 
     async def _entries(self, condition: str, params: Sequence[Any]) -> list[Entry]:
@@ -110,4 +113,5 @@ class PostgresStore:
 
 
 def _columns(rows: Iterable[Sequence[Any]], width: int) -> list[list[Any]]:
+    """Transpose rows into `width` columns, which are empty if there are no rows."""
     return [list(column) for column in zip(*rows, strict=True)] or [[] for _ in range(width)]

@@ -1,4 +1,8 @@
-"""Requests, kept in blocks: a letter for each, states for the exceptions, and where their events and records are."""
+"""The state of a job's requests, stored in blocks of `BLOCK_SIZE`.
+
+A block has one status letter for each request, more detail for those that have failed or are waiting, and the positions
+of their events and records in the ledger.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -20,100 +24,110 @@ OTHER_CAUSES = "other"
 
 
 class RequestState(Struct, array_like=True, gc=False):
-    """What must be known about a request that has failed or is waiting. It goes when the request is done."""
+    """The details of a request that has failed or is waiting. They are deleted once it succeeds or is skipped."""
 
     thread: int = 0
     attempts: int = 0
-    tries: int = 0  # attempts since it was last reopened, which max_attempts limits
-    group: int | None = None  # its error group, while it is Failed
-    waiting: bool = False  # in its thread's backlog
+    tries: int = 0  # Counts the attempts since the request was last reopened. `max_attempts` limits this count.
+    group: int | None = None  # While the request is Failed, this is its index in `JobErrors.groups`.
+    waiting: bool = False  # A waiting request is in its thread's backlog.
     due: datetime | None = None
-    corrected_at: int | None = None
-    try_laters: int = 0  # This counts how often a dependency has told the request to try later.
-    strikes: int = 0
-    succeeded_by_then: int = 0  # This many of the job's requests had succeeded at its last "try later".
+    corrected_at: int | None = None  # The payload at this position is the request's corrected input.
+    try_laters: int = 0  # Counts how often a dependency has told the request to try later.
+    strikes: int = 0  # Counts the "try later" answers that came after other requests had succeeded in between.
+    succeeded_by_then: int = 0  # This many of the job's requests had succeeded at this request's last "try later".
 
     def strikes_after_try_later(self, succeeded: int) -> int:
-        """Return its strikes once it has again been told to try later, when `succeeded` requests have succeeded.
+        """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.
 
-        It gets a strike if others have succeeded since the last time, since that points at the request itself.
+        The request gets a strike if others have succeeded since its last "try later". That suggests that the fault lies
+        with the request, and not with the dependency.
         """
         return self.strikes + (self.try_laters > 0 and succeeded > self.succeeded_by_then)
 
 
 class Block(Struct, omit_defaults=True):
-    statuses: bytearray = field(default_factory=bytearray)  # empty while every request is Pending
-    pages: list[tuple[int, int]] = []  # each page's first request, and the position of its payload
-    positions: list[int] = []  # of the events that changed a request here
+    """The state of `BLOCK_SIZE` consecutive requests of one job."""
+
+    # This stays empty until the first request of the block starts.
+    statuses: bytearray = field(default_factory=bytearray)
+    pages: list[tuple[int, int]] = []  # Each pair is a page's first request and the position of its payload.
+    positions: list[int] = []  # The events at these positions changed a request of the block.
     states: dict[int, RequestState] = {}
-    repeated: Spans = []
+    repeated: Spans = []  # The outside effects of these requests may have happened more than once.
 
     def letters(self) -> str:
+        """Return the status letter of every request in the block."""
         return self.statuses.decode() or PENDING * BLOCK_SIZE
 
 
 class ErrorGroup(Struct):
+    """The failed requests of a job that share one cause."""
+
     cause: str
     type: str
     count: int = 0
-    example_at: int = 0  # the position of an event with such a failure
+    example_at: int = 0  # The event at this position has an example of the failure.
     example_cause: str = ""
 
 
 class JobErrors(Struct):
-    """A job's error groups, and which of its blocks hold requests that people look for."""
+    """A job's error groups, and the indexes of the blocks that hold failed, skipped or repeated requests."""
 
     groups: list[ErrorGroup] = []
     failed: Spans = []
     skipped: Spans = []
     repeated: Spans = []
-    most_try_laters_survived: int = 0  # the most that a request has had, and yet been answered
+    # No request was told to try later more often than this and then succeeded or was skipped.
+    most_try_laters_survived: int = 0
 
 
-BLOCKS = Table("blocks", Block, blank=Block, ahead=16)
+BLOCKS = Table("blocks", Block, blank=Block, prefetch=16)
 JOB_ERRORS = Table("exceptions", JobErrors, blank=JobErrors)
 
 
 def block_of(number: int) -> int:
+    """Return the index of the block that holds a request. Requests count from 1, and blocks from 0."""
     return (number - 1) // BLOCK_SIZE
 
 
 def blocks_of(numbers: Spans) -> list[int]:
-    return list(dict.fromkeys(index for index, _, _ in _by_block(numbers)))
+    return list(dict.fromkeys(index for index, _, _ in _split_by_block(numbers)))
 
 
 def fold_requests(rows: Rows, event: Event) -> None:
+    """Apply an event to the blocks of the requests that it concerns."""
     if event.job is None:
         return
     match event.body:
         case e.RecordsStored() as stored:
-            _Edit(rows, event, [(stored.first, stored.first + stored.count - 1)]).store(stored)
+            _BlockEdit(rows, event, [(stored.first, stored.first + stored.count - 1)]).store(stored)
         case e.AttemptStarted(thread=int(thread), numbers=numbers) if numbers:
-            _Edit(rows, event, numbers, [thread]).start(numbers)
+            _BlockEdit(rows, event, numbers, [thread]).start(numbers)
         case e.RequestsEnded(thread=int(thread)) as ended:
-            _Edit(rows, event, [*ended.outcomes.numbers, *ended.returned], [thread]).end(ended, thread)
+            _BlockEdit(rows, event, [*ended.outcomes.numbers, *ended.returned], [thread]).end(ended, thread)
         case e.RequestsDeferred(thread=thread, numbers=numbers):
-            _Edit(rows, event, numbers, [thread]).defer(numbers, thread)
+            _BlockEdit(rows, event, numbers, [thread]).defer(numbers, thread)
         case e.RequestsReopened(numbers=by_thread) if by_thread:
             numbers = [span for part in by_thread.values() for span in part]
-            _Edit(rows, event, numbers, list(by_thread)).reopen(numbers)
+            _BlockEdit(rows, event, numbers, list(by_thread)).reopen(numbers)
         case e.InputCorrected(number=number):
-            _Edit(rows, event, [(number, number)]).correct(number)
+            _BlockEdit(rows, event, [(number, number)]).correct(number)
 
 
-class _Edit:
+class _BlockEdit:
     """One event's changes to the blocks that it touches."""
 
     def __init__(self, rows: Rows, event: Event, numbers: Spans, threads: list[int] | None = None) -> None:
         self.rows, self.position, self.job = rows, event.position, event.job or ""
         self.blocks = rows.many(BLOCKS, self.job, blocks_of(numbers))
         self.threads = rows.many(THREADS, self.job, threads or [])
-        rows.get(JOB_ERRORS, self.job)
+        rows.get(JOB_ERRORS, self.job)  # Load the row now, since a fold must read every row before it changes any.
         for index in self.blocks:
             rows.edit(BLOCKS, self.job, index)
 
     def store(self, stored: e.RecordsStored) -> None:
-        for index, block in self.blocks.items():  # what a discarded page left from `first` on is dropped
+        for index, block in self.blocks.items():  # Drop whatever a discarded page left behind from request `first` on.
             earlier = block.pages if stored.first > index * BLOCK_SIZE + 1 else []
             block.pages = [*(page for page in earlier if page[0] < stored.first), (stored.first, self.position)]
             block.states = {number: request for number, request in block.states.items() if number < stored.first}
@@ -121,15 +135,15 @@ class _Edit:
             self._state_of(number).due = due
 
     def start(self, numbers: Spans) -> None:
-        self._move(numbers, PENDING, RUNNING * spans.size(numbers))
+        self._change_statuses(numbers, PENDING, RUNNING * spans.size(numbers))
         for _, request in self._states_in(numbers):
             request.waiting, request.due = False, None
-        self._conclude()
+        self._record_event()
 
     def end(self, ended: e.RequestsEnded, thread: int) -> None:
         outcomes = ended.outcomes
-        self._move(ended.returned, RUNNING, PENDING * spans.size(ended.returned))
-        self._move(outcomes.numbers, RUNNING, outcomes.statuses)
+        self._change_statuses(ended.returned, RUNNING, PENDING * spans.size(ended.returned))
+        self._change_statuses(outcomes.numbers, RUNNING, outcomes.statuses)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
         for number, due in ended.rebuffed.items():
@@ -144,9 +158,9 @@ class _Edit:
                 del self.blocks[block_of(number)].states[number]
         for number in spans.unpack(outcomes.repeated):
             spans.add(self.blocks[block_of(number)].repeated, number)
-        self._conclude()
+        self._record_event()
         if outcomes.failures or outcomes.repeated or SKIPPED in outcomes.statuses:
-            self._mark()
+            self._update_block_lists()
 
     def defer(self, numbers: Spans, thread: int) -> None:
         for number in spans.unpack(numbers):
@@ -157,27 +171,28 @@ class _Edit:
     def reopen(self, numbers: Spans) -> None:
         groups = self.rows.edit(JOB_ERRORS, self.job).groups
         for span in numbers:
-            self._move([span], FAILED, PENDING * spans.size([span]))
+            self._change_statuses([span], FAILED, PENDING * spans.size([span]))
         for _, request in self._states_in(numbers):
             groups[request.group or 0].count -= 1
             request.group, request.tries, request.waiting = None, 0, True
-        self._conclude()
-        self._mark()
+        self._record_event()
+        self._update_block_lists()
 
     def correct(self, number: int) -> None:
         self._state_of(number).corrected_at = self.position
-        self._conclude()
+        self._record_event()
 
     def _fail(self, failure: Failure, retry_at: dict[int, datetime], thread: int) -> None:
+        """Count a failed attempt for each of the failure's requests, and queue it for a retry or add it to a group."""
         groups = self.rows.edit(JOB_ERRORS, self.job).groups
-        index = _group_of(failure, groups)
+        index = _find_or_add_group(failure, groups)
         group = groups[index]
         for number in spans.unpack(failure.numbers):
             request = self._state_of(number)
             request.thread, request.attempts, request.tries = thread, request.attempts + 1, request.tries + 1
             request.try_laters = request.strikes = 0
             if number in retry_at:
-                self._move([(number, number)], FAILED, PENDING)
+                self._change_statuses([(number, number)], FAILED, PENDING)
                 request.waiting, request.due = True, retry_at[number]
                 continue
             if not group.count:
@@ -185,10 +200,14 @@ class _Edit:
             request.group = index
             group.count += 1
 
-    def _move(self, numbers: Spans, expected: str, letters: str) -> None:
-        """Every change of a request's status passes here, so none can get two outcomes or skip a step."""
+    def _change_statuses(self, numbers: Spans, expected: str, letters: str) -> None:
+        """Give the requests their new status `letters`.
+
+        Raise LedgerError unless all had the `expected` status. Every change of status passes through here, so no
+        request can get two outcomes or skip a step.
+        """
         taken = 0
-        for index, first, last in _by_block(numbers):
+        for index, first, last in _split_by_block(numbers):
             block, size = self.blocks[index], last - first + 1
             block.statuses = block.statuses or bytearray(PENDING * BLOCK_SIZE, "ascii")
             place = slice((first - 1) % BLOCK_SIZE, (last - 1) % BLOCK_SIZE + 1)
@@ -202,11 +221,12 @@ class _Edit:
         return self.blocks[block_of(number)].states.setdefault(number, RequestState())
 
     def _states_in(self, numbers: Spans) -> Iterator[tuple[int, RequestState]]:
-        for index, first, last in _by_block(numbers):
+        for index, first, last in _split_by_block(numbers):
             if states := self.blocks[index].states:
                 yield from ((number, states[number]) for number in range(first, last + 1) if number in states)
 
-    def _conclude(self) -> None:
+    def _record_event(self) -> None:
+        """Add the event's position to each block, and bring the threads' backlogs up to date."""
         for block in self.blocks.values():
             block.positions.append(self.position)
         self._update_backlogs()
@@ -223,27 +243,33 @@ class _Edit:
                 else:
                     backlog[index] = None if None in dues else min(due for due in dues if due)
 
-    def _mark(self) -> None:
-        exceptions = self.rows.edit(JOB_ERRORS, self.job)
+    def _update_block_lists(self) -> None:
+        """Update the job's lists of the blocks that hold failed, skipped or repeated requests."""
+        errors = self.rows.edit(JOB_ERRORS, self.job)
         for index, block in self.blocks.items():
-            (spans.add if FAILED.encode() in block.statuses else spans.discard)(exceptions.failed, index)
+            if FAILED.encode() in block.statuses:
+                spans.add(errors.failed, index)
+            else:
+                spans.discard(errors.failed, index)
             if SKIPPED.encode() in block.statuses:
-                spans.add(exceptions.skipped, index)
+                spans.add(errors.skipped, index)
             if block.repeated:
-                spans.add(exceptions.repeated, index)
+                spans.add(errors.repeated, index)
 
 
-def _group_of(failure: Failure, groups: list[ErrorGroup]) -> int:
+def _find_or_add_group(failure: Failure, groups: list[ErrorGroup]) -> int:
+    """Return the index of the failure's error group. Beyond `MAX_ERROR_GROUPS`, new causes share one group."""
     causes = [group.cause for group in groups]
-    known = failure.cause in causes or len(groups) < MAX_ERROR_GROUPS
-    cause, error_type = (failure.cause, failure.type) if known else (OTHER_CAUSES, "Other")
+    has_own_group = failure.cause in causes or len(groups) < MAX_ERROR_GROUPS
+    cause, error_type = (failure.cause, failure.type) if has_own_group else (OTHER_CAUSES, "Other")
     if cause not in causes:
         groups.append(ErrorGroup(cause, error_type))
         return len(causes)
     return causes.index(cause)
 
 
-def _by_block(numbers: Spans) -> Iterator[tuple[int, int, int]]:
+def _split_by_block(numbers: Spans) -> Iterator[tuple[int, int, int]]:
+    """Cut the spans at block boundaries, and yield each piece as (block index, first request, last request)."""
     for first, last in numbers:
         for index in range(block_of(first), block_of(last) + 1):
             yield index, max(first, index * BLOCK_SIZE + 1), min(last, (index + 1) * BLOCK_SIZE)

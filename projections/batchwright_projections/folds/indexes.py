@@ -6,13 +6,16 @@ from batchwright_projections.folds.job_row import JOBS, Job
 from batchwright_projections.job_ids import job_number
 from batchwright_projections.rows import Rows, Table
 
-JOB_INDEX = Table("job_index", bool)  # the scope is a filter, and the number a job that passes it
-IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])  # the job, and its submission's digest
+# A row's scope is a filter, such as "status=Failed", and its number is that of a job that matches.
+JOB_INDEX = Table("job_index", bool)
+# A row's scope is the actor and the key. It holds the job's id and the digest of its submission.
+IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])
 
 ALL_JOBS = "all"
 
 
 def index_scope(field: str, value: str) -> str:
+    """Return the scope in `JOB_INDEX` that lists the jobs whose `field` has this value."""
     return f"{field}={value}"
 
 
@@ -38,6 +41,7 @@ def fold_indexes(rows: Rows, event: Event) -> None:
 
 
 def unindex(rows: Rows, job: Job) -> None:
+    """Remove a job from every index, and free its idempotency key."""
     for scope in _scopes(job):
         rows.put(JOB_INDEX, scope, job_number(job.id), None)
     if job.idempotency:
@@ -45,6 +49,7 @@ def unindex(rows: Rows, job: Job) -> None:
 
 
 def _scopes(job: Job) -> list[str]:
+    """Return every scope in `JOB_INDEX` that lists the job as it is now."""
     fields = {name: getattr(job, name) for name in ("created_by", "status", "outcome", "parent", "signature")}
     return [
         ALL_JOBS,

@@ -12,7 +12,7 @@ from batchwright_events.statuses import Outcome, Phase, Status
 from batchwright_events.types import Amount, Code, DryRunTotals, KeyedSource, RowLayout, Selection, Spec, Usage, Wait
 from batchwright_projections.rows import Table
 
-BREAKER_THRESHOLD = 3
+BREAKER_THRESHOLD = 3  # This many "try later" answers in a row open the circuit breaker.
 
 
 class Counts(Struct):
@@ -34,31 +34,34 @@ class Attempt(Struct):
     thread: int | None
     numbers: Spans
     chunk_size: int | None
-    crashes: int  # workers that this work killed before
+    crashes: int  # Earlier attempts at the same work killed this many workers.
     lost: e.AttemptLost | None = None
 
 
 class Run(Struct, omit_defaults=True):
-    """What starts afresh when an ended job is resumed or retried."""
+    """The part of a job's state that starts afresh when an ended job is resumed or retried."""
 
     number: int = 1
     began_at: datetime | None = None
     succeeded: int = 0
     failed: int = 0
     steps_done: list[Phase] = []
-    step_crashes: int = 0
-    failed_steps: list[int] = []  # positions
+    step_crashes: int = 0  # The current step has killed this many workers.
+    failed_steps: list[int] = []  # Holds the positions of the last few events in which a step failed.
     fingerprints: list[str] = []
-    poisoned_in_a_row: int = 0
+    poisoned_in_a_row: int = 0  # Counts the requests in a row that timed out or killed their worker.
     finish_again: bool = False
 
 
 class CircuitBreaker(Struct):
-    """Counts the "try later" answers that one dependency has given in a row. At BREAKER_THRESHOLD the job probes."""
+    """The count of "try later" answers that one dependency has given in a row.
+
+    At `BREAKER_THRESHOLD` the breaker opens, and the job tries one thing at a time until the dependency is back.
+    """
 
     dependency: str
     count: int
-    since: datetime  # This is when the first such answer came, from whichever dependency.
+    since: datetime  # The first such answer, from any dependency, came at this time.
 
 
 class Records(Struct, omit_defaults=True):
@@ -67,14 +70,12 @@ class Records(Struct, omit_defaults=True):
     requests: int = 0
     is_prepared: bool = False  # The job has been through Preparing, so its records are fixed.
     is_erased: bool = False  # Pruning has erased the records, and the job's other payloads.
-    stored: int = (
-        0  # This includes the records of an upload or a `start` that has not ended, which are not requests yet.
-    )
-    staged_from: int | None = None  # This is the position of the first page of records that are not requests yet.
-    sampled_from: int = 0  # In a dry run, this is how many records the whole job would have.
+    stored: int = 0  # Unlike `requests`, this includes the records of an unfinished upload or `start`.
+    staged_from: int | None = None  # The pages of records that are not requests yet begin at this position.
+    sampled_from: int = 0  # In a dry run, the whole job would have this many records.
     have_dates: bool = False  # Some requests have a `scheduled_at` of their own.
     source: KeyedSource | None = None  # If this is set, the stored records are keys, and chunks read them afresh.
-    key: list[str] = []
+    key: list[str] = []  # Names the key's columns, if whole rows were stored.
     layouts: list[RowLayout] = []
 
 
@@ -82,7 +83,7 @@ class Threads(Struct, omit_defaults=True):
     """How a job's requests have been shared out among its threads."""
 
     started: int = 0
-    open: list[int] = []
+    open: list[int] = []  # These threads have not ended.
     assigned: int = 0  # The requests up to this number belong to a thread.
 
 
@@ -91,25 +92,25 @@ class Progress(Struct, omit_defaults=True):
 
     chunks_done: int = 0
     chunks_failed: int = 0
-    chunks_ahead: int = 0
-    pace: list[tuple[datetime, int]] = []  # These are recent moments, each with the number of requests done by then.
-    rate: float | None = None
+    chunks_ahead: int = 0  # The threads that have started have this many chunks left.
+    pace: list[tuple[datetime, int]] = []  # Each sample is a recent time and the requests done by then.
+    rate: float | None = None  # The rate is in requests per second.
 
 
 class Failures(Struct, omit_defaults=True):
     """What is still to be done about a job's failures."""
 
     first_error: str | None = None
-    unreported: list[int] = []  # These are the positions of failures that the hook on_error has yet to see.
+    unreported: list[int] = []  # The `on_error` hook has yet to see the failures at these positions.
     retrying: Selection | None = None  # These failed requests are being made Pending again, a block at a time.
     retry_from_block: int = 0
 
 
 class Backoff(Struct, omit_defaults=True):
-    """How a job gives way to a dependency, a database or a rate limit."""
+    """How a job is backing off from a dependency, a database or a rate limit."""
 
-    times_unavailable: int = 0  # This counts the times in a row that something it needs was unavailable.
-    wait: Wait | None = None  # It starts no chunk until this has passed, but may stay active meanwhile.
+    times_unavailable: int = 0  # Counts the times in a row that something the job needs was unavailable.
+    wait: Wait | None = None  # The job starts no chunk until this has passed, but may stay active meanwhile.
     breaker: CircuitBreaker | None = None
 
 
@@ -117,9 +118,9 @@ class Stop(Struct, omit_defaults=True):
     """Why a job is leaving, or has left, its active status. Work in flight ends first, so leaving takes a while."""
 
     requested: e.StopRequested | None = None  # The job is on its way to Paused or to an end.
-    reached: e.StopRequested | None = None  # This request gave the job its present status.
+    reached: e.StopRequested | None = None  # This stop request gave the job its present status.
     hold: Wait | None = None  # The job is on its way to Scheduled, to wait for this.
-    has_paused_for_approval: bool = False  # The option pause_after pauses a job only once.
+    has_paused_for_approval: bool = False  # The `pause_after` option pauses a job only once.
 
 
 class Output(Struct, omit_defaults=True):
@@ -127,19 +128,21 @@ class Output(Struct, omit_defaults=True):
 
     result: Any = None
     result_run: int | None = None
-    state_at: int | None = None  # This is the position of the payload with a Stateful job's latest state.
+    state_at: int | None = None  # The payload at this position is a stateful job's latest state.
     counters: dict[str, Amount] = {}
     usage: Usage = {}
     peak_usage: Usage = {}
-    written_databases: list[str] = []  # Its receipts are looked for in these.
+    written_databases: list[str] = []  # The receipts of a lost attempt are looked for in these databases.
     unsent_messages: int = 0
     dry_run: DryRunTotals | None = None
     warnings: list[str] = []
 
 
 class Job(Struct, omit_defaults=True):
+    """Everything that is known about a job, apart from the details of its threads and requests."""
+
     id: str
-    uid: str  # Unlike the id, this is not used by any other ledger.
+    uid: str  # Unlike `id`, the uid is unique across ledgers.
     spec: Spec
     code: Code
     created_by: str
@@ -148,17 +151,17 @@ class Job(Struct, omit_defaults=True):
     counts: Counts
     parent: str | None = None
     schedule: str | None = None
-    signature: str | None = None  # `batchwright run` knows the same job again by this.
-    idempotency: str | None = None  # This is the scope of its row among the idempotency keys.
-    fingerprints: list[str] = []  # These are of all the code that it has run, in the order of first use.
+    signature: str | None = None  # `batchwright run` recognises a repeat of the same job by its signature.
+    idempotency: str | None = None  # The job's row in `IDEMPOTENCY_KEYS` has this scope.
+    fingerprints: list[str] = []  # Lists every version of the code that the job has run, in order of first use.
 
     first_position: int = 0
-    position: int = 0
-    allowed_at: int = 0  # This is the position at which a user last let it run.
-    served_at: int = 0  # This is the position at which it last got a slot. Jobs take turns by it.
+    position: int = 0  # The job's latest event is at this position.
+    allowed_at: int = 0  # A user last submitted, resumed or retried the job at this position.
+    served_at: int = 0  # The job last got a slot or changed status at this position. Jobs take turns by it.
 
     status: Status = Status.NEW
-    wait: Wait | None = None  # This says why it is Scheduled.
+    wait: Wait | None = None  # Says why the job is Scheduled.
     outcome: Outcome | None = None
     timeline: list[tuple[Status, datetime]] = []
     started_at: datetime | None = None
@@ -183,16 +186,17 @@ class Job(Struct, omit_defaults=True):
 
     @property
     def running(self) -> int:
-        """Attempts that hold a slot."""
+        """The number of the job's attempts that hold a slot."""
         return sum(attempt.lost is None for attempt in self.attempts.values())
 
     @property
     def is_probing(self) -> bool:
-        """Its dependency seems to be down, so it tries one thing at a time."""
+        """Whether the circuit breaker is open, so that the job tries one thing at a time."""
         return self.backoff.breaker is not None and self.backoff.breaker.count >= BREAKER_THRESHOLD
 
     @property
     def deadline(self) -> datetime | None:
+        """The time at which the job's time limit stops the current run, if there is such a time."""
         limit, began = self.options.time_limit, self.run.began_at
         if isinstance(limit, Fixed) and began:
             return began + timedelta(seconds=limit.seconds)

@@ -1,4 +1,4 @@
-"""The row of a job, and the fold of the events that concern the job as a whole."""
+"""The fold of the events that concern a job as a whole."""
 
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from batchwright_events.types import DryRunTotals
 from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, Job, Run
 from batchwright_projections.rows import Rows
 
-_TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90
+_TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90  # A long timeline keeps only this many of its first and last entries.
 
 
 def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
@@ -22,6 +22,7 @@ def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
 
 
 def idempotency_scope(actor: str, key: str) -> str:
+    """Return the scope of an idempotency key's row. Each actor has keys of its own."""
     return f"{actor}\n{key}"
 
 
@@ -37,7 +38,8 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.first_position = job.allowed_at = event.position
         case e.StatusChanged() as change:
             _change_status(job, change, event.at)
-            job.served_at = event.position  # a newcomer does not go before those that have been waiting
+            # A job that has just arrived must not overtake those that have been waiting.
+            job.served_at = event.position
             if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
                 job.allowed_at = event.position
         case e.MessageQueued() | e.MessageEnded():
@@ -52,20 +54,20 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.backoff.times_unavailable += wait.reason == "unavailable"
         case e.OptionsChanged(options=options):
             job.spec = structs.replace(job.spec, options=options)
-            job.backoff.wait = (
-                None if job.backoff.wait and job.backoff.wait.reason == "rate_limit" else job.backoff.wait
-            )
-        case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=rebuffs):
+            if job.backoff.wait and job.backoff.wait.reason == "rate_limit":
+                job.backoff.wait = None  # The new options may have another rate limit.
+        case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=try_laters):
             job.backoff.wait = wait or job.backoff.wait
             if dependency:
                 since = job.backoff.breaker.since if job.backoff.breaker else event.at
-                job.backoff.breaker = CircuitBreaker(dependency, rebuffs, since)
-        case e.DryRunRecorded(rehearsed=rehearsed):
+                job.backoff.breaker = CircuitBreaker(dependency, try_laters, since)
+        case e.DryRunRecorded(rehearsed=totals):
             job.output.dry_run = job.output.dry_run or DryRunTotals()
-            job.output.dry_run.add(rehearsed)
+            job.output.dry_run.add(totals)
         case e.RunStarted(run=number, finish_again=finish_again):
             job.run = Run(number, finish_again=finish_again)
-            job.failures.first_error = job.failures.first_error if job.counts.failed else None
+            if not job.counts.failed:
+                job.failures.first_error = None
         case e.RetryRequested(selection=selection):
             job.failures.retrying, job.failures.retry_from_block = selection, 0
         case e.RetryBegan():

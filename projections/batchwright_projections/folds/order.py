@@ -1,4 +1,4 @@
-"""Every fold, in the order in which each event passes through them. Live operation and replay both come here."""
+"""Every fold, in the order in which an event passes through them. The live service and a replay both use it."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,11 +21,13 @@ JOB_FOLDS: Sequence[Fold] = (fold_job, fold_work, fold_requests, fold_indexes, f
 SHARED_FOLDS: Sequence[Fold] = (fold_queue, fold_statistics, fold_schedules, fold_tokens)
 FOLDS = (*JOB_FOLDS, *SHARED_FOLDS)
 
-# Raise it when a fold gives other rows for the same events. A change to a row's fields is noticed without it.
+# Increase this when a fold makes different rows from the same events, so that stored rows are rebuilt. A change to a
+# row's fields is detected without it.
 REVISION = 3
 
 
 async def fold(rows: Rows, event: Event, folds: Sequence[Fold] = FOLDS) -> None:
+    """Apply an event to the rows, one fold after another, fetching any row that is not in memory."""
     for step in folds:
         try:
             step(rows, event)

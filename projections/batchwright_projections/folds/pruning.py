@@ -1,7 +1,8 @@
-"""What pruning does to the rows, and the checkpoint that lets a replay do without the events that it erased.
+"""What pruning does to the rows, and the checkpoint that lets a replay work without the erased events.
 
 A job's own rows follow from its own events, so they can still be replayed after other jobs are gone. The shared rows,
-such as the statistics, cannot. So each pruning stores them as they stand, and a replay takes them from the last.
+such as the statistics, cannot. So each pruning stores them in a checkpoint, and a replay restores them from the latest
+checkpoint.
 """
 
 from typing import Any
@@ -26,12 +27,15 @@ _Checkpoint = list[tuple[str, str, int, Raw]]
 
 
 class LastPruning(Struct):
-    position: int = 0  # of the last checkpoint
+    """Where the ledger was last pruned. The defaults describe a ledger that was never pruned."""
+
+    position: int = 0  # The event at this position has the latest checkpoint as its payload.
     cut: int = 0
     cut_hash: str = GENESIS.hash.hex()
 
     @property
     def start(self) -> Head:
+        """The position and hash that the remaining log follows."""
         return Head(self.cut, bytes.fromhex(self.cut_hash))
 
 
@@ -41,18 +45,19 @@ PRUNING = Table("pruning", LastPruning, blank=LastPruning)
 def fold_pruning(rows: Rows, event: Event) -> None:
     if not isinstance(body := event.body, e.LedgerPruned):
         return
-    before, jobs = rows.get(PRUNING), [rows.find(JOBS, id) for id in body.jobs]
-    for job in filter(None, jobs):  # a replay never had them
+    previous, jobs = rows.get(PRUNING), [rows.find(JOBS, id) for id in body.jobs]
+    for job in filter(None, jobs):  # A replay finds none of these jobs, since their events are erased.
         unindex(rows, job)
         rows.erase_payloads(job.id, job.first_position, job.position)
     rows.drop((JOBS, THREADS, BLOCKS, JOB_ERRORS), body.jobs)
-    rows.erase_payloads(None, before.position, before.position)
+    rows.erase_payloads(None, previous.position, previous.position)
     rows.put(PRUNING, "", 0, LastPruning(event.position, body.cut, body.cut_hash))
     rows.pending.forgotten += body.jobs
     rows.pending.cut, rows.pending.is_pruning = body.cut, True
 
 
 def take_checkpoint(rows: Rows) -> bytes:
+    """Encode the shared rows as they are now, leaving out those that are blank."""
     classes = rows.get(OVERALL).classes
     places: list[tuple[Table[Any], str, range]] = [
         (table, "", range(1)) for table in (QUEUE, OVERALL, CALENDAR, TOKENS)
@@ -72,5 +77,6 @@ def take_checkpoint(rows: Rows) -> bytes:
 
 
 def restore_checkpoint(rows: Rows, checkpoint: bytes) -> None:
+    """Put the shared rows from a checkpoint back into `rows`."""
     for name, scope, number, data in msgspec.msgpack.decode(checkpoint, type=_Checkpoint):
         rows.put(TABLES[name], scope, number, TABLES[name].decode(bytes(data)))

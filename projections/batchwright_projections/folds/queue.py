@@ -1,4 +1,4 @@
-"""Where every unfinished job stands, in one row."""
+"""The queue: one row that says which unfinished jobs are waiting, active or stopping."""
 
 from datetime import datetime
 
@@ -14,16 +14,16 @@ from batchwright_projections.rows import Rows, Table
 
 
 class Queue(Struct):
-    last_job: int = 0
+    last_job: int = 0  # The most recently submitted job has this number.
     unfinished: int = 0
-    flex: list[str] = []
-    queueables: list[str] = []  # Holding too, without a place in the flex queue
+    flex: list[str] = []  # The flex queue lists the Holding jobs in order.
+    queueables: list[str] = []  # Queueable jobs are Holding too, but take no place in the flex queue.
     active: list[str] = []
     scheduled: dict[str, Wait] = {}
     stopping: list[str] = []
     deadlines: dict[str, datetime] = {}
-    predecessors: dict[str, str] = {}  # for jobs that have yet to start, the one that each is `after`
-    restored_at: int = 0  # the position of its last restore
+    predecessors: dict[str, str] = {}  # Maps each job that has not started to the job that its `after` names.
+    restored_at: int = 0  # The ledger was last restored from a backup at this position.
 
 
 QUEUE = Table("queue", Queue, blank=Queue)
@@ -33,7 +33,7 @@ def fold_queue(rows: Rows, event: Event) -> None:
     body = event.body
     if isinstance(body, e.LedgerRestored):
         rows.edit(QUEUE).restored_at = event.position
-    if event.job is None or not isinstance(body, _PLACING):
+    if event.job is None or not isinstance(body, _QUEUE_EVENTS):
         return
     job, queue = rows.get(JOBS, event.job), rows.edit(QUEUE)
     match body:
@@ -41,7 +41,7 @@ def fold_queue(rows: Rows, event: Event) -> None:
             queue.last_job = job_number(job.id)
             queue.unfinished += 1
         case e.StatusChanged():
-            _place(queue, job, body)
+            _apply_status_change(queue, job, body)
         case e.JobMoved(place=place):
             queue.flex.remove(job.id)
             queue.flex.insert(place, job.id)
@@ -56,12 +56,12 @@ def fold_queue(rows: Rows, event: Event) -> None:
         queue.deadlines.pop(job.id, None)
 
 
-_PLACING = (e.JobSubmitted, e.StatusChanged, e.JobMoved, e.StopRequested, e.OptionsChanged)
+_QUEUE_EVENTS = (e.JobSubmitted, e.StatusChanged, e.JobMoved, e.StopRequested, e.OptionsChanged)
 
 
-def _place(queue: Queue, job: Job, change: e.StatusChanged) -> None:
-    line = queue.queueables if job.spec.kind is Kind.QUEUEABLE else queue.flex
-    _set_membership(line, job.id, change.status is Status.HOLDING)
+def _apply_status_change(queue: Queue, job: Job, change: e.StatusChanged) -> None:
+    holding = queue.queueables if job.spec.kind is Kind.QUEUEABLE else queue.flex
+    _set_membership(holding, job.id, change.status is Status.HOLDING)
     _set_membership(queue.active, job.id, change.status in ACTIVE)
     if change.wait:
         queue.scheduled[job.id] = change.wait

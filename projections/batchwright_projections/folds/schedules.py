@@ -1,4 +1,4 @@
-"""Named schedules."""
+"""The rows of named schedules, and their fold."""
 
 from datetime import datetime
 
@@ -19,7 +19,7 @@ class Schedule(Struct):
 
 
 class Calendar(Struct):
-    """Every schedule's next time; None once it has had its last."""
+    """The next time of every schedule, by name. It is None for a schedule that will not fire again."""
 
     next_at: dict[str, datetime | None] = {}
 

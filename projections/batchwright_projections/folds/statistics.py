@@ -16,21 +16,23 @@ from batchwright_projections.rows import Rows, Table
 MINUTES_A_DAY = 24 * 60
 _BUCKET_RATIO = 1.1
 
-Histogram = dict[int, int]  # bucket b counts the values up to 1.1 ** b milliseconds
+Histogram = dict[int, int]  # Maps a bucket b to the count of values between 1.1 ** (b - 1) and 1.1 ** b ms.
 
 
 class Totals(Struct):
+    """The all-time totals of one job class."""
+
     statuses: dict[str, int] = {}
     outcomes: dict[str, int] = {}
     requests: Counts = field(default_factory=Counts)
     queue_wait: Histogram = {}
     chunk_duration: Histogram = {}
-    failures: int = 0  # unlike `requests.failed`, a retry does not take these back
+    failures: int = 0  # Unlike `requests.failed`, this count does not go down when a request is retried.
     lost_attempts: int = 0
 
 
 class Minute(Struct):
-    """A day of minutes is kept, in a ring: a row is reused when its minute of the day comes round again."""
+    """One minute of a job class's work. Only a day is kept, since a row is reused at the same minute the next day."""
 
     minute: int = 0
     requests: Counts = field(default_factory=Counts)
@@ -38,9 +40,11 @@ class Minute(Struct):
 
 
 class Overall(Struct):
+    """The statistics that belong to no single job class."""
+
     classes: list[str] = []
     slots: int = 0
-    executions: dict[int, int] = {}  # by minute, for the last day
+    executions: dict[int, int] = {}  # Counts the executions in each minute of the last day.
 
 
 TOTALS = Table("totals", Totals, blank=Totals)
@@ -49,6 +53,7 @@ OVERALL = Table("overall", Overall, blank=Overall)
 
 
 def minute_of(at: datetime) -> int:
+    """Return the number of whole minutes since the Unix epoch."""
     return int(at.timestamp() // 60)
 
 
@@ -57,15 +62,17 @@ def executions_in_last_day(overall: Overall, now: datetime) -> int:
 
 
 def cost_in_executions(job: Job, requests: int) -> int:
-    """One for each chunk, one for `start` and one for `finish`."""
+    """Return how many executions a job counts as: one for each chunk, one for `start` and one for `finish`."""
     return chunks_in_new_threads(requests, 0, job.options) + 2
 
 
 def bucket_ms(bucket: int) -> float:
+    """Return the upper bound of a histogram bucket."""
     return _BUCKET_RATIO**bucket
 
 
 def percentile(histogram: Histogram, fraction: float) -> float | None:
+    """Return the upper bound of the bucket that holds a percentile, or None if the histogram is empty."""
     rank = fraction * sum(histogram.values())
     for bucket in sorted(histogram):
         rank -= histogram[bucket]
@@ -80,37 +87,37 @@ def fold_statistics(rows: Rows, event: Event) -> None:
     if event.job is None:
         return
     job = rows.get(JOBS, event.job)
-    name = job.spec.job
+    job_class = job.spec.job
     match event.body:
         case e.JobSubmitted():
-            totals, overall = rows.edit(TOTALS, name), rows.edit(OVERALL)
-            _shift(totals.statuses, None, Status.NEW)
-            overall.classes = sorted({*overall.classes, name})
+            totals, overall = rows.edit(TOTALS, job_class), rows.edit(OVERALL)
+            _move_count(totals.statuses, None, Status.NEW)
+            overall.classes = sorted({*overall.classes, job_class})
         case e.StatusChanged() as change:
-            totals = rows.edit(TOTALS, name)
-            _shift(totals.statuses, change.previous, change.status)
-            _shift(totals.outcomes, change.previous_outcome, change.outcome)
+            totals = rows.edit(TOTALS, job_class)
+            _move_count(totals.statuses, change.previous, change.status)
+            _move_count(totals.outcomes, change.previous_outcome, change.outcome)
             if change.status is Status.QUEUED:
-                _observe(totals.queue_wait, (event.at - job.timeline[-2][1]).total_seconds() * 1000)
+                _add_to_histogram(totals.queue_wait, (event.at - job.timeline[-2][1]).total_seconds() * 1000)
         case e.JobPrepared(requests=requests):
-            _charge(rows.edit(OVERALL), event.at, cost_in_executions(job, requests))
+            _add_executions(rows.edit(OVERALL), event.at, cost_in_executions(job, requests))
         case e.RequestsReopened(numbers=by_thread) if by_thread:
-            totals, overall = rows.edit(TOTALS, name), rows.edit(OVERALL)
+            totals, overall = rows.edit(TOTALS, job_class), rows.edit(OVERALL)
             reopened = sum(map(spans.size, by_thread.values()))
             totals.requests.failed -= reopened
-            _charge(overall, event.at, -(-reopened // job.options.batch_size))
+            _add_executions(overall, event.at, math.ceil(reopened / job.options.batch_size))
         case e.AttemptEnded() as ended:
-            _count_attempt(rows, name, ended, minute_of(event.at))
+            _count_attempt(rows, job_class, ended, minute_of(event.at))
 
 
-def _count_attempt(rows: Rows, name: str, ended: e.AttemptEnded, now: int) -> None:
-    totals, minute = rows.edit(TOTALS, name), rows.edit(MINUTES, name, now % MINUTES_A_DAY)
+def _count_attempt(rows: Rows, job_class: str, ended: e.AttemptEnded, now: int) -> None:
+    totals, minute = rows.edit(TOTALS, job_class), rows.edit(MINUTES, job_class, now % MINUTES_A_DAY)
     if minute.minute != now:
         minute.minute, minute.requests, minute.busy_ms = now, Counts(), 0
     minute.busy_ms += ended.duration_ms
     totals.lost_attempts += ended.loss is not None
     if isinstance(ended, e.RequestsEnded) and (statuses := ended.outcomes.statuses):
-        _observe(totals.chunk_duration, ended.duration_ms / max(ended.chunks, 1), max(ended.chunks, 1))
+        _add_to_histogram(totals.chunk_duration, ended.duration_ms / max(ended.chunks, 1), max(ended.chunks, 1))
         succeeded, failed, skipped = (statuses.count(letter) for letter in (SUCCEEDED, FAILED, SKIPPED))
         totals.failures += failed
         for counts in (totals.requests, minute.requests):
@@ -119,19 +126,19 @@ def _count_attempt(rows: Rows, name: str, ended: e.AttemptEnded, now: int) -> No
             counts.skipped += skipped
 
 
-def _charge(overall: Overall, at: datetime, executions: int) -> None:
+def _add_executions(overall: Overall, at: datetime, executions: int) -> None:
     now = minute_of(at)
     overall.executions = {minute: n for minute, n in overall.executions.items() if minute > now - MINUTES_A_DAY}
     overall.executions[now] = overall.executions.get(now, 0) + executions
 
 
-def _shift(counts: dict[str, int], old: str | None, new: str | None) -> None:
+def _move_count(counts: dict[str, int], old: str | None, new: str | None) -> None:
     if old:
         counts[old] -= 1
     if new:
         counts[new] = counts.get(new, 0) + 1
 
 
-def _observe(histogram: Histogram, milliseconds: float, count: int = 1) -> None:
+def _add_to_histogram(histogram: Histogram, milliseconds: float, count: int = 1) -> None:
     bucket = math.ceil(math.log(max(milliseconds, 0.1), _BUCKET_RATIO))
     histogram[bucket] = histogram.get(bucket, 0) + count

@@ -1,5 +1,6 @@
-"""The row of a thread, and how many requests a new one gets."""
+"""The stored row of a job's thread, and the rule for how many requests a new thread gets."""
 
+import math
 from datetime import datetime
 
 from msgspec import Struct
@@ -12,14 +13,18 @@ from batchwright_projections.rows import Table
 
 
 class Piece(Struct, array_like=True):
-    """Part of a chunk that came back without an outcome."""
+    """A part of a chunk that came back without an outcome, and must run again."""
 
     numbers: Spans
-    crashes: int
+    crashes: int  # These requests have killed this many workers.
 
 
 class Thread(Struct, omit_defaults=True):
-    """A thread takes, in this order: the `pieces` of its current chunk, its due `backlog`, requests from `cursor`."""
+    """A range of a job's requests that is worked through one chunk at a time.
+
+    A thread first takes the `pieces` of its current chunk, then the requests in its `backlog` that are due, and then
+    new requests from `cursor` on.
+    """
 
     id: int
     first: int
@@ -29,15 +34,18 @@ class Thread(Struct, omit_defaults=True):
     started_at: datetime
     ended_at: datetime | None = None
     attempt: str | None = None
-    served_at: int = 0
+    served_at: int = 0  # The thread last started an attempt at this position.
     pieces: list[Piece] = []
-    backlog: dict[int, datetime | None] = {}  # blocks with waiting requests, and when the first of them is due
+    # Maps each block with waiting requests to the time when the first is due. None means at once.
+    backlog: dict[int, datetime | None] = {}
     steps_done: list[Phase] = []
-    in_chunk: int = 0  # requests of the current chunk that have no outcome yet
+    in_chunk: int = 0  # This many requests of the current chunk have no outcome yet.
     chunk_failed: bool = False
     chunks_ahead: int = 0
-    chunk_ms: float | None = None  # how long a chunk took lately, unless the last attempt had a failure
-    suspect_to: int = 0  # the last request of an attempt that was lost
+    # The last attempt took this long for each chunk. It is None after a failure, a loss or a "try later".
+    chunk_ms: float | None = None
+    # A lost attempt left requests up to this number. Until the cursor is past it, each attempt takes only one chunk.
+    suspect_to: int = 0
 
     @property
     def requests(self) -> int:
@@ -51,17 +59,19 @@ class Thread(Struct, omit_defaults=True):
 THREADS = Table("threads", Thread)
 
 
-def next_thread_size(unassigned: int, threads_made: int, options: Options) -> int:
-    even = -(-unassigned // max(1, options.threads - threads_made))
-    return min(even, options.thread_size_threshold or even)
+def next_thread_size(unassigned: int, threads_started: int, options: Options) -> int:
+    """Return how many requests the next thread gets: an even share, but at most `thread_size_threshold`."""
+    even_share = math.ceil(unassigned / max(1, options.threads - threads_started))
+    return min(even_share, options.thread_size_threshold or even_share)
 
 
-def chunks_in_new_threads(unassigned: int, threads_made: int, options: Options) -> int:
+def chunks_in_new_threads(unassigned: int, threads_started: int, options: Options) -> int:
+    """Return how many chunks the `unassigned` requests will make, once they are shared out among new threads."""
     chunks = 0
     while unassigned:
-        size = next_thread_size(unassigned, threads_made, options)
-        alike = unassigned // size if threads_made >= options.threads else 1
-        chunks += alike * -(-size // options.batch_size)
-        unassigned -= alike * size
-        threads_made += alike
+        size = next_thread_size(unassigned, threads_started, options)
+        threads_of_this_size = unassigned // size if threads_started >= options.threads else 1
+        chunks += threads_of_this_size * math.ceil(size / options.batch_size)
+        unassigned -= threads_of_this_size * size
+        threads_started += threads_of_this_size
     return chunks

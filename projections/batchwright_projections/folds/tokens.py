@@ -1,4 +1,4 @@
-"""The named tokens that are in force."""
+"""The named tokens that have been created and not revoked."""
 
 from datetime import datetime
 

@@ -51,6 +51,7 @@ def fold_work(rows: Rows, event: Event) -> None:
             for number, numbers in by_thread.items():
                 _reopen(job, threads[number], spans.size(numbers))
     for thread in threads.values():
+        # The rest of the current chunk is counted apart, since it is not filled up with other requests.
         counts = thread.pending - thread.in_chunk, thread.in_chunk
         ahead = sum(math.ceil(count / job.options.batch_size) for count in counts)
         job.progress.chunks_ahead += ahead - thread.chunks_ahead
@@ -58,6 +59,7 @@ def fold_work(rows: Rows, event: Event) -> None:
 
 
 def _threads_of(job: Job, body: e.Body) -> list[int]:
+    """Return the numbers of the existing threads that an event changes."""
     match body:
         case e.AttemptStarted() | e.AttemptEnded() | e.ThreadEnded() | e.RequestsDeferred():
             return [body.thread] if body.thread else []
@@ -89,6 +91,7 @@ def _start_attempt(job: Job, thread: Thread | None, started: e.AttemptStarted, e
 
 
 def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEnded, event: Event) -> None:
+    """Record what every ended attempt leaves behind: the job's new state, its counters and its usage."""
     if job.attempts.pop(ended.attempt, None) is None:
         raise LedgerError(f"Event {event.position} ends the attempt {ended.attempt}, which is not running.")
     if thread:
@@ -104,6 +107,7 @@ def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEn
 
 
 def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event) -> None:
+    """Add an attempt's outcomes to the counts of its job and thread."""
     statuses = ended.outcomes.statuses
     succeeded, failed = statuses.count(SUCCEEDED), statuses.count(FAILED) - len(ended.retry_at)
     for counts in (job.counts, thread.counts):
@@ -119,12 +123,13 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         poisoned = ended.loss in (Loss.CRASH, Loss.TIMEOUT) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
-        _note_failure(job, ended.outcomes.failures[0], event.position)
+        _record_failure(job, ended.outcomes.failures[0], event.position)
     _end_chunks(job, thread, ended, has_failures=bool(failed))
-    _measure_pace(job, event.at)
+    _update_rate(job, event.at)
 
 
 def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
+    """Count the chunks that an attempt finished, and keep what it returned as pieces to run next."""
     returned = ended.returned
     if ended.unreached:
         returned, thread.cursor = spans.up_to(returned, ended.unreached - 1), ended.unreached
@@ -134,12 +139,12 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
         ]
     if ended.loss and ended.returned:
         thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
-    is_smooth = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.rebuffed)
-    thread.chunk_ms = ended.duration_ms / ended.chunks if is_smooth else None
+    had_no_trouble = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.rebuffed)
+    thread.chunk_ms = ended.duration_ms / ended.chunks if had_no_trouble else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
     thread.chunk_failed |= has_failures
-    is_put_off = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
-    last_is_unfinished = bool(thread.in_chunk) or is_put_off
+    all_try_later = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
+    last_is_unfinished = bool(thread.in_chunk) or all_try_later
     job.progress.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks
     if not thread.in_chunk:
         job.progress.chunks_failed += thread.chunk_failed
@@ -153,7 +158,7 @@ def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event)
         job.backoff.times_unavailable, job.backoff.breaker = 0, None
     if ended.failure:
         job.run.failed_steps = [*job.run.failed_steps[-4:], event.position]
-    if phase in (Phase.ON_ERROR, Phase.ON_END):  # these are not run again when they fail
+    if phase in (Phase.ON_ERROR, Phase.ON_END):  # These hooks are not run again when they fail.
         if ended.failure:
             job.output.warnings = [
                 *job.output.warnings[-9:],
@@ -164,20 +169,22 @@ def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event)
         elif ended.done or ended.failure:
             job.run.steps_done.append(phase)
     elif ended.failure:
-        _note_failure(job, ended.failure, event.position)
+        _record_failure(job, ended.failure, event.position)
     elif ended.done:
         (thread or job.run).steps_done.append(phase)
         if phase is Phase.FINISH:
             job.output.result, job.output.result_run = ended.result, job.run.number
 
 
-def _note_failure(job: Job, failure: Failure, position: int) -> None:
+def _record_failure(job: Job, failure: Failure, position: int) -> None:
+    """Keep the job's first error, and queue the failure for `on_error` if the job has that hook."""
     job.failures.first_error = job.failures.first_error or f"{failure.type}: {failure.message}"
     if Phase.ON_ERROR in job.code.methods:
         job.failures.unreported.append(position)
 
 
 def _reopen(job: Job, thread: Thread, count: int) -> None:
+    """Take `count` reopened requests out of the failed counts, and open their thread again if it has ended."""
     job.counts.failed -= count
     thread.counts.failed -= count
     job.progress.pace = [(at, done - count) for at, done in job.progress.pace]
@@ -188,7 +195,8 @@ def _reopen(job: Job, thread: Thread, count: int) -> None:
         job.threads.open.append(thread.id)
 
 
-def _measure_pace(job: Job, at: datetime) -> None:
+def _update_rate(job: Job, at: datetime) -> None:
+    """Work out the job's rate from its recent samples, and add a sample at most once a second."""
     if not job.progress.pace:
         return
     since, done_then = job.progress.pace[0]

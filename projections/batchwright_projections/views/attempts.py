@@ -1,4 +1,4 @@
-"""Attempts as users see them: those that run now, and those that a job has behind it."""
+"""Attempts as users see them, both running and ended."""
 
 from datetime import datetime, timedelta
 
@@ -42,6 +42,7 @@ class EndedAttempt(Struct):
 
 
 def slots_view(rows: Rows) -> SlotsView:
+    """Return the attempts that hold a slot now, and the jobs that are active or stopping."""
     queue = rows.get(QUEUE)
     jobs = [rows.get(JOBS, id) for id in sorted({*queue.active, *queue.stopping})]
     running = [
@@ -54,6 +55,7 @@ def slots_view(rows: Rows) -> SlotsView:
 
 
 async def ended_attempts(store: Store, job: str, after: int, limit: int) -> Listing[EndedAttempt]:
+    """Return a page of a job's ended attempts at chunks, beginning after position `after`."""
     items: list[EndedAttempt] = []
     async for entries in walk(store, after, job):
         for event in (entry.event() for entry in entries if entry.type == e.RequestsEnded.TYPE):

@@ -1,5 +1,7 @@
 """What a dry run shows: what would change, and what the whole job would take."""
 
+from typing import NamedTuple
+
 import msgspec
 from msgspec import Struct
 
@@ -15,7 +17,7 @@ CAVEAT = (
 
 
 class Estimate(Struct):
-    """The sample, scaled to the whole job. It is rough: the first records may be unlike the rest."""
+    """A dry run's sample, scaled to the whole job. It is rough, since the first records may be unlike the rest."""
 
     requests: int
     failed: int
@@ -24,7 +26,7 @@ class Estimate(Struct):
 
 
 class DryRunView(Struct):
-    rows: dict[str, dict[str, int]]  # by table, then by what would be done to them
+    rows: dict[str, dict[str, int]]  # Rows are counted by table, then by what would be done to them.
     emails: int
     jobs: int
     estimate: Estimate | None
@@ -44,12 +46,19 @@ def _estimate(job: Job, done: DryRunTotals) -> Estimate:
         table: {verb: round(count * scale) for verb, count in counts.items()} for table, counts in done.rows.items()
     }
     seconds = done.work_ms / 1000 * scale / (options.threads * options.concurrency)
-    at_least = job.records.sampled_from / options.rate_limit if isinstance(options.rate_limit, float) else 0
-    return Estimate(job.records.sampled_from, round(job.counts.failed * scale), rows, round(max(seconds, at_least), 1))
+    rate_limited_seconds = job.records.sampled_from / options.rate_limit if isinstance(options.rate_limit, float) else 0
+    return Estimate(
+        job.records.sampled_from, round(job.counts.failed * scale), rows, round(max(seconds, rate_limited_seconds), 1)
+    )
 
 
-async def changes_of(store: Store, job: str, skip: int, limit: int) -> tuple[list[Change], bool]:
-    """And whether there are more."""
+class ChangesPage(NamedTuple):
+    changes: list[Change]
+    has_more: bool
+
+
+async def changes_of(store: Store, job: str, skip: int, limit: int) -> ChangesPage:
+    """Return up to `limit` of the row changes that a dry run recorded, after skipping the first `skip`."""
     changes: list[Change] = []
     async for entries in walk(store, 0, job):
         for entry in entries:
@@ -57,5 +66,5 @@ async def changes_of(store: Store, job: str, skip: int, limit: int) -> tuple[lis
                 found = msgspec.msgpack.decode(payload, type=list[Change])
                 changes, skip = changes + found[skip:], max(0, skip - len(found))
                 if len(changes) > limit:
-                    return changes[:limit], True
-    return changes, False
+                    return ChangesPage(changes[:limit], has_more=True)
+    return ChangesPage(changes, has_more=False)

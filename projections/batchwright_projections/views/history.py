@@ -1,4 +1,4 @@
-"""A job's events, told for a person to read."""
+"""A job's events, described in words for a person to read."""
 
 from collections.abc import AsyncGenerator
 from datetime import datetime
@@ -15,15 +15,15 @@ from batchwright_events.store import Store, walk
 
 
 class HistoryLine(Struct):
-    position: int  # of the last event that it tells of
+    position: int  # A line that sums up several events has the position of the last.
     at: datetime
     actor: str
     type: str
     text: str
 
 
-class _Stretch:
-    """Consecutive events of the kinds that a job has thousands of."""
+class _RoutineEvents:
+    """Consecutive events of the kinds that a job has thousands of, which are shown as one line."""
 
     def __init__(self) -> None:
         self.last: Event | None = None
@@ -33,10 +33,12 @@ class _Stretch:
         self._chunks = self._succeeded = self._failed = self._skipped = 0
         self._error = ""
 
-    def takes(self, event: Event) -> bool:
+    def absorb(self, event: Event) -> bool:
+        """Count the event if it is a routine one, and return whether it was."""
         match body := event.body:
             case e.RequestsEnded(outcomes=outcomes) if body.loss is None:
-                self._chunks += body.chunks - (bool(body.returned) and body.returned[0][0] != body.unreached)
+                last_is_unfinished = bool(body.returned) and body.returned[0][0] != body.unreached
+                self._chunks += body.chunks - 1 if last_is_unfinished else body.chunks
                 self._succeeded += outcomes.statuses.count(SUCCEEDED)
                 self._failed += outcomes.statuses.count(FAILED)
                 self._skipped += outcomes.statuses.count(SKIPPED)
@@ -64,7 +66,8 @@ class _Stretch:
         self.last = event
         return True
 
-    def line(self) -> HistoryLine | None:
+    def summary(self) -> HistoryLine | None:
+        """Return the line that sums up the events, or None if there is nothing to say."""
         parts = [f"{what}: {count:,}" for what, count in self._counts.items() if count]
         if self._succeeded or self._failed or self._skipped:
             counts = f"{self._succeeded:,} succeeded, {self._failed:,} failed, {self._skipped:,} skipped"
@@ -74,33 +77,35 @@ class _Stretch:
 
 
 async def history(store: Store, job: str, after: int = 0, *, chunks: bool = False) -> AsyncGenerator[HistoryLine]:
-    stretch = _Stretch()
+    """Yield a job's history after position `after`. Routine events are summed up, unless `chunks` is set."""
+    routine = _RoutineEvents()
     async for entries in walk(store, after, job):
         for event in (entry.event() for entry in entries):
-            if not chunks and stretch.takes(event):
+            if not chunks and routine.absorb(event):
                 continue
-            if summary := stretch.line():
+            if summary := routine.summary():
                 yield summary
-            stretch = _Stretch()
-            yield HistoryLine(event.position, event.at, event.actor, event.body.TYPE, tell(event.body))
-    if summary := stretch.line():
+            routine = _RoutineEvents()
+            yield HistoryLine(event.position, event.at, event.actor, event.body.TYPE, describe(event.body))
+    if summary := routine.summary():
         yield summary
 
 
-def tell(body: e.Body) -> str:
-    return _about_job(body) or _about_work(body) or body.TYPE
+def describe(body: e.Body) -> str:
+    """Describe an event in a short phrase."""
+    return _describe_job_event(body) or _describe_work_event(body) or body.TYPE
 
 
-def _about_job(body: e.Body) -> str | None:
+def _describe_job_event(body: e.Body) -> str | None:
     match body:
         case e.JobSubmitted(spec=spec):
             source = f", by {origin}" if (origin := body.parent or body.schedule) else ""
-            params = f" with {_json(spec.params)}" if spec.params else ""
-            return f"submitted {spec.job}{params}{source}; options: {_set_options(spec.options)}"
+            params = f" with {_short_json(spec.params)}" if spec.params else ""
+            return f"submitted {spec.job}{params}{source}; options: {_format_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
-            goes_on = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
-            verb = "set it going again; " if goes_on else ""
+            is_resumed = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
+            verb = "set it going again; " if is_resumed else ""
             return f"{verb}now {body.status}" + (f" ({more})" if more else "")
         case e.StopRequested(status=status, reason=reason, detail=detail):
             verb = {Status.PAUSED: "pause", Status.ABORTED: "abort", Status.FAILED: "fail"}.get(status, "end")
@@ -114,13 +119,13 @@ def _about_job(body: e.Body) -> str | None:
         case e.JobMoved(place=place):
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
-            return f"changed its options to: {_set_options(options)}"
+            return f"changed its options to: {_format_options(options)}"
         case e.PayloadsErased():
             return "erased its records and state"
         case e.RunStarted(run=run):
             return f"began run {run}"
         case e.RetryRequested(selection=selection):
-            which = f"requests {_numbers(selection.numbers)}" if selection.numbers else "the failed requests"
+            which = f"requests {_format_numbers(selection.numbers)}" if selection.numbers else "the failed requests"
             return f"asked to retry {which}" + (f" of type {selection.error_type}" if selection.error_type else "")
         case e.CodeLoaded(run=run, code=code):
             return f"run {run} uses the code {code.fingerprint}"
@@ -131,36 +136,37 @@ def _about_job(body: e.Body) -> str | None:
     return None
 
 
-def _about_work(body: e.Body) -> str | None:
+def _describe_work_event(body: e.Body) -> str | None:
     match body:
         case e.RecordsStored(first=first, count=count):
-            return f"stored records {_numbers([(first, first + count - 1)])}"
+            return f"stored records {_format_numbers([(first, first + count - 1)])}"
         case e.RecordsDiscarded():
             return "dropped the records of an unfinished upload or start"
         case e.RequestsAdded(requests=requests):
             return f"added requests, to {requests:,} in all"
         case e.RequestsDeferred(numbers=numbers):
-            return f"requests {_numbers(numbers)} run when they are due"
+            return f"requests {_format_numbers(numbers)} run when they are due"
         case e.RequestsReopened(numbers=by_thread):
-            return f"reopened requests {_numbers(sorted(s for part in by_thread.values() for s in part)) or 'none'}"
+            reopened = sorted(span for part in by_thread.values() for span in part)
+            return f"reopened requests {_format_numbers(reopened) or 'none'}"
         case e.RetryBegan():
             return "the retry's requests are all Pending"
         case e.InputCorrected(number=number):
             return f"corrected the input of request {number}"
         case e.ThreadStarted(thread=thread, first=first, last=last):
-            return f"thread {thread} took requests {_numbers([(first, last)])}"
+            return f"thread {thread} took requests {_format_numbers([(first, last)])}"
         case e.ThreadEnded(thread=thread):
             return f"thread {thread} ended"
         case e.AttemptStarted(numbers=numbers, phase=phase):
-            return f"thread {body.thread} began requests {_numbers(numbers)}" if numbers else f"{phase} began"
+            return f"thread {body.thread} began requests {_format_numbers(numbers)}" if numbers else f"{phase} began"
         case e.AttemptLost():
             return f"lost the attempt {body.attempt}: {body.detail}"
         case e.RequestsEnded():
-            return _tell_outcomes(body)
+            return _describe_outcomes(body)
         case e.StepEnded(phase=phase, failure=failure):
             if failure:
                 return f"{phase} failed with {failure.type}: {failure.message}"
-            result = "" if body.result is None else f", returning {_json(body.result)}"
+            result = "" if body.result is None else f", returning {_short_json(body.result)}"
             return f"{phase} ran{result}" if body.done else f"{phase} was cut short, and will run again"
         case e.EmailQueued():
             return "queued an email"
@@ -169,14 +175,14 @@ def _about_work(body: e.Body) -> str | None:
     return None
 
 
-def _tell_outcomes(ended: e.RequestsEnded) -> str:
+def _describe_outcomes(ended: e.RequestsEnded) -> str:
     statuses, parts = ended.outcomes.statuses, []
     if statuses:
         words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"), (PENDING, "rebuffed"))
         counts = ", ".join(f"{statuses.count(letter):,} {word}" for letter, word in words if letter in statuses)
-        parts.append(f"requests {_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
+        parts.append(f"requests {_format_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
     if ended.returned:
-        parts.append(f"requests {_numbers(ended.returned)} run again{', in halves' if ended.halve else ''}")
+        parts.append(f"requests {_format_numbers(ended.returned)} run again{', in halves' if ended.halve else ''}")
     return ("settled by its receipts; " if ended.loss else "") + "; ".join(parts)
 
 
@@ -184,18 +190,19 @@ def _first_error(ended: e.RequestsEnded) -> str:
     return next((f" ({failure.type}: {failure.message[:200]})" for failure in ended.outcomes.failures), "")
 
 
-def _numbers(numbers: spans.Spans) -> str:
+def _format_numbers(numbers: spans.Spans) -> str:
     shown = [str(first) if first == last else f"{first}–{last}" for first, last in numbers[:8]]
     return ", ".join(shown) + (f" and {spans.size(numbers[8:]):,} more" if len(numbers) > 8 else "")
 
 
-def _set_options(options: Options) -> str:
+def _format_options(options: Options) -> str:
+    """List the options that differ from their defaults."""
     changed = {
         name: value for name, value in msgspec.structs.asdict(options).items() if value != getattr(Options(), name)
     }
-    return ", ".join(f"{name} {_json(value)}" for name, value in changed.items()) or "the defaults"
+    return ", ".join(f"{name} {_short_json(value)}" for name, value in changed.items()) or "the defaults"
 
 
-def _json(value: object) -> str:
+def _short_json(value: object) -> str:
     text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     return text if len(text) <= 200 else f"{text[:200]}…"

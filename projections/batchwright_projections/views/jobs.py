@@ -8,14 +8,17 @@ from batchwright_projections.views.types import JobView, Moment, ThreadView, Usa
 
 
 def success_ratio(counts: Counts) -> float | None:
-    judged = counts.succeeded + counts.failed
-    return counts.succeeded / judged if judged else None
+    """Return the share of succeeded requests among those that succeeded or failed, or None if there are none."""
+    attempted = counts.succeeded + counts.failed
+    return counts.succeeded / attempted if attempted else None
 
 
 def job_view(job: Job) -> JobView:
     counts, stop = job.counts, job.stop.reached or job.stop.requested
-    unassigned = chunks_in_new_threads(job.records.requests - job.threads.assigned, job.threads.started, job.options)
-    finished = 100.0 if job.status is Status.COMPLETED else 0.0
+    unassigned_chunks = chunks_in_new_threads(
+        job.records.requests - job.threads.assigned, job.threads.started, job.options
+    )
+    percent_if_empty = 100.0 if job.status is Status.COMPLETED else 0.0
     return JobView(
         id=job.id,
         job=job.spec.job,
@@ -35,10 +38,12 @@ def job_view(job: Job) -> JobView:
         skipped=counts.skipped,
         pending=job.pending,
         success_ratio=success_ratio(counts),
-        percent_completed=counts.done * 10_000 // job.records.requests / 100 if job.records.requests else finished,
+        percent_completed=counts.done * 10_000 // job.records.requests / 100
+        if job.records.requests
+        else percent_if_empty,
         rate=None if job.progress.rate is None else round(job.progress.rate, 2),
         eta_s=round(job.pending / job.progress.rate, 1) if job.progress.rate and job.status not in ENDED else None,
-        total_job_items=job.progress.chunks_done + job.progress.chunks_ahead + unassigned,
+        total_job_items=job.progress.chunks_done + job.progress.chunks_ahead + unassigned_chunks,
         job_items_processed=job.progress.chunks_done,
         number_of_errors=job.progress.chunks_failed,
         running=job.running,
@@ -68,6 +73,7 @@ def job_view(job: Job) -> JobView:
 
 
 def _code_changes(job: Job) -> list[str]:
+    """Return a warning if the job has run more than one version of its code."""
     if len(job.fingerprints) < 2:
         return []
     versions = ", then ".join(job.fingerprints)

@@ -1,4 +1,4 @@
-"""Answers to questions about jobs, read from a store's rows and so only from what is durable."""
+"""Queries about jobs. They read a store's rows, and so see only what has been committed."""
 
 from contextlib import aclosing
 from datetime import datetime
@@ -20,11 +20,12 @@ from batchwright_projections.views.requests import RequestFilter, Requests
 from batchwright_projections.views.statistics import StatisticsView, statistics_view
 from batchwright_projections.views.types import ErrorView, JobView, Listing, RequestView, ThreadView
 
-_BLOCKS_SEARCHED_AT_ONCE = 250  # a page of a search can be empty and yet have a next
+# A search stops after this many blocks, so a page can be empty and still have a next page.
+_BLOCKS_SEARCHED_AT_ONCE = 250
 
 
 class Reader:
-    """It remembers the rows that it has read, so make one for each question."""
+    """The read side of a ledger. A reader caches the rows that it has read, so make a new one for each query."""
 
     def __init__(self, store: Store, rows: Rows | None = None) -> None:
         self.store, self.rows = store, rows or Rows(store)
@@ -36,7 +37,10 @@ class Reader:
         return await self.rows.resolve(find_job, self.rows, id)
 
     async def jobs(self, filters: dict[str, str], after: int | None, limit: int) -> Listing[JobView]:
-        """The newest first. The filters' indexes leap over one another, so a rare filter makes any list quick."""
+        """Return a page of the jobs that match every filter, newest first.
+
+        Each filter's index skips ahead to where the others have reached, so one selective filter makes the query quick.
+        """
         scopes = [index_scope(*pair) for pair in filters.items()] or [ALL_JOBS]
         numbers: list[int] = []
         while len(numbers) <= limit:
@@ -44,12 +48,12 @@ class Reader:
                 await self.store.scan(JOB_INDEX.name, scope, after, limit + 1, descending=True) for scope in scopes
             ]
             numbers += [number for number in pages[0] if all(number in page for page in pages[1:])]
-            full = [min(page) for page in pages if len(page) > limit]
-            if not full or not all(pages):
+            ends_of_full_pages = [min(page) for page in pages if len(page) > limit]
+            if not ends_of_full_pages or not all(pages):
                 break
-            after = min(max(full), *(max(page) + 1 for page in pages))
+            after = min(max(ends_of_full_pages), *(max(page) + 1 for page in pages))
         jobs = [await self.rows.resolve(self.rows.find, JOBS, job_id(number)) for number in numbers[:limit]]
-        items = [job_view(job) for job in jobs if job]  # one may have been pruned meanwhile
+        items = [job_view(job) for job in jobs if job]  # A job may have been pruned since the index was read.
         return Listing(items, str(numbers[limit - 1]) if len(numbers) > limit else None)
 
     async def flex_queue(self) -> Listing[JobView]:
@@ -63,25 +67,27 @@ class Reader:
         return Listing([thread_view(job, thread) for thread in threads.values()], str(after + limit) if more else None)
 
     async def requests_of(self, id: str, number: int | None = None) -> Requests:
+        """Return access to a job's requests. If `number` is given, raise Missing unless the job has that request."""
         job = await self.job(id)
         if number is not None and not 1 <= number <= job.records.requests:
             raise Missing(f"{id} has no request {number}. It has {job.records.requests:,}, numbered from 1.")
         return Requests(self.store, self.rows, job)
 
     async def requests(self, id: str, wanted: RequestFilter, after: int, limit: int) -> Listing[RequestView]:
+        """Return a page of the job's requests that pass the filter, beginning after request number `after`."""
         items: list[RequestView] = []
         requests = await self.requests_of(id)
-        async with aclosing(requests.select(wanted, after, limit + 1)) as lots:
-            async for views in lots:
+        async with aclosing(requests.select(wanted, after, limit + 1)) as batches:
+            async for views in batches:
                 items += views
                 if len(items) > limit:
                     return Listing(items[:limit], str(items[limit - 1].number))
-                if wanted.search and requests.examined == _BLOCKS_SEARCHED_AT_ONCE:
-                    return Listing(items, str(requests.reached))
+                if wanted.search and requests.blocks_examined == _BLOCKS_SEARCHED_AT_ONCE:
+                    return Listing(items, str(requests.examined_up_to))
         return Listing(items)
 
     async def errors(self, id: str) -> Listing[ErrorView]:
-        """What the job fails with now: a step that ended the run, then the failed requests, the most common first."""
+        """Return a job's current errors: the failed steps of this run, then the error groups, largest first."""
         job = await self.job(id)
         groups = [group for group in (await self.row(JOB_ERRORS, id)).groups if group.count]
         positions = [*job.run.failed_steps, *(group.example_at for group in groups)]

@@ -1,4 +1,4 @@
-"""What an event says of each request in it, and how that adds up to the request's view."""
+"""The history of each request, taken from the events that mention it, and the view that the history adds up to."""
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
@@ -16,7 +16,8 @@ _MS = timedelta(milliseconds=1)
 _Lines = Iterator[tuple[int, RequestEvent]]
 
 
-def follow(view: RequestView, line: RequestEvent) -> None:
+def apply_to_view(view: RequestView, line: RequestEvent) -> None:
+    """Update a request's view with the next line of its history."""
     view.status, view.thread = line.status, line.thread or view.thread
     view.repeated |= line.repeated
     if line.type == "started":
@@ -33,6 +34,7 @@ def follow(view: RequestView, line: RequestEvent) -> None:
 
 
 def histories_of(numbers: list[int], events: Iterable[Event]) -> dict[int, list[RequestEvent]]:
+    """Return the history of each of the given requests, by request number."""
     histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
     wanted = spans.pack(numbers)
     for event in events:
@@ -42,38 +44,45 @@ def histories_of(numbers: list[int], events: Iterable[Event]) -> dict[int, list[
 
 
 def _lines_of(event: Event, wanted: spans.Spans, histories: dict[int, list[RequestEvent]]) -> _Lines:
-    """`histories` holds what the events before this one have said."""
+    """Yield the number and new history line of each `wanted` request that the event mentions.
 
-    def each(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
+    `histories` holds the lines from earlier events. The end of an attempt may correct or remove its "started" lines.
+    """
+
+    def lines_for(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
         line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status, **more)
         return ((number, structs.replace(line)) for number in spans.unpack(spans.common(numbers, wanted)))
 
     match body := event.body:
         case e.AttemptStarted():
-            yield from each(body.numbers, "started", RequestStatus.RUNNING, attempt=body.attempt, thread=body.thread)
+            yield from lines_for(
+                body.numbers, "started", RequestStatus.RUNNING, attempt=body.attempt, thread=body.thread
+            )
         case e.RequestsReopened():
             for numbers in body.numbers.values():
-                yield from each(numbers, "reopened", RequestStatus.PENDING)
+                yield from lines_for(numbers, "reopened", RequestStatus.PENDING)
         case e.InputCorrected():
-            yield from each([(body.number, body.number)], "corrected", RequestStatus.FAILED)
+            yield from lines_for([(body.number, body.number)], "corrected", RequestStatus.FAILED)
         case e.RequestsEnded():
-            returned = each(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt)
-            yield from _returned(body, returned, histories)
-            ended = each(body.outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt)
-            yield from _ended(body, ended, histories)
+            returned = lines_for(body.returned, "returned", RequestStatus.PENDING, attempt=body.attempt)
+            yield from _fill_in_returned(body, returned, histories)
+            ended = lines_for(body.outcomes.numbers, "ended", RequestStatus.SUCCEEDED, attempt=body.attempt)
+            yield from _fill_in_ended(body, ended, histories)
 
 
-def _returned(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+def _fill_in_returned(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    """Add to each line why its request went back to Pending. Leave out requests that the attempt never reached."""
     why = f"the attempt was lost ({body.loss})" if body.loss else "its chunk was halved" if body.halve else None
     for number, line in lines:
         if body.unreached and number >= body.unreached and not body.loss:
-            histories[number].pop()  # it never did start
+            histories[number].pop()  # Remove the "started" line, since the request never started.
         else:
             line.message, line.repeated = why, spans.contains(body.outcomes.repeated, number)
             yield number, line
 
 
-def _ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+def _fill_in_ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, list[RequestEvent]]) -> _Lines:
+    """Add each request's status, message and times to its line."""
     outcomes, began = body.outcomes, body.outcomes.began
     place_of, repeated = spans.place_of(outcomes.numbers), set(spans.unpack(outcomes.repeated))
     failures = {number: failure for failure in outcomes.failures for number in spans.unpack(failure.numbers)}

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import AsyncGenerator
 from datetime import datetime
 from itertools import chain, compress, islice, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -18,7 +18,7 @@ from batchwright_events.store import Store
 from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, Block, block_of
 from batchwright_projections.folds.job_row import Job
 from batchwright_projections.rows import Rows
-from batchwright_projections.views.request_history import follow, histories_of
+from batchwright_projections.views.request_history import apply_to_view, histories_of
 from batchwright_projections.views.types import RequestEvent, RequestView
 
 _BLOCKS_AT_ONCE, _PAGES_AT_ONCE = 32, 16
@@ -31,97 +31,112 @@ class RequestFilter(Struct):
     search: str | None = None
 
 
-class _Lot:
+class _PageRequests(NamedTuple):
+    """The requests that are wanted from one page of records."""
+
+    first_in_page: int
+    numbers: list[int]
+
+
+class _Batch:
     """Some requests, in ascending order, and where in the ledger their records and events are."""
 
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.positions: list[int] = []
-        self.pages: dict[int, tuple[int, list[int]]] = {}  # by position: the page's first request, and ours in it
+        self.pages: dict[int, _PageRequests] = {}  # The key is the position of the page's payload.
 
-    def add(self, block: Block, numbers: list[int]) -> "_Lot":
+    def add(self, block: Block, numbers: list[int]) -> "_Batch":
+        """Add some ascending requests of one block, and return the batch."""
         self.numbers += numbers
         self.positions += block.positions
         cuts = pairwise([*(bisect_left(numbers, first) for first, _ in block.pages), len(numbers)])
         for (first, position), (start, end) in zip(block.pages, cuts, strict=True):
             if start < end:
-                self.pages.setdefault(position, (first, []))[1].extend(numbers[start:end])
+                self.pages.setdefault(position, _PageRequests(first, [])).numbers.extend(numbers[start:end])
         return self
 
 
 class Requests:
-    """The requests of one job. `rows` says how they stand; `store` has their events and records."""
+    """The requests of one job. `rows` has their statuses, and `store` has their events and records."""
 
     def __init__(self, store: Store, rows: Rows, job: Job) -> None:
         self._store, self._rows, self._job = store, rows, job
-        self.reached = self.examined = 0
+        self.examined_up_to = self.blocks_examined = 0
 
     async def one(self, number: int) -> RequestView:
-        [view] = await self._views(await self._lot_of(number))
+        [view] = await self._views(await self._batch_of(number))
         return view
 
     async def corrected(self, number: int, shown: Any) -> Any:
-        """The record that `shown` stands for. A cell that still looks as it did keeps its type, which JSON has lost."""
+        """Return the record to store for `shown`, which is a request's input as a user edited it in JSON.
+
+        A field that the user left unchanged keeps its original value, whose type JSON would have lost.
+        """
         block = await self._block(block_of(number))
-        note, record = block.states.get(number), (await self._inputs(_Lot().add(block, [number])))[number]
-        if note and note.corrected_at and (payload := await self._store.payload(note.corrected_at)):
+        state, record = block.states.get(number), (await self._inputs(_Batch().add(block, [number])))[number]
+        if state and state.corrected_at and (payload := await self._store.payload(state.corrected_at)):
             record = values.decode(payload)
         if not isinstance(record, dict) or not isinstance(shown, dict):
             return shown
         return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
 
     async def history(self, number: int) -> list[RequestEvent]:
-        return (await self._histories(await self._lot_of(number)))[number]
+        return (await self._histories(await self._batch_of(number)))[number]
 
     async def select(
         self, wanted: RequestFilter, after: int = 0, at_once: int = BLOCK_SIZE
     ) -> AsyncGenerator[list[RequestView]]:
-        """The requests that pass the filter, in lots. `reached` and `examined` say how far it has looked.
+        """Yield, in batches, the requests after number `after` that pass the filter.
 
-        Where few requests of a block pass, several blocks share their trips to the store, until `at_once` have passed.
+        If few requests of a block pass, several blocks are read together, until `at_once` requests have passed.
+        `examined_up_to` and `blocks_examined` say how far the search has come.
         """
         candidates = spans.without(await self._candidate_blocks(wanted), [(-1, block_of(after + 1) - 1)])
         indexes = chain.from_iterable(range(first, last + 1) for first, last in candidates)
         while window := list(islice(indexes, _BLOCKS_AT_ONCE)):
-            lot = _Lot()
+            batch = _Batch()
             for index, block in (await self._rows.resolve(self._rows.many, BLOCKS, self._job.id, window)).items():
                 if passing := await self._passing(block, index, wanted, after):
-                    lot.add(block, passing)
-                self.reached, self.examined = (index + 1) * BLOCK_SIZE, self.examined + 1
-                if len(lot.numbers) >= at_once or index == window[-1] or wanted.search:
-                    views = await self._views(lot) if lot.numbers else []
+                    batch.add(block, passing)
+                self.examined_up_to, self.blocks_examined = (index + 1) * BLOCK_SIZE, self.blocks_examined + 1
+                if len(batch.numbers) >= at_once or index == window[-1] or wanted.search:
+                    views = await self._views(batch) if batch.numbers else []
                     yield [view for view in views if _mentions(view, wanted.search)] if wanted.search else views
-                    lot = _Lot()
+                    batch = _Batch()
             self._rows.forget_unused()
 
     async def _passing(self, block: Block, index: int, wanted: RequestFilter, after: int) -> list[int]:
-        numbers = self._matching(block, index, wanted)
+        """Return the block's requests that pass the filter. A text search only rules out whole blocks here."""
+        numbers = self._with_status(block, index, wanted)
         numbers = numbers[bisect_right(numbers, after) :]
         if numbers and wanted.key is not None:
-            numbers = self._with_key(await self._inputs(_Lot().add(block, numbers)), wanted.key)
+            numbers = self._with_key(await self._inputs(_Batch().add(block, numbers)), wanted.key)
         return [] if numbers and wanted.search and not await self._may_mention(block, wanted.search) else numbers
 
-    async def _lot_of(self, number: int) -> _Lot:
-        return _Lot().add(await self._block(block_of(number)), [number])
+    async def _batch_of(self, number: int) -> _Batch:
+        return _Batch().add(await self._block(block_of(number)), [number])
 
     async def _block(self, index: int) -> Block:
         return await self._rows.resolve(self._rows.get, BLOCKS, self._job.id, index)
 
     async def _candidate_blocks(self, wanted: RequestFilter) -> spans.Spans:
-        exceptions = await self._rows.resolve(self._rows.get, JOB_ERRORS, self._job.id)
+        """Return the indexes of the blocks that may hold requests that pass the filter."""
+        errors = await self._rows.resolve(self._rows.get, JOB_ERRORS, self._job.id)
         if wanted.status is RequestStatus.FAILED:
-            return exceptions.failed
+            return errors.failed
         if wanted.status is RequestStatus.SKIPPED:
-            return exceptions.skipped
+            return errors.skipped
         if wanted.status is RequestStatus.RUNNING:
             running = sorted(span for attempt in self._job.attempts.values() for span in attempt.numbers)
             return spans.pack(sorted({block_of(number) for number in spans.unpack(running)}))
         if wanted.repeated:
-            return exceptions.repeated
-        nothing = not self._job.records.requests or (wanted.status is RequestStatus.PENDING and not self._job.pending)
-        return [] if nothing else [(0, block_of(self._job.records.requests))]
+            return errors.repeated
+        is_empty = not self._job.records.requests or (wanted.status is RequestStatus.PENDING and not self._job.pending)
+        return [] if is_empty else [(0, block_of(self._job.records.requests))]
 
-    def _matching(self, block: Block, index: int, wanted: RequestFilter) -> list[int]:
+    def _with_status(self, block: Block, index: int, wanted: RequestFilter) -> list[int]:
+        """Return the block's requests that match the filter's `status` and `repeated`."""
         first = index * BLOCK_SIZE + 1
         letters = block.letters()[: self._job.records.requests - first + 1]
         accepted = "".join(letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status))
@@ -132,12 +147,13 @@ class Requests:
         return [number for number in numbers if spans.contains(block.repeated, number) == wanted.repeated]
 
     def _with_key(self, inputs: dict[int, Any], key: str) -> list[int]:
-        if self._job.records.source and set(map(type, inputs.values())) <= {int, str}:  # the usual keys, at C speed
+        # Most keys are integers or strings, and these are compared without a Python loop.
+        if self._job.records.source and set(map(type, inputs.values())) <= {int, str}:
             return list(compress(inputs, map(key.__eq__, map(str, inputs.values()))))
         return [number for number, record in inputs.items() if _key_text(self._key(record)) == key]
 
     async def _may_mention(self, block: Block, text: str) -> bool:
-        """A quick look at the block's records and events, which rules most blocks out."""
+        """Return False if the text is nowhere in the block's records and events. This quickly rules out most blocks."""
         entries = await self._store.entries_at(block.positions)
         if any(entry.type == e.InputCorrected.TYPE for entry in entries):
             return True
@@ -146,40 +162,42 @@ class Requests:
         haystack = b"".join([*records, *(entry.data or b"" for entry in entries)]).decode()
         return msgspec.json.encode(text).decode()[1:-1].casefold() in haystack.casefold()
 
-    async def _views(self, lot: _Lot) -> list[RequestView]:
-        inputs, dates, histories = await self._inputs(lot), await self._dates(lot), await self._histories(lot)
+    async def _views(self, batch: _Batch) -> list[RequestView]:
+        inputs, dates, histories = await self._inputs(batch), await self._dates(batch), await self._histories(batch)
         views = []
-        for number in lot.numbers:
+        for number in batch.numbers:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
             record = inputs[number]
             for line in histories[number]:
-                follow(view, line)
+                apply_to_view(view, line)
                 if line.type == "corrected" and (payload := await self._store.payload(line.position)):
                     record = values.decode(payload)
             view.input = self._shown(record)
             views.append(view)
         return views
 
-    async def _inputs(self, lot: _Lot) -> dict[int, Any]:
-        inputs: dict[int, Any] = dict.fromkeys(lot.numbers)  # stays None where the records were erased
-        pages = iter(lot.pages.items())
-        while some := list(islice(pages, _PAGES_AT_ONCE)):
-            payloads = await self._store.payloads([position for position, _ in some])
-            for position, (first, numbers) in some:
+    async def _inputs(self, batch: _Batch) -> dict[int, Any]:
+        """Return each request's original record, without any correction."""
+        inputs: dict[int, Any] = dict.fromkeys(batch.numbers)  # An input stays None if its record was erased.
+        pages = iter(batch.pages.items())
+        while group := list(islice(pages, _PAGES_AT_ONCE)):
+            payloads = await self._store.payloads([position for position, _ in group])
+            for position, (first, numbers) in group:
                 if position in payloads:
                     records = decode_records(payloads[position]).pick([number - first for number in numbers])
                     inputs.update(zip(numbers, records, strict=True))
         return inputs
 
-    async def _dates(self, lot: _Lot) -> dict[int, datetime | None]:
+    async def _dates(self, batch: _Batch) -> dict[int, datetime | None]:
+        """Return the `scheduled_at` that each request was submitted with, if the job has such dates."""
         dates: dict[int, datetime | None] = {}
-        for entry in await self._store.entries_at(list(lot.pages)) if self._job.records.have_dates else []:
+        for entry in await self._store.entries_at(list(batch.pages)) if self._job.records.have_dates else []:
             if isinstance(body := entry.event().body, e.RecordsStored):
-                dates |= {number: body.due.get(number) for number in lot.pages[entry.position][1]}
+                dates |= {number: body.due.get(number) for number in batch.pages[entry.position].numbers}
         return dates
 
-    async def _histories(self, lot: _Lot) -> dict[int, list[RequestEvent]]:
-        return histories_of(lot.numbers, (entry.event() for entry in await self._store.entries_at(lot.positions)))
+    async def _histories(self, batch: _Batch) -> dict[int, list[RequestEvent]]:
+        return histories_of(batch.numbers, (entry.event() for entry in await self._store.entries_at(batch.positions)))
 
     def _key(self, record: Any) -> Any:
         if self._job.records.source:
@@ -190,13 +208,14 @@ class Requests:
         return values.to_json(parts if len(parts) > 1 else parts[0])
 
     def _shown(self, record: Any) -> Any:
+        """Return a record in JSON form. A stored key is shown with the names of its columns."""
         if (source := self._job.records.source) and record is not None:
             record = dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
         return values.to_json(record)
 
 
 def _looks_like(value: Any, shown: Any) -> bool:
-    """A browser writes 1.0 as 1."""
+    """Return whether `shown` is the JSON form of `value`. 1 matches 1.0, which a browser shortens, but not True."""
     return values.to_json(value) == shown and isinstance(value, bool) == isinstance(shown, bool)
 
 
@@ -213,5 +232,5 @@ def _mentions(view: RequestView, text: str) -> bool:
 
 
 def _key_text(key: Any) -> str | None:
-    """A key as it is typed in a filter: a composite one has commas between its parts."""
+    """Return a key as a user types it in a filter, with commas between the parts of a composite key."""
     return ",".join(map(str, key)) if isinstance(key, list) else None if key is None else str(key)

@@ -1,4 +1,4 @@
-"""The statistics view: the totals of each job class, and of all together."""
+"""The statistics view: the totals of each job class, and of all classes together."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -49,8 +49,8 @@ class Summary(Struct, kw_only=True):
     success_ratio: float | None
     queue_wait_ms: Percentiles
     chunk_duration_ms: Percentiles
-    throughput: list[Throughput]  # the minutes of the window in which work was done
-    slot_use: float  # the share of all slots' time in the window
+    throughput: list[Throughput]  # Only the minutes in which work was done are listed.
+    slot_use: float  # The slots were busy for this share of their time in the window.
 
 
 class StatisticsView(Summary, kw_only=True):
@@ -62,13 +62,16 @@ class StatisticsView(Summary, kw_only=True):
 
 
 def statistics_view(rows: Rows, now: datetime, minutes: int) -> StatisticsView:
+    """Return the statistics, with throughput and slot use measured over the last `minutes` minutes."""
     overall, queue = rows.get(OVERALL), rows.get(QUEUE)
     busy = sum(rows.get(JOBS, id).running for id in {*queue.active, *queue.stopping})
     window = range(minute_of(now) - minutes + 1, minute_of(now) + 1)
     capacity_ms = overall.slots * (now.timestamp() - window.start * 60) * 1000
     totals = {name: rows.get(TOTALS, name) for name in overall.classes}
-    ring = [minute % MINUTES_A_DAY for minute in window]
-    recent = {name: [m for m in rows.many(MINUTES, name, ring).values() if m.minute in window] for name in totals}
+    row_numbers = [minute % MINUTES_A_DAY for minute in window]
+    recent = {
+        name: [m for m in rows.many(MINUTES, name, row_numbers).values() if m.minute in window] for name in totals
+    }
     everything = _summary(list(totals.values()), [m for series in recent.values() for m in series], capacity_ms)
     return StatisticsView(
         **{field: getattr(everything, field) for field in Summary.__struct_fields__},

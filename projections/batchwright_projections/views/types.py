@@ -1,4 +1,4 @@
-"""The views that users see, and how a job's and a thread's are made from their rows."""
+"""The types of the views that users see."""
 
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class Listing(Struct, Generic[T]):
+    """One page of a list. `next` is the cursor of the following page, or null on the last page."""
+
     items: list[T]
     next: str | None = None
 
@@ -25,7 +27,7 @@ class Moment(Struct):
 
 class UsageView(Struct):
     total: Usage
-    peak: Usage  # the most that one attempt used
+    peak: Usage  # The peak is the most that one chunk or step used.
 
 
 class JobView(Struct, kw_only=True):
@@ -39,8 +41,8 @@ class JobView(Struct, kw_only=True):
     stop_reason: str | None
     extended_status: str | None
     warnings: list[str]
-    erased: bool  # its records and state
-    records_read: int  # so far, while it prepares or takes an upload
+    erased: bool  # The job's records and state have been erased.
+    records_read: int  # This count grows while the job prepares or takes an upload.
     requests: int
     succeeded: int
     failed: int
@@ -112,7 +114,7 @@ class RequestEvent(Struct, kw_only=True):
     position: int
     at: datetime
     actor: str
-    type: str  # started, ended, returned, rebuffed, reopened or corrected
+    type: str  # The type is started, ended, returned, rebuffed (told to try later), reopened or corrected.
     status: RequestStatus
     attempt: str | None = None
     thread: int | None = None
@@ -126,14 +128,14 @@ class ErrorView(Struct, kw_only=True):
     error_type: str
     count: int
     message: str
-    example: int | None  # a request that failed so; None for a step such as `start`
+    example: int | None  # This request failed with the error. It is None for a step, such as `start`.
     phase: str
     traceback: str
 
 
 class PruneResult(Struct):
     jobs: int = 0
-    cut: int | None = None  # the log now begins after this position
+    cut: int | None = None  # The log now begins after this position.
 
 
 class ScheduleView(Struct):
