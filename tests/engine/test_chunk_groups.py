@@ -1,4 +1,4 @@
-"""Quick chunks share an attempt. Nothing that a job or its user sees may depend on that."""
+"""Quick chunks share one attempt, as a chunk group. Nothing that a job or its user sees may depend on that."""
 
 import os
 import signal
@@ -8,10 +8,10 @@ import pytest
 from batchwright import Batchable, Stateful
 from batchwright.testing import run
 
-FROZEN = "2026-06-01T12:00Z"  # with a clock that stands still, every chunk is quick
+FROZEN = "2026-06-01T12:00Z"  # With a clock that stands still, every chunk counts as quick.
 
 
-def strides(service, id):
+def chunk_groups(service, id):
     return [event.data for event in service.client.events(job=id) if event.data.get("chunk_size")]
 
 
@@ -45,7 +45,7 @@ def test_each_request_has_its_own_message_and_a_plain_history(local):
     ]
     job = service.run("Echo", records=records, batch_size=3)
     assert (job.succeeded, job.failed, job.skipped, job.job_items_processed) == (1_481, 4, 15, 500)
-    assert strides(service, job.id)
+    assert chunk_groups(service, job.id)
     for request in service.client.requests(job.id, status="Succeeded"):
         assert request.message == str(request.number)
     assert [line.type for line in service.client.request_history(job.id, 1_000)] == ["started", "ended"]
@@ -58,7 +58,7 @@ def test_a_kill_in_the_middle_keeps_the_chunks_that_committed(local, db, gate):
     gate.open()
     job = service.client.wait(id)
     assert (job.result, job.job_items_processed, db.names()) == (400, 200, {"item!": 400})
-    assert strides(service, id)
+    assert chunk_groups(service, id)
 
 
 def test_the_job_that_a_chunk_sees_is_up_to_date():

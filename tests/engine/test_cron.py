@@ -27,8 +27,8 @@ def test_daylight_saving_in_new_york(form):
 @pytest.mark.parametrize(
     ("expression", "first"),
     [
-        ("0 0 13 ? * 1", "2026-08-02 13:00"),  # 1 is Sunday
-        ("0 13 * * 1", "2026-08-03 13:00"),  # and Monday in five fields
+        ("0 0 13 ? * 1", "2026-08-02 13:00"),  # In Salesforce's form, 1 is Sunday.
+        ("0 13 * * 1", "2026-08-03 13:00"),  # In the five-field form, 1 is Monday.
         ("0 0 10 ? * MON-FRI", "2026-08-03 10:00"),
         ("0 0 22 ? * 6L", "2026-08-28 22:00"),
         ("0 0 0 ? * 2#3", "2026-08-17 00:00"),

@@ -14,7 +14,7 @@ class Call(RequestJob, AllowsCallouts):
     url: str
 
     def process(self, ctx, request):
-        with suppress(Exception):  # which must not hide a rebuff
+        with suppress(Exception):  # Swallowing the exception must not hide a "try later".
             return ctx.http.get(self.url, params={"n": request.number}).text
 
 
@@ -43,11 +43,11 @@ def test_retry_undoes_the_request_and_spends_no_attempt(db):
 
 
 def test_retry_works_in_a_chunk_and_in_a_step():
-    rebuffs = Counter(start=2, execute=2, finish=2)
+    try_laters_left = Counter(start=2, execute=2, finish=2)
 
     def maybe_later(phase):
-        rebuffs[phase] -= 1
-        if rebuffs[phase] >= 0:
+        try_laters_left[phase] -= 1
+        if try_laters_left[phase] >= 0:
             raise Retry(after=timedelta(seconds=10))
 
     class Later(Batchable):
@@ -106,14 +106,14 @@ def test_after_a_stated_time_an_outage_pauses_the_job(web):
 
 @pytest.mark.parametrize("poisoned", [{1}, {40}, {1, 2, 3, 4, 17}])
 @pytest.mark.parametrize("options", [{}, {"concurrency": 8}])
-def test_a_record_that_alone_is_always_rebuffed_fails_alone(web, poisoned, options):
+def test_a_record_that_is_always_told_to_try_later_fails_alone(web, poisoned, options):
     web.answer = lambda call: (503, "") if int(call.query["n"]) in poisoned else (200, "ok")
     ran = run(Call(url=web.url), records=range(40), **options)
     assert {request.number for request in ran.requests if request.status != "Succeeded"} == poisoned
     assert (ran.job.status, [error.error_type for error in ran.errors]) == ("Completed", ["Rebuffed"])
 
 
-def test_such_a_record_is_found_within_a_chunk():
+def test_a_record_that_is_always_told_to_try_later_is_found_within_a_chunk():
     class Bulk(Batchable):
         def execute(self, ctx, records):
             if 77 in records:
@@ -145,7 +145,7 @@ def test_records_that_call_different_dead_hosts_do_not_go_on_for_ever(web, healt
     assert (job.status, job.failed) == (status, failed)
 
 
-def test_a_rebuff_of_after_chunk_is_waited_out(web):
+def test_a_try_later_from_after_chunk_is_waited_out(web):
     waits = [0]
 
     class Hooked(Call):

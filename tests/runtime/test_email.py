@@ -9,9 +9,16 @@ from tests.support.programs import free_port
 
 
 class Inbox(queue.Queue):
+    def __init__(self):
+        super().__init__()
+        self.deferred = queue.Queue()  # A recipient is added each time that it is answered with a 4xx.
+
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody"):
             return "550 No such user"
+        if address.startswith("full"):
+            self.deferred.put(address)
+            return "452 Mailbox full"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -52,6 +59,17 @@ def test_a_refused_recipient_is_recorded_and_holds_up_no_other(local, mail):
     id = service.run("Mail", records=[{"to": f"{name}@example.com", "subject": "Hi"} for name in ("nobody", "b")]).id
     assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
     assert any("refused nobody@example.com" in line.text for line in service.client.history(id))
+
+
+def test_a_recipient_that_keeps_getting_a_4xx_holds_up_no_later_email(local, mail):
+    mail.start()
+    service = local(smtp=mail.settings)
+    stuck = service.run("Mail", records=[{"to": "full@example.com", "subject": "Hi"}]).id
+    assert [mail.handler.deferred.get(timeout=30) for _ in range(2)] == ["full@example.com"] * 2
+    later = service.run("Mail", records=[{"to": "b@example.com", "subject": "Hi"}]).id
+    assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
+    service.restart()
+    assert [service.event_types(id).count("email.ended") for id in (stuck, later)] == [0, 1]
 
 
 def test_headers_cannot_be_injected(local, mail):

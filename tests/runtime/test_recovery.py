@@ -16,7 +16,7 @@ def test_twenty_kills_leave_the_word_on_every_name_once(process, db):
     service, chance = process(db=db.with_items(100_000)), random.Random(20)
     id = service.client.submit("Tally", batch_size=50).id
     for done in sorted(chance.sample(range(60_000), 20)):
-        # By progress and not by the clock, so that the kills fall within the job on any machine.
+        # Wait for progress and not for a time, so that the kills fall within the job on any machine.
         restarted_at = service.client.job(id).position
         service.until(id, lambda job, at=restarted_at, done=done: job.succeeded >= done and job.position > at + 2)
         for pid in service.workers() if chance.random() < 0.5 else ():
@@ -59,7 +59,7 @@ def test_a_crash_between_commit_and_report_and_another_during_recovery(process, 
     id = service.client.submit("DieAfterCommit", {"chunk": 11, "gate": gate.port, "at": ["none"]}, batch_size=10).id
     assert gate.next().label == "committed"
     service.stop(signal.SIGKILL)
-    with closing(db.connect()) as blocker:  # recovery cannot settle the attempt while this lock is held
+    with closing(db.connect()) as blocker:  # Recovery cannot settle the attempt while this lock is held.
         blocker.execute("BEGIN; LOCK TABLE batchwright_receipts" if db.is_postgres else "BEGIN IMMEDIATE")
         service.start()
         next(event for event in service.client.follow(job=id) if event.type == "attempt.lost")

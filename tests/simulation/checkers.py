@@ -1,4 +1,4 @@
-"""What must hold at every step. Each keeps its own account from the events, and shares no code with the engine."""
+"""The simulation's invariants. Each checker keeps its own account of the events, and uses no code of the engine."""
 
 from collections import Counter, defaultdict
 from zoneinfo import ZoneInfo
@@ -37,6 +37,8 @@ class Checker:
 
 
 class Caps(Checker):
+    """The limits on slots, active jobs, the flex queue, Preparing and locks are never exceeded."""
+
     def __init__(self, world):
         super().__init__(world)
         self._specs, self._statuses, self._running = {}, {}, set()
@@ -62,6 +64,8 @@ class Caps(Checker):
 
 
 class Transitions(Checker):
+    """Jobs make only the allowed status changes, and chunks start only while their job is Processing."""
+
     FORWARD = {
         "New": {"New", "Holding"},
         "Scheduled": {"Holding", "Failed"},
@@ -116,14 +120,14 @@ class Waits(Checker):
     def _is_in_time(self, limit, began, at):
         if isinstance(limit, Window):
             time = f"{at.astimezone(ZoneInfo(limit.timezone)):%H:%M}"
-            return time >= limit.opens or time < "03:30"  # 02:30 is 03:30 on the night that the clocks change
+            return time >= limit.opens or time < "03:30"  # The night the clocks change, 02:30 becomes 03:30.
         return not limit or (
             at < limit.at if isinstance(limit, Until) else (at - began).total_seconds() < limit.seconds
         )
 
 
 class Outcomes(Checker):
-    """One outcome for each request in a run, and counts that are the sum of them."""
+    """Each request has one outcome until it is reopened, and a job's counts add up to those outcomes."""
 
     def __init__(self, world):
         super().__init__(world)
@@ -155,6 +159,8 @@ class Outcomes(Checker):
 
 
 class Writes(Checker):
+    """Nothing is written twice, and the requests that wrote are as many as those that succeeded."""
+
     def after_turn(self):
         writes = self.world.workers.writes
         self.require(max(writes.values(), default=0) <= 1, writes.most_common(1))
@@ -166,7 +172,7 @@ class Writes(Checker):
 
 
 class Replay(Checker):
-    """The stored rows have been through a cache, failed commits and restarts. These come straight from the log."""
+    """The stored rows, after caching, failed commits and restarts, equal those folded straight from the log."""
 
     def __init__(self, world):
         super().__init__(world)
@@ -186,6 +192,8 @@ class Replay(Checker):
 
 
 class Ending(Checker):
+    """Every job has ended by the end of the simulation, with no attempt left open."""
+
     def at_end(self):
         for job in map(self.world.job, self.world.ids):
             self.require(job.status in ENDED and not job.attempts, job)

@@ -1,4 +1,7 @@
-"""One seed alone: SEEDS=417:418 pytest tests/simulation. Many more: SEEDS=0:20000."""
+"""Seeded simulations of the engine, and planted bugs that show that each checker works.
+
+Run one seed with `SEEDS=417:418 pytest tests/simulation`, or many more with `SEEDS=0:20000`.
+"""
 
 import itertools
 import os
@@ -19,9 +22,9 @@ SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
 
 
 @pytest.fixture(autouse=True)
-def forgetful_cache(monkeypatch):
+def small_cache_and_early_chunk_groups(monkeypatch):
     monkeypatch.setattr("batchwright_projections.rows._CACHED_ROWS", 8)
-    monkeypatch.setattr("batchwright.engine.scheduler.chunks._RAMP", 2)
+    monkeypatch.setattr("batchwright.engine.scheduler.chunks._CHUNKS_DONE_PER_GROUP_CHUNK", 2)
 
 
 def simulate(seeds):
@@ -63,7 +66,11 @@ def holding_is_skipped(patch):
 
 
 def time_limits_are_ignored(patch):
-    patch(scheduler, "_PLACEMENT", [rule for rule in scheduler._PLACEMENT if rule is not admission.enforce_time_limits])
+    patch(
+        scheduler,
+        "_PLACEMENT_RULES",
+        [rule for rule in scheduler._PLACEMENT_RULES if rule is not admission.enforce_time_limits],
+    )
 
 
 def receipts_are_ignored(patch):
@@ -78,15 +85,15 @@ def a_retry_forgets_its_counts(patch):
 
 def a_fold_is_not_pure(patch):
     ticks = itertools.count()
-    patch(work, "_measure_pace", lambda job, at: setattr(job.progress, "rate", float(next(ticks))))
+    patch(work, "_update_rate", lambda job, at: setattr(job.progress, "rate", float(next(ticks))))
 
 
 def the_last_thread_never_ends(patch):
-    turn = progress._start_and_end_threads
+    original = progress._start_and_end_threads
     patch(
         progress,
         "_start_and_end_threads",
-        lambda state, job, now: turn(state, job, now) if job.pending or job.threads.started < 2 else [],
+        lambda state, job, now: original(state, job, now) if job.pending or job.threads.started < 2 else [],
     )
 
 

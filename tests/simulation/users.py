@@ -1,4 +1,4 @@
-"""Users who send any command at any time."""
+"""Simulated users, who send any command at any time."""
 
 from datetime import timedelta
 
@@ -39,8 +39,8 @@ class Users:
             commands = [CreateSchedule(name, cron, "Europe/Oslo", missed, pick([False, True]), self.new_job())]
         return world.send(pick(commands), "user")
 
-    def clear_the_way(self):
-        """Do what only a person can, for a job to end. Returns whether there was anything."""
+    def unblock_jobs(self):
+        """Send the commands without which some job would never end, and return whether there were any."""
         world = self._world
         commands = [DeleteSchedule(name) for name in self._schedules]
         self._schedules = []
@@ -51,9 +51,8 @@ class Users:
                 commands.append(controls.Resume(job.id))
             elif job.wait and job.wait.reason == "after":
                 predecessor = world.job(job.options.after)
-                commands += [controls.Abort(job.id)] * (
-                    predecessor.status in ENDED and predecessor.outcome != "Success"
-                )
+                if predecessor.status in ENDED and predecessor.outcome != "Success":
+                    commands.append(controls.Abort(job.id))
         for command in commands:
             world.send(command, "user")
         return bool(commands)

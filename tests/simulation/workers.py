@@ -1,4 +1,4 @@
-"""Workers and the user's database, as a model. Their reports get lost, come late and come twice."""
+"""A model of the workers and the user's database. Reports get lost, come late and come twice."""
 
 from collections import Counter
 
@@ -19,11 +19,12 @@ _ONCE_A_RUN = (Phase.BEFORE_JOB, Phase.FINISH, Phase.AFTER_JOB, Phase.ON_END)
 class Workers:
     def __init__(self, world):
         self._world, self._chance = world, world.chance
-        self._tasks = []  # generators, each of which takes a step when its turn comes
-        self.receipts = {}  # None is a void
-        self.writes = Counter()  # by job and request number, or by job, run and step
+        self._tasks = []  # Each task is a generator, which takes one step whenever `act` picks it.
+        self.receipts = {}  # None stands for a void receipt, which keeps its transaction from committing.
+        self.writes = Counter()  # A key is a job and a request number, or a job, a run and a step.
 
     def act(self):
+        """Advance one task by a step, and return whether there was any task."""
         if not self._tasks:
             return False
         task = self._chance.choice(self._tasks)
@@ -31,68 +32,68 @@ class Workers:
             self._tasks.remove(task)
         return True
 
-    def lose_touch(self):
-        """The service has crashed. Some of its workers have not noticed, and go on."""
+    def on_service_crash(self):
+        """Drop the tasks that die with the service. Some workers do not notice the crash, and go on."""
         self._tasks = [task for task in self._tasks if task.__name__ == "_work" and self._chance.random() < 0.3]
 
-    def hear(self, event):
+    def on_event(self, event):
         if isinstance(event.body, e.AttemptStarted):
-            self._tasks.append(self._work(self._world.job(event.job), event.body, self._world.engine))
+            self._tasks.append(self._work(self._world.job(event.job), event.body, self._world.loop))
         elif isinstance(event.body, e.AttemptLost):
             self._tasks.append(self._settle(event.job, settle_order(self._world.job(event.job), event.body.attempt)))
 
-    def _happens(self, odds):
-        return self._world.is_stormy and self._chance.random() < odds
+    def _fault(self, odds):
+        return self._world.injects_faults and self._chance.random() < odds
 
-    def _tell(self, command, engine):
-        """As the runner does, it tries again for as long as the ledger cannot be written."""
-        while engine is self._world.engine:
+    def _record(self, command, loop):
+        """Send a command until the ledger can be written, as the dispatcher does. Return whether it was accepted."""
+        while loop is self._world.loop:
             self._world.send(command, then=(answers := []).append)
-            while not answers and engine is self._world.engine:
+            while not answers and loop is self._world.loop:
                 yield
             if not answers or not isinstance(answers[0].error, Unavailable):
                 return bool(answers) and not answers[0].error
         return False
 
-    def _work(self, job, started, engine):
+    def _work(self, job, started, loop):
         id, report = started.attempt, Report(code=job.code)
         if started.phase is Phase.START:
             for _ in range(self._chance.choice([0, 1, 2]) if job.spec.origin == "start" else 0):
-                yield from self._tell(
-                    reports.StoreRecords(job.id, id, [Page(self._chance.choice([3, 40]), b"")]), engine
+                yield from self._record(
+                    reports.StoreRecords(job.id, id, [Page(self._chance.choice([3, 40]), b"")]), loop
                 )
         elif not job.output.written_databases and not (
-            yield from self._tell(reports.DeclareWrites(job.id, id, "default", "sqlite:///db"), engine)
+            yield from self._record(reports.DeclareWrites(job.id, id, "default", "sqlite:///db"), loop)
         ):
             return
         for part, numbers in (chunks_of(started.numbers, started.chunk_size) or {WHOLE: []}).items():
             yield
-            if self._happens(0.04):
-                yield from self._tell(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), engine)
-                if self._chance.random() < 0.5:  # or else it was only frozen
+            if self._fault(0.04):
+                yield from self._record(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), loop)
+                if self._chance.random() < 0.5:  # The worker died. Otherwise it only froze, and goes on.
                     return
                 yield
             if not self._transact(job, started, part, numbers, report):
                 break
-        if self._happens(0.04):
-            yield from self._tell(reports.LoseAttempt(job.id, id, Loss.CRASH, "lost after its commit"), engine)
-        for _ in range(1 + self._happens(0.1)):
-            yield from self._tell(reports.RecordReport(job.id, id, report), engine)
+        if self._fault(0.04):
+            yield from self._record(reports.LoseAttempt(job.id, id, Loss.CRASH, "lost after its commit"), loop)
+        for _ in range(1 + self._fault(0.1)):
+            yield from self._record(reports.RecordReport(job.id, id, report), loop)
 
     def _transact(self, job, started, id, numbers, report):
-        """Returns whether the attempt goes on."""
+        """Play one transaction of an attempt, add it to the report, and return whether the attempt goes on."""
         report.reached = numbers[-1] if numbers else None
-        if self._happens(0.02):
+        if self._fault(0.02):
             report.end = ends.Unavailable("The database is down.")
             return False
-        if self._happens(0.06):
+        if self._fault(0.06):
             report.end = ends.Failed(Failure("raised", "ValueError", "It raised."))
             return False
-        if self._happens(0.02) and numbers:
+        if self._fault(0.02) and numbers:
             report.end = ends.RateLimited(self._chance.choice([1, 20]))
             return False
-        if self._happens(0.08):
-            report.end = ends.TryLater("api", "It is busy.", self._chance.choice([None, 0, 8]), self._happens(0.5))
+        if self._fault(0.08):
+            report.end = ends.TryLater("api", "It is busy.", self._chance.choice([None, 0, 8]), self._fault(0.5))
             taken = numbers[: 2 if job.spec.kind is Kind.REQUEST_JOB else None]
             if taken:
                 outcomes = Outcomes(spans.pack(taken), "P" * len(taken))
@@ -101,9 +102,9 @@ class Workers:
         if (started.attempt, id) in self.receipts:
             return False
         taken = numbers
-        if numbers and job.spec.kind is Kind.REQUEST_JOB and self._happens(0.2):
+        if numbers and job.spec.kind is Kind.REQUEST_JOB and self._fault(0.2):
             taken = numbers[: self._chance.randint(1, len(numbers))]
-        letters = {number: "F" if self._happens(0.04) else "K" if self._happens(0.05) else "S" for number in taken}
+        letters = {number: "F" if self._fault(0.04) else "K" if self._fault(0.05) else "S" for number in taken}
         failed = spans.pack([number for number in taken if letters[number] == "F"])
         failures = [Failure("one", "RecordFailed", "It failed.", "", failed)] if failed else []
         part = TransactionResult(
@@ -115,17 +116,17 @@ class Workers:
             self.receipts[started.attempt, id] = Receipt(parts=[part], code=job.code)
             self.writes.update((job.id, number) for number in taken if letters[number] == "S")
             self.writes[job.id, job.run.number, started.phase] += started.phase in _ONCE_A_RUN
-        if started.phase is Phase.FINISH and self._happens(0.3):
+        if started.phase is Phase.FINISH and self._fault(0.3):
             part.jobs = [self._world.users.new_job(), self._world.users.new_job(Kind.QUEUEABLE)]
         report.parts.append(part)
         return not failed and taken == numbers
 
     def _settle(self, job, order):
-        engine = self._world.engine
-        while self._happens(0.2):
-            yield from self._tell(reports.AwaitDatabase(job, order.attempt, "It is down."), engine)
+        loop = self._world.loop
+        while self._fault(0.2):
+            yield from self._record(reports.AwaitDatabase(job, order.attempt, "It is down."), loop)
         found = (
             [self.receipts.setdefault((order.attempt, part), None) for part in order.parts] if order.databases else []
         )
         yield
-        yield from self._tell(reports.Settle(job, order.attempt, [receipt for receipt in found if receipt]), engine)
+        yield from self._record(reports.Settle(job, order.attempt, [receipt for receipt in found if receipt]), loop)

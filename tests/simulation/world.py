@@ -1,4 +1,4 @@
-"""The real engine, scheduler and folds in a world with no I/O, where one seed decides all that happens."""
+"""The real commit loop, engine and folds in a world with no I/O, where one seed decides all that happens."""
 
 import random
 from datetime import UTC, datetime, timedelta
@@ -18,10 +18,10 @@ _TURNS_TO_SETTLE = 5_000
 
 
 class Disk:
-    """As much of a store as the engine uses."""
+    """An in-memory store, with only the methods that the commit loop uses."""
 
     def __init__(self):
-        self.log, self.stored, self.is_full, self.denies = [], {}, False, False
+        self.log, self.stored, self.is_full, self.misreports_next_commit = [], {}, False, False
 
     async def head(self):
         return Head(self.log[-1].position, self.log[-1].hash) if self.log else GENESIS
@@ -34,13 +34,13 @@ class Disk:
             raise LedgerError("The disk is full.")
         self.log += commit.entries
         self.stored = {key: data for key, data in (self.stored | commit.rows).items() if data is not None}
-        if self.denies:
-            self.denies = False
+        if self.misreports_next_commit:
+            self.misreports_next_commit = False
             raise LedgerError("It has committed, and says that it has not.")
 
 
 def finish(coroutine):
-    """Nothing here ever waits, so one step takes a coroutine to its end."""
+    """Run a coroutine to its end and return its result. Nothing in the simulation waits, so one step is enough."""
     try:
         coroutine.send(None)
     except StopIteration as stop:
@@ -54,7 +54,7 @@ class World:
         self.policy = Policy(slots=self.chance.randint(1, 4), flex_queue=self.chance.randint(1, 4))
         self.users, self.workers = Users(self), Workers(self)
         self.checkers = [checker(self) for checker in CHECKERS]
-        self.is_stormy, self.wake_at, self.ids = True, self.at, []
+        self.injects_faults, self.wake_at, self.ids = True, self.at, []
         self.boot()
 
     def now(self):
@@ -64,19 +64,20 @@ class World:
         return JOBS.decode(self.disk.stored["jobs", id, 0])
 
     def boot(self):
-        self.engine = CommitLoop(
+        """Start a new commit loop on the same disk, as after a crash."""
+        self.loop = CommitLoop(
             self.disk, finish(self.disk.head()), self.policy, self, Feeds(self.disk), runs_all_jobs=True
         )
-        self.engine.state.boot = f"{self.chance.getrandbits(32):x}"
-        self.engine.listeners.append(self._hear)
+        self.loop.state.boot = f"{self.chance.getrandbits(32):x}"
+        self.loop.listeners.append(self._on_event)
         self._tickets, self.wake_at = [], self.at
-        self.workers.lose_touch()
+        self.workers.on_service_crash()
 
     def send(self, command, actor="system", then=lambda ticket: None):
-        self._tickets.append((self.engine.offer(command, actor), then))
+        self._tickets.append((self.loop.offer(command, actor), then))
 
     def turn(self):
-        self.wake_at = finish(self.engine.turn())
+        self.wake_at = finish(self.loop.turn())
         tickets, self._tickets = self._tickets, []
         for ticket, then in tickets:
             if not ticket.done.is_set():
@@ -89,26 +90,27 @@ class World:
             checker.after_turn()
 
     def run(self, steps):
-        acts = [self.users.act, self.workers.act, self._pass_time, self.boot, self._fill_disk]
+        acts = [self.users.act, self.workers.act, self._pass_time, self.boot, self._break_disk]
         for _ in range(steps):
             self.chance.choices(acts, [20, 70, 8, 1, 1])[0]()
-            if self.chance.random() < 0.8:  # or else the next act's commands share its commit
+            if self.chance.random() < 0.8:  # Otherwise this step's commands share a commit with the next step's.
                 self._turn_if_woken()
                 self.disk.is_full &= self.chance.random() < 0.5
-        self._calm_down()
+        self._run_until_idle()
         for checker in self.checkers:
             checker.at_end()
 
     def _turn_if_woken(self):
-        """Never for no reason, so that a wake-up that the scheduler forgets to ask for shows."""
+        """Take a turn only if a command or a wake-up is due, so that a wake-up that the scheduler forgot shows."""
         if is_woken := bool(self._tickets) or self.wake_at <= self.at:
             self.turn()
         return is_woken
 
-    def _calm_down(self):
-        self.is_stormy = self.disk.is_full = False
+    def _run_until_idle(self):
+        """Stop injecting faults, and go on until nothing is left to happen."""
+        self.injects_faults = self.disk.is_full = False
         for _ in range(_TURNS_TO_SETTLE):
-            if not (self._turn_if_woken() or self.workers.act() or self.users.clear_the_way()):
+            if not (self._turn_if_woken() or self.workers.act() or self.users.unblock_jobs()):
                 if self.wake_at == NEVER:
                     return
                 self.at = self.wake_at
@@ -117,13 +119,13 @@ class World:
     def _pass_time(self):
         self.at += timedelta(seconds=self.chance.choice([0.01, 0.01, 1, 1, 5, 30, 3_600, 90_000, -40]))
 
-    def _fill_disk(self):
+    def _break_disk(self):
         self.disk.is_full = self.chance.random() < 0.7
-        self.disk.denies = not self.disk.is_full
+        self.disk.misreports_next_commit = not self.disk.is_full
 
-    async def _hear(self, event):
+    async def _on_event(self, event):
         if event.body.TYPE == "job.submitted":
             self.ids.append(event.job)
-        self.workers.hear(event)
+        self.workers.on_event(event)
         for checker in self.checkers:
             checker.on_event(event)

@@ -18,21 +18,25 @@ from batchwright_projections.folds.jobs import new_job
 from batchwright_projections.job_ids import job_id
 
 
-def create_job(state: State, new: NewJob, now: datetime, *, after_others: int = 0, **about: Any) -> list[Draft]:
-    """`after_others` counts the jobs that the same decision has created before this one."""
-    id = job_id(state.queue.last_job + after_others + 1)
-    submitted = e.JobSubmitted(new.spec, f"{state.boot}-{id}", signature=new.signature, **about)
+def create_job(state: State, new: NewJob, now: datetime, *, created_before: int = 0, **details: Any) -> list[Draft]:
+    """Return the events that create a job. The last of them gives the job its first status.
+
+    `created_before` counts the jobs that the same decision has already created, which `state` does not show yet.
+    `details` are further fields of the JobSubmitted event.
+    """
+    id = job_id(state.queue.last_job + created_before + 1)
+    submitted = e.JobSubmitted(new.spec, f"{state.boot}-{id}", signature=new.signature, **details)
     drafts = [Draft(id, submitted), *store_pages(id, 0, new.pages)]
     if new.pages:
         drafts.append(Draft(id, e.RequestsAdded(sum(page.count for page in new.pages))))
     job = new_job(id, submitted, "", now)
-    return [
-        *drafts,
-        enqueue(state, job, now, places_taken=after_others) if new.start else change_status(job, Status.NEW),
-    ]
+    if new.start:
+        return [*drafts, enqueue(state, job, now, places_taken=created_before)]
+    return [*drafts, change_status(job, Status.NEW)]
 
 
 def check_predecessor(state: State, new: NewJob) -> None:
+    """Refuse a job whose `after` option names no job, or makes a real job wait for a dry run."""
     if not (after := new.spec.options.after):
         return
     if (predecessor := state.rows.find(JOBS, after)) is None:
@@ -41,14 +45,16 @@ def check_predecessor(state: State, new: NewJob) -> None:
         raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
 
 
-def store_pages(job: str, staged: int, pages: Iterable[Page]) -> list[Draft]:
+def store_pages(job: str, stored: int, pages: Iterable[Page]) -> list[Draft]:
+    """Return an event for each page, numbering its records on from the `stored` records that the job has."""
     drafts = []
     for page in pages:
-        due = {staged + 1 + offset: at for offset, at in page.due.items()}
-        drafts.append(Draft(job, e.RecordsStored(staged + 1, page.count, due), page.data))
-        staged += page.count
+        due = {stored + 1 + offset: at for offset, at in page.due.items()}
+        drafts.append(Draft(job, e.RecordsStored(stored + 1, page.count, due), page.data))
+        stored += page.count
     return drafts
 
 
 def discard_staged(job: Job) -> list[Draft]:
+    """Return the event that drops records which were stored but never became requests, if the job has any."""
     return [Draft(job.id, e.RecordsDiscarded())] if job.records.staged_from else []

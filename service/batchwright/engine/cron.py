@@ -16,34 +16,38 @@ _YEARS = range(1970, 2200)
 
 
 class Cron:
-    """cronsim handles daylight saving only with five fields, so Salesforce's form is translated to those.
+    """A cron expression in a time zone.
 
-    What five fields cannot say (seconds, years, W and L-n) is applied to the times that cronsim gives.
+    cronsim handles daylight saving only with five fields, so Salesforce's form is translated to five. What five fields
+    cannot say (seconds, years, W and L-n) is applied to the times that cronsim gives.
     """
 
     def __init__(self, expression: str, timezone: str) -> None:
         self._zone = ZoneInfo(timezone)
         self._seconds, self._years = [0], set(_YEARS)
-        self._day_of: Callable[[date], int | None] | None = None
+        # For W and L-n, this function gives the one matching day of a date's month.
+        self._wanted_day: Callable[[date], int | None] | None = None
         fields = expression.upper().split()
         try:
             if len(fields) not in (5, 6, 7):
                 raise ValueError(f"it has {len(fields)} fields, where cron has 5 and Salesforce's form 6 or 7")
-            self._five = " ".join(fields if len(fields) == 5 else self._translate(*fields))
-            CronSim(self._five, datetime(2000, 1, 1))
+            self._five_fields = " ".join(fields if len(fields) == 5 else self._translate(*fields))
+            CronSim(self._five_fields, datetime(2000, 1, 1))
         except (CronSimError, ValueError) as error:
             raise Invalid(f"The cron expression {expression[:100]!r} cannot be read: {error}.") from None
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
+        """Yield the matching times after `moment`, in UTC and in order."""
         this_year = moment.astimezone(self._zone).year
         for year in sorted(year for year in self._years if year >= this_year):
             new_year = datetime(year, 1, 1, tzinfo=self._zone).astimezone(UTC)
-            start = max(moment, new_year) - timedelta(minutes=1)  # the present minute may have seconds to come
-            for local in CronSim(self._five, start.astimezone(self._zone)):
+            # Start a minute early, because the current minute may still have matching seconds.
+            start = max(moment, new_year) - timedelta(minutes=1)
+            for local in CronSim(self._five_fields, start.astimezone(self._zone)):
                 if local.year > year:
                     break
-                if local.year == year and (self._day_of is None or self._day_of(local.date()) == local.day):
-                    # Compared in UTC, because in the repeated hour cronsim can go back in time.
+                if local.year == year and (self._wanted_day is None or self._wanted_day(local.date()) == local.day):
+                    # Compare in UTC, because cronsim can go backwards in the hour that daylight saving repeats.
                     times = (local.astimezone(UTC) + timedelta(seconds=second) for second in self._seconds)
                     yield from (at for at in times if at > moment)
 
@@ -53,38 +57,48 @@ class Cron:
     def _translate(
         self, second: str, minute: str, hour: str, day: str, month: str, weekday: str, year: str = "*"
     ) -> list[str]:
+        """Return the five cron fields for Salesforce's form, and remember what they cannot express."""
         if day not in ("*", "?") and weekday not in ("*", "?"):
             raise ValueError("in Salesforce's form, either the day of the month or the day of the week must be ?")
         self._seconds, self._years = _expand(second, range(60), "second"), set(_expand(year, _YEARS, "year"))
         if special := re.fullmatch(r"L-(\d\d?)|(\d\d?)W", day):
-            self._day_of = _days_before_last(int(special[1])) if special[1] else _nearest_weekday(special[2])
+            self._wanted_day = _days_before_last(int(special[1])) if special[1] else _nearest_weekday(special[2])
             day = "*"
         elif day not in ("L", "LW"):
-            day = _listed(day.replace("?", "*"), range(1, 32), "day of the month")
-        months = _listed(_numbered(month, _MONTHS), range(1, 13), "month")
-        return [_listed(minute, range(60), "minute"), _listed(hour, range(24), "hour"), day, months, _weekdays(weekday)]
+            day = _as_cron_list(day.replace("?", "*"), range(1, 32), "day of the month")
+        months = _as_cron_list(_names_to_numbers(month, _MONTHS), range(1, 13), "month")
+        return [
+            _as_cron_list(minute, range(60), "minute"),
+            _as_cron_list(hour, range(24), "hour"),
+            day,
+            months,
+            _translate_weekdays(weekday),
+        ]
 
 
-def _weekdays(field: str) -> str:
-    field = _numbered("7" if field == "L" else field.replace("?", "*"), _WEEKDAYS)
+def _translate_weekdays(field: str) -> str:
+    """Translate a day-of-the-week field from Salesforce's numbers (Sunday is 1) to cron's (Sunday is 0)."""
+    field = _names_to_numbers("7" if field == "L" else field.replace("?", "*"), _WEEKDAYS)
     if nth := re.fullmatch(r"([1-7])(L|#[1-5])", field):
         return f"{int(nth[1]) - 1}{nth[2]}"
     return "*" if field == "*" else ",".join(str(day - 1) for day in _expand(field, range(1, 8), "day of the week"))
 
 
-def _numbered(field: str, names: list[str]) -> str:
+def _names_to_numbers(field: str, names: list[str]) -> str:
     return re.sub("|".join(names), lambda name: str(names.index(name[0]) + 1), field)
 
 
-def _listed(field: str, allowed: range, name: str) -> str:
+def _as_cron_list(field: str, allowed: range, name: str) -> str:
+    """Rewrite a field as `*`, `*/n` or a plain list of numbers, which cronsim reads as Salesforce would."""
     values = _expand(field, allowed, name)
     if len(values) == len(allowed):
         return "*"
-    # A leading * tells cronsim that the job runs by the interval, and so twice in the repeated hour.
+    # Keep */n as it is. The * makes cronsim treat it as an interval, which goes on through a repeated hour.
     return field if re.fullmatch(r"\*/\d+", field) else ",".join(map(str, values))
 
 
 def _expand(field: str, allowed: range, name: str) -> list[int]:
+    """Return every value that a field of lists, ranges and steps stands for. `name` is for the error message."""
     values: set[int] = set()
     for term in field.split(","):
         match = re.fullmatch(r"(?:\*|(\d{1,4})(?:-(\d{1,4}))?)(?:/([1-9]\d{0,3}))?", term)
@@ -92,23 +106,28 @@ def _expand(field: str, allowed: range, name: str) -> list[int]:
             raise ValueError(f"{term!r} is not a {name} ({allowed[0]} to {allowed[-1]})")
         first = int(match[1] or allowed[0])
         last = int(match[2] or (first if match[1] and not match[3] else allowed[-1]))
-        run = [*range(first, last + 1)] or [*range(first, allowed.stop), *range(allowed.start, last + 1)]  # FRI-MON
-        values.update(run[:: int(match[3] or 1)])
+        if first <= last:
+            in_range = list(range(first, last + 1))
+        else:  # A range such as FRI-MON wraps around.
+            in_range = [*range(first, allowed.stop), *range(allowed.start, last + 1)]
+        values.update(in_range[:: int(match[3] or 1)])
     return sorted(values)
 
 
 def _days_before_last(days: int) -> Callable[[date], int | None]:
+    """Return the rule for L-n, which picks the day that lies `days` before the last of the month."""
     if days > 27:
         raise ValueError("L- takes at most 27 days")
     return lambda day: calendar.monthrange(day.year, day.month)[1] - days
 
 
 def _nearest_weekday(field: str) -> Callable[[date], int | None]:
+    """Return the rule for nW, which picks the Monday to Friday nearest to day n within the same month."""
     [target] = _expand(field, range(1, 32), "day of the month")
 
-    def day_of(day: date) -> int | None:
+    def wanted_day(day: date) -> int | None:
         last = calendar.monthrange(day.year, day.month)[1]
         near = [n for n in range(max(1, target - 2), min(last, target + 2) + 1) if day.replace(day=n).weekday() < 5]
         return min(near, key=lambda n: abs(n - target)) if target <= last else None
 
-    return day_of
+    return wanted_day

@@ -1,4 +1,4 @@
-"""The one table of status changes, with the reason for each."""
+"""The table of every status change that a job may make, with the reason for each."""
 
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft, LedgerError
@@ -35,17 +35,22 @@ TRANSITIONS: dict[tuple[Status, Status], str] = {
 
 
 def change_status(job: Job, status: Status, wait: Wait | None = None) -> Draft:
+    """Return the event that moves the job to `status`. A change that TRANSITIONS lacks raises LedgerError."""
     if (job.status, status) not in TRANSITIONS:
         raise LedgerError(f"{job.id} cannot go from {job.status} to {status}.")
     return Draft(job.id, e.StatusChanged(job.status, status, wait, outcome_of(job, status), job.outcome))
 
 
 def outcome_of(job: Job, status: Status) -> Outcome | None:
+    """Return the outcome that the job would have in `status`, or None if that status is not an end."""
     if status is COMPLETED:
         return Outcome.ERRORS if job.counts.failed else Outcome.SUCCESS
     return Outcome.INCOMPLETE if status in ENDED else None
 
 
 def fail(job: Job, reason: str, detail: str) -> list[Draft]:
-    """A pause or an abort that was acknowledged holds. What failed is tried again if the job is resumed."""
+    """Return the event that asks the job to stop as Failed, unless it is already stopping.
+
+    A pause or an abort that was acknowledged must hold. The work that failed is tried again if the job is resumed.
+    """
     return [] if job.stop.requested else [Draft(job.id, e.StopRequested(FAILED, reason, detail))]

@@ -18,6 +18,11 @@ _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 1, 300
 
 
 def end_requests(state: State, job: Job, id: str, report: Report, now: datetime) -> e.RequestsEnded:
+    """Build the event that ends an attempt at a chunk.
+
+    Requests without an outcome go back to Pending. If the attempt failed, those that it had reached either fail with it
+    or run again in halves, to find the one that is to blame.
+    """
     attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
     returned, halve = spans.without(attempt.numbers, outcomes.numbers), False
     suspects = spans.up_to(returned, report.reached) if report.reached else returned
@@ -27,40 +32,44 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             failure = structs.replace(end.failure, numbers=suspects)
             outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
             returned = spans.without(returned, suspects)
-    # They will run again, and what they did outside cannot be taken back.
-    if again := spans.common(returned, report.called_out):
-        outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, again]))
+    # These requests will run again, and the callouts that they may have made cannot be rolled back.
+    if repeated := spans.common(returned, report.called_out):
+        outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, repeated]))
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)
-    retry_at = _retries(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
+    retry_at = _retry_times(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
     ended = e.RequestsEnded(attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve)
-    if size := attempt.chunk_size:
+    if size := attempt.chunk_size:  # The attempt was a chunk group, and may have stopped partway.
         [(first, last)] = attempt.numbers
-        come_to = suspects if halve else outcomes.numbers
-        reached = come_to[-1][1] if come_to else first - 1
+        tried = suspects if halve else outcomes.numbers
+        reached = tried[-1][1] if tried else first - 1
         ended.chunks = (reached - first) // size + 1
-        ended.unreached = following if (following := first + ended.chunks * size) <= last else None
+        next_chunk_first = first + ended.chunks * size
+        ended.unreached = next_chunk_first if next_chunk_first <= last else None
     return ended
 
 
-def _retries(state: State, job: Job, failures: list[Failure], now: datetime) -> dict[int, datetime]:
+def _retry_times(state: State, job: Job, failures: list[Failure], now: datetime) -> dict[int, datetime]:
+    """Return when to try each failed request again, for those that have attempts left."""
     # An input that cannot be converted will not convert later either.
     failed = [span for failure in failures if failure.type != "InvalidInput" for span in failure.numbers]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(failed))
     retry_at = {}
     for number in spans.unpack(failed):
-        note = blocks[block_of(number)].states.get(number)
-        if (tries := note.tries if note else 0) + 1 < job.options.max_attempts:
+        request = blocks[block_of(number)].states.get(number)
+        tries = request.tries if request else 0
+        if tries + 1 < job.options.max_attempts:
             retry_at[number] = now + timedelta(seconds=min(_FIRST_BACKOFF_S * 2**tries, _MAX_BACKOFF_S))
     return retry_at
 
 
 def _merge(parts: list[Outcomes]) -> Outcomes:
+    """Combine the outcomes of an attempt's transactions, in request order and with one failure for each cause."""
     parts = [part for part in parts if part.statuses]
     if len(parts) < 2:
         return parts[0] if parts else Outcomes()
     if not any(part.failures for part in parts) and all(a.numbers[-1][1] < b.numbers[0][0] for a, b in pairwise(parts)):
-        return _join(parts)
+        return _concatenate(parts)
     columns: dict[int, tuple[str, int, int]] = {}
     messages: dict[int, str] = {}
     failures: dict[str, Failure] = {}
@@ -75,7 +84,8 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
                 messages |= {n: first.message for n in spans.unpack(first.numbers) if n not in messages}
                 messages |= dict.fromkeys(spans.unpack(failure.numbers), failure.message)
         messages |= part.messages
-    for failure in failures.values():  # a cause's message is that of its first request, which is shown as its example
+    # A failure takes the message of its first request, because that request is shown as its example.
+    for failure in failures.values():
         failure.message = messages.get(failure.numbers[0][0], failure.message)
     numbers = sorted(columns)
     statuses, starts_ms, ends_ms = zip(*map(columns.__getitem__, numbers), strict=True)
@@ -86,8 +96,8 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
     return merged
 
 
-def _join(parts: list[Outcomes]) -> Outcomes:
-    """The usual case of `_merge`, with no work for each request."""
+def _concatenate(parts: list[Outcomes]) -> Outcomes:
+    """Combine outcomes that are already in order and have no failures, without looping over the requests."""
     joined = Outcomes(spans.union(part.numbers for part in parts), "".join(part.statuses for part in parts))
     joined.repeated = spans.union(part.repeated for part in parts)
     joined.began = next((part.began for part in parts if part.began), None)
@@ -100,6 +110,7 @@ def _join(parts: list[Outcomes]) -> Outcomes:
 
 
 def _without_detail(outcomes: Outcomes) -> Outcomes:
+    """Drop the timings, and the messages of requests that succeeded, as the option avoid_requests asks."""
     letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True)) if outcomes.messages else {}
     messages = {number: message for number, message in outcomes.messages.items() if letters[number] != SUCCEEDED}
     return structs.replace(outcomes, messages=messages, began=None, starts_ms=[], ends_ms=[])

@@ -10,6 +10,7 @@ from batchwright_projections.folds.statistics import OVERALL, cost_in_executions
 
 
 def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
+    """Build the event that fixes the job's records. A dry run with `sample` takes only that many as requests."""
     sample = job.options.sample
     sampled_from = max(stored, prepared.count or 0) if sample else None
     requests = min(stored, sample or stored)
@@ -17,6 +18,7 @@ def prepared_event(job: Job, stored: int, prepared: Prepared) -> e.JobPrepared:
 
 
 def over_daily_limit(state: State, job: Job, requests: int, now: datetime) -> str | None:
+    """Return why this many requests would exceed the daily limit of executions, or None if they fit."""
     if (limit := state.policy.daily_executions) is None:
         return None
     cost, used = cost_in_executions(job, requests), executions_in_last_day(state.rows.get(OVERALL), now)

@@ -1,4 +1,7 @@
-"""Everything that a decision may depend on. Decisions are pure: the time is passed in, and they only return drafts."""
+"""Everything that a decision may depend on.
+
+Decisions are pure. They are given the time, and they only return drafts, which are events not yet in the ledger.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +17,8 @@ from batchwright_projections.rows import Rows
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings that the engine's rules depend on."""
+
     slots: int = 5
     flex_queue: int = 100
     max_records: int = 50_000_000
@@ -23,20 +28,26 @@ class Policy:
     rate_limits: Mapping[str, float] = field(default_factory=dict)
 
     def rate_of(self, job: Job) -> float | None:
-        """Requests a second. A name that the settings have lost allows none."""
+        """Return the job's rate limit in requests a second, or None if it has no limit.
+
+        A named limit that is no longer in the settings gives 0.
+        """
         limit = job.options.rate_limit
         return self.rate_limits.get(limit, 0) if isinstance(limit, str) else limit
 
 
 @dataclass
 class State:
+    """The rows folded from the ledger so far, with the settings and what is known about this process."""
+
     rows: Rows
     policy: Policy
-    boot: str
-    position: int = 0  # of the last event
-    booted_at: int = 0  # the position before this process's first event
-    draining: bool = False
-    # `batchwright run` must not start the other jobs that a folder holds. None may_run them all, and the schedules.
+    boot: str  # The commit loop picks this random id when it starts, so ids made from it are never reused.
+    position: int = 0  # The ledger's last event has this position.
+    booted_at: int = 0  # Events up to this position were written before this process took over the ledger.
+    draining: bool = False  # The service is stopping, so no attempt may start.
+    # `batchwright run` lists its own jobs here, so as not to start the others in the data folder.
+    # With None, every job may run and schedules fire.
     runnable_jobs: set[str] | None = None
 
     @property
@@ -50,16 +61,17 @@ class State:
         return self.runnable_jobs is None or id in self.runnable_jobs
 
     def jobs(self, ids: list[str]) -> list[Job]:
+        """Return the jobs with these ids, leaving out those that this process may not run."""
         return [self.rows.get(JOBS, id) for id in ids if self.may_run(id)]
 
 
 class Command(Protocol):
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        """The events that follow from this command, or a Refusal."""
+        """Return the events that follow from this command, or raise a Refusal."""
 
 
 class NoOp:
-    """Its answer says that the engine has done all that was due before it."""
+    """A command that changes nothing. Waiting for its answer waits for the commands and commit ahead of it."""
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         return []

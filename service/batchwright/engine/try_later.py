@@ -1,14 +1,15 @@
-"""What follows when a dependency says to try later.
+"""What follows when a dependency answers "try later".
 
-A rebuffed request is put off, at no cost to its attempts. What is hard is telling a dependency that is down from a
-record that it cannot take, since both give the same answer:
+The request is postponed, at no cost to its attempts. The hard part is telling a dependency that is down from a record
+that it cannot take, since both get the same answer:
 
-- Rebuffs in a row, with nothing else in between, are an outage. The job waits, and sends one probe at a time.
-- A request that is rebuffed again, though others have succeeded meanwhile, gets a strike. It is then a suspect: it
-  runs in ever smaller chunks, and its rebuffs say nothing about the dependency. Enough of them fail it: many more
-  than any request of the job has outlasted, which is what tells it from bad luck under a tight quota.
-- At the end of a job no others are left to succeed. A few stragglers are then judged on the evidence there is; many
-  are an outage.
+- Three such answers in a row, with no success in between, are an outage and open the job's circuit breaker. The job
+  waits, and sends one probe at a time.
+- A request that gets the answer again, though others have succeeded meanwhile, gets a strike. From then on its answers
+  are not held against the dependency, and it runs in ever smaller chunks. It fails once it has had many more such
+  answers than any request of the job has survived, which rules out bad luck under a tight quota.
+- At the end of a job no other requests are left to succeed. If only a few remain, they are judged on the evidence so
+  far. If many remain, that is an outage.
 """
 
 from datetime import datetime, timedelta
@@ -26,87 +27,102 @@ from batchwright_projections.folds.threads import THREADS
 
 MAX_TRY_LATERS, MAX_STRIKES = 10, 5
 
-_MARGIN = 4
-_FIRST_WAIT_S, _REQUEST_WAIT_S, _PROBE_WAIT_S, _LONGEST_WAIT_S = 0.5, 5, 30, 86_400
+_MARGIN = 4  # "Many more" means this many times as many, and "a few" this many times fewer.
+_FIRST_BACKOFF_S = 0.5
+_MAX_REQUEST_BACKOFF_S = 5
+_MAX_PROBE_BACKOFF_S = 30
+_MAX_DELAY_S = 86_400
 
 
-def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, rebuff: TryLater, now: datetime) -> list[Draft]:
-    """Fills in what becomes of the event's rebuffed requests, and returns what that means for the job."""
+def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: TryLater, now: datetime) -> list[Draft]:
+    """Postpone the requests that were told to try later, or fail a single one that is itself to blame.
+
+    That decision is written into `ended`. The events that are returned slow down or pause the job as a whole.
+    """
     outcomes = ended.outcomes
     letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
     numbers = [number for number, letter in letters.items() if letter == PENDING]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(spans.pack(numbers)))
-    notes = {number: blocks[block_of(number)].states.get(number) or RequestState() for number in numbers}
+    requests = {number: blocks[block_of(number)].states.get(number) or RequestState() for number in numbers}
     ended.answered = job.counts.succeeded + outcomes.statuses.count(SUCCEEDED)
-    strikes = {n: note.strikes_after_try_later(ended.answered) for n, note in notes.items()}
-    alone = numbers[0] if len(numbers) == 1 and not rebuff.is_blameless else None
-    if alone and _is_to_blame(state, job, notes[alone], strikes[alone]):
-        message = (
-            f"It was rebuffed {notes[alone].try_laters + 1} times, though other requests succeeded. {rebuff.detail}"
-        )
+    strikes = {number: request.strikes_after_try_later(ended.answered) for number, request in requests.items()}
+    suspect = numbers[0] if len(numbers) == 1 and not reason.is_blameless else None
+    if suspect and _is_to_blame(state, job, requests[suspect], strikes[suspect]):
+        times = requests[suspect].try_laters + 1
+        message = f"It was rebuffed {times} times, though other requests succeeded. {reason.detail}"
         outcomes.statuses = outcomes.statuses.replace(PENDING, FAILED)
         outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
-        outcomes.messages.pop(alone, None)
+        outcomes.messages.pop(suspect, None)
         return []
-    ended.rebuffed = {n: now + _wait(rebuff, note.try_laters, _REQUEST_WAIT_S) for n, note in notes.items()}
-    is_blameless = rebuff.is_blameless or (_is_at_end(state, job) and not _are_few(job))
-    witnesses = sum(is_blameless or not count for count in strikes.values())
-    is_fresh = SUCCEEDED in outcomes.statuses
-    count = min(witnesses, 1) if is_fresh or job.spec.kind is not Kind.REQUEST_JOB else witnesses
-    return slow_down(state, job, rebuff, count, now, is_fresh=is_fresh)
+    ended.rebuffed = {
+        number: now + _delay(reason, request.try_laters, _MAX_REQUEST_BACKOFF_S) for number, request in requests.items()
+    }
+    is_blameless = reason.is_blameless or (_has_tried_every_request(state, job) and not _few_are_left(job))
+    against_dependency = sum(is_blameless or not count for count in strikes.values())
+    had_success = SUCCEEDED in outcomes.statuses
+    if had_success or job.spec.kind is not Kind.REQUEST_JOB:
+        against_dependency = min(against_dependency, 1)
+    return slow_down(state, job, reason, against_dependency, now, had_success=had_success)
 
 
 def slow_down(
-    state: State, job: Job, rebuff: TryLater, count: int, now: datetime, *, is_fresh: bool = False
+    state: State, job: Job, reason: TryLater, count: int, now: datetime, *, had_success: bool = False
 ) -> list[Draft]:
-    """`count` is how many of the rebuffs speak of the dependency."""
-    streak = (
-        job.backoff.breaker
-        if job.backoff.breaker and job.backoff.breaker.dependency == rebuff.dependency and not is_fresh
-        else None
-    )
+    """Count "try later" answers in the job's circuit breaker, and make the job wait or pause if they call for it.
+
+    `count` is how many of the answers are held against the dependency and not against a request. `had_success` says
+    that the same attempt also had a request succeed, which starts the count afresh.
+    """
+    breaker = None if had_success else job.backoff.breaker
+    streak = breaker if breaker and breaker.dependency == reason.dependency else None
     total = count if streak is None else streak.count + min(count, 1 if job.is_probing else BREAKER_THRESHOLD)
-    is_outage = bool(count) and (total >= BREAKER_THRESHOLD or rebuff.is_blameless)
-    since = job.backoff.breaker.since if job.backoff.breaker and not is_fresh else now
+    is_outage = bool(count) and (total >= BREAKER_THRESHOLD or reason.is_blameless)
+    since = breaker.since if breaker else now
     if count and not job.stop.requested and (now - since).total_seconds() >= state.policy.outage_pause_s:
-        detail = f"{rebuff.detail} That has gone on since {since:%Y-%m-%d %H:%M:%S} UTC. Resume it once that is over."
+        detail = f"{reason.detail} That has gone on since {since:%Y-%m-%d %H:%M:%S} UTC. Resume it once that is over."
         return [Draft(job.id, e.StopRequested(Status.PAUSED, "Outage", detail))]
     if is_outage and streak is None:
         total = BREAKER_THRESHOLD
-    until = now + _wait(rebuff, max(total - BREAKER_THRESHOLD, 0), _PROBE_WAIT_S)
-    until = max(until, job.backoff.wait.until or until) if job.backoff.wait else until
-    wait = Wait("dependency", f"Waiting for {rebuff.dependency}. {rebuff.detail}", until)
-    slowed = e.JobSlowed(wait if is_outage or rebuff.is_for_all else None, rebuff.dependency if count else None, total)
+    until = now + _delay(reason, max(total - BREAKER_THRESHOLD, 0), _MAX_PROBE_BACKOFF_S)
+    if job.backoff.wait and job.backoff.wait.until:
+        until = max(until, job.backoff.wait.until)
+    wait = Wait("dependency", f"Waiting for {reason.dependency}. {reason.detail}", until)
+    slowed = e.JobSlowed(wait if is_outage or reason.is_for_all else None, reason.dependency if count else None, total)
     return [Draft(job.id, slowed)] if slowed.wait or count else []
 
 
-def chunk_size_for(job: Job, note: RequestState) -> int:
-    if note.try_laters < 2:
+def chunk_size_for(job: Job, request: RequestState) -> int:
+    """Return the largest chunk that may hold the request. Repeated "try later" answers shrink it, to single one out."""
+    if request.try_laters < 2:
         return job.options.batch_size
-    return 1 if job.spec.kind is Kind.REQUEST_JOB else max(1, job.options.batch_size >> (note.try_laters - 1))
+    return 1 if job.spec.kind is Kind.REQUEST_JOB else max(1, job.options.batch_size >> (request.try_laters - 1))
 
 
-def _is_to_blame(state: State, job: Job, note: RequestState, strikes: int) -> bool:
-    if note.try_laters + 1 < max(MAX_TRY_LATERS, _MARGIN * state.rows.get(JOB_ERRORS, job.id).most_try_laters_survived):
+def _is_to_blame(state: State, job: Job, request: RequestState, strikes: int) -> bool:
+    """Decide whether a request has been told to try later so often that it must be the cause, and should fail."""
+    most_survived = state.rows.get(JOB_ERRORS, job.id).most_try_laters_survived
+    if request.try_laters + 1 < max(MAX_TRY_LATERS, _MARGIN * most_survived):
         return False
-    if _is_at_end(state, job):
-        return _are_few(job) and (strikes > 0 or job.pending == 1 or not job.is_probing)
+    if _has_tried_every_request(state, job):
+        return _few_are_left(job) and (strikes > 0 or job.pending == 1 or not job.is_probing)
     return strikes >= MAX_STRIKES
 
 
-def _is_at_end(state: State, job: Job) -> bool:
-    """Whether every request has been tried."""
+def _has_tried_every_request(state: State, job: Job) -> bool:
     threads = state.rows.many(THREADS, job.id, job.threads.open).values()
     return job.threads.assigned == job.records.requests and all(
         thread.cursor > thread.last and not thread.pieces for thread in threads
     )
 
 
-def _are_few(job: Job) -> bool:
+def _few_are_left(job: Job) -> bool:
+    """Return whether the Pending requests are few beside those that have succeeded."""
     return job.counts.succeeded > 0 and job.pending <= max(1, job.counts.succeeded // _MARGIN)
 
 
-def _wait(rebuff: TryLater, earlier: int, most_s: float) -> timedelta:
-    backoff = min(_FIRST_WAIT_S * 2 ** min(earlier, 10), most_s)
-    asked = backoff if rebuff.after_s is None else rebuff.after_s
-    return timedelta(seconds=min(max(asked, backoff / 10), _LONGEST_WAIT_S))  # a wait of 0 must not become a spin
+def _delay(reason: TryLater, earlier_tries: int, max_backoff_s: float) -> timedelta:
+    """Return the delay that the dependency asked for, or an exponential back-off if it named none."""
+    backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(earlier_tries, 10), max_backoff_s)
+    asked_s = backoff_s if reason.after_s is None else reason.after_s
+    # The lower bound keeps a requested delay of 0 from becoming a busy loop.
+    return timedelta(seconds=min(max(asked_s, backoff_s / 10), _MAX_DELAY_S))

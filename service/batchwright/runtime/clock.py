@@ -1,4 +1,4 @@
-"""The engine's only source of time."""
+"""The source of the time that the engine's rules are given. Tests replace it."""
 
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -7,7 +7,8 @@ import anyio
 
 from batchwright.engine.state import NEVER
 
-_LONGEST_SLEEP_S = 60  # a sleep is monotonic, so it would miss a clock that is set, or a machine that was suspended
+# Sleeping uses the monotonic clock, so a long sleep would miss a change of the time or a suspended machine.
+_LONGEST_SLEEP_S = 60
 
 
 class Clock:
@@ -15,7 +16,10 @@ class Clock:
         return datetime.now(UTC)
 
     def until(self, moment: datetime, *, is_idle: bool) -> AbstractContextManager[object]:
-        """A block that is left at that moment or sooner. `is_idle` says that no attempt is running."""
+        """Return a context manager that cancels its block at `moment` or sooner.
+
+        `is_idle` says that no attempt is running, which lets a test's clock skip ahead.
+        """
         return anyio.move_on_after(
             None if moment == NEVER else min((moment - self.now()).total_seconds(), _LONGEST_SLEEP_S)
         )

@@ -1,4 +1,8 @@
-"""The single writer: it decides commands, lets the scheduler follow up, commits the lot, and only then tells anyone."""
+"""The ledger's single writer.
+
+Each turn decides the waiting commands, adds what the scheduler decides, and commits all the events together. Only then
+does it tell listeners, watchers and the commands' senders.
+"""
 
 import secrets
 from collections import deque
@@ -23,10 +27,11 @@ from batchwright_projections.rows import Rows
 
 log = structlog.get_logger()
 
-_EVENTS_AT_ONCE = 200  # bounds a commit, so that a long retry or catch-up lets commands in between
+_EVENTS_AT_ONCE = 200  # Commits stay about this small, so that commands get in during a long retry or catch-up.
 _RETRY_AFTER = timedelta(seconds=1)
-_PROBE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])  # a write that leaves nothing
-_CUT_OFF = "The service stopped writing the ledger. Look whether this was done."
+# This commit leaves nothing behind. It finds out whether the ledger can be written again.
+_TEST_WRITE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])
+_OUTCOME_UNKNOWN = "The service stopped writing the ledger. Look whether this was done."
 _MAKES_JOB_RUNNABLE = (e.JobSubmitted, e.StatusChanged, e.StopRequested)
 
 Listener = Callable[[Event], Awaitable[None]]
@@ -34,7 +39,7 @@ Listener = Callable[[Event], Awaitable[None]]
 
 @dataclass
 class Ticket:
-    """A command on its way, and its answer."""
+    """A command that has been queued and, once `done` is set, its events or its error."""
 
     command: Command
     actor: str
@@ -54,17 +59,17 @@ class CommitLoop:
         self._store, self._head, self.clock, self._feeds = store, head, clock, feeds
         self.state = State(Rows(store), policy, secrets.token_hex(8), head.position, head.position)
         self.state.runnable_jobs = None if runs_all_jobs else set()
-        self.listeners: list[Listener] = []  # told of each durable event, within the engine's task
-        self.fault: str | None = None  # why the last commit failed
+        self.listeners: list[Listener] = []  # The loop awaits each of them for every event that it has committed.
+        self.fault: str | None = None  # While the ledger cannot be written, this says why.
         self._scheduler = Scheduler()
         self._inbox: deque[Ticket] = deque()
         self._wakeup = anyio.Event()
-        self._events: list[Event] = []  # of this turn
+        self._events: list[Event] = []  # The current turn has applied these and not yet committed them.
         self._tickets: list[Ticket] = []
         self._closed = False
 
     async def execute(self, command: Command, actor: str = SYSTEM) -> list[Event]:
-        """Returns the command's events once they are durable. Cancelling the wait does not withdraw the command."""
+        """Queue a command, and return its events once they are durable. Cancelling the wait does not withdraw it."""
         if self._closed:
             raise Unavailable("The service is stopping.", "stopping")
         ticket = self.offer(command, actor)
@@ -74,7 +79,7 @@ class CommitLoop:
         return ticket.events
 
     def offer(self, command: Command, actor: str) -> Ticket:
-        """For the next turn."""
+        """Queue a command for the next turn, without waiting for its answer."""
         self._inbox.append(ticket := Ticket(command, actor))
         self._wakeup.set()
         return ticket
@@ -84,17 +89,19 @@ class CommitLoop:
         return bool(self._inbox)
 
     def allow_to_run(self, job: str) -> None:
+        """Add a job to those that may run, if this process runs only its own jobs."""
         if self.state.runnable_jobs is not None:
             self.state.runnable_jobs.add(job)
             self._scheduler.invalidate_placement()
             self._wakeup.set()
 
     def close(self) -> None:
-        """`run` returns once it has answered the commands that it has."""
+        """Refuse new commands, and let `run` return once it has answered those that are queued."""
         self._closed = True
         self._wakeup.set()
 
     async def run(self) -> None:
+        """Take a turn whenever a command arrives or the scheduler has something due, until the loop is closed."""
         wake_at = self.clock.now()
         try:
             while self._inbox or not self._closed:
@@ -106,25 +113,26 @@ class CommitLoop:
                 wake_at = await self.turn()
         finally:
             self._closed = True
-            self._feeds.withdraw()
+            self._feeds.discard_uncommitted()
             for ticket in (*self._tickets, *self._inbox):
                 if not ticket.done.is_set():
-                    ticket.answer(Unavailable(_CUT_OFF, "no_leader"))
+                    ticket.answer(Unavailable(_OUTCOME_UNKNOWN, "no_leader"))
 
     async def turn(self) -> datetime:
-        """One group commit. Returns when the scheduler next has something to do."""
+        """Decide and commit one batch of events, and return the time at which the next turn is due."""
         tickets = self._tickets = []
         head_before, now = self._head, self.clock.now()
-        waiting = len(self._inbox)  # one that comes meanwhile must not be decided at a time before it came
+        # A command that arrives during this turn waits for the next, because `now` is from before its arrival.
+        waiting = len(self._inbox)
         while len(tickets) < waiting and len(self._events) < _EVENTS_AT_ONCE:
             tickets.append(self._inbox.popleft())
             await self._decide(tickets[-1], now)
             if self._inbox:
-                await self._follow_up(now)
-        is_settled = await self._follow_up(now)
+                await self._run_scheduler(now)
+        is_caught_up = await self._run_scheduler(now)
         events, self._events = self._events, []
         if (events or self.fault) and not await self._persist():
-            self._forget_since(head_before)
+            self._roll_back_to(head_before)
             for ticket in tickets:
                 ticket.answer(Unavailable(f"{self.fault} Nothing was changed.", "ledger_unwritable"))
             return now + _RETRY_AFTER
@@ -135,18 +143,18 @@ class CommitLoop:
         for ticket in tickets:
             ticket.answer(ticket.error)
         self.state.rows.forget_unused()
-        return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_settled else now
+        return await self.state.rows.resolve(self._scheduler.next_time, self.state, now) if is_caught_up else now
 
     async def _decide(self, ticket: Ticket, now: datetime) -> None:
         try:
             drafts = await self.state.rows.resolve(ticket.command.decide, self.state, now)
-        except Exception as error:  # deciding changes nothing, so only its caller needs to know
+        except Exception as error:  # Deciding changes no state, so only the command's sender needs to know.
             ticket.error = error
             return
         ticket.events = await self._apply(drafts, now, ticket.actor)
 
-    async def _follow_up(self, now: datetime) -> bool:
-        """Returns whether the scheduler has nothing more to do."""
+    async def _run_scheduler(self, now: datetime) -> bool:
+        """Apply the scheduler's decisions until the commit is full. Return whether it has nothing more to do."""
         while len(self._events) < _EVENTS_AT_ONCE:
             drafts = await self.state.rows.resolve(self._scheduler.step, self.state, now)
             if not drafts:
@@ -155,6 +163,7 @@ class CommitLoop:
         return False
 
     async def _apply(self, drafts: list[Draft], now: datetime, actor: str) -> list[Event]:
+        """Turn drafts into events and fold them into the rows in memory, ready for the next commit."""
         state, events = self.state, []
         for draft in drafts:
             event, entry = seal(self._head, draft, now, actor)
@@ -163,7 +172,7 @@ class CommitLoop:
             state.rows.pending.entries.append(entry)
             if draft.payload is not None:
                 state.rows.pending.payloads.append((event.position, draft.payload))
-            self._scheduler.saw(event)
+            self._scheduler.observe(event)
             if event.job:
                 self._feeds.note(event, state.rows.get(JOBS, event.job))
                 if state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
@@ -173,13 +182,14 @@ class CommitLoop:
         return events
 
     async def _persist(self) -> bool:
+        """Commit the pending events and rows, and return whether that worked. If it did not, `fault` says why."""
         commit = self.state.rows.flush()
         try:
-            await self._store.commit(commit if commit.entries else _PROBE)
+            await self._store.commit(commit if commit.entries else _TEST_WRITE)
         except LedgerUnreachable:
             raise
         except LedgerError as error:
-            # A commit can fail to say so and yet have happened.
+            # A commit can report an error and still have happened, so look at where the ledger ends.
             if not commit.entries or await self._store.head() != self._head:
                 if self.fault is None:
                     log.error("ledger cannot be written", error=str(error))
@@ -188,11 +198,11 @@ class CommitLoop:
         self.fault = None
         return True
 
-    def _forget_since(self, head: Head) -> None:
-        """Memory must not run ahead of the disk."""
+    def _roll_back_to(self, head: Head) -> None:
+        """Forget everything after `head` when a commit has failed, so that memory is not ahead of the ledger."""
         self._head, self.state.position, self.state.rows = head, head.position, Rows(self._store)
         self._scheduler.invalidate_placement()
-        self._feeds.withdraw()
+        self._feeds.discard_uncommitted()
 
     def _is_idle(self) -> bool:
         queue = self.state.queue

@@ -1,4 +1,4 @@
-"""Carrying out what the ledger says: it hands attempts to workers, stops them, and reports how they ended."""
+"""The dispatcher, which acts on committed events: it hands attempts to workers, stops them, and records their end."""
 
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -33,20 +33,22 @@ _RECOVERY_GRACE_S = 5
 
 
 class _AttemptCall(WorkerCall):
+    """An attempt that is running in a worker, and the answers to what the worker asks meanwhile."""
+
     order: p.RunAttempt
 
     def __init__(self, dispatcher: "Dispatcher", order: p.RunAttempt, timeout_s: float) -> None:
         super().__init__(order, timeout_s, job=order.job_id, thread=order.thread, attempt=order.attempt)
         self._dispatcher = dispatcher
-        self.grace = anyio.CancelScope()
+        self.grace = anyio.CancelScope()  # Its deadline is set when the attempt is asked to stop.
 
     async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
         match notice:
             case p.StorePages():
-                await dispatcher.tell(reports.StoreRecords(job, attempt, notice.pages))
+                await dispatcher.record(reports.StoreRecords(job, attempt, notice.pages))
             case p.Declare():
-                is_recorded = await dispatcher.tell(reports.DeclareWrites(job, attempt, notice.database, notice.url))
+                is_recorded = await dispatcher.record(reports.DeclareWrites(job, attempt, notice.database, notice.url))
                 await worker.send(p.Answer(is_recorded))
             case p.Permit():
                 await worker.send(dispatcher.permit(self.order, notice.count))
@@ -57,16 +59,16 @@ class Dispatcher:
         self, loop: CommitLoop, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
     ) -> None:
         self._loop, self._orders, self._settings = loop, Orders(store), settings
-        self._workers, self._recovery = workers, Recovery(chore_workers, self.tell, self._pause)
+        self._workers, self._recovery = workers, Recovery(chore_workers, self.record, self._sleep_unless_stopping)
         self._tasks: TaskGroup | None = None
         self._calls: dict[str, _AttemptCall] = {}
         self._rate_limiter, self._code = RateLimiter(), CodePins(chore_workers)
         self._draining = anyio.Event()
-        loop.listeners.append(self._react)
+        loop.listeners.append(self._on_event)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Run attempts for the length of the block, and then give those in flight their grace."""
+        """Run attempts for the length of the block, and then give those in flight a grace period to end."""
         try:
             async with task_group() as self._tasks:
                 yield
@@ -77,45 +79,52 @@ class Dispatcher:
             self._tasks = None
 
     async def _drain(self) -> None:
-        """Take no new work, and give what is running its grace."""
+        """Start no more attempts, and ask the running ones to stop within the grace period."""
         self._loop.state.draining = True
         self._draining.set()
         for call in self._calls.values():
             self._stop(call, self._settings.stop_grace_s)
-        await self._loop.offer(NoOp(), SYSTEM).done.wait()  # the turn under way may still start attempts
+        await self._loop.offer(NoOp(), SYSTEM).done.wait()  # The turn under way may still start attempts.
 
-    def _start(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
-        if self._tasks:  # without them it has stopped, and the rest is left to the next start
+    def _spawn(self, task: Callable[..., Coroutine[Any, Any, object]], *args: object) -> None:
+        if self._tasks:  # Once the dispatcher has stopped, recovery at the next start does what is left.
             self._tasks.start_soon(task, *args)
 
     def permit(self, order: p.RunAttempt, count: int) -> p.Answer:
+        """Answer a worker that asks whether its job's rate limit lets it start `count` requests."""
         limit = order.spec.options.rate_limit
         name = f"named {limit}" if isinstance(limit, str) else order.job_id
         rate = self._settings.rate_limits[limit] if isinstance(limit, str) else limit
         return self._rate_limiter.ask(name, rate or math.inf, count, self._loop.clock.now().timestamp())
 
-    async def tell(self, command: Command) -> bool:
-        """Returns whether it was accepted. A report is too precious to drop while the ledger cannot be written."""
+    async def record(self, command: Command) -> bool:
+        """Execute a command about an attempt, and return whether it was accepted.
+
+        While the ledger cannot be written this keeps trying, so that no report is dropped. It gives up if the attempt
+        is stale or the service is stopping.
+        """
         while True:
             try:
                 await self._loop.execute(command)
             except reports.StaleAttempt:
                 return False
             except (Unavailable, LedgerUnreachable):
-                if not await self._pause(0.5):
+                if not await self._sleep_unless_stopping(0.5):
                     return False
             else:
                 return True
 
-    async def _react(self, event: Event) -> None:
+    async def _on_event(self, event: Event) -> None:
+        """Start, stop or settle attempts as a committed event requires, and delete old receipts when that is due."""
         state = self._loop.state
-        if event.job is None or (job := state.rows.find(JOBS, event.job)) is None:  # or pruned in the same turn
+        # The job is missing if the same turn has pruned it.
+        if event.job is None or (job := state.rows.find(JOBS, event.job)) is None:
             return
         match body := event.body:
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
                 call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
-                self._start(self._run, call, plan)
+                self._spawn(self._run_attempt, call, plan)
                 if (job.stop.requested and job.stop.requested.status is Status.ABORTED) or state.draining:
                     self._stop(call, max(self._settings.stop_grace_s, 1))
             case e.StopRequested(status=status):
@@ -123,16 +132,17 @@ class Dispatcher:
             case e.JobHeld(wait=wait):
                 self._stop_job(job, self._settings.stop_grace_s if wait.reason == "window" else math.inf)
             case e.OptionsChanged() | e.JobSlowed(wait=Wait(reason="dependency")) if job.status is Status.PROCESSING:
-                self._stop_job(job, math.inf)  # the next attempts go by what has changed
+                self._stop_job(job, math.inf)  # The next attempts pick up the new options or the wait.
             case e.AttemptLost():
-                self._start(self._recovery.settle, job.id, settle_order(job, body.attempt))
+                self._spawn(self._recovery.settle, job.id, settle_order(job, body.attempt))
             case e.StatusChanged() if job.ended_at or job.status is Status.PAUSED:
                 self._rate_limiter.forget(job.id)
                 self._code.forget(job.id)
         if sweep := self._recovery.sweep_after(job, event):
-            self._start(self._recovery.send_order, sweep)
+            self._spawn(self._recovery.send_order, sweep)
 
-    async def _run(self, call: _AttemptCall, plan: Plan) -> None:
+    async def _run_attempt(self, call: _AttemptCall, plan: Plan) -> None:
+        """Run an attempt in a worker, and record its report or else that it was lost."""
         job, attempt = plan.order.job_id, plan.order.attempt
         ending: Command = reports.LoseAttempt(
             job, attempt, Loss.STOPPED, "It was told to stop, and did not end in time."
@@ -154,14 +164,14 @@ class Dispatcher:
             ending = reports.LoseAttempt(
                 job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}."
             )
-        except (NoWorker, LedgerUnreachable) as problem:  # both come before the order is sent
+        except (NoWorker, LedgerUnreachable) as problem:  # The order was not sent, so nothing is in doubt.
             ending = reports.RecordReport(job, attempt, report.Report(end=report.Unavailable(str(problem))))
-        except LedgerError as damage:  # from putting the order together; one job's loss must not stop the others
+        except LedgerError as damage:  # A payload of this job is damaged, which must not stop the other jobs.
             failure = Failure("LedgerError", "LedgerError", str(damage))
             ending = reports.RecordReport(job, attempt, report.Report(end=report.Failed(failure, "job")))
         finally:
             del self._calls[attempt]
-        await self.tell(ending)
+        await self.record(ending)
 
     def _stop_job(self, job: Job, grace_s: float) -> None:
         for attempt in job.attempts:
@@ -169,13 +179,16 @@ class Dispatcher:
                 self._stop(call, grace_s)
 
     def _stop(self, call: _AttemptCall, grace_s: float) -> None:
-        grace_s = 0 if call.order.phase is Phase.START else grace_s  # it only reads, so nothing is lost
+        """Ask an attempt to stop, and give it up for lost if it has not ended within `grace_s`."""
+        if call.order.phase is Phase.START:  # The start step only reads, so killing it loses nothing.
+            grace_s = 0
         call.grace.deadline = min(call.grace.deadline, anyio.current_time() + grace_s)
-        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):  # these would only be started again
-            self._start(call.stop)
+        # The closing hooks are not asked to stop, because they would only be started again.
+        if call.order.phase not in (Phase.ON_ERROR, Phase.ON_END):
+            self._spawn(call.stop)
 
-    async def _pause(self, seconds: float) -> bool:
-        """False if the service is stopping: the next start takes it from here."""
+    async def _sleep_unless_stopping(self, seconds: float) -> bool:
+        """Sleep and return True, or return False as soon as the service is stopping."""
         with anyio.move_on_after(seconds):
             await self._draining.wait()
         return not self._draining.is_set()

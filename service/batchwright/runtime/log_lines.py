@@ -9,15 +9,19 @@ log = structlog.get_logger()
 
 
 async def log_routine(event: Event) -> None:
+    """Log submissions and status changes."""
     match body := event.body:
         case e.JobSubmitted():
             log.info("job submitted", job=event.job, name=body.spec.job, actor=event.actor)
         case e.StatusChanged():
-            more = {"outcome": body.outcome, "waiting_for": body.wait and body.wait.detail}
-            log.info("job status", job=event.job, status=body.status.value, **{k: str(v) for k, v in more.items() if v})
+            details = {"outcome": body.outcome, "waiting_for": body.wait and body.wait.detail}
+            log.info(
+                "job status", job=event.job, status=body.status.value, **{k: str(v) for k, v in details.items() if v}
+            )
 
 
 async def log_problems(event: Event) -> None:
+    """Log a warning for a lost attempt, a failed step, or a message that can never be sent."""
     match body := event.body:
         case e.AttemptLost():
             log.warning("attempt lost", job=event.job, attempt=body.attempt, cause=body.detail)

@@ -1,4 +1,8 @@
-"""Putting together what a worker needs for an attempt: from the rows at its start, then from the payloads."""
+"""Building the order that tells a worker to run an attempt.
+
+`plan_attempt` reads the rows as they are when the attempt starts. `Orders.complete` then adds the payloads, outside the
+commit loop.
+"""
 
 from bisect import bisect_right
 from collections import OrderedDict
@@ -27,10 +31,12 @@ _CACHED_PAGES = 128
 
 
 class Plan(NamedTuple):
+    """An order that still lacks its payloads, and where in the ledger to find them."""
+
     order: RunAttempt
-    pages: list[tuple[int, int]]
-    state_at: int | None
-    errors_at: int | None
+    pages: list[tuple[int, int]]  # Each page is given by its first request and the position of its payload.
+    state_at: int | None  # A Stateful job's latest state is the payload at this position.
+    errors_at: int | None  # The failures for on_error are in the event at this position.
 
 
 def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
@@ -38,16 +44,12 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(started.numbers))
     chunk, view = Chunk(started.numbers, size=started.chunk_size), job_view(job)
     if any(block.states for block in blocks.values()):
-        notes = ((number, blocks[block_of(number)].states.get(number)) for number in spans.unpack(started.numbers))
+        requests = ((number, blocks[block_of(number)].states.get(number)) for number in spans.unpack(started.numbers))
         chunk.prior_attempts = {
-            number: PriorAttempts(note.attempts, note.corrected_at) for number, note in notes if note
+            number: PriorAttempts(request.attempts, request.corrected_at) for number, request in requests if request
         }
-    if started.phase is Phase.ON_END and job.stop.requested:  # the hook sees the job as it is about to be
-        view.status, view.outcome, view.stopping = (
-            job.stop.requested.status,
-            outcome_of(job, job.stop.requested.status),
-            False,
-        )
+    if started.phase is Phase.ON_END and (stop := job.stop.requested):  # The hook sees the job as it is about to be.
+        view.status, view.outcome, view.stopping = stop.status, outcome_of(job, stop.status), False
     order = RunAttempt(
         attempt=started.attempt,
         position=job.attempts[started.attempt].position,
@@ -77,7 +79,7 @@ class _Page(NamedTuple):
 
 
 class Orders:
-    """A page usually holds several chunks, so the latest pages are kept."""
+    """Loads the payloads that orders need. A page usually holds several chunks, so recent pages are cached."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -85,6 +87,7 @@ class Orders:
         self._size = 0
 
     async def complete(self, plan: Plan) -> RunAttempt:
+        """Add the records, the state and the errors to the plan's order, and return that order."""
         order = plan.order
         if order.chunk.numbers:
             await self._fill(order.chunk, plan.pages)
@@ -96,15 +99,15 @@ class Orders:
         return order
 
     async def _fill(self, chunk: Chunk, pages: list[tuple[int, int]]) -> None:
-        """Very large records make a smaller chunk. The rest of it comes back, and goes next."""
+        """Load the chunk's records. Very large records shorten the chunk, and the requests left out run next."""
         records: list[Raw] = []
-        weight = 0
-        async for number, page, wanted in self._stretches(chunk.numbers, pages):
-            if weight > bounds.CHUNK_BYTES:
+        size_bytes = 0
+        async for number, page, wanted in self._page_slices(chunk.numbers, pages):
+            if size_bytes > bounds.CHUNK_BYTES:
                 chunk.numbers = spans.up_to(chunk.numbers, number - 1)
                 break
             records += (taken := page.records[wanted])
-            weight += sum(map(len, taken))
+            size_bytes += sum(map(len, taken))
             if origin := page.origin:
                 rows = dict(enumerate(origin.rows[wanted], number))
                 chunk.rows |= rows
@@ -113,14 +116,15 @@ class Orders:
                 if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
                     chunk.spellings.append((number, origin.spellings))
         for number in spans.unpack(chunk.numbers) if chunk.prior_attempts else ():
-            if (past := chunk.prior_attempts.get(number)) and past.corrected_at:
-                chunk.corrections[number] = await self._payload(past.corrected_at)
+            if (prior := chunk.prior_attempts.get(number)) and prior.corrected_at:
+                chunk.corrections[number] = await self._payload(prior.corrected_at)
                 chunk.faults.pop(number, None)
         chunk.values = Raw(msgspec.msgpack.encode(records))
 
-    async def _stretches(
+    async def _page_slices(
         self, numbers: spans.Spans, pages: list[tuple[int, int]]
     ) -> AsyncIterator[tuple[int, _Page, slice]]:
+        """Split requests by page. Yield the first request of each part, its page, and its slice of that page."""
         firsts = [first for first, _ in pages]
         for number, last in numbers:
             while number <= last:
@@ -135,7 +139,8 @@ class Orders:
         if position not in self._pages:
             data = await self._payload(position)
             records = decode_records(data)
-            self._size += 0 if position in self._pages else len(data)
+            if position not in self._pages:  # Another attempt may have loaded the page meanwhile.
+                self._size += len(data)
             self._pages[position] = _Page(records.split(), records.origin, len(data))
         page = self._pages[position]
         self._pages.move_to_end(position)
@@ -150,7 +155,7 @@ class Orders:
 
 
 def _errors_in(body: e.Body) -> list[tuple[Phase, Failure]]:
-    """The failures that were final, without the requests that have attempts left."""
+    """Return an event's final failures, leaving out the requests that have attempts left."""
     if isinstance(body, e.StepEnded) and body.failure:
         return [(body.phase, body.failure)]
     assert isinstance(body, e.RequestsEnded)

@@ -15,41 +15,42 @@ from batchwright_projections.rows import Rows
 from batchwright_projections.views.types import PruneResult
 
 _JOBS_AT_ONCE = 200
-
-
 _REQUESTS_AT_ONCE = 1_000_000
-
 
 Execute = Callable[[Command], Awaitable[list[Event]]]
 
 
 async def prune_named(execute: Execute, jobs: list[str], *, only_payloads: bool) -> PruneResult:
-    return PruneResult(_count(await execute(Prune(jobs, only_payloads, None))))
+    return PruneResult(_count_pruned_jobs(await execute(Prune(jobs, only_payloads, None))))
 
 
 async def prune_older(execute: Execute, store: Store, before: datetime, *, only_payloads: bool) -> PruneResult:
-    """In small commands, so that running jobs get their turns in between."""
+    """Prune the jobs that ended by `before`, and then cut off the start of the log unless `only_payloads` is set.
+
+    The work is split into small commands, so that running jobs make progress in between.
+    """
     pruned, head = PruneResult(), await store.head()
     async for ids in _ended_before(store, before):
-        pruned.jobs += _count(await execute(Prune(ids, only_payloads, before)))
-    last = None if only_payloads else await _last_dispensable(store, before, head.position)
+        pruned.jobs += _count_pruned_jobs(await execute(Prune(ids, only_payloads, before)))
+    last = None if only_payloads else await _find_cut(store, before, head.position)
     if last and await execute(CutLog(last)):
         pruned.cut = last.position
     return pruned
 
 
-def _count(events: list[Event]) -> int:
+def _count_pruned_jobs(events: list[Event]) -> int:
     return sum(len(event.body.jobs) if isinstance(event.body, e.LedgerPruned) else 1 for event in events)
 
 
 async def _ended_before(store: Store, before: datetime) -> AsyncIterator[list[str]]:
+    """Yield the ids of the jobs that ended by `before`, in batches that are small enough for one command."""
     after, rows = None, Rows(store)
     while numbers := list(await store.scan(JOB_INDEX.name, ALL_JOBS, after, _JOBS_AT_ONCE)):
         ids: list[str] = []
         requests, after = 0, numbers[-1]
         for number in numbers:
             job = await rows.resolve(rows.find, JOBS, job_id(number))
-            if job and job.created_at > before:  # and so are all that follow
+            if job and job.created_at > before:  # Jobs come in order of creation, so the rest are newer too.
                 yield ids
                 return
             if job and job.ended_at and job.ended_at <= before:
@@ -61,13 +62,18 @@ async def _ended_before(store: Store, before: datetime) -> AsyncIterator[list[st
         rows.forget_unused()
 
 
-async def _last_dispensable(store: Store, before: datetime, limit: int) -> Head | None:
-    """The end of the log's oldest stretch that has only erased events, and old ones that belong to no job."""
+async def _find_cut(store: Store, before: datetime, limit: int) -> Head | None:
+    """Return the last event that can be cut off the start of the log, or None if there is nothing worth cutting.
+
+    Only erased events can go, and events up to `before` that belong to no job. The cut goes no further than `limit`.
+    """
     last, is_worth_it = None, False
     async for entries in walk(store):
         for entry in entries:
             is_old = entry.job is None and datetime.fromisoformat(entry.at) <= before
             if entry.position > limit or not (entry.data is None or is_old):
                 return last if is_worth_it else None
-            last, is_worth_it = Head(entry.position, entry.hash), is_worth_it or entry.type != e.LedgerPruned.TYPE
+            last = Head(entry.position, entry.hash)
+            # A cut writes a pruning event of its own, so cutting off nothing but those gains nothing.
+            is_worth_it = is_worth_it or entry.type != e.LedgerPruned.TYPE
     return last if is_worth_it else None

@@ -37,6 +37,7 @@ class Pause(Struct):
 
 
 def _stop(job: Job, status: Status, verb: str) -> list[Draft]:
+    """Ask a job to stop in `status`. Asking again while it is on its way there is no error."""
     if job.status in ENDED or job.status is status:
         raise WrongStatus(f"{job.id} is {job.status}, so it cannot be {verb}.")
     if job.stop.requested and job.stop.requested.status is status:
@@ -47,6 +48,8 @@ def _stop(job: Job, status: Status, verb: str) -> list[Draft]:
 
 
 class Resume(Struct):
+    """Let a paused or ended job go on with its Pending requests and, if asked, its failed ones."""
+
     job: str
     retry_failed: bool | None = None
     allow_repeats: bool = False
@@ -63,10 +66,12 @@ class Resume(Struct):
             hint = "Use start." if job.status is Status.NEW else "It goes on by itself."
             raise WrongStatus(f"{job.id} is {job.status}, so it cannot be resumed. {hint}")
         _check_can_run(state, job, self.allow_repeats)
-        return _go_on(state, job, job.options, selection, now)
+        return _run_again(state, job, job.options, selection, now)
 
 
 class Retry(Struct):
+    """Run a Completed job's failed requests again, or a selection of them."""
+
     job: str
     requests: list[int] | None = None
     error_type: str | None = None
@@ -90,7 +95,7 @@ class Retry(Struct):
         limit = state.policy.daily_executions
         if limit is not None and executions_in_last_day(state.rows.get(OVERALL), now) >= limit:
             raise Busy(f"The limit of {limit:,.0f} executions in 24 hours is used up. Retry later.", "daily_limit")
-        return _go_on(state, job, options, self._selection(state, job), now, finish_again=self.finish)
+        return _run_again(state, job, options, self._selection(state, job), now, finish_again=self.finish)
 
     def _selection(self, state: State, job: Job) -> Selection:
         if self.requests is not None:
@@ -102,6 +107,7 @@ class Retry(Struct):
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
+    """Refuse a job whose records were pruned, or one restored from a backup unless repeats are allowed."""
     if job.records.is_erased:
         raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
     if job.allowed_at < state.queue.restored_at and not allow_repeats:
@@ -112,13 +118,14 @@ def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
         )
 
 
-def _go_on(
+def _run_again(
     state: State, job: Job, options: Options, selection: Selection | None, now: datetime, *, finish_again: bool = False
 ) -> list[Draft]:
+    """Return the events that put a stopped job back in the queue, with a new run if it had ended."""
     drafts = []
     if job.status in ENDED:
         drafts.append(Draft(job.id, e.RunStarted(job.run.number + 1, finish_again)))
-        if isinstance(options.time_limit, Until) and options.time_limit.at <= now:  # it would stop again at once
+        if isinstance(options.time_limit, Until) and options.time_limit.at <= now:  # It would stop the job at once.
             options = structs.replace(options, time_limit=None)
     if options != job.options:
         drafts.append(Draft(job.id, e.OptionsChanged(options)))
@@ -128,6 +135,8 @@ def _go_on(
 
 
 class CorrectInput(Struct):
+    """Replace the input of a failed request, for its next retry."""
+
     job: str
     number: int
     input: Any
@@ -146,6 +155,7 @@ class CorrectInput(Struct):
 
 
 def _check_failed(state: State, job: Job, numbers: list[int]) -> None:
+    """Refuse unless every one of these requests exists and is Failed."""
     if outside := [number for number in numbers if not 1 <= number <= job.records.requests]:
         raise Invalid(f"{job.id} has no request {outside[0]}.")
     blocks = state.rows.many(BLOCKS, job.id, sorted(set(map(block_of, numbers))))
@@ -156,6 +166,8 @@ def _check_failed(state: State, job: Job, numbers: list[int]) -> None:
 
 
 class Move(Struct):
+    """Move a job to another place in the flex queue."""
+
     job: str
     to: Literal["front", "end"] | None = None
     before: str | None = None
@@ -199,18 +211,19 @@ def _changed_options(state: State, job: Job, changes: dict[str, Any]) -> Options
 
 
 def _split_threads(state: State, job: Job, options: Options) -> list[Draft]:
-    """More threads need ranges of their own, which they take from the ends that the present ones have not reached."""
+    """Start the threads that a raised `threads` option adds, by splitting the untried ranges of the open ones."""
     if options.threads <= job.options.threads or job.threads.assigned < job.records.requests:
         return []
     threads = state.rows.many(THREADS, job.id, job.threads.open)
-    left = {id: thread.last - thread.cursor + 1 for id, thread in threads.items()}
+    untried = {id: thread.last - thread.cursor + 1 for id, thread in threads.items()}
     shares = dict.fromkeys(threads, 1)
     for _ in range(options.threads - len(threads) if threads else 0):
-        widest = max(shares, key=lambda id: left[id] / (shares[id] + 1))
-        shares[widest] += left[widest] > shares[widest]
+        widest = max(shares, key=lambda id: untried[id] / (shares[id] + 1))
+        if untried[widest] > shares[widest]:
+            shares[widest] += 1
     drafts: list[Draft] = []
     for id, thread in threads.items():
-        edges = [thread.cursor + left[id] * share // shares[id] for share in range(1, shares[id] + 1)]
+        edges = [thread.cursor + untried[id] * share // shares[id] for share in range(1, shares[id] + 1)]
         split_from = id
         for first in edges[:-1]:
             number = job.threads.started + len(drafts) + 1

@@ -11,7 +11,7 @@ from batchwright_projections.folds.outbox import OUTBOX
 
 
 class EndMessage(Struct):
-    """Record that a message was sent, or never can be. Saying so a second time records nothing."""
+    """Record that a message was sent, or never can be. A second command for the same message records nothing."""
 
     ended: e.MessageEnded
 

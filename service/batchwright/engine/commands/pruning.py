@@ -15,9 +15,15 @@ from batchwright_projections.folds.schedules import CALENDAR, SCHEDULES
 
 
 class Prune(Struct):
+    """Erase ended jobs, or only their payloads.
+
+    With `before`, jobs that ended later or are still needed are passed over. Without it a user has named the jobs, and
+    the command is refused if any of them must be kept.
+    """
+
     jobs: list[str]
     only_payloads: bool
-    before: datetime | None  # without it the jobs were named, and one that must stay is a refusal
+    before: datetime | None
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         chosen = [job.id for job in self._candidates(state) if not (self.only_payloads and job.records.is_erased)]
@@ -29,23 +35,25 @@ class Prune(Struct):
         if self.before:
             jobs = filter(None, [state.rows.find(JOBS, id) for id in self.jobs])
             return [
-                job for job in jobs if job.ended_at and job.ended_at <= self.before and not _why_it_stays(state, job)
+                job for job in jobs if job.ended_at and job.ended_at <= self.before and not _reason_to_keep(state, job)
             ]
         named = [state.job(id) for id in dict.fromkeys(self.jobs)]
         for job in named:
-            if why := _why_it_stays(state, job):
+            if why := _reason_to_keep(state, job):
                 raise WrongStatus(f"{job.id} cannot be pruned: {why}.")
         return named
 
 
 class CutLog(Struct):
+    """Cut off the log up to and including the event `last`."""
+
     last: Head
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         return [_checkpoint(state, [], self.last)] if self.last.position > state.rows.get(PRUNING).cut else []
 
 
-def _why_it_stays(state: State, job: Job) -> str | None:
+def _reason_to_keep(state: State, job: Job) -> str | None:
     if job.status not in ENDED:
         return f"it is {job.status}"
     if job.output.unsent_messages:
@@ -57,4 +65,5 @@ def _why_it_stays(state: State, job: Job) -> str | None:
 
 
 def _checkpoint(state: State, jobs: list[str], cut: Head) -> Draft:
+    """Return the pruning event. Its payload is a checkpoint of the rows that a replay could no longer rebuild."""
     return Draft(None, e.LedgerPruned(jobs, cut.position, cut.hash.hex()), take_checkpoint(state.rows))

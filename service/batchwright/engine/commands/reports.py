@@ -11,7 +11,7 @@ from batchwright.engine.outcomes import end_requests
 from batchwright.engine.preparing import over_daily_limit, prepared_event
 from batchwright.engine.state import State
 from batchwright.engine.try_later import postpone_requests, slow_down
-from batchwright.engine.waiting import slowdown
+from batchwright.engine.waiting import current_backoff
 from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import (
     Done,
@@ -32,10 +32,12 @@ from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Jo
 
 MAX_CRASHES = 2
 _MAX_PROBE_S = 60
-_CLOSING = (Phase.ON_ERROR, Phase.ON_END)
+_CLOSING_HOOKS = (Phase.ON_ERROR, Phase.ON_END)
 
 
 class StaleAttempt(WrongStatus):
+    """A command came about an attempt that has already ended or been marked as lost."""
+
     code = "stale_attempt"
 
 
@@ -44,6 +46,7 @@ class _AboutAttempt(Struct):
     attempt: str
 
     def find(self, state: State, *, lost: bool = False) -> tuple[Job, Attempt]:
+        """Return the job and the attempt. Raise StaleAttempt unless it is running or, with `lost`, awaits settling."""
         job = state.job(self.job)
         attempt = job.attempts.get(self.attempt)
         if attempt is None or (attempt.lost is not None) != lost:
@@ -52,6 +55,8 @@ class _AboutAttempt(Struct):
 
 
 class StoreRecords(_AboutAttempt):
+    """Store pages of the records that a Preparing job has read."""
+
     pages: list[Page]
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
@@ -60,19 +65,21 @@ class StoreRecords(_AboutAttempt):
 
 
 class DeclareWrites(_AboutAttempt):
+    """Record that a job is about to write to a database, so that recovery looks for its receipts there."""
+
     database: str
     url: str
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job, _ = self.find(state)
-        return (
-            []
-            if self.database in job.output.written_databases
-            else [Draft(job.id, e.WritesDeclared(self.database, self.url))]
-        )
+        if self.database in job.output.written_databases:
+            return []
+        return [Draft(job.id, e.WritesDeclared(self.database, self.url))]
 
 
 class RecordReport(_AboutAttempt):
+    """End an attempt with its worker's report, or mark it as lost if the worker is in doubt about a commit."""
+
     report: Report
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
@@ -80,10 +87,12 @@ class RecordReport(_AboutAttempt):
         if isinstance(end := self.report.end, InDoubt):
             return LoseAttempt(self.job, self.attempt, Loss.CONNECTION, end.detail).decide(state, now)
         crashes = 0 if self.report.parts else attempt.crashes
-        return _end(state, job, self.attempt, self.report, crashes, now)
+        return _end_attempt(state, job, self.attempt, self.report, crashes, now)
 
 
 class LoseAttempt(_AboutAttempt):
+    """Mark an attempt as lost, so that it is settled from its receipts and a late report is refused."""
+
     loss: Loss
     detail: str
 
@@ -93,7 +102,7 @@ class LoseAttempt(_AboutAttempt):
 
 
 class AwaitDatabase(_AboutAttempt):
-    """A lost attempt cannot be settled yet. Its job gives up its place meanwhile."""
+    """Send a job back to Scheduled while the database that must settle its lost attempt cannot be reached."""
 
     detail: str
 
@@ -104,7 +113,7 @@ class AwaitDatabase(_AboutAttempt):
 
 
 class Settle(_AboutAttempt):
-    """End a lost attempt by its receipts. What they do not cover did not commit, and never will."""
+    """End a lost attempt from its receipts. Work that has no receipt did not commit, and never will."""
 
     receipts: list[Receipt]
 
@@ -118,14 +127,16 @@ class Settle(_AboutAttempt):
             list(parts.values()), Done(), latest.usage, latest.peak, latest.code, called_out=attempt.numbers
         )
         crashes = attempt.crashes + (loss is Loss.CRASH)
-        is_guilty = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
-        if is_guilty and not attempt.chunk_size:  # several chunks run again one by one, to show which it was
+        is_to_blame = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
+        # A chunk group is not failed. Its chunks run again one by one, which shows the one that is to blame.
+        if is_to_blame and not attempt.chunk_size:
             error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
             report.end = Failed(Failure(error_type, error_type, detail), "one request")
-        return _end(state, job, self.attempt, report, crashes, now)
+        return _end_attempt(state, job, self.attempt, report, crashes, now)
 
 
-def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: datetime) -> list[Draft]:
+def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, now: datetime) -> list[Draft]:
+    """Return all the events that follow from an attempt's report, whether a worker sent it or receipts gave it."""
     attempt, parts = job.attempts[id], sorted(report.parts, key=lambda part: part.sequence)
     ended: e.AttemptEnded
     if attempt.phase is Phase.CHUNK:
@@ -144,22 +155,23 @@ def _end(state: State, job: Job, id: str, report: Report, crashes: int, now: dat
         add_amounts(ended.counters, part.counters)
     states = [part.state for part in parts if part.state is not None]
     drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
-    return [*_code_loaded(job, report), *drafts, *_waits(state, job, attempt, report, now)]
+    return [*_code_loaded(job, report), *drafts, *_job_waits(state, job, attempt, report, now)]
 
 
 def _code_loaded(job: Job, report: Report) -> list[Draft]:
+    """Return the event that records which code the attempt ran, unless this run has recorded it already."""
     code, could_not_run = report.code, isinstance(report.end, Unavailable) and report.end.is_about_code
     if code is None or could_not_run or (code == job.code and code.fingerprint in job.run.fingerprints):
         return []
     return [Draft(job.id, e.CodeLoaded(job.run.number, code))]
 
 
-def _waits(state: State, job: Job, attempt: Attempt, report: Report, now: datetime) -> list[Draft]:
-    """Return what the job must wait for, given how the attempt ended."""
+def _job_waits(state: State, job: Job, attempt: Attempt, report: Report, now: datetime) -> list[Draft]:
+    """Return the event that makes the job wait, if the way the attempt ended calls for one."""
     match report.end:
         case TryLater() as reason if attempt.phase is not Phase.CHUNK and not job.stop.requested:
             return slow_down(state, job, reason, BREAKER_THRESHOLD, now)
-        case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not slowdown(job, now):
+        case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not current_backoff(job, now):
             wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=wait_s))
             return [Draft(job.id, e.JobSlowed(wait))]
         case Unavailable(detail=detail) if (
@@ -175,12 +187,14 @@ def _reason_to_try_later(report: Report) -> TryLater | None:
 
 
 def _after_chunk(state: State, job: Job, ended: e.RequestsEnded, report: Report, now: datetime) -> list[Draft]:
+    """Return what a chunk means for its job: failing if the job is to blame, or slowing down after "try later"."""
     end, reason = report.end, _reason_to_try_later(report)
     failing = fail(job, end.failure.type, end.failure.message) if isinstance(end, Failed) and end.blame == "job" else []
     return [*failing, *(postpone_requests(state, job, ended, reason, now) if reason else ())]
 
 
 def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) -> tuple[e.StepEnded, list[Draft]]:
+    """Return the event that ends an attempt at start, finish or a hook, and the events that follow from it."""
     phase, failure = job.attempts[id].phase, report.end.failure if isinstance(report.end, Failed) else None
     part = report.parts[0] if report.parts else None
     requests = min(job.records.stored, job.options.sample or job.records.stored)
@@ -194,27 +208,29 @@ def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) ->
     cut_short = report.end.detail if isinstance(report.end, Unavailable | TryLater) else None
     if (lost := job.attempts[id].lost) and lost.loss is Loss.STOPPED:
         cut_short = lost.detail
-    if phase in _CLOSING and job.stop.requested and cut_short and not failure:  # an abort must end, whatever is missing
+    # A job that is stopping must be able to end, so a closing hook that could not run is not tried again.
+    if phase in _CLOSING_HOOKS and job.stop.requested and cut_short and not failure:
         failure = Failure("NotRun", "NotRun", cut_short)
     ended = e.StepEnded(attempt=id, phase=phase, failure=failure)
-    if not failure or phase in _CLOSING:
+    if not failure or phase in _CLOSING_HOOKS:
         return ended, []
     reason = "DailyLimit" if failure.type == "DailyLimit" else "Error"
     return ended, fail(job, reason, f"{phase} failed with {failure.type}: {failure.message}")
 
 
 def _effects(state: State, job: Job, parts: list[TransactionResult], now: datetime) -> list[Draft]:
+    """Return the events for the emails and jobs that committed transactions asked for, or a dry run's results."""
     if job.options.dry_run:
         return _dry_run_results(job, parts)
     drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
     for index, new in enumerate(new for part in parts for new in part.jobs):
-        drafts += create_job(state, new, now, after_others=index, parent=job.id, on_behalf_of=job.created_by)
+        drafts += create_job(state, new, now, created_before=index, parent=job.id, on_behalf_of=job.created_by)
     return drafts
 
 
 def _dry_run_results(job: Job, parts: list[TransactionResult]) -> list[Draft]:
-    rehearsed, changes = DryRunTotals(), [change for part in parts for change in part.changes]
+    totals, changes = DryRunTotals(), [change for part in parts for change in part.changes]
     for part in parts:
-        rehearsed.add(part.rehearsed or DryRunTotals())
+        totals.add(part.rehearsed or DryRunTotals())
     payload = msgspec.msgpack.encode(changes) if changes else None
-    return [] if rehearsed == DryRunTotals() else [Draft(job.id, e.DryRunRecorded(rehearsed), payload)]
+    return [] if totals == DryRunTotals() else [Draft(job.id, e.DryRunRecorded(totals), payload)]

@@ -1,4 +1,4 @@
-"""Named schedules: the commands that keep them, and the rule that fires them."""
+"""Commands that create and delete named schedules."""
 
 from datetime import datetime
 

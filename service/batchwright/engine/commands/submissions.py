@@ -22,15 +22,19 @@ from batchwright_projections.rows import Rows
 
 
 class AlreadySubmitted(Exception):
+    """The same submission, with the same idempotency key, has already created `job`."""
+
     def __init__(self, job: str) -> None:
         self.job = job
 
 
 class Submit(Struct):
+    """Create a job."""
+
     new: NewJob
     actor: str
     idempotency: Idempotency | None = None
-    awaits_file: bool = False  # it stays New until its records are in
+    awaits_file: bool = False  # The job stays New until the records of its file have been added.
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         if self.idempotency and (earlier := earlier_job(state.rows, self.actor, self.idempotency)):
@@ -50,11 +54,13 @@ class Submit(Struct):
 
 
 class Start(Struct):
+    """Put a New job in the queue."""
+
     job: str
-    is_accepted: bool = False  # it was promised a start, so it waits for a place in the flex queue
+    is_accepted: bool = False  # The submission was accepted earlier, so a full flex queue makes it wait.
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = _new(state.job(self.job), "started")
+        job = _require_new(state.job(self.job), "started")
         started = enqueue(state, job, now)
         if not self.is_accepted:
             _refuse_if_full(state, started)
@@ -62,7 +68,7 @@ class Start(Struct):
 
 
 class DiscardStaged(Struct):
-    """What an upload that was cut short has left."""
+    """Drop the records that an interrupted upload has left staged."""
 
     job: str
 
@@ -71,7 +77,7 @@ class DiscardStaged(Struct):
 
 
 class Stage(Struct):
-    """Part of an upload. Nothing counts until `AddStaged`."""
+    """Store part of an upload. Its records become requests only with `AddStaged`."""
 
     job: str
     pages: list[Page]
@@ -84,6 +90,8 @@ class Stage(Struct):
 
 
 class AddStaged(Struct):
+    """Turn a New job's staged records into requests."""
+
     job: str
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
@@ -92,6 +100,7 @@ class AddStaged(Struct):
 
 
 def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
+    """Return the job that this actor's idempotency key created, if any. Refuse a key reused for another submission."""
     if not (found := rows.find(IDEMPOTENCY_KEYS, idempotency_scope(actor, sent.key))):
         return None
     id, digest = found
@@ -101,18 +110,20 @@ def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
 
 
 def open_for_requests(job: Job) -> Job:
-    if _new(job, "given requests").spec.query:
+    """Return the job if requests can be added to it, and refuse otherwise."""
+    if _require_new(job, "given requests").spec.query:
         raise Invalid(f"{job.id} takes its records from its query, so it cannot be given requests too.")
     return job
 
 
-def _new(job: Job, verb: str) -> Job:
+def _require_new(job: Job, verb: str) -> Job:
     if job.status is not Status.NEW or job.stop.requested:
         raise WrongStatus(f'{job.id} is {job.status}. Only a New job, submitted with "start": false, can be {verb}.')
     return job
 
 
 def _refuse_if_full(state: State, change: Draft) -> None:
+    """Refuse if the status change would leave the job waiting for a place in the flex queue."""
     if isinstance(change.body, e.StatusChanged) and change.body.wait == FLEX_QUEUE_FULL:
         raise Busy(
             f"The flex queue is full: {state.policy.flex_queue} jobs are holding. Try again when one has started.",

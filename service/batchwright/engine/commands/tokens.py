@@ -18,7 +18,7 @@ ADMIN = "admin"
 
 
 def digest_of(token: str) -> str:
-    """A token is 256 random bits, so a quick hash is as good as a slow one."""
+    """Return the hash under which a token is stored. A token is 256 random bits, so a slow hash would add nothing."""
     return sha256(token.encode()).hexdigest()
 
 

@@ -1,1 +1,1 @@
-"""What the engine does unasked: admitting jobs, starting attempts, and ending or stopping jobs."""
+"""What the engine decides without a command: admitting jobs, starting attempts, and ending or stopping jobs."""

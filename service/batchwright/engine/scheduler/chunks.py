@@ -13,28 +13,35 @@ from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, RequestStat
 from batchwright_projections.folds.job_row import Job
 from batchwright_projections.folds.threads import THREADS, Thread
 
-_GROUP_CHUNKS, _GROUP_REQUESTS = 50, 10_000
-_RAMP = 16  # chunks that a job must have behind it for each one in a stride
+_MAX_GROUP_CHUNKS, _MAX_GROUP_REQUESTS = 50, 10_000
+# Chunk groups start small: a group may have one chunk for every 16 that the job has done.
+_CHUNKS_DONE_PER_GROUP_CHUNK = 16
 
 
 def next_chunk(state: State, job: Job, thread: Thread, now: datetime) -> e.Body:
+    """Decide what a thread runs next: the rest of its current chunk, then postponed requests, then untried ones.
+
+    If the next untried chunk has a request that is not due yet, the rest of that block is deferred instead, so that
+    each of its requests is taken when it is due.
+    """
     if thread.pieces:
         return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, thread.pieces[0].numbers)
     size, first = _chunk_size(state, job), thread.cursor
-    # Probes take turns between rebuffed and untried requests: either kind might be rebuffed for what it is.
+    # Probes alternate between postponed and untried requests, since either kind might itself cause "try later".
     wants_untried = job.backoff.breaker and job.is_probing and job.backoff.breaker.count % 2 and first <= thread.last
-    if numbers := [] if wants_untried else _from_backlog(state, job, thread, size, now):
+    if not wants_untried and (numbers := _due_from_backlog(state, job, thread, size, now)):
         return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, numbers)
     numbers = [(first, min(first + size - 1, thread.last))]
-    if job.records.have_dates and _holds_later_date(state, job, numbers, now):
+    if job.records.have_dates and _any_due_later(state, job, numbers, now):
         return e.RequestsDeferred(thread.id, [(first, min((block_of(first) + 1) * BLOCK_SIZE, thread.last))])
-    if (last := min(first + size * _chunks_in_group(job, thread) - 1, thread.last)) >= first + size:
+    last = min(first + size * _chunks_in_group(job, thread) - 1, thread.last)
+    if last >= first + size:
         return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, [(first, last)], size)
     return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, numbers)
 
 
 def left_before_approval(state: State, job: Job) -> int:
-    """How many more requests may be begun before pause_after stops the job."""
+    """Return how many more requests may begin before the option pause_after pauses the job."""
     if not job.options.pause_after or job.stop.has_paused_for_approval:
         return job.records.requests
     begun = sum(thread.in_chunk for thread in state.rows.many(THREADS, job.id, job.threads.open).values())
@@ -42,49 +49,53 @@ def left_before_approval(state: State, job: Job) -> int:
 
 
 def _chunk_size(state: State, job: Job) -> int:
+    """Return the job's batch_size, reduced as pause_after, probing or a rate limit requires."""
     size = min(job.options.batch_size, left_before_approval(state, job))
     if job.spec.kind is Kind.REQUEST_JOB:
         return 1 if job.is_probing else size
-    rate = state.policy.rate_of(job)  # a Batchable's records start together, so a chunk is at most a second's worth
+    # A Batchable's records all start together, so a chunk holds at most one second's worth of its rate limit.
+    rate = state.policy.rate_of(job)
     return min(size, max(1, int(rate))) if rate else size
 
 
 def _chunks_in_group(job: Job, thread: Thread) -> int:
-    """How many chunks one attempt takes. Each still commits alone, but quick ones share their trip to the ledger.
+    """Decide how many chunks one attempt takes. Each still commits alone, but quick ones share one report.
 
-    Where an attempt was lost it is one at a time, so that the chunk that kills its worker can be told from the others.
+    The requests of a lost attempt go one chunk at a time, so that a chunk that kills its worker can be told from the
+    others.
     """
     options = job.options
     if thread.chunk_ms is None or thread.cursor <= thread.suspect_to or job.records.have_dates or job.backoff.breaker:
         return 1
     calls_out = job.code.callouts or "salesforce_calls" in job.output.usage
-    if (
-        calls_out
-        or options.concurrency > 1
-        or options.rate_limit
-        or (options.pause_after and not job.stop.has_paused_for_approval)
-    ):
+    will_pause = options.pause_after and not job.stop.has_paused_for_approval
+    if calls_out or options.concurrency > 1 or options.rate_limit or will_pause:
         return 1
     by_time = int(CHUNK_GROUP_MS / max(thread.chunk_ms, 0.1))
-    return max(1, min(by_time, _GROUP_CHUNKS, _GROUP_REQUESTS // options.batch_size, job.progress.chunks_done // _RAMP))
+    by_requests = _MAX_GROUP_REQUESTS // options.batch_size
+    by_progress = job.progress.chunks_done // _CHUNKS_DONE_PER_GROUP_CHUNK
+    return max(1, min(by_time, by_requests, by_progress, _MAX_GROUP_CHUNKS))
 
 
-def _from_backlog(state: State, job: Job, thread: Thread, size: int, now: datetime) -> spans.Spans:
+def _due_from_backlog(state: State, job: Job, thread: Thread, size: int, now: datetime) -> spans.Spans:
+    """Choose a chunk of the thread's postponed requests that are due, those with the fewest "try later" first."""
     due: list[tuple[int, RequestState]] = []
     for index, first_due in thread.backlog.items():
         if len(due) < size and (first_due is None or first_due <= now):
-            notes = state.rows.get(BLOCKS, job.id, index).states.items()
-            waiting = ((number, note) for number, note in notes if note.waiting and note.thread == thread.id)
-            due += [(number, note) for number, note in waiting if note.due is None or note.due <= now]
+            requests = state.rows.get(BLOCKS, job.id, index).states.items()
+            waiting = (
+                (number, request) for number, request in requests if request.waiting and request.thread == thread.id
+            )
+            due += [(number, request) for number, request in waiting if request.due is None or request.due <= now]
     numbers: list[int] = []
-    for number, note in sorted(due, key=lambda item: (item[1].try_laters, item[0])):
-        if len(numbers) >= min(size, chunk_size_for(job, note)):
+    for number, request in sorted(due, key=lambda item: (item[1].try_laters, item[0])):
+        if len(numbers) >= min(size, chunk_size_for(job, request)):
             break
         numbers.append(number)
     return spans.pack(sorted(numbers))
 
 
-def _holds_later_date(state: State, job: Job, numbers: spans.Spans, now: datetime) -> bool:
+def _any_due_later(state: State, job: Job, numbers: spans.Spans, now: datetime) -> bool:
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(numbers))
-    notes = (blocks[block_of(number)].states.get(number) for number in spans.unpack(numbers))
-    return any(note and note.due and note.due > now for note in notes)
+    requests = (blocks[block_of(number)].states.get(number) for number in spans.unpack(numbers))
+    return any(request and request.due and request.due > now for request in requests)

@@ -1,4 +1,4 @@
-"""Recovery is one scheduler rule: an attempt that another process left unfinished is lost, and gets settled."""
+"""The scheduler's rule that finds attempts which an earlier process left unfinished, and the ids of attempts."""
 
 from batchwright.engine.state import State
 from batchwright_events import bodies as e
@@ -8,11 +8,15 @@ from batchwright_projections.folds.job_row import Job
 
 
 def attempt_id(state: State) -> str:
-    """For the next event. A process's `boot` is random, so not even a restored ledger makes the same id again."""
+    """Return the id for an attempt that the next event starts.
+
+    `state.boot` is random, so not even a ledger restored from a backup makes the same id again.
+    """
     return f"{state.boot}-{state.position + 1}"
 
 
-def adopt_attempts(state: State, job: Job) -> list[Draft]:
+def mark_lost_attempts(state: State, job: Job) -> list[Draft]:
+    """Mark an attempt as lost if an earlier process left it running or unsettled, so that this one settles it."""
     for id, attempt in job.attempts.items():
         if lost := attempt.lost:
             if lost.boot != state.boot:

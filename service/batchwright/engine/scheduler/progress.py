@@ -1,4 +1,7 @@
-"""The scheduler's rules for a job at work that need no slot: threads that start and end, thresholds, and stopping."""
+"""The scheduler's rules for an active or stopping job that need no slot: threads, thresholds, and stopping.
+
+To hold a job is to send it back to Scheduled, once its work in flight has been recorded.
+"""
 
 from datetime import datetime, timedelta
 
@@ -13,9 +16,9 @@ from batchwright.engine.scheduler.dispatch import (
     next_due,
     prepares_in_worker,
 )
-from batchwright.engine.scheduler.lost_attempts import adopt_attempts
+from batchwright.engine.scheduler.lost_attempts import mark_lost_attempts
 from batchwright.engine.state import State
-from batchwright.engine.waiting import slowdown
+from batchwright.engine.waiting import current_backoff
 from batchwright.protocol.report import Prepared
 from batchwright_events import bodies as e
 from batchwright_events import spans
@@ -27,66 +30,71 @@ from batchwright_projections.folds.job_row import Job
 from batchwright_projections.folds.threads import THREADS, next_thread_size
 
 MAX_POISONED_IN_A_ROW = 10
-RATIO_SAMPLE = 100  # max_failure_ratio is judged once this many requests have run, or all of them
-_LONGEST_WAIT_IN_SLOT = timedelta(seconds=5)
+RATIO_SAMPLE = 100  # The option max_failure_ratio applies once this many requests have run, or all of them.
+_LONGEST_ACTIVE_WAIT = timedelta(seconds=5)  # A job that must wait longer gives up its place among the active.
 
 
 def advance(state: State, job: Job, now: datetime) -> list[Draft]:
-    if adopted := adopt_attempts(state, job):
-        return adopted
+    """Return the events of the first rule that applies to an active or stopping job, or nothing."""
+    if lost := mark_lost_attempts(state, job):
+        return lost
     if job.stop.requested or job.stop.hold:
         return _finish_stopping(job)
-    if held := _hold_if_slowed(state, job, now):
+    if held := _hold_for_backoff(state, job, now):
         return held
     if job.status is Status.PREPARING:
         return _prepare(state, job, now)
     if job.status is not Status.PROCESSING:
         return []
     if job.failures.retrying:
-        return [_reopen(state, job, job.failures.retrying)]
+        return [_reopen_next_block(state, job, job.failures.retrying)]
     if stopping := _check_thresholds(job) or _pause_for_approval(job):
         return stopping
     return [] if hook_pending(job, Phase.BEFORE_JOB) else _start_and_end_threads(state, job, now)
 
 
 def _finish_stopping(job: Job) -> list[Draft]:
-    if job.stop.requested and not job.attempts:
-        if job.stop.requested.reason == "TimeLimit" and _has_only_to_end(job):  # the work in flight was its last
+    """Give a job that is stopping or being held its new status, once its work in flight has been recorded."""
+    stop = job.stop.requested
+    if stop and not job.attempts:
+        # If the work in flight at the time limit was the job's last, the job completes after all.
+        if stop.reason == "TimeLimit" and _has_no_work_left(job):
             return [
                 *(Draft(job.id, e.ThreadEnded(id)) for id in job.threads.open),
                 Draft(job.id, e.StopRequested(Status.COMPLETED)),
             ]
-        # First, since it erases every payload from the first page on, and the closing steps may store some.
-        return discard_staged(job) or ([] if closing_step(job) else [change_status(job, job.stop.requested.status)])
-    if (
-        job.stop.hold
-        and not job.running
-        and job.status in ACTIVE
-        and not (job.stop.requested and job.stop.requested.status is Status.COMPLETED)
-    ):
+        # Discard before the closing hooks run: it erases every payload since the first staged page, theirs included.
+        if discarded := discard_staged(job):
+            return discarded
+        return [] if closing_step(job) else [change_status(job, stop.status)]
+    is_completing = stop and stop.status is Status.COMPLETED
+    if job.stop.hold and not job.running and job.status in ACTIVE and not is_completing:
         return [change_status(job, Status.SCHEDULED, job.stop.hold)]
     return []
 
 
-def _hold_if_slowed(state: State, job: Job, now: datetime) -> list[Draft]:
+def _hold_for_backoff(state: State, job: Job, now: datetime) -> list[Draft]:
+    """Hold a job whose back-off is too long to sit out, or whose named rate limit is not in the settings."""
     if state.policy.rate_of(job) == 0:
         detail = f"The settings have no rate limit named {job.options.rate_limit!r}."
         return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, now + timedelta(minutes=1))))]
-    wait = slowdown(job, now)
-    # A job that prepares gives way however short the wait, since only one can prepare at a time.
-    is_long = wait and wait.until and (wait.until > now + _LONGEST_WAIT_IN_SLOT or job.status is Status.PREPARING)
+    wait = current_backoff(job, now)
+    # A Preparing job is held however short the wait, since only one job can prepare at a time.
+    is_long = wait and wait.until and (wait.until > now + _LONGEST_ACTIVE_WAIT or job.status is Status.PREPARING)
     return [Draft(job.id, e.JobHeld(wait))] if wait and is_long else []
 
 
 def _pause_for_approval(job: Job) -> list[Draft]:
-    trial = job.options.pause_after
-    if not trial or job.stop.has_paused_for_approval or job.counts.done < trial or not job.pending:
+    """Pause a job, once only, when it has run `pause_after` requests and has more to run."""
+    pause_after = job.options.pause_after
+    if not pause_after or job.stop.has_paused_for_approval or job.counts.done < pause_after or not job.pending:
         return []
-    detail = f"It has run {trial:,} requests, and waits for approval."
+    detail = f"It has run {pause_after:,} requests, and waits for approval."
     return [Draft(job.id, e.StopRequested(Status.PAUSED, "PauseAfter", detail))]
 
 
-def _has_only_to_end(job: Job) -> bool:
+def _has_no_work_left(job: Job) -> bool:
+    """Return whether the job has no request, final step or after_thread hook left to run."""
     is_through = (
         job.status is Status.PROCESSING and not job.pending and not job.failures.retrying and not final_step(job)
     )
@@ -94,6 +102,10 @@ def _has_only_to_end(job: Job) -> bool:
 
 
 def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
+    """Move a Preparing job on: to Processing if its records are fixed, or by fixing them if that needs no worker.
+
+    Records that an interrupted attempt left staged are discarded first.
+    """
     if job.records.is_prepared:
         return [change_status(job, Status.PROCESSING)]
     if job.attempts:
@@ -105,28 +117,32 @@ def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
     return fail(job, "DailyLimit", problem) if problem else [Draft(job.id, prepared)]
 
 
-def _reopen(state: State, job: Job, selection: Selection) -> Draft:
-    """One block at a time, so that retrying millions of requests takes no more memory than retrying one."""
-    exceptions = state.rows.get(JOB_ERRORS, job.id)
-    index = spans.first_from(exceptions.failed, job.failures.retry_from_block)
+def _reopen_next_block(state: State, job: Job, selection: Selection) -> Draft:
+    """Make the selected failed requests of one block Pending again, or record that no block is left.
+
+    Going a block at a time keeps a retry of millions of requests in bounded memory.
+    """
+    errors = state.rows.get(JOB_ERRORS, job.id)
+    index = spans.first_from(errors.failed, job.failures.retry_from_block)
     if index is None:
         return Draft(job.id, e.RetryBegan())
     by_thread: dict[int, list[int]] = {}
-    for number, note in sorted(state.rows.get(BLOCKS, job.id, index).states.items()):
-        if note.group is None or selection.error_type not in (None, exceptions.groups[note.group].type):
+    for number, request in sorted(state.rows.get(BLOCKS, job.id, index).states.items()):
+        if request.group is None or selection.error_type not in (None, errors.groups[request.group].type):
             continue
         if selection.numbers is None or spans.contains(selection.numbers, number):
-            by_thread.setdefault(note.thread, []).append(number)
+            by_thread.setdefault(request.thread, []).append(number)
     return Draft(job.id, e.RequestsReopened(index, {id: spans.pack(numbers) for id, numbers in by_thread.items()}))
 
 
 def _check_thresholds(job: Job) -> list[Draft]:
-    run, most, ratio = job.run, job.options.max_failures, job.options.max_failure_ratio
+    """Fail a job that has passed max_failures or max_failure_ratio, or whose requests keep killing workers."""
+    run, max_failures, ratio = job.run, job.options.max_failures, job.options.max_failure_ratio
     if not run.failed:
         return []
     judged = run.succeeded + run.failed
-    if most is not None and run.failed > most:
-        reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {most:,}."
+    if max_failures is not None and run.failed > max_failures:
+        reason, problem = "MaxFailures", f"{run.failed:,} requests failed, and max_failures is {max_failures:,}."
     elif ratio is not None and (judged >= RATIO_SAMPLE or not job.pending) and run.failed > ratio * judged:
         reason = "MaxFailureRatio"
         problem = f"{run.failed:,} of {judged:,} requests failed, and max_failure_ratio is {ratio}."
@@ -138,6 +154,7 @@ def _check_thresholds(job: Job) -> list[Draft]:
 
 
 def _start_and_end_threads(state: State, job: Job, now: datetime) -> list[Draft]:
+    """End a thread that is done, or start one if there is room; with no thread busy, hold or complete the job."""
     threads = state.rows.many(THREADS, job.id, job.threads.open).values()
     busy = 0
     for thread in threads:
@@ -146,16 +163,13 @@ def _start_and_end_threads(state: State, job: Job, now: datetime) -> list[Draft]
         busy += bool(thread.attempt) or is_ready(thread, now)
     if (unassigned := job.records.requests - job.threads.assigned) and busy < job.options.threads:
         size = next_thread_size(unassigned, job.threads.started, job.options)
-        return [
-            Draft(
-                job.id, e.ThreadStarted(job.threads.started + 1, job.threads.assigned + 1, job.threads.assigned + size)
-            )
-        ]
+        first, last = job.threads.assigned + 1, job.threads.assigned + size
+        return [Draft(job.id, e.ThreadStarted(job.threads.started + 1, first, last))]
     if busy or job.attempts or job.failures.unreported:
         return []
     if due := min(filter(None, map(next_due, threads)), default=None):
         wait = Wait("requests", f"Waiting until its next request is due, at {due:%Y-%m-%d %H:%M:%S} UTC.", due)
-        return [Draft(job.id, e.JobHeld(wait))] if due > now + _LONGEST_WAIT_IN_SLOT else []
+        return [Draft(job.id, e.JobHeld(wait))] if due > now + _LONGEST_ACTIVE_WAIT else []
     if final_step(job):
         return []
     if hook_pending(job, Phase.ON_END):

@@ -15,18 +15,18 @@ from batchwright_events.statuses import ENDED
 from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.folds.schedules import CALENDAR, SCHEDULES, Schedule
 
-_LATE = timedelta(minutes=1)  # a time that has passed by more than this was missed
-
-
+_LATE = timedelta(minutes=1)  # A scheduled time counts as missed once it is this far in the past.
 _SKIPS_AT_ONCE = 2_000
 
 
 def schedule_times(state: State) -> Iterator[datetime]:
+    """Yield the next time of each schedule, unless this process runs only its own jobs."""
     if state.runnable_jobs is None:
         yield from filter(None, state.rows.get(CALENDAR).next_at.values())
 
 
 def fire_schedules(state: State, now: datetime) -> list[Draft]:
+    """Fire or skip the first schedule that is due, unless this process runs only its own jobs."""
     if state.runnable_jobs is None:
         for name, due in state.rows.get(CALENDAR).next_at.items():
             if due and due <= now and (drafts := _fire(state, state.rows.get(SCHEDULES, name), due, now)):
@@ -35,6 +35,7 @@ def fire_schedules(state: State, now: datetime) -> list[Draft]:
 
 
 def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> list[Draft]:
+    """Decide whether a due schedule creates its job, skips missed or overlapping times, or waits."""
     created = schedule.created
     cron, name = Cron(created.cron, created.timezone), created.name
     if created.missed != "all":
@@ -42,9 +43,9 @@ def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> lis
         missed = passed if created.missed == "skip" and now - passed[-1] > _LATE else passed[:-1]
         if missed:
             return [Draft(None, e.ScheduleSkipped(name, due, len(missed), "missed", cron.next_after(missed[-1])))]
-    last = state.rows.find(JOBS, schedule.last_job) if schedule.last_job else None
-    if last and last.status not in ENDED and not created.overlap:
-        if created.missed == "all" and last.created_at >= due:  # catching up: one after another
+    last_job = state.rows.find(JOBS, schedule.last_job) if schedule.last_job else None
+    if last_job and last_job.status not in ENDED and not created.overlap:
+        if created.missed == "all" and last_job.created_at >= due:  # Missed times are caught up one job after another.
             return []
         return [Draft(None, e.ScheduleSkipped(name, due, 1, "overlap", cron.next_after(due)))]
     if state.queue.unfinished >= bounds.UNFINISHED_JOBS:

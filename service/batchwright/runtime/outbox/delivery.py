@@ -29,7 +29,7 @@ _PAGE_MESSAGES = 100
 
 
 class Message(NamedTuple):
-    id: str  # This is the same on every try, so that a receiver can drop a message that it gets twice.
+    id: str  # The id is the same on every try, so that a receiver can drop a message that it gets twice.
     queued_at: datetime
     payload: bytes
 
@@ -49,7 +49,7 @@ class ReceiverDown(NotSentYet):
 class Sender(Protocol):
     @property
     def ended(self) -> type[e.MessageEnded]:
-        """The event that records the end of one of its messages. Its KIND says which messages these are."""
+        """The event type that records the end of this sender's messages. Its KIND says which messages it sends."""
 
     async def send(self, message: Message) -> None:
         """Send the message, or raise Undeliverable, NotSentYet or ReceiverDown."""
@@ -77,11 +77,14 @@ async def delivering(loop: CommitLoop, store: Store, senders: Sequence[Sender]) 
 
 
 class _Delivery:
-    """The loop that delivers one kind of message. Back-offs are kept in memory, so a restart tries each at once."""
+    """The loop that delivers one kind of message.
+
+    Back-offs are kept only in memory, so after a restart every message is tried at once.
+    """
 
     def __init__(self, loop: CommitLoop, store: Store, sender: Sender) -> None:
         self._loop, self._store, self._sender, self._kind = loop, store, sender, sender.ended.KIND
-        self._backoffs: dict[int, _Backoff] = {}  # These are by the position of the message.
+        self._backoffs: dict[int, _Backoff] = {}  # The key is the message's position in the ledger.
         self._receiver_backoff = _Backoff()
         self._wakeup, self._is_closing = anyio.Event(), False
         loop.listeners.append(self._wake_for)
@@ -124,6 +127,7 @@ class _Delivery:
         return min((backoff.due_s for backoff in self._backoffs.values()), default=math.inf)
 
     async def _send(self, entry: Entry) -> None:
+        """Send one message and take it out of the outbox, unless it may still go on a later try."""
         error = None
         try:
             if (payload := await self._store.payload(entry.position)) is None:

@@ -53,6 +53,7 @@ class EmailSender:
         return composed
 
     def _send(self, message: EmailMessage) -> dict[str, tuple[int, bytes]]:
+        """Hand the email to the mail server, and return the recipients that it refused while accepting others."""
         smtp, context = self._smtp, ssl.create_default_context()
         if smtp.security == "tls":
             server: smtplib.SMTP = smtplib.SMTP_SSL(smtp.host, smtp.port, timeout=_TIMEOUT_S, context=context)
