@@ -51,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # A jobs file does not pay for importing the HTTP client.
+    # Client is imported on first use, so that a file of job classes does not pay for importing the HTTP library.
     if name == "Client":
         from batchwright.client.client import Client
 

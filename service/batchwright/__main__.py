@@ -1,5 +1,8 @@
+"""The entry point of the `batchwright` command."""
+
+
 def main() -> None:
-    # Imported here because each worker process imports the main script again.
+    # The import is deferred because each worker process imports the main script again.
     from batchwright.cli.app import main
 
     main()

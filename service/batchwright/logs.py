@@ -1,9 +1,9 @@
-"""Logs on standard error: readable on a terminal, JSON otherwise, and never with a secret in them."""
+"""Logging to standard error: readable on a terminal, JSON otherwise, and with secrets masked."""
 
 import logging
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,15 +16,18 @@ _secrets: set[str] = set()
 
 
 def register_secrets(secrets: Iterable[str | None]) -> None:
-    """From now on, this process masks these in whatever it logs or records."""
+    """Mask the given secrets in whatever this process logs or records from now on."""
     _secrets.update(secret for secret in secrets if secret)
 
 
 def redact(text: str) -> str:
+    """Replace every registered secret in the text with asterisks."""
     for secret in sorted(_secrets, key=len, reverse=True):
         if len(secret) >= 6:
             text = text.replace(secret, "***")
-        elif secret in text:  # Masking a password such as "app" everywhere would garble text, and so give it away.
+        elif secret in text:
+            # Masking a short password such as "app" everywhere would garble the text, and so give the password away.
+            # It is masked only in a URL or after "password=".
             text = re.sub(rf"(:(?={re.escape(secret)}@)|password\s*=\s*'?){re.escape(secret)}", r"\1***", text)
     return text
 
@@ -35,35 +38,43 @@ def configure_logs(level: str) -> None:
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S" if sys.stderr.isatty() else "iso", utc=not sys.stderr.isatty()),
-            structlog.processors.format_exc_info,  # plain tracebacks: the pretty ones print local variables
-            lambda _logger, _level, line: {key: redact(v) if isinstance(v, str) else v for key, v in line.items()},
+            structlog.processors.format_exc_info,  # Tracebacks stay plain, since the pretty ones print local variables.
+            _redact_fields,
             renderer,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Writer(),
+        logger_factory=lambda *_: _StderrWriter(),
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_StructlogHandler()], force=True)
 
 
-class _Writer:
-    """A log that cannot be written, as on a full disk or a closed pipe, must not stop the work."""
+def _redact_fields(_logger: object, _level: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: redact(value) if isinstance(value, str) else value for key, value in fields.items()}
+
+
+class _StderrWriter:
+    """A log writer that ignores errors, so that a full disk or a closed pipe does not stop the work."""
 
     def msg(self, line: str) -> None:
         with suppress(OSError, ValueError):
-            sys.stderr.write(line + "\n")  # looked up each time, since a progress bar wraps it
+            sys.stderr.write(line + "\n")  # The stream is looked up each time, since a progress bar replaces it.
             sys.stderr.flush()
 
     debug = info = warning = error = critical = msg
 
 
-class _Forward(logging.Handler):
-    """Passes what libraries log, such as the HTTP server's errors, to structlog."""
+class _StructlogHandler(logging.Handler):
+    """A handler that passes what libraries log, such as the HTTP server's errors, to structlog."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if "without completing response" in str(record.msg):  # which is how a stream is cut off on purpose
+        # The HTTP server logs this error whenever an event stream is cut off on purpose.
+        if "without completing response" in str(record.msg):
             return
         structlog.get_logger().log(min(record.levelno, logging.ERROR), record.getMessage(), exc_info=record.exc_info)
 
 
 def clean(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
-    return bounds.cut(redact(printable(text[: limit + 500])) + text[limit + 500 :], limit)
+    """Make text fit to store or show: printable, free of secrets, and cut to the limit."""
+    # Only the start is kept, so only that is processed. The margin catches a secret that lies across the cut.
+    end = limit + 500
+    return bounds.cut(redact(printable(text[:end])) + text[end:], limit)

@@ -1,4 +1,4 @@
-"""How the service says no: a stable code, and a detail that names the cause and the remedy."""
+"""The errors with which the service refuses a call: a stable code, an HTTP status, and the cause and its remedy."""
 
 import difflib
 from collections.abc import Iterable
@@ -55,13 +55,13 @@ class Unavailable(Refusal):
 
 
 def refusal_of(status: int, code: str, detail: str) -> Refusal:
-    """Rebuild a refusal that crossed a socket."""
+    """Rebuild a refusal that was sent over a socket, as the subclass that has its HTTP status."""
     kind = next((kind for kind in Refusal.__subclasses__() if kind.status == status), Refusal)
     return kind(detail, code)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name or, if none is near, lists them."""
+    """Return a sentence that offers the nearest known name or, if none is near, lists the known names."""
     names = {candidate.lower(): candidate for candidate in known}
     if close := difflib.get_close_matches(name.lower()[:100], names, n=1):
         return f"Did you mean {names[close[0]]!r}?"

@@ -1,4 +1,4 @@
-"""Settings, from flags, then BATCHWRIGHT_* variables, then batchwright.toml."""
+"""The settings. Flags override BATCHWRIGHT_* variables, which override batchwright.toml."""
 
 import os
 import re
@@ -21,7 +21,7 @@ Ceiling = Annotated[float, Meta(ge=0)] | None
 
 
 class Limits(Struct, forbid_unknown_fields=True):
-    """What one attempt may use. A figure that is set overrides the profile's."""
+    """Limits on what job code may use. A limit that is set here overrides the profile's value for it."""
 
     profile: Literal["default", "apex"] = "default"
     queries: Ceiling = None
@@ -37,7 +37,20 @@ class Limits(Struct, forbid_unknown_fields=True):
     daily_executions: Ceiling = None
 
 
-APEX = Limits("apex", 200, 50_000, 150, 10_000, 100, 120, 60, 12, 10, 1, 250_000)
+APEX = Limits(
+    profile="apex",
+    queries=200,
+    rows_read=50_000,
+    writes=150,
+    rows_written=10_000,
+    callouts=100,
+    callout_s=120,
+    cpu_s=60,
+    heap_mb=12,
+    emails=10,
+    queueables=1,
+    daily_executions=250_000,
+)
 _EXECUTIONS_PER_LICENSE = 200
 
 
@@ -51,7 +64,8 @@ class Smtp(Struct, forbid_unknown_fields=True):
 
 
 class Salesforce(Struct, forbid_unknown_fields=True):
-    url: Annotated[str, Meta(pattern=r"^(https://|http://(127\.0\.0\.1|localhost)[:/])")]  # the org's My Domain
+    # The URL is the org's My Domain address.
+    url: Annotated[str, Meta(pattern=r"^(https://|http://(127\.0\.0\.1|localhost)[:/])")]
     client_id: str
     client_secret: str
     api_version: Annotated[str, Meta(pattern=r"^\d+\.0$")] = "62.0"
@@ -86,28 +100,28 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     salesforce: Salesforce | None = None
 
     def ceilings(self) -> dict[str, float]:
-        """The limits in force, by name."""
-        figures = {}
+        """Return the limits in force by name: the profile's, overridden by any that are set."""
+        in_force = {}
         if self.limits.profile == "apex":
             daily = max(APEX.daily_executions or 0, _EXECUTIONS_PER_LICENSE * self.licenses)
-            figures = structs.asdict(APEX) | {"daily_executions": daily}
-        figures |= {name: value for name, value in structs.asdict(self.limits).items() if value is not None}
-        return {name: value for name, value in figures.items() if name != "profile"}
+            in_force = structs.asdict(APEX) | {"daily_executions": daily}
+        in_force |= {name: value for name, value in structs.asdict(self.limits).items() if value is not None}
+        return {name: value for name, value in in_force.items() if name != "profile"}
 
 
 _TABLES = ("databases", "limits", "rate_limits", "smtp", "salesforce")
 _PREFIX = "BATCHWRIGHT_"
-_SERVER = re.compile(r"://|(^|\s)(host|hostaddr|port|dbname|user|password|service)\s*=")
+_NAMES_A_SERVER = re.compile(r"://|(^|\s)(host|hostaddr|port|dbname|user|password|service)\s*=")
 
 
 def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None = None) -> Settings:
-    """Flags that are None were not given. `fallback` ranks below every other source."""
+    """Load the settings from every source. A flag that is None was not given. `fallback` ranks below all others."""
     given = {name: value for name, value in flags.items() if value is not None}
     return merge_settings(fallback or {}, _from_file(Path("batchwright.toml")), _from_environment(), given)
 
 
 def merge_settings(*sources: Mapping[str, Any]) -> Settings:
-    """Each source overrides those before it."""
+    """Merge and validate sources of settings. Each source overrides the ones before it."""
     merged: dict[str, Any] = {}
     for source in sources:
         for name, value in source.items():
@@ -119,11 +133,11 @@ def merge_settings(*sources: Mapping[str, Any]) -> Settings:
             merged[name] = merged[name] | value if both_tables else value
     settings = convert(merged, Settings, "The settings", strict=False)
     zone(settings.timezone)
-    # Absolute, so that they still hold when the folder remembers them for a command in another directory.
+    # Paths are made absolute, since the data folder remembers them for commands run from other directories.
     settings.jobs = [_absolute(source) if source.endswith(".py") else source for source in settings.jobs]
     settings.hooks = _absolute(settings.hooks) if ".py:" in (settings.hooks or "") else settings.hooks
     for name, text in settings.databases.items():
-        if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and not _SERVER.search(path):
+        if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and not _NAMES_A_SERVER.search(path):
             settings.databases[name] = _absolute(path)
     return settings
 
@@ -142,7 +156,10 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _from_environment() -> dict[str, Any]:
-    """BATCHWRIGHT_SLOTS sets `slots`, and BATCHWRIGHT_SMTP_PASSWORD sets `password` in the table `smtp`."""
+    """Read the settings from environment variables.
+
+    BATCHWRIGHT_SLOTS sets `slots`, and BATCHWRIGHT_SMTP_PASSWORD sets `password` in the table `smtp`.
+    """
     found: dict[str, Any] = {}
     for variable, value in sorted(os.environ.items()):
         if not variable.startswith(_PREFIX) or not value:
@@ -153,7 +170,8 @@ def _from_environment() -> dict[str, Any]:
             found.setdefault(table, {})[key or "profile"] = value
         elif name == "jobs":
             found[name] = value.split(os.pathsep)
-        elif name == "port" and "://" in value:  # Kubernetes sets this for a Service named batchwright
+        # Kubernetes sets BATCHWRIGHT_PORT to a URL if a Service is named batchwright.
+        elif name == "port" and "://" in value:
             continue
         elif name == "db" or name in Settings.__struct_fields__:
             found[name] = value

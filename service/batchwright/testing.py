@@ -1,7 +1,7 @@
 """Running a job to its end in the calling process, for its author's tests.
 
-It is the real engine, with a temporary ledger. Job code runs in threads and not in worker processes, so mocks and
-breakpoints reach it, and the time-out and memory limit do not. The clock skips every wait.
+The job runs on a real service with a temporary ledger. Job code runs in threads and not in worker processes, so mocks
+and breakpoints reach it, and the time-out and memory limit do not apply. The clock skips every wait.
 """
 
 import socket
@@ -45,20 +45,20 @@ from batchwright_projections.views.dry_run import changes_of
 from batchwright_projections.views.requests import RequestFilter
 from batchwright_projections.views.types import ErrorView, JobView, RequestView, ThreadView
 
-_EVERYTHING = 2**31
+_NO_LIMIT = 2**31
 _ACTOR = "test"
 
 
 class Run(Struct):
-    """A job's views once it has ended."""
+    """The result of `run`: the views of a job that has ended or paused."""
 
     job: JobView
     requests: list[RequestView]
     threads: list[ThreadView]
     errors: list[ErrorView]
-    children: list["Run"]  # the jobs that it submitted or enqueued
-    changes: list[Change]  # of a dry run
-    emails: list[Email] = []  # of the job and its children; none is sent
+    children: list["Run"]  # Children are the jobs that this job submitted or enqueued.
+    changes: list[Change]  # Only a dry run records its changes.
+    emails: list[Email] = []  # The emails of the job and its children are collected here, and none is sent.
 
     @property
     def result(self) -> Any:
@@ -75,16 +75,21 @@ def run(
     settings: dict[str, Any] | None = None,
     **fields: Any,
 ) -> Run:
-    """`fields` are those of a submission, such as `batch_size`. `settings` are the service's, such as `limits`."""
+    """Run a job, and the jobs that it chains, and return the result.
+
+    `fields` are the fields of a submission, such as `batch_size`. `settings` are settings of the service, such as
+    `limits`.
+    """
     cls = job if isinstance(job, type) else type(job)
     params = {} if isinstance(job, type) else params_to_submit(job)
     submission = {"job": cls.__name__, "params": params, **fields}
     if records is not None:
         submission["requests"] = []
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:  # the caller may have an event loop
-        chosen = merge_settings(settings or {}, {"data_dir": folder}, {"db": str(db)} if db else {})
+    # The service gets a thread of its own, since the caller may already be running an event loop.
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
+        merged = merge_settings(settings or {}, {"data_dir": folder}, {"db": str(db)} if db else {})
         upload = Upload(Path(file), format_of_file(Path(file))) if file else None
-        return thread.submit(anyio.run, _run, cls, hooks, chosen, submission, records, upload).result()
+        return thread.submit(anyio.run, _run, cls, hooks, merged, submission, records, upload).result()
 
 
 async def _run(
@@ -100,27 +105,28 @@ async def _run(
         settings, runs_all_jobs=False, clock=_SkippingClock(), start_worker=start_worker
     ) as service:
         new = await service.intake.review(msgspec.json.encode(submission), _ACTOR, file)
-        if records is not None:  # not through JSON, so that they keep their types
+        if records is not None:  # The records bypass JSON, so that they keep their types.
             new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))
         ran = await _collect(service, await service.intake.create(new, _ACTOR, file))
-        for position in await service.store.scan(OUTBOX.name, EmailQueued.KIND, None, _EVERYTHING):
+        for position in await service.store.scan(OUTBOX.name, EmailQueued.KIND, None, _NO_LIMIT):
             ran.emails.append(msgspec.msgpack.decode(await service.store.payload(position) or b"", type=Email))
         return ran
 
 
 async def _collect(service: Service, id: str) -> Run:
+    """Wait until the job stops making progress, and gather its views and those of its children."""
     job = await service.feeds.wait_until(id, _is_at_rest)
     if job.waiting_for:
         raise Unavailable(job.waiting_for.detail)
     reader = service.reader()
-    children = (await reader.jobs({"parent": id}, None, _EVERYTHING)).items
+    children = (await reader.jobs({"parent": id}, None, _NO_LIMIT)).items
     return Run(
         job,
-        (await reader.requests(id, RequestFilter(), 0, _EVERYTHING)).items,
-        (await reader.threads(id, 0, _EVERYTHING)).items,
+        (await reader.requests(id, RequestFilter(), 0, _NO_LIMIT)).items,
+        (await reader.threads(id, 0, _NO_LIMIT)).items,
         (await reader.errors(id)).items,
         [await _collect(service, child.id) for child in reversed(children)],
-        (await changes_of(service.store, id, 0, _EVERYTHING))[0],
+        (await changes_of(service.store, id, 0, _NO_LIMIT))[0],
     )
 
 
@@ -130,13 +136,15 @@ def _is_at_rest(job: JobView) -> bool:
 
 
 def _descendants(cls: type[Job]) -> Iterator[type[Job]]:
-    """Any class that has been imported can be chained."""
+    """Yield every subclass that has been imported, since the job under test may chain any of them."""
     for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
 
 
 class _SkippingClock(Clock):
+    """A clock that jumps to the next due time whenever the service has nothing else to do."""
+
     def __init__(self) -> None:
         self._ahead = timedelta()
 
@@ -150,17 +158,20 @@ class _SkippingClock(Clock):
 
 
 class _ThreadWorker(Worker):
+    """A worker that runs in a thread of the calling process."""
+
     @classmethod
     async def start(cls, registry: Registry, setup: Setup) -> "_ThreadWorker":
         ours, theirs = socket.socketpair()
-        setup = structs.replace(setup, can_email=True)  # with no mail server set, emails stay in the outbox
-        threading.Thread(target=_work, args=(theirs, setup, registry), daemon=True).start()
+        # Job code may queue emails. No mail server is set, so they stay in the outbox.
+        setup = structs.replace(setup, can_email=True)
+        threading.Thread(target=_serve_orders, args=(theirs, setup, registry), daemon=True).start()
         return cls(await UNIXSocketStream.from_socket(ours))
 
     async def cause_of_death(self) -> str:
         return "ended"
 
 
-def _work(connection: socket.socket, setup: Setup, registry: Registry) -> None:
+def _serve_orders(connection: socket.socket, setup: Setup, registry: Registry) -> None:
     with connection, closing(WorkerRuntime(Link(connection), setup, registry)) as runtime:
         runtime.serve()

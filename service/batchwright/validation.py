@@ -17,22 +17,24 @@ T = TypeVar("T")
 
 
 def parse_json(data: bytes, what: str = "The body", *, exact: bool = False) -> Any:
-    """With `exact`, a number with more digits than a float holds becomes a Decimal."""
+    """Parse JSON, and refuse it if it is malformed or nested too deeply. `what` names the data in the refusal.
+
+    With `exact`, a number with more digits than a float holds becomes a Decimal.
+    """
     try:
         value = _decode_exactly(data) if exact else msgspec.json.decode(data)
     except RecursionError:
         raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal(f"{what} is not valid JSON: {error}.", "malformed_json") from None
-    level = [value] if data.count(b"[") + data.count(b"{") > MAX_NESTING else []
-    for _ in range(MAX_NESTING if level else 0):
-        level = [v for item in level for v in _children(item) if isinstance(v, list | dict)]
-    if level:
+    # Counting brackets is quick, and spares most documents the walk.
+    if data.count(b"[") + data.count(b"{") > MAX_NESTING and _is_nested_too_deeply(value):
         raise Invalid(f"{what} is nested more than {MAX_NESTING} levels deep.")
     return value
 
 
 def convert(value: Any, kind: type[T], what: str, *, strict: bool = True) -> T:
+    """Convert a value to the type, or refuse it and say which field is wrong. `what` names the value in the refusal."""
     try:
         return msgspec.convert(value, kind, strict=strict, str_keys=True)
     except msgspec.ValidationError as error:
@@ -43,7 +45,8 @@ def convert(value: Any, kind: type[T], what: str, *, strict: bool = True) -> T:
             problem = f"There is no field {unknown[1][:100]!r}. {suggest(unknown[1], known)}"
         elif path.endswith("time_limit"):
             problem += ', as in {"type": "Fixed", "seconds": 60}'
-        raise Invalid(f"{what}{f', at {path}' if path else ''}: {problem}{'' if unknown else '.'}") from None
+        place = f"{what}, at {path}" if path else what
+        raise Invalid(f"{place}: {problem}" if unknown else f"{place}: {problem}.") from None
 
 
 def check_name(name: str) -> None:
@@ -59,10 +62,17 @@ def zone(name: str) -> ZoneInfo:
 
 
 def in_utc(moment: datetime, timezone: str) -> datetime:
-    """A time without an offset is read in the service's time zone."""
+    """Convert a time to UTC. A time without an offset is taken to be in `timezone`."""
     if not 1970 <= moment.year < 9000:
         raise Invalid(f"The time {moment.isoformat()} is not between the years 1970 and 9000.")
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone(timezone))).astimezone(UTC)
+
+
+def _is_nested_too_deeply(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [child for item in level for child in _children(item) if isinstance(child, list | dict)]
+    return bool(level)
 
 
 def _children(value: Any) -> Any:
@@ -70,6 +80,7 @@ def _children(value: Any) -> Any:
 
 
 def _field_names(info: inspect.Type, path: list[str]) -> list[str]:
+    """Return the field names of the struct that is reached by following `path` into a type."""
     match info:
         case inspect.StructType(fields=fields) if not path:
             return [field.encode_name for field in fields]
@@ -82,9 +93,9 @@ def _field_names(info: inspect.Type, path: list[str]) -> list[str]:
     return []
 
 
-def _number(text: str) -> float | Decimal:
+def _float_or_decimal(text: str) -> float | Decimal:
     is_long = len(text) > 17 and len(Decimal(text).as_tuple().digits) > 17
     return Decimal(text) if is_long or math.isinf(float(text)) else float(text)
 
 
-_decode_exactly = msgspec.json.Decoder(float_hook=_number).decode
+_decode_exactly = msgspec.json.Decoder(float_hook=_float_or_decimal).decode

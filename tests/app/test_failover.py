@@ -27,8 +27,8 @@ def cluster(tmp_path):
         yield cluster
 
 
-class Roamer(threading.Thread):
-    """An SSE client that moves to the other instance after every few events, and whenever one fails it."""
+class SwitchingStreamClient(threading.Thread):
+    """An SSE client that moves to the other instance after every 40 events, and whenever a connection fails."""
 
     def __init__(self, instances):
         super().__init__(daemon=True)
@@ -52,7 +52,7 @@ class Roamer(threading.Thread):
 def test_a_job_survives_the_loss_of_leaders_a_dask_worker_and_the_database(server, cluster, process, tmp_path):
     db, ledger = server.create_database().with_items(200_000), server.create_database().url
     first, second = (process(folder=tmp_path / name, db=db, ledger=ledger, cluster=cluster.address) for name in "ab")
-    roamer = Roamer([first, second])
+    stream = SwitchingStreamClient([first, second])
     id = second.client.submit("Append", threads=2).id
 
     def after_more_work(instance):
@@ -76,8 +76,8 @@ def test_a_job_survives_the_loss_of_leaders_a_dask_worker_and_the_database(serve
 
     assert (second.client.wait(id).outcome, db.names()) == ("Success", {"item!": 200_000})
     assert db.column("SELECT job FROM finished") == [id]
-    roamer.join(60)
-    assert [event["hash"] for event in roamer.events] == [event.hash for event in first.client.events()]
+    stream.join(60)
+    assert [event["hash"] for event in stream.events] == [event.hash for event in first.client.events()]
     assert verified(tmp_path, ledger).problems == []
 
 

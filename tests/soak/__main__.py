@@ -1,4 +1,7 @@
-"""python -m tests.soak [faults] [seed]: real processes under faults, then every write is counted."""
+"""A soak test that runs real processes under random faults, and then counts every write.
+
+To run it: python -m tests.soak [faults] [seed]
+"""
 
 import itertools
 import os
@@ -22,7 +25,7 @@ COLUMNS = ("stateful", "threaded", "requests", "callouts")
 
 class Soak:
     def __init__(self, stack, seed):
-        self.chance, self.chains = random.Random(seed), Counter()
+        self.rng, self.chains = random.Random(seed), Counter()
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchwright-soak-")))
         (disk := folder / "disk").mkdir()
         self.has_own_disk = not subprocess.run(
@@ -46,17 +49,17 @@ class Soak:
         return stats.jobs - sum(stats.outcomes.values())
 
     def keep_busy(self):
-        """One chain of jobs is at work on each database."""
+        """Submit a chain of jobs for each database that has none running, and let the jobs work for a moment."""
         for name in self.databases:
             jobs = itertools.islice(self.service.client.jobs(), 12)
             if not any(job.params["database"] == name and not job.outcome for job in jobs):
                 self.service.client.submit("Chain", {"database": name})
                 self.chains[name] += 1
-        time.sleep(self.chance.uniform(0.05, 0.5))
+        time.sleep(self.rng.uniform(0.05, 0.5))
 
     def signal_workers(self, number, *, all):
         workers = self.service.workers()
-        for pid in workers if all else self.chance.sample(workers, min(2, len(workers))):
+        for pid in workers if all else self.rng.sample(workers, min(2, len(workers))):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
         return workers
@@ -73,14 +76,14 @@ class Soak:
 
     def freeze_workers(self):
         workers = self.signal_workers(signal.SIGSTOP, all=False)
-        time.sleep(self.chance.choice([0.2, 0.2, 0.2, 4.5]))
+        time.sleep(self.rng.choice([0.2, 0.2, 0.2, 4.5]))
         for pid in set(workers) & set(self.service.workers()):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
 
     def freeze_service(self):
         self.service.process.send_signal(signal.SIGSTOP)
-        time.sleep(self.chance.uniform(0.1, 1))
+        time.sleep(self.rng.uniform(0.1, 1))
         self.service.process.send_signal(signal.SIGCONT)
 
     def terminate(self):
@@ -88,16 +91,16 @@ class Soak:
         self.service.start()
 
     def fill_disk(self):
-        """Without the right to mount a small disk, the service is refused any write instead."""
+        """Fill the service's disk for a moment or, if no small disk could be mounted, forbid it all writes."""
         if self.has_own_disk:
             with suppress(OSError), (filler := self.service.folder.with_name("filler")).open("wb", buffering=0) as file:
                 while True:
                     file.write(bytes(2**22))
-            time.sleep(self.chance.uniform(0.3, 1.5))
+            time.sleep(self.rng.uniform(0.3, 1.5))
             filler.unlink()
         else:
             usual = resource.prlimit(self.service.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-            time.sleep(self.chance.uniform(0.3, 1))
+            time.sleep(self.rng.uniform(0.3, 1))
             resource.prlimit(self.service.process.pid, resource.RLIMIT_FSIZE, usual)
 
     def restart_postgres(self):
@@ -114,7 +117,7 @@ class Soak:
             self.fill_disk: 1,
             self.restart_postgres: 1,
         }
-        faults = self.chance.choices(list(weights), list(weights.values()), k=count)
+        faults = self.rng.choices(list(weights), list(weights.values()), k=count)
         for fault in faults:
             self.keep_busy()
             fault()
@@ -129,7 +132,10 @@ class Soak:
         print("No write was lost or doubled, and verify is clean.")
 
     def settle(self):
-        """A request that is killed twice, or frozen past its time-out, fails. It must have left nothing behind."""
+        """Wait for every job, retrying failed requests, and return how many were retried.
+
+        A request fails if it is killed twice or frozen past its time-out. Its retry shows that it left no write behind.
+        """
         client, retried = self.service.client, 0
         while self.unfinished() or list(client.jobs(outcome="Errors")) or list(client.jobs(outcome="Incomplete")):
             for job in client.jobs():
@@ -150,6 +156,7 @@ class Soak:
 
 
 if __name__ == "__main__":
-    faults, seed = [*map(int, sys.argv[1:]), *[500, 1][len(sys.argv) - 1 :]]
+    faults = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 1
     with ExitStack() as resources:
         Soak(resources, seed).run(faults)

@@ -6,8 +6,8 @@ from batchwright import Batchable, Query, Refusal
 from batchwright.testing import run
 
 
-def over(query, act=lambda ctx, records: None):
-    """A job over the query, and the list of the records that it is given."""
+def job_over(query, act=lambda ctx, records: None):
+    """Return a job class that runs `act` over the query, and the list that collects the records it is given."""
     seen = []
 
     class Over(Batchable):
@@ -36,14 +36,14 @@ def fail_five(ctx, records):
     mark(ctx, records)
 
 
-def breed(ctx, records):
+def mark_and_insert(ctx, records):
     mark(ctx, records)
     ctx.db.insert("item", [{"id": record["id"] + 1000} for record in records])
 
 
-@pytest.mark.parametrize(("act", "left"), [(mark, 0), (delete, 0), (fail_five, 5), (breed, 1000)])
+@pytest.mark.parametrize(("act", "left"), [(mark, 0), (delete, 0), (fail_five, 5), (mark_and_insert, 1000)])
 def test_a_job_may_change_what_it_filters_on(db, act, left):
-    job, seen = over(Query("SELECT id FROM item WHERE done = 0", key="id"), act)
+    job, seen = job_over(Query("SELECT id FROM item WHERE done = 0", key="id"), act)
     assert run(job, db=db.with_items(1000).url, batch_size=70).job.pending == 0
     assert [record["id"] for record in seen] == list(range(1, 1001))
     assert db.value("SELECT count(*) FROM item WHERE done = 0") == left
@@ -56,7 +56,7 @@ def test_a_job_may_change_what_it_filters_on(db, act, left):
 def test_a_null_or_duplicate_key_fails_in_preparing(db, keys, problem, order):
     rows = ", ".join(f"({key}, 'a')" for key in keys.split(","))
     db.execute("CREATE TABLE t (code INTEGER, name TEXT)", f"INSERT INTO t VALUES {rows}")
-    job, seen = over(Query(f"SELECT code, name FROM t{order}", key="code"))
+    job, seen = job_over(Query(f"SELECT code, name FROM t{order}", key="code"))
     view = run(job, db=db.url).job
     assert [moment.status for moment in view.timeline][-2:] == ["Preparing", "Failed"]
     assert problem in view.extended_status
@@ -64,12 +64,14 @@ def test_a_null_or_duplicate_key_fails_in_preparing(db, keys, problem, order):
 
 
 def test_rows_are_read_afresh_and_those_that_left_are_skipped(db):
-    def meddle(ctx, records):
+    def change_later_rows(ctx, records):
         ctx.db.execute("UPDATE item SET done = 1 WHERE id = 2")
         ctx.db.execute("DELETE FROM item WHERE id = 3")
         ctx.db.execute("UPDATE item SET name = 'new' WHERE id = 4")
 
-    job, seen = over(Query("SELECT id, name FROM item WHERE done = :done", key="id", params={"done": 0}), meddle)
+    job, seen = job_over(
+        Query("SELECT id, name FROM item WHERE done = :done", key="id", params={"done": 0}), change_later_rows
+    )
     ran = run(job, db=db.with_items(4).url, batch_size=1)
     assert seen == [{"id": 1, "name": "item"}, {"id": 4, "name": "new"}]
     assert [request.status for request in ran.requests] == ["Succeeded", "Skipped", "Skipped", "Succeeded"]
@@ -77,7 +79,7 @@ def test_rows_are_read_afresh_and_those_that_left_are_skipped(db):
 
 
 def test_order_and_limit_choose_the_keys_once(db):
-    job, seen = over(Query("SELECT id FROM item ORDER BY id DESC LIMIT 5 OFFSET 1;", key="id"), delete)
+    job, seen = job_over(Query("SELECT id FROM item ORDER BY id DESC LIMIT 5 OFFSET 1;", key="id"), delete)
     run(job, db=db.with_items(10).url, batch_size=2)
     assert [record["id"] for record in seen] == [9, 8, 7, 6, 5]
 
@@ -86,7 +88,7 @@ def test_a_key_may_be_composite(db):
     db.execute(
         "CREATE TABLE t (a INTEGER, b TEXT, PRIMARY KEY (a, b))", "INSERT INTO t VALUES (1, 'x'), (1, 'y'), (2, 'x')"
     )
-    job, seen = over(Query("SELECT A, B FROM t", key=["A", "B"]))
+    job, seen = job_over(Query("SELECT A, B FROM t", key=["A", "B"]))
     ran = run(job, db=db.url, batch_size=2)
     assert seen == [{"A": 1, "B": "x"}, {"A": 1, "B": "y"}, {"A": 2, "B": "x"}]
     assert (ran.requests[1].key, ran.job.warnings) == ([1, "y"], [])
@@ -113,7 +115,7 @@ def test_a_key_may_be_composite(db):
 )
 def test_keys_keep_their_type_and_precision(postgres, kind, literals):
     postgres.execute(f"CREATE TABLE t (k {kind} PRIMARY KEY)", f"INSERT INTO t VALUES ({'), ('.join(literals)})")
-    job, _ = over(Query("SELECT k FROM t", key="k"), lambda ctx, records: ctx.db.delete("t", records, key="k"))
+    job, _ = job_over(Query("SELECT k FROM t", key="k"), lambda ctx, records: ctx.db.delete("t", records, key="k"))
     assert run(job, db=postgres.url, batch_size=1).job.succeeded == 2
     assert postgres.value("SELECT count(*) FROM t") == 0
 
@@ -128,12 +130,12 @@ def test_keys_keep_their_type_and_precision(postgres, kind, literals):
 )
 def test_a_query_that_would_drift_needs_a_snapshot(db, sql):
     db.with_items(3)
-    assert "snapshot=True" in run(over(Query(sql, key="id"))[0], db=db.url).job.extended_status
-    assert run(over(Query(sql, snapshot=True))[0], db=db.url).job.outcome == "Success"
+    assert "snapshot=True" in run(job_over(Query(sql, key="id"))[0], db=db.url).job.extended_status
+    assert run(job_over(Query(sql, snapshot=True))[0], db=db.url).job.outcome == "Success"
 
 
 def test_a_snapshot_keeps_rows_as_they_were_with_their_types(postgres):
-    job, seen = over(
+    job, seen = job_over(
         Query("SELECT name, 1.50 AS price FROM item", snapshot=True), lambda ctx, _: ctx.db.execute("DELETE FROM item")
     )
     run(job, db=postgres.with_items(2).url, batch_size=1)
@@ -142,7 +144,7 @@ def test_a_snapshot_keeps_rows_as_they_were_with_their_types(postgres):
 
 def test_a_key_without_an_index_is_reported(db):
     db.execute("CREATE TABLE t (code INTEGER)", "INSERT INTO t VALUES (1), (2)")
-    [warning] = run(over(Query("SELECT code FROM t", key="code"))[0], db=db.url).job.warnings
+    [warning] = run(job_over(Query("SELECT code FROM t", key="code"))[0], db=db.url).job.warnings
     assert "no index" in warning
 
 
@@ -159,7 +161,7 @@ def test_start_cannot_write(db):
 
 
 def test_a_submitted_query_takes_the_place_of_start(db):
-    job, seen = over(None)
+    job, seen = job_over(None)
     run(
         job,
         db=db.with_items(5).url,
@@ -182,13 +184,13 @@ def test_a_submitted_query_takes_the_place_of_start(db):
 )
 def test_a_submitted_query_can_only_read(db, sql):
     with pytest.raises(Refusal, match="only read|one statement"):
-        run(over(None)[0], db=db.with_items(2).url, query={"sql": sql, "snapshot": True})
+        run(job_over(None)[0], db=db.with_items(2).url, query={"sql": sql, "snapshot": True})
     assert db.names() == {"item": 2}
 
 
 def test_a_submitted_query_cannot_write_through_a_function(postgres):
     postgres.with_items(2).execute("CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM item RETURNING 1' LANGUAGE sql")
-    ran = run(over(None)[0], db=postgres.url, query={"sql": "SELECT id, wipe() FROM item", "key": "id"})
+    ran = run(job_over(None)[0], db=postgres.url, query={"sql": "SELECT id, wipe() FROM item", "key": "id"})
     assert ran.job.outcome != "Success"
     assert postgres.names() == {"item": 2}
 
@@ -205,10 +207,10 @@ def test_a_submitted_query_cannot_write_through_a_function(postgres):
 )
 def test_a_sample_that_would_be_drawn_for_each_chunk_is_refused(db, sql):
     db.with_items(300).execute("CREATE VIEW half AS SELECT id FROM item WHERE random() < 0.5")
-    job, seen = over(Query(sql, key="id"))
+    job, seen = job_over(Query(sql, key="id"))
     assert ("snapshot=True" in run(job, db=db.url).job.extended_status, seen) == (True, [])
 
 
 def test_a_sample_can_be_drawn_once_by_its_order(db):
-    job, seen = over(Query("SELECT id, random() AS r FROM item ORDER BY random() LIMIT 50", key="id"))
+    job, seen = job_over(Query("SELECT id, random() AS r FROM item ORDER BY random() LIMIT 50", key="id"))
     assert (run(job, db=db.with_items(300).url, batch_size=10).job.succeeded, len(seen)) == (50, 50)

@@ -5,7 +5,7 @@ from batchwright.testing import run
 
 
 def within_a_chunk(db, act, **more):
-    """Return the failure's message, or None."""
+    """Call `act` with ctx inside one chunk of a job. Return the message of its failure, or None if it succeeded."""
 
     class Act(Batchable):
         def execute(self, ctx, records):
@@ -17,7 +17,10 @@ def within_a_chunk(db, act, **more):
 
 
 def run_over(db, source, act, *bases, **more):
-    """Call `act` with ctx and a list of records: a chunk's or, if RequestJob is among the bases, one request's."""
+    """Run a job over the source that calls `act` with ctx and a list of records.
+
+    The list holds a chunk's records or, if RequestJob is among the bases, the input of one request.
+    """
 
     class Over(*([] if RequestJob in bases else [Batchable]), *bases):
         def start(self, ctx):

@@ -37,12 +37,12 @@ class Cluster:
             command, env=ENVIRONMENT | environment, cwd=self._folder, stderr=subprocess.PIPE, text=True
         )
         process.is_registered = threading.Event()
-        process.reader = threading.Thread(target=_read, args=(process,))
+        process.reader = threading.Thread(target=_watch_for_registration, args=(process,))
         process.reader.start()
         return process
 
 
-def _read(process):
+def _watch_for_registration(process):
     with process.stderr:
         for line in process.stderr:
             if "Registered to" in line:

@@ -107,7 +107,7 @@ def quoted(text):
 
 
 def postgres_columns():
-    """Yield each type and an array of it, with their literals."""
+    """Yield each PostgreSQL type with its literals, and then the array of that type with its literals."""
     for kind, texts in _POSTGRES_TEXTS.items():
         literals = [f"{quoted(text)}::{kind}" for text in texts]
         yield kind, literals
@@ -125,6 +125,6 @@ _STORAGE_CLASSES = [
 
 
 def sqlite_columns():
-    """Yield each affinity, under several names, with values of every storage class."""
+    """Yield column types that cover every SQLite affinity, each with values of every storage class."""
     for kind in ("INTEGER", "REAL", "TEXT", "BLOB", "NUMERIC", "", "DECIMAL(6, 2)", "DATETIME", "BOOLEAN", "JSON"):
         yield kind, _STORAGE_CLASSES

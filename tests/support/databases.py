@@ -28,7 +28,7 @@ class Postgres:
         self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
         settings = f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\nfsync={durable}\n"
         (self._folder / "data/postgresql.auto.conf").write_text(settings)
-        rules = self._folder / "data/pg_hba.conf"  # One role is asked for its password.
+        rules = self._folder / "data/pg_hba.conf"  # Only the role "spaced" is asked for its password.
         rules.write_text(f"host all spaced all scram-sha-256\n{rules.read_text()}")
         self.start()
 
@@ -109,7 +109,7 @@ class Database:
             return cursor.fetchall() if cursor.description else None
 
     def run_script(self, script):
-        """Load what pg_dump wrote."""
+        """Run a SQL script, such as the output of pg_dump, through psql."""
         command = [find_program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", self.url]
         subprocess.run(command, input=script, check=True, stdout=subprocess.DEVNULL)
 
@@ -120,7 +120,7 @@ class Database:
         return [row[0] for row in self.execute(sql)]
 
     def with_items(self, count):
-        """The table `item`, with ids from 1, each named "item" and not done."""
+        """Create the table `item` with ids from 1, each row named "item" and not done, and return this database."""
         self.execute(
             "CREATE TABLE item (id INTEGER PRIMARY KEY, name TEXT, done INTEGER NOT NULL DEFAULT 0)",
             f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) "
@@ -129,4 +129,5 @@ class Database:
         return self
 
     def names(self):
+        """Count the rows of the table `item` by name."""
         return dict(self.execute("SELECT name, count(*) FROM item GROUP BY name"))

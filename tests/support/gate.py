@@ -5,7 +5,7 @@ import socket
 
 
 def hold(port, label=""):
-    """Called by job code. It passes straight through once the gate is open."""
+    """Block the calling job code until the test releases it. Return at once if the gate is already open."""
     try:
         with socket.create_connection(("127.0.0.1", port)) as connection:
             connection.sendall(f"{os.getpid()} {label}\n".encode())
@@ -15,6 +15,8 @@ def hold(port, label=""):
 
 
 class Held:
+    """A caller that is waiting at the gate, with its process id and its label."""
+
     def __init__(self, connection):
         self._connection = connection
         with connection.makefile() as lines:
@@ -37,6 +39,7 @@ class Gate:
         self.port = self._listener.getsockname()[1]
 
     def next(self):
+        """Wait for job code to reach the gate, and return the held caller."""
         self._held.append(Held(self._listener.accept()[0]))
         return self._held[-1]
 
@@ -44,6 +47,7 @@ class Gate:
         return [self.next() for _ in range(count)]
 
     def open(self):
+        """Release every held caller, and let later ones pass straight through."""
         self._listener.close()
         for held in self._held:
             held.release()

@@ -1,4 +1,4 @@
-"""Job code at its worst."""
+"""Job code that misbehaves: it crashes, hangs, exhausts memory or leaks secrets."""
 
 import ctypes
 import os

@@ -10,6 +10,8 @@ from tests.support.gate import hold
 
 
 class Gated:
+    """A mixin that holds job code at the test's gate, at the points listed in `at` or else at every point."""
+
     __slots__ = ()
 
     def reach(self, point):
@@ -18,7 +20,7 @@ class Gated:
 
 
 class Append(Batchable, Gated):
-    """Appends a word to each name, which is not idempotent."""
+    """A job that appends a word to each name, so that a repeated write shows."""
 
     word: str = "!"
     gate: int = 0
@@ -65,7 +67,7 @@ class AppendEach(RequestJob, Gated):
 
 
 class Wait(Batchable):
-    """Each chunk waits at the gate, under the job's id."""
+    """A job whose one chunk waits at the test's gate, labelled with the job's id."""
 
     gate: int = 0
 
@@ -78,7 +80,7 @@ class Wait(Batchable):
 
 
 class Echo(RequestJob):
-    """Does what each input says."""
+    """A job that does what each input says, such as "skip", "fail" or "fail once"."""
 
     gate: int = 0
 
@@ -142,7 +144,7 @@ class Chain(Append):
 
 
 class Relay(Append):
-    """Its queueable, and then the job that it chains, each wait at the gate."""
+    """A job that enqueues a queueable and chains another job, each of which waits at the test's gate."""
 
     def before_job(self, ctx):
         ctx.enqueue(Errand(gate=self.gate))
@@ -164,6 +166,8 @@ class Farewell(Append):
 
 
 class Halfway(Batchable, Stateful):
+    """A job whose `start` fails after it has yielded many records."""
+
     ends: int = 0
 
     def start(self, ctx):
@@ -178,6 +182,8 @@ class Halfway(Batchable, Stateful):
 
 
 class Kinds(RequestJob):
+    """A job with a Decimal in its record, whose request fails until the input is corrected."""
+
     def start(self, ctx):
         return [{"price": Decimal("1.50"), "ok": False}]
 
@@ -194,7 +200,7 @@ class Mail(RequestJob):
 
 
 class DieAfterCommit(Append):
-    """Its worker is killed between the commit of one chunk and its report."""
+    """A job whose worker dies, or waits at the test's gate, between the commit of one chunk and its report."""
 
     chunk: int = 1
 
@@ -243,7 +249,7 @@ class RunSql(RequestJob):
 
 
 class Wide(Batchable):
-    """Its records are together far larger than a worker's memory."""
+    """A job whose records are together far larger than a worker's memory."""
 
     count: int
     from_query: bool

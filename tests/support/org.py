@@ -1,4 +1,4 @@
-"""A stand-in for a Salesforce org, after its documented REST protocol. SQLite answers the simple SOQL of the tests."""
+"""A stand-in for a Salesforce org that follows its documented REST protocol. SQLite answers the tests' simple SOQL."""
 
 import itertools
 import json
@@ -23,7 +23,10 @@ class Refused(Exception):
 
 
 class Org(Web):
-    """`before` may answer in its place, and `judge` may give a record's error code."""
+    """The stand-in org's HTTP server.
+
+    A test may set `before` to answer a call in the org's place, and `judge` to return an error code for a record.
+    """
 
     def __init__(self, accounts=0, page_size=2_000):
         super().__init__(self._answer)
@@ -53,6 +56,7 @@ class Org(Web):
         return [row[name] for row in self.data.execute(f"SELECT {name} FROM {type} ORDER BY Id")]
 
     def written(self):
+        """Return the records that were sent in each write call."""
         return [json.loads(call.body)["records"] for call in self.calls if "composite" in call.path and call.body]
 
     def _answer(self, call):

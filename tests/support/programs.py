@@ -1,4 +1,4 @@
-"""Programs that some tests need. Where one is missing they skip, unless CI has said that nothing may."""
+"""Finding the programs and ports that tests need. A missing program skips the test, or fails it if NO_SKIPS is set."""
 
 import glob
 import os
@@ -9,7 +9,8 @@ from itertools import cycle, islice
 
 import pytest
 
-# Each test process has ports of its own, below those that the kernel hands out, so none is taken during a restart.
+# Each test process has its own ports, below the range that the kernel hands out, so that nothing takes a port while its
+# service restarts.
 _PORTS_EACH = 500
 _FIRST_PORT = 12_000 + _PORTS_EACH * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = cycle(range(_FIRST_PORT, _FIRST_PORT + _PORTS_EACH))
@@ -20,8 +21,8 @@ def find_program(*names):
     for name in names:
         if path := shutil.which(name, path=os.pathsep.join(folders)):
             return path
-    ending = pytest.fail if os.environ.get("NO_SKIPS") else pytest.skip
-    return ending(f"{names[0]} is not installed")
+    fail_or_skip = pytest.fail if os.environ.get("NO_SKIPS") else pytest.skip
+    return fail_or_skip(f"{names[0]} is not installed")
 
 
 def free_port():

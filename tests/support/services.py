@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 import httpx2
@@ -38,6 +39,8 @@ ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.sta
 
 
 class SetClock(Clock):
+    """A clock that stands still until the test sets it."""
+
     def __init__(self, at):
         self.at, self.sleep = at, None
 
@@ -50,6 +53,8 @@ class SetClock(Clock):
 
 
 class Reachable:
+    """The base of both kinds of test service. It has clients for the service, and verifies the ledger on closing."""
+
     def __init__(self, folder, ledger):
         self.ledger = ledger
         self.folder, self.port = Path(folder), free_port()
@@ -60,7 +65,7 @@ class Reachable:
         )
 
     def until(self, id, condition):
-        """The job, once it has the status or meets the condition."""
+        """Wait until the job has the given status or meets the given condition, and return its view."""
         for job in self.client.watch(id):
             if condition(job) if callable(condition) else job.status == condition:
                 return job
@@ -80,7 +85,7 @@ class Reachable:
 
 
 class Local(Reachable):
-    """Its workers are real processes."""
+    """A service in the test's own process, whose workers are real processes. With `at`, the test sets its clock."""
 
     def __init__(self, folder, *, at=None, **settings):
         super().__init__(folder, settings.get("ledger"))
@@ -116,12 +121,19 @@ class Local(Reachable):
         self.start(**changes)
 
     def set_clock(self, to):
-        """Returns once the scheduler has done what is due then."""
+        """Move the clock by a timedelta or to an ISO time, and wait until the scheduler has done what is then due."""
         self.clock.at = self.clock.at + to if isinstance(to, timedelta) else datetime.fromisoformat(to).astimezone(UTC)
         self.portal.call(self.service.execute, NoOp(), "test")
 
 
+class PeakMemory(NamedTuple):
+    service_mb: float
+    largest_worker_mb: float
+
+
 class Process(Reachable):
+    """A service in a process of its own, which a test can signal or kill."""
+
     def __init__(self, folder, *, jobs=(JOBS,), db=None, prefix=(), **settings):
         super().__init__(folder, settings.get("ledger"))
         self._command = [
@@ -160,7 +172,7 @@ class Process(Reachable):
         if self.process.poll() is None:
             self.process.send_signal(number)
         code = self.process.wait(60)
-        self._reader.join(60)  # its workers hold the pipe too, so they have gone
+        self._reader.join(60)  # The workers hold the pipe too, so its end shows that they have exited.
         assert not self._reader.is_alive()
         return code
 
@@ -169,12 +181,13 @@ class Process(Reachable):
         self.start()
 
     def workers(self):
+        """Return the process ids of the workers, which are children of the service's fork server."""
         return [grandchild for child in _children(self.process.pid) for grandchild in _children(child)]
 
     def peak_memory_mb(self):
-        """Of the service, and of its largest worker."""
+        """Return the peak memory of the service and that of its largest worker."""
         peaks = [_peak_mb(pid) for pid in (self.process.pid, *self.workers())]
-        return peaks[0], max(peaks[1:])
+        return PeakMemory(peaks[0], max(peaks[1:]))
 
     def _read(self, pipe, lines):
         with pipe:
@@ -193,6 +206,7 @@ def _peak_mb(pid):
 
 
 def command(*args, cwd, env=None):
+    """Run the `batchwright` command to its end, and capture its output."""
     return subprocess.run(
         [sys.executable, "-m", "batchwright", *map(str, args)],
         cwd=cwd,
@@ -204,6 +218,8 @@ def command(*args, cwd, env=None):
 
 
 def verified(folder, ledger=None, **options):
+    """Verify the ledger, and return the result."""
+
     async def check():
         async with open_ledger_reader(Settings(data_dir=str(folder), ledger=ledger)) as store:
             return await verify(store, **options)

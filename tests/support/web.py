@@ -15,7 +15,7 @@ class Call(NamedTuple):
 
 
 class Web(ThreadingHTTPServer):
-    """`answer` takes a Call and returns a status, a body and, if it likes, headers."""
+    """A server that records its calls. `answer` takes a Call, and returns a status, a body and optionally headers."""
 
     request_queue_size = 500
 
@@ -26,7 +26,7 @@ class Web(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def handle_error(self, request, client_address):
-        """A worker that is killed leaves in the middle of a call."""
+        """Ignore errors, since a worker that is killed disconnects in the middle of a call."""
 
     def close(self):
         self.shutdown()

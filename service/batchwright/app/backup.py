@@ -27,14 +27,16 @@ from batchwright_projections.folds.indexes import JOB_INDEX, index_scope
 from batchwright_projections.job_ids import job_id
 from batchwright_projections.replay import has_current_rows, rebuild
 
-_WHY = "It comes from a backup, and may have run further since. Abort it, or resume it with --allow-repeats."
+_PAUSE_DETAIL = "It comes from a backup, and may have run further since. Abort it, or resume it with --allow-repeats."
 
 
 class _MarkRestored(Struct):
+    """The command that records a restore and pauses the unfinished jobs."""
+
     unfinished: list[str]
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        pauses = (Draft(id, e.StopRequested(Status.PAUSED, "Restored", _WHY)) for id in self.unfinished)
+        pauses = (Draft(id, e.StopRequested(Status.PAUSED, "Restored", _PAUSE_DETAIL)) for id in self.unfinished)
         return [Draft(None, e.LedgerRestored()), *pauses]
 
 
@@ -47,11 +49,12 @@ async def back_up(settings: Settings, target: Path) -> None:
         (copy := Path(scratch, "copy")).touch(0o600)
         async with _as_sqlite(settings, Path(scratch)) as ledger:
             await ledger.copy_to(copy, as_backup=True)
-        _put_in_place(copy, target)
+        _rename_durably(copy, target)
 
 
 @asynccontextmanager
 async def _as_sqlite(settings: Settings, scratch: Path) -> AsyncIterator[SqliteStore]:
+    """Yield the ledger as a SQLite store. A PostgreSQL ledger is first copied into the scratch folder."""
     if not settings.ledger:
         async with open_reader(Folder(settings.data_dir).existing_ledger()) as ledger:
             yield ledger
@@ -63,14 +66,17 @@ async def _as_sqlite(settings: Settings, scratch: Path) -> AsyncIterator[SqliteS
 
 
 async def move_to_postgres(folder: Folder, url: str, progress: Callable[[int], None]) -> Head:
-    """The folder's ledger is set aside, since running its jobs in two places would repeat them."""
+    """Copy the folder's ledger into PostgreSQL, and return its head.
+
+    The SQLite file is then renamed, since running its jobs in two places would repeat them.
+    """
     async with (
         open_writer(folder.existing_ledger()) as source,
         open_shared_ledger(url, create=True) as shared,
         shared.lead(None, wait=False) as target,
     ):
         head, found = await source.head(), await target.head()
-        if found.position and found != head:  # if they are equal, an earlier move was cut short at its last step
+        if found.position and found != head:  # Equal heads mean that an earlier move was cut short at its last step.
             raise Invalid("That database has a ledger already, with other events. Name an empty one.")
         async with target.all_or_nothing():
             if not found.position:
@@ -78,7 +84,7 @@ async def move_to_postgres(folder: Folder, url: str, progress: Callable[[int], N
                 await copy_ledger(source, target, progress)
         await shared.admin_token(folder.token() or new_token())
         head = await target.head()
-    _put_in_place(folder.ledger, folder.ledger.with_suffix(".moved"))
+    _rename_durably(folder.ledger, folder.ledger.with_suffix(".moved"))
     return head
 
 
@@ -91,11 +97,11 @@ async def restore(backup: Path, folder: Folder, actor: str) -> None:
             await source.copy_to(copy := scratch / "ledger.sqlite", as_backup=False)
             async with open_writer(copy) as store:
                 await _mark_restored(store, actor)
-            _put_in_place(copy, folder.ledger)
+            _rename_durably(copy, folder.ledger)
 
 
 async def _mark_restored(store: Store, actor: str) -> None:
-    """Its unfinished jobs may have run further since the backup, so they wait for a person."""
+    """Record the restore and pause the unfinished jobs, since they may have run further after the backup."""
     if not await has_current_rows(store):
         await rebuild(store)
     statuses = [status for status in Status if status not in (*ENDED, Status.PAUSED)]
@@ -103,10 +109,11 @@ async def _mark_restored(store: Store, actor: str) -> None:
         n for status in statuses for n in await store.scan(JOB_INDEX.name, index_scope("status", status), None, 2**31)
     ]
     loop = CommitLoop(store, await store.head(), Policy(), Clock(), Feeds(store), runs_all_jobs=False)
-    loop.state.draining = True  # it starts nothing
+    loop.state.draining = True  # A draining loop starts no attempts.
 
     async def settle(event: Event) -> None:
-        if event.job and isinstance(event.body, e.AttemptLost):  # its receipts may be long gone, so it runs again
+        # A lost attempt's receipts may be long gone, so it is settled as having committed nothing, and runs again.
+        if event.job and isinstance(event.body, e.AttemptLost):
             loop.offer(Settle(event.job, event.body.attempt, []), SYSTEM)
 
     loop.listeners.append(settle)
@@ -117,13 +124,13 @@ async def _mark_restored(store: Store, actor: str) -> None:
         raise ticket.error or LedgerError(loop.fault)
 
 
-def _put_in_place(source: Path, target: Path) -> None:
-    _sync(source)
+def _rename_durably(source: Path, target: Path) -> None:
+    _fsync(source)
     source.rename(target)
-    _sync(target.parent)
+    _fsync(target.parent)
 
 
-def _sync(path: Path) -> None:
+def _fsync(path: Path) -> None:
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

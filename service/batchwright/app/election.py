@@ -1,4 +1,4 @@
-"""Several instances on one ledger: each follows until it is its turn to lead, and again if it loses the lead."""
+"""Several instances on one ledger: each follows until it is elected leader, and follows again if it loses the lead."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -22,8 +22,8 @@ Lead = Callable[[Store], AbstractAsyncContextManager[None]]
 
 @asynccontextmanager
 async def standing_for_election(service: Instance, follower: Follower, lead: Lead) -> AsyncIterator[None]:
-    """The block is entered once the instance leads or follows."""
-    has_role, stopping, waiting = anyio.Event(), anyio.Event(), anyio.CancelScope()
+    """Take part in leader election for the length of the block, which is entered once the instance leads or follows."""
+    has_role, stopping, candidacy = anyio.Event(), anyio.Event(), anyio.CancelScope()
     shared = follower.ledger
 
     async def follow() -> None:
@@ -32,7 +32,7 @@ async def standing_for_election(service: Instance, follower: Follower, lead: Lea
         await anyio.sleep(_FOLLOW_EVERY_S)
 
     async def lead_when_elected() -> None:
-        with waiting:
+        with candidacy:
             while not stopping.is_set():
                 try:
                     async with shared.lead(follower.own_url, wait=has_role.is_set()) as writer, lead(writer):
@@ -48,13 +48,13 @@ async def standing_for_election(service: Instance, follower: Follower, lead: Lea
                     await anyio.sleep(1)
                 has_role.set()
 
-    async with task_group() as followers:
-        followers.start_soon(shared.on_changes, follow)
-        async with task_group() as turns:
-            turns.start_soon(lead_when_elected)
+    async with task_group() as following:
+        following.start_soon(shared.on_changes, follow)
+        async with task_group() as election:
+            election.start_soon(lead_when_elected)
             await has_role.wait()
             yield
             stopping.set()
             if service.role is follower:
-                waiting.cancel()
-        followers.cancel_scope.cancel()
+                candidacy.cancel()
+        following.cancel_scope.cancel()

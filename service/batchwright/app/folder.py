@@ -15,7 +15,17 @@ import msgspec
 from batchwright.refusal import Invalid, NotFound
 from batchwright.settings import Settings, load_settings
 
-_AT_HOME = {"lost+found", ".gitignore", "ledger.lock", "ledger.moved", "token", "url", "setups", "locks", "scratch"}
+_OWN_FILE_NAMES = {
+    "lost+found",
+    ".gitignore",
+    "ledger.lock",
+    "ledger.moved",
+    "token",
+    "url",
+    "setups",
+    "locks",
+    "scratch",
+}
 
 
 def new_token() -> str:
@@ -31,12 +41,13 @@ class Folder:
         self._token, self._url, self._setups = (self.path / name for name in ("token", "url", "setups"))
 
     def create(self) -> None:
+        """Create the data folder, private to its owner. Refuse an existing folder that holds unrelated files."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.ledger.exists():
-                if strangers := {p.name for p in self.path.iterdir()} - _AT_HOME:
+                if foreign_names := {p.name for p in self.path.iterdir()} - _OWN_FILE_NAMES:
                     raise Invalid(
-                        f"{self.path} holds other files, such as {min(strangers)}, and is not a data folder. "
+                        f"{self.path} holds other files, such as {min(foreign_names)}, and is not a data folder. "
                         "Name a new or empty folder with --data-dir."
                     )
                 if self.path.stat().st_uid == os.getuid():
@@ -55,7 +66,7 @@ class Folder:
         return self.ledger
 
     def check_not_moved(self) -> None:
-        """A fresh ledger here would know nothing of the jobs that are under way, and would run them again."""
+        """Refuse a folder whose ledger is in PostgreSQL, since a fresh ledger here would run unfinished jobs again."""
         if not self.ledger.exists() and (self.ledger.with_suffix(".moved").exists() or self.remembered().get("ledger")):
             raise Invalid(
                 f"The ledger of {self.path} is in PostgreSQL. Name it with --ledger, or choose another --data-dir."
@@ -66,59 +77,65 @@ class Folder:
 
     def keep_token(self, token: str) -> None:
         if token != self.token():
-            self._write(self._token, token)
+            self._write_atomically(self._token, token)
 
     def url(self) -> str | None:
-        """Where the process that owns the folder listens."""
+        """Return the URL at which the process that owns the folder listens, if there is one."""
         return self._url.read_text().strip() if self._url.is_file() else None
 
     def announce(self, url: str | None) -> None:
+        """Record the URL at which this process listens, or remove the record if `url` is None."""
         if url:
-            self._write(self._url, url)
+            self._write_atomically(self._url, url)
         else:
             self._url.unlink(missing_ok=True)
 
     def remembered(self, job: str | None = None) -> dict[str, Any]:
-        """The job files and databases that `run` gave this job, or else the latest ones."""
+        """Return the settings that `batchwright run` remembered for the job, or else the latest ones."""
         for path in (self._setups / f"{Path(job or '').name}.json", self._setups / "latest.json"):
             if path.is_file():
                 return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
         return {}
 
     def remember(self, settings: Settings, job: str = "latest") -> None:
-        """So that `retry` works after `run`, with no service. A database's password is kept only here, mode 0600."""
+        """Save the job files, databases and related settings, so that `retry` works after `run` with no service.
+
+        A database's password is stored nowhere else, in a file that only its owner can read.
+        """
         self._setups.mkdir(exist_ok=True)
         setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks", "ledger", "cluster")}
-        self._write(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
+        self._write_atomically(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
 
-    def note_input(self, place: str, job: str) -> None:
-        """Which job `run` last made of the file in this place."""
-        self._write(self._input_note(place), job)
+    def remember_input(self, input_key: str, job: str) -> None:
+        """Record the job that `batchwright run` last made from a file. `input_key` includes the file's path."""
+        self._write_atomically(self._input_path(input_key), job)
 
-    def job_of_input(self, place: str) -> str | None:
-        note = self._input_note(place)
-        return note.read_text().strip() if note.is_file() else None
+    def job_of_input(self, input_key: str) -> str | None:
+        """Return the id of the job that was last recorded by `remember_input` under the key."""
+        path = self._input_path(input_key)
+        return path.read_text().strip() if path.is_file() else None
 
     def unfinished_marker(self, job: str) -> Path:
-        """It exists from when `run` takes the job up until it has seen it through."""
+        """Return the path of a file that exists from when `batchwright run` takes up a job until it shows the end."""
         return self._setups / f"{job}.following"
 
-    def _input_note(self, place: str) -> Path:
-        return self._setups / f"input-{sha256(place.encode()).hexdigest()[:32]}"
+    def _input_path(self, input_key: str) -> Path:
+        return self._setups / f"input-{sha256(input_key.encode()).hexdigest()[:32]}"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
+        """Yield a temporary directory inside the data folder."""
         self._scratch.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._scratch) as path:
             yield Path(path)
 
     def clear_leftovers(self) -> None:
-        """Of a process that was killed."""
+        """Delete what a killed process may have left: its recorded URL and its scratch directories."""
         self.announce(None)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _write(self, path: Path, text: str) -> None:
-        handle, name = tempfile.mkstemp(dir=self.path)  # only its owner can read it
+    def _write_atomically(self, path: Path, text: str) -> None:
+        handle, name = tempfile.mkstemp(dir=self.path)  # Only the owner can read a file made by mkstemp.
         with os.fdopen(handle, "w") as file:
             print(text, file=file, flush=True)
             os.fsync(file.fileno())
@@ -126,5 +143,5 @@ class Folder:
 
 
 def settings_in_folder(flags: Mapping[str, Any], job: str | None = None) -> Settings:
-    """For a command that names no job files: what is not set otherwise is as the folder remembers it."""
+    """Load the settings for a command that names no job files, falling back on what the data folder remembers."""
     return load_settings(flags, Folder(load_settings(flags).data_dir).remembered(job))

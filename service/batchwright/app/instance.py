@@ -33,13 +33,13 @@ class Instance:
 
     @contextmanager
     def acting_as(self, role: Role) -> Iterator[None]:
-        """Have the role for the length of the block, and the present one again after it."""
-        before, self._role = self._role, role
-        before.step_aside()
+        """Take on the role for the length of the block, and return to the previous role afterwards."""
+        previous, self._role = self._role, role
+        previous.on_replaced()
         try:
             yield
         finally:
-            self._role = before
+            self._role = previous
 
     def stop_taking_commands(self) -> None:
         self._is_stopping = True

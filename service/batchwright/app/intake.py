@@ -1,4 +1,4 @@
-"""Taking in new jobs: a worker validates the submission and reads its file, and then the engine records the job."""
+"""Taking in new jobs: a worker validates the submission and reads its file, and then the ledger records the job."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -40,12 +40,15 @@ _READ_TIMEOUT_S = 3600
 
 
 class Upload(NamedTuple):
+    """A file of records that is on disk, and how to read it."""
+
     path: Path
     format: Format
     encoding: str | None = None
     sheet: str | None = None
 
     def digest(self) -> bytes:
+        """Return a value that identifies the file's content and the chosen sheet."""
         with self.path.open("rb") as file:
             return file_digest(file, "sha256").digest() + (self.sheet or "").encode()
 
@@ -53,29 +56,35 @@ class Upload(NamedTuple):
 class Intake:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        # These have workers of their own, so a submission is answered while every slot is busy or a large file is read.
+        # Intake does not use job slots, so it answers while every slot is busy or a large file is being read.
         self._validation_slots, self._file_readers = anyio.CapacityLimiter(2), anyio.CapacityLimiter(2)
-        self._uploads: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._upload_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def describe(self, *, with_databases: bool = False) -> p.Described:
+        """List the job classes. With `with_databases`, also report which databases cannot be reached."""
         async with self._validation_slots:
-            return await self._ask(
+            return await self._ask_worker(
                 p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
             )
 
     async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
+        """Have a worker validate a submission against its job class. Nothing is recorded yet."""
         return await self.review_with_digest(submission, actor, await digest_of(file))
 
     async def review_with_digest(self, submission: bytes, actor: str, file_digest: bytes) -> NewJob:
+        """Validate a submission like `review`, for a caller that already has the digest of its file."""
         async with self._validation_slots:
             order = p.Review(submission, actor, has_file=bool(file_digest))
-            new = (await self._ask(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
+            new = (await self._ask_worker(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
         if not new.spec.options.dry_run:
             new.signature = rerun.signature_of(new, file_digest)
         return new
 
     async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
-        """With a `key` that was used before, the answer is the earlier job, even if validation would now refuse it."""
+        """Validate a submission, create its job, and return the id.
+
+        If the idempotency `key` was used before, return the earlier job, even if validation would now refuse it.
+        """
         idempotency = None
         if key is not None:
             content = msgspec.json.encode(parse_json(submission), order="sorted")
@@ -89,21 +98,22 @@ class Intake:
     async def create(
         self, new: NewJob, actor: str, file: Upload | None = None, idempotency: Idempotency | None = None
     ) -> str:
+        """Record a validated job, with the records of its file if it has one, and return its id."""
         if file is None:
             return await self._submit(Submit(new, actor, idempotency))
-        async with self._spooled(file) as spool:  # first, so that a bad file creates nothing
+        async with self._spooled(file) as spool:  # The file is read first, so that a bad file creates no job.
             id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
-            async with self._uploads.setdefault(id, anyio.Lock()):
-                job = await self._instance.job(id)  # a repeated call finds what the first one did
+            async with self._upload_locks.setdefault(id, anyio.Lock()):
+                job = await self._instance.job(id)  # A repeated call skips the steps that the first call completed.
                 if job.status is Status.NEW and not job.requests:
-                    await self._add(id, spool, actor)
+                    await self._add_spooled(id, spool, actor)
                 if job.status is Status.NEW and new.start:
                     await self._instance.execute(Start(id, is_accepted=True), actor)
         return id
 
     async def add_requests(self, job: str, file: Upload, actor: str) -> None:
-        async with self._spooled(file) as spool, self._uploads.setdefault(job, anyio.Lock()):
-            await self._add(job, spool, actor)
+        async with self._spooled(file) as spool, self._upload_locks.setdefault(job, anyio.Lock()):
+            await self._add_spooled(job, spool, actor)
 
     async def _submit(self, command: Submit) -> str:
         try:
@@ -113,21 +123,23 @@ class Intake:
 
     @asynccontextmanager
     async def _spooled(self, upload: Upload) -> AsyncIterator[Path]:
-        """The file as a spool of pages, or a refusal that names what is wrong with it."""
+        """Have a worker read the file into a temporary spool of pages, and yield its path. Refuse a bad file."""
         with self._instance.folder.scratch() as scratch:
             order = p.ReadFile(str(upload.path), upload.format, str(scratch / "spool"), upload.encoding, upload.sheet)
             async with self._file_readers:
-                await self._ask(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
+                await self._ask_worker(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
             yield scratch / "spool"
 
-    async def _add(self, job: str, spool: Path, actor: str) -> None:
+    async def _add_spooled(self, job: str, spool: Path, actor: str) -> None:
+        """Add the spooled records to the job, all or none, by staging them first and adding them in one commit."""
         await self._instance.execute(DiscardStaged(job), actor)
         with spool.open("rb") as file:
             for pages in pages_per_commit(read_spool(file)):
                 await self._instance.execute(Stage(job, pages), actor)
         await self._instance.execute(AddStaged(job), actor)
 
-    async def _ask(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
+    async def _ask_worker(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
+        """Send an order to a worker and return its reply. `task` names the work in a refusal."""
         try:
             reply = await self._instance.role.workers.send_order(WorkerCall(order, timeout_s))
         except WorkerDied as death:

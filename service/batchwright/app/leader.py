@@ -1,4 +1,4 @@
-"""The time for which an instance writes the ledger: its engine, attempts and chores, stopped in the right order."""
+"""What an instance runs while it leads: the commit loop, attempts, message delivery and pruning."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -34,6 +34,8 @@ _PRUNE_EVERY_S = 3600
 
 
 class _Boot(Struct):
+    """The command that records that a service has started."""
+
     def decide(self, state: State, now: datetime) -> list[Draft]:
         return [Draft(None, e.ServiceStarted(state.boot, __version__, state.policy.slots))]
 
@@ -42,27 +44,35 @@ class _Boot(Struct):
 async def leading(
     service: Instance, writer: Store, attempt_workers: Workers, *, runs_all_jobs: bool
 ) -> AsyncIterator[None]:
-    """Leaving the block stops the work gracefully; cancelling it stops it at once, which is safe too."""
+    """Lead for the length of the block.
+
+    Leaving the block stops the work gracefully; cancelling it stops the work at once, which is safe too.
+    """
     head, settings = await writer.head(), service.settings
     if not await has_current_rows(writer):
         if head.position:
             log.info("rebuilding views")
         await rebuild(writer)
-    await service.feeds.catch_up()  # with the last commits of the leader before it
+    await service.feeds.catch_up()  # The feeds must include the last commits of the previous leader.
     loop = CommitLoop(writer, head, _policy(settings), service.clock, service.feeds, runs_all_jobs=runs_all_jobs)
-    loop.listeners += [log_problems, log_routine] if runs_all_jobs else [log_problems]  # a command shows its own job
+    # A foreground command shows the progress of its job itself, so it logs only problems.
+    loop.listeners += [log_problems, log_routine] if runs_all_jobs else [log_problems]
     failure: Exception | None = None
     dispatcher = Dispatcher(loop, service.store, attempt_workers, service.role.workers, settings)
     # Stop in reverse order: attempts may still queue messages, and sending one still writes an event.
-    async with _committing(service, loop), delivering(loop, service.store, senders_for(settings)), dispatcher.running():
+    async with (
+        _running_commit_loop(service, loop),
+        delivering(loop, service.store, senders_for(settings)),
+        dispatcher.running(),
+    ):
         try:
             await loop.execute(_Boot())
-            async with task_group() as chores:
+            async with task_group() as pruning:
                 if settings.retention_days and runs_all_jobs:
-                    chores.start_soon(_keep_pruned, service, timedelta(settings.retention_days))
+                    pruning.start_soon(_keep_pruned, service, timedelta(settings.retention_days))
                 yield
-                chores.cancel_scope.cancel()
-        except Exception as error:  # raised below, so that the attempts still get their grace
+                pruning.cancel_scope.cancel()
+        except Exception as error:  # The error is raised below, so that running attempts still get their grace period.
             failure = error
     if failure:
         raise failure
@@ -75,8 +85,11 @@ def _policy(settings: Settings) -> Policy:
 
 
 @asynccontextmanager
-async def _committing(service: Instance, loop: CommitLoop) -> AsyncIterator[None]:
-    """Run the commit loop. Nothing waits between here and the boot command, so that makes the loop's first event."""
+async def _running_commit_loop(service: Instance, loop: CommitLoop) -> AsyncIterator[None]:
+    """Run the commit loop, with the instance as leader, for the length of the block.
+
+    The caller must not wait between entering and its boot command, so that the boot is the loop's first event.
+    """
     with service.acting_as(Leader(service.role.workers, loop)):
         async with task_group() as tasks:
             tasks.start_soon(loop.run)

@@ -20,7 +20,8 @@ def open_shared_ledger(url: str, *, create: bool = False) -> "AbstractAsyncConte
     if (address := parse_address(url)).dialect != "postgres":
         raise Invalid("`ledger` is a postgresql:// URL. Without it, the ledger is a SQLite file in the data folder.")
     register_secrets(address.secrets)
-    from batchwright_events.postgres.election import open_shared  # its driver is an extra
+    # The import is deferred because the PostgreSQL driver is an optional extra.
+    from batchwright_events.postgres.election import open_shared
 
     return open_shared(address.target, create=create)
 
@@ -37,7 +38,7 @@ async def open_ledger_reader(settings: Settings) -> AsyncIterator[Store]:
 
 @asynccontextmanager
 async def open_ledger_writer(settings: Settings) -> AsyncIterator[Store]:
-    """Of a ledger that exists, and that no service is using."""
+    """Open an existing ledger for writing. This fails if a service is using the ledger."""
     if settings.ledger:
         async with open_shared_ledger(settings.ledger) as shared, shared.lead(None, wait=False) as store:
             yield store

@@ -1,7 +1,7 @@
-"""The rules of `run`: whether it goes on with an earlier job, starts a new one, or refuses.
+"""The rules of `batchwright run`: whether it continues an earlier job, starts a new one, or refuses.
 
-Starting afresh could apply a job's writes twice. So the same job is continued, and no new one is started while a job of
-its class that may have written or called out is unfinished, however little the two seem to have in common.
+Starting afresh could apply a job's writes twice. So the same job is continued. No new job is started while another of
+its class is unfinished and may have written or called out, however little the two seem to have in common.
 """
 
 from collections.abc import AsyncGenerator, Collection
@@ -22,7 +22,10 @@ _PAGE_JOBS = 100
 
 
 def signature_of(new: NewJob, file_digest: bytes, url: str | None = None) -> str:
-    """Return what is equal for jobs of one class over the same input and database. `url` respells that database."""
+    """Return a hash that is equal for jobs of one class over the same input and database.
+
+    `url` replaces the default database's URL, to find jobs that reached that database under another URL.
+    """
     spec = new.spec
     places = [url or spec.databases.get(DEFAULT_DATABASE), spec.org_url]
     source = msgspec.json.encode([spec.job, spec.query, *places], order="sorted")
@@ -42,27 +45,33 @@ async def jobs_with(reader: Reader, **filters: str) -> AsyncGenerator[Job]:
 
 
 async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Collection[str]) -> Job | None:
-    """Find the latest job with this class, input, database and parameters. `given` are those that the user set."""
-    url, spellings = new.spec.databases.get(DEFAULT_DATABASE), set()
+    """Find the latest job with the same class, input, database and parameters.
+
+    `given` names the parameters that the user set.
+    """
+    url, equivalent_urls = new.spec.databases.get(DEFAULT_DATABASE), set()
     recent = [await reader.job(view.id) for view in (await reader.jobs({"job": new.spec.job}, None, _PAGE_JOBS)).items]
     for other in {job.spec.databases.get(DEFAULT_DATABASE) for job in recent}:
         if url and other and is_same_database(url, other):
-            spellings.add(other)
+            equivalent_urls.add(other)
     found = []
-    for spelling in spellings | {url}:
-        async with aclosing(jobs_with(reader, signature=signature_of(new, file_digest, spelling))) as jobs:
+    for candidate_url in equivalent_urls | {url}:
+        async with aclosing(jobs_with(reader, signature=signature_of(new, file_digest, candidate_url))) as jobs:
             async for job in jobs:
-                # A field that the class has gained or lost since does not make it another job, unless it is set.
-                params = job.spec.params
-                if params.keys() >= set(given) and all(
-                    new.spec.params.get(name, old) == old for name, old in params.items()
-                ):
+                if _has_same_params(job, new, given):
                     found.append(job)
                     break
     return max(found, key=lambda job: job.first_position, default=None)
 
 
+def _has_same_params(job: Job, new: NewJob, given: Collection[str]) -> bool:
+    """Compare parameters, ignoring any that the class has gained or lost since the job ran and the user did not set."""
+    params = job.spec.params
+    return params.keys() >= set(given) and all(new.spec.params.get(name, old) == old for name, old in params.items())
+
+
 def check_may_continue(job: Job) -> None:
+    """Refuse to continue a job that waits for approval, or that ended with failed requests."""
     if job.stop.reached and job.stop.reached.reason == "PauseAfter":
         raise WrongStatus(
             f"The same job is {job.id}, which waits for approval. To give it: batchwright resume {job.id}."
@@ -75,7 +84,10 @@ def check_may_continue(job: Job) -> None:
 
 
 async def check_may_start(reader: Reader, new: NewJob, of_same_file: Job | None) -> None:
-    """`of_same_file` is the job that was last made from the file in the same place, which has been edited since."""
+    """Refuse to start a new job if it could repeat what an earlier job has done.
+
+    `of_same_file` is the job that was last made from a file at the same path, which has been edited since.
+    """
     job = of_same_file
     if job and job.outcome is not Outcome.SUCCESS and job.counts.succeeded and _may_have_acted(job):
         raise WrongStatus(
@@ -83,16 +95,17 @@ async def check_may_start(reader: Reader, new: NewJob, of_same_file: Job | None)
             f"{job.records.requests:,} requests succeeded. To go on with that job, use correct and retry, or resume. "
             "To run all of this file, add --new."
         )
-    if job := await _unfinished(reader, new.spec.job):
-        way_out = f"To give it up: batchwright abort {job.id}. " * (job.status not in ENDED)
+    if job := await _unfinished_job(reader, new.spec.job):
+        how_to_abort = "" if job.status in ENDED else f"To give it up: batchwright abort {job.id}. "
         raise WrongStatus(
             f"{job.id} is an unfinished {job.spec.job} with {_difference(job, new)}, and starting afresh could repeat "
-            f"what it has done. To go on with it: batchwright resume {job.id}. {way_out}"
+            f"what it has done. To go on with it: batchwright resume {job.id}. {how_to_abort}"
             "To start this one all the same, add --new."
         )
 
 
-async def _unfinished(reader: Reader, name: str) -> Job | None:
+async def _unfinished_job(reader: Reader, name: str) -> Job | None:
+    """Find a job of the named class that has not done all its work and may already have had effects."""
     for status in Status:
         if status not in ENDED:
             async with aclosing(jobs_with(reader, job=name, status=status)) as jobs:
@@ -111,6 +124,7 @@ async def _unfinished(reader: Reader, name: str) -> Job | None:
 
 
 def _may_have_acted(job: Job) -> bool:
+    """Tell whether the job may have written to a database, called out, or queued an email or a queueable."""
     may_call = job.code.callouts or job.spec.org_url is not None
     has_effects = bool(
         job.output.written_databases or job.output.usage.get("emails") or job.output.usage.get("queueables")
@@ -119,6 +133,7 @@ def _may_have_acted(job: Job) -> bool:
 
 
 def _difference(job: Job, new: NewJob) -> str:
+    """Return a phrase for a message that says how the earlier job differs from the new one."""
     params = job.spec.params
     if names := [name for name, value in new.spec.params.items() if name not in params or params[name] != value]:
         return f"another value of {', '.join(names)}"

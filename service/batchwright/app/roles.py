@@ -1,7 +1,7 @@
 """The roles that an instance can have. Its role decides what becomes of a command.
 
 - A *leader* writes the ledger, and runs the jobs.
-- A *follower* reads a PostgreSQL ledger that another instance leads. The HTTP API passes its commands on to that one.
+- A *follower* reads a PostgreSQL ledger that another instance leads. The HTTP API passes its commands on to the leader.
 - A *read-only* instance answers questions about a ledger, for a command such as `batchwright status`.
 
 An instance on a SQLite ledger is *starting* for a moment before it leads.
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Role:
-    """What an instance does when it does not lead. Each role overrides what it does otherwise."""
+    """The base of all roles. Its defaults are those of an instance that does not lead."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
@@ -35,14 +35,14 @@ class Role:
 
     @property
     def ledger_fault(self) -> str | None:
-        """Why this instance's last commit failed, if it did."""
+        """The reason why this instance's last commit failed, or None if it did not."""
         return None
 
     async def wait_until_started(self) -> None:
         """Wait until it is settled whether this instance takes commands."""
 
-    def step_aside(self) -> None:
-        """Take note that the instance now has another role."""
+    def on_replaced(self) -> None:
+        """React to the instance taking on another role."""
 
     async def has_leader(self) -> bool:
         return False
@@ -68,7 +68,7 @@ class ReadOnly(Role):
 
 
 class Starting(Role):
-    """The HTTP server answers a moment before the instance leads, so commands wait here and are not refused."""
+    """The role before an instance leads. The HTTP server already answers, so commands wait and are not refused."""
 
     def __init__(self, workers: Workers) -> None:
         super().__init__(workers)
@@ -77,12 +77,12 @@ class Starting(Role):
     async def wait_until_started(self) -> None:
         await self._has_started.wait()
 
-    def step_aside(self) -> None:
+    def on_replaced(self) -> None:
         self._has_started.set()
 
 
 class Follower(Role):
-    """`own_url` is where the other instances can reach this one, should it be elected."""
+    """The role while another instance leads. `own_url` is where the others can reach this one if it is elected."""
 
     def __init__(self, workers: Workers, ledger: "SharedLedger", own_url: str | None) -> None:
         super().__init__(workers)

@@ -10,15 +10,13 @@ from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.intake import Intake, Upload, digest_of
 from batchwright.engine.commands.controls import Abort, ChangeOptions, Resume, Retry
-from batchwright.engine.commands.submissions import (
-    Start,
-)
+from batchwright.engine.commands.submissions import Start
 from batchwright.protocol.submission import NewJob
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
 from batchwright_projections.folds.job_row import JOBS, Job
 
-_AT_REST = (*ENDED, Status.PAUSED)
+_ENDED_OR_PAUSED = (*ENDED, Status.PAUSED)
 
 
 class Service(Instance):
@@ -31,9 +29,11 @@ class Service(Instance):
     async def run(
         self, submission: dict[str, Any], actor: str, file: Upload | None, *, afresh: bool, say: Callable[[str], object]
     ) -> str:
-        """Go on with the same job if it is unfinished, or else start it, and return its id. `rerun.py` has the rules.
+        """Continue the same job if it is unfinished, or else start a new one, and return its id.
 
-        The caller follows the job, and calls `mark_finished` once it has shown how the job and its chain ended.
+        A job is the same if it has the same class, input, database and parameters. With `afresh`, a new job is always
+        started. `say` shows a message to the user. The caller follows the job, and calls `mark_finished` once it has
+        shown how the job and its chain ended.
         """
         digest = await digest_of(file)
         new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
@@ -49,13 +49,14 @@ class Service(Instance):
         return id
 
     def mark_finished(self, id: str) -> None:
+        """Record that `batchwright run` has shown the user how the job ended."""
         self.folder.unfinished_marker(id).unlink(missing_ok=True)
 
     async def continue_job(self, command: Start | Resume | Retry, actor: str) -> None:
-        """Start, resume or retry a job. If a foreground command that did so was killed, take its job up again."""
+        """Start, resume or retry a job. If an earlier command did so and was killed, let that job run on instead."""
         if not self.role.may_run(command.job):
             job = await self.reader().job(command.job)
-            is_under_way = job.status not in (*_AT_REST, Status.NEW)
+            is_under_way = job.status not in (*_ENDED_OR_PAUSED, Status.NEW)
             if is_under_way and (job.run.number > 1 or not isinstance(command, Retry)):
                 job = await self._allow_with_children(job.id)
                 if job.status not in (Status.PAUSED, Status.ABORTED, Status.FAILED):
@@ -63,8 +64,12 @@ class Service(Instance):
         await self.execute(command, actor)
 
     async def _continue(self, job: Job, submission: dict[str, Any], actor: str, say: Callable[[str], object]) -> bool:
-        """Return False if it ended well, or did nothing that starting afresh would repeat."""
-        was_under_way = job.status not in _AT_REST
+        """Continue an earlier job with the options of the new submission, and return True.
+
+        Return False if a new job should be started instead: the earlier one succeeded and the user has seen that, or it
+        ended with no requests.
+        """
+        was_under_way = job.status not in _ENDED_OR_PAUSED
         job = await self._allow_with_children(job.id) if was_under_way else job
         rerun.check_may_continue(job)
         if job.outcome is Outcome.SUCCESS:
@@ -82,7 +87,7 @@ class Service(Instance):
         }
         options = msgspec.convert(given, Options)
         await self.execute(ChangeOptions(job.id, {name: getattr(options, name) for name in given}), actor)
-        if job.status in _AT_REST:
+        if job.status in _ENDED_OR_PAUSED:
             await self.execute(Resume(job.id), actor)
         return True
 
@@ -96,29 +101,39 @@ class Service(Instance):
         is_confirmed: bool,
         say: Callable[[str], object],
     ) -> str:
-        place = repr([new.spec.job, new.spec.databases, file.path.resolve()]) if file and new.signature else None
-        rows, noted = self.reader().rows, place and self.folder.job_of_input(place)
-        of_same_file = await rows.resolve(rows.find, JOBS, noted) if noted else None
+        """Create a new job, and abort the unfinished jobs that it replaces.
+
+        Unless the user has confirmed it, refuse when the new job could repeat the writes of an earlier one.
+        """
+        input_key, of_same_file = None, None
+        if file and new.signature:
+            input_key = repr([new.spec.job, new.spec.databases, file.path.resolve()])
+            if earlier_id := self.folder.job_of_input(input_key):
+                rows = self.reader().rows
+                of_same_file = await rows.resolve(rows.find, JOBS, earlier_id)
         if of_same_file and of_same_file.spec.params != new.spec.params:
             of_same_file = None
         if new.signature and not is_confirmed:
             await rerun.check_may_start(self.reader(), new, of_same_file)
-        # The new job takes the place of these, so they must not go on when a service is next started.
+        # The replaced jobs are aborted, or they would go on when a service is next started.
         for replaced in {job.id for job in (last, of_same_file) if job}:
             if (status := (await self.job(replaced)).status) not in ENDED:
                 say(f"Aborting {replaced}, the same job, which was {status}.")
                 await self.execute(Abort(replaced), actor)
                 await self.feeds.wait_until(replaced, lambda job: job.status in ENDED)
         id = await self.intake.create(new, actor, file)
-        if place:
-            self.folder.note_input(place, id)
+        if input_key:
+            self.folder.remember_input(input_key, id)
         return id
 
     async def _allow_with_children(self, id: str) -> Job:
-        """Have the engine run a job and those that it has chained. An acknowledged stop is seen through first."""
+        """Allow a job and the jobs that it has chained to run, and return the job.
+
+        If a pause or an abort was requested earlier, wait until it has taken effect.
+        """
         self.role.allow_to_run(id)
         async for child in rerun.jobs_with(self.reader(), parent=id):
             await self._allow_with_children(child.id)
         if (await self.reader().job(id)).stop.requested:
-            await self.feeds.wait_until(id, lambda job: job.status in _AT_REST)
+            await self.feeds.wait_until(id, lambda job: job.status in _ENDED_OR_PAUSED)
         return await self.reader().job(id)

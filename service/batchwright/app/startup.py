@@ -1,4 +1,4 @@
-"""Putting a service together from its ledger, its workers and, while it leads, its engine."""
+"""Putting a service together from its ledger, its workers and, while it leads, its commit loop."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -25,9 +25,10 @@ from batchwright_projections.replay import has_current_rows, rebuild
 
 
 def worker_setup(settings: Settings) -> Setup:
+    """Return what workers need from the settings, and register the settings' secrets for masking."""
     databases = {name: parse_address(text) for name, text in settings.databases.items()}
-    others = [parse_address(settings.ledger)] if settings.ledger else []
-    secrets = [secret for address in (*databases.values(), *others) for secret in address.secrets]
+    ledger_addresses = [parse_address(settings.ledger)] if settings.ledger else []
+    secrets = [secret for address in (*databases.values(), *ledger_addresses) for secret in address.secrets]
     secrets += filter(None, [settings.token, settings.smtp.password if settings.smtp else None])
     secrets += [settings.salesforce.client_secret] if settings.salesforce else []
     register_secrets(secrets)
@@ -50,6 +51,7 @@ def worker_setup(settings: Settings) -> Setup:
 
 @asynccontextmanager
 async def open_for_reading(settings: Settings) -> AsyncIterator[Service]:
+    """Open a service that only reads the ledger. The views are rebuilt first if they are out of date."""
     async with open_ledger_reader(settings) as store:
         if not await has_current_rows(store):
             async with open_ledger_writer(settings) as writer:
@@ -69,8 +71,11 @@ async def open_service(
 ) -> AsyncIterator[Service]:
     """Start a service. Leaving the block stops it gracefully; cancelling the block stops it at once, which is safe too.
 
-    `url` is where other instances on the same ledger can reach this one. `around` is entered before any job starts, and
-    left after the last has stopped. So if it refuses to start nothing has run, and a server in it answers to the end.
+    `url` is where other instances on the same ledger can reach this one. Unless `runs_all_jobs` is set, the service
+    runs only the jobs that its caller allows, as a foreground command does.
+
+    `around` gives a context that is entered before any job starts and left after the last has stopped. So nothing has
+    run if entering it fails, and an HTTP server inside it answers until the end.
     """
     setup, folder = worker_setup(settings), Folder(settings.data_dir)
     workers = Workers(lambda code: start_worker(structs.replace(setup, code=code)), keep=settings.slots + 1)
@@ -112,6 +117,7 @@ def _take_over_folder(service: Service) -> None:
 
 
 def _on_cluster(service: Service, setup: Setup) -> AbstractAsyncContextManager[Workers]:
+    """Return a context with workers on the Dask cluster. Refuse if Dask is missing or a database is a local file."""
     for name, address in setup.databases.items():
         if dialect_named(address.dialect).is_local_file:
             raise Invalid(

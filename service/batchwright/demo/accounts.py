@@ -1,4 +1,7 @@
-"""Sample accounts, the same every time: python -m batchwright.demo.accounts accounts.sqlite [rows]"""
+"""Sample accounts, the same every time.
+
+To write them to a file: python -m batchwright.demo.accounts accounts.sqlite [rows]
+"""
 
 import random
 import sqlite3
@@ -19,11 +22,11 @@ _COUNTIES = ["Cork", "Clare", "Donegal", "Dublin", "Galway", "Kerry", "Limerick"
 
 
 def accounts(count: int) -> Iterator[tuple[int, str, str, str, int | None]]:
-    chance = random.Random(1)
+    rng = random.Random(1)
     for id in range(1, count + 1):
-        name = f"{chance.choice(_PLACES)} {chance.choice(_TRADES)} {id}"
-        revenue = None if chance.random() < 0.01 else int(chance.lognormvariate(13.5, 1.6))
-        yield id, name, "Customer" if id % 4 else "Prospect", chance.choice(_COUNTIES), revenue
+        name = f"{rng.choice(_PLACES)} {rng.choice(_TRADES)} {id}"
+        revenue = None if rng.random() < 0.01 else int(rng.lognormvariate(13.5, 1.6))
+        yield id, name, "Customer" if id % 4 else "Prospect", rng.choice(_COUNTIES), revenue
 
 
 def create_accounts(path: Path, count: int) -> None:

@@ -12,6 +12,7 @@ from batchwright.demo.accounts import accounts
 
 
 def contacts(count: int) -> Iterator[dict[str, str]]:
+    """Yield sample contacts, a few of which have a missing or malformed email address."""
     for id, name, *_ in accounts(count):
         domain = f"{name.split()[0].lower()}.example"
         flaws = {0: "", 1: f"info.{domain}", 2: f"info@{domain.partition('.')[0]}"}

@@ -16,7 +16,7 @@ class Format(StrEnum):
 
 _BY_MEDIA_TYPE = {format.value: format for format in Format} | {
     "application/csv": Format.CSV,
-    "application/vnd.ms-excel": Format.CSV,  # what Windows calls a CSV file
+    "application/vnd.ms-excel": Format.CSV,  # Windows gives CSV files this media type.
     "text/plain": Format.CSV,
     "application/x-ndjson": Format.JSONL,
     "application/ndjson": Format.JSONL,

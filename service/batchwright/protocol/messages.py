@@ -20,12 +20,13 @@ from batchwright_events.types import Failure, KeyedSource, Page, RowLayout, Spec
 
 
 class CodeSnapshot(Struct):
-    """The operator's own Python files as they were at one moment."""
+    """The user's own Python files, such as job classes and their imports, as they were at one moment."""
 
     fingerprint: str = ""
     files: dict[str, bytes] = {}
-    modules: dict[str, str] = {}  # Each name has the path of its file or, for a namespace package, of its folder.
-    sources: dict[str, str] = {}  # Each file that the settings name has the path that it led to.
+    # A module's name maps to the path of its file or, for a namespace package, of its folder.
+    modules: dict[str, str] = {}
+    sources: dict[str, str] = {}  # A file that the settings name maps to the path that it resolved to.
 
 
 class Setup(Struct):
@@ -44,7 +45,7 @@ class Setup(Struct):
     secrets: list[str]
     rate_limits: dict[str, float]
     salesforce: Salesforce | None
-    code: CodeSnapshot | None = None  # Without this, the worker loads the code that is on disk.
+    code: CodeSnapshot | None = None  # If no snapshot is given, the worker loads the code that is on disk.
 
 
 class Message(Struct, tag=True, omit_defaults=True):
@@ -52,24 +53,29 @@ class Message(Struct, tag=True, omit_defaults=True):
 
 
 class PriorAttempts(Struct, omit_defaults=True):
-    """What a request brings along from earlier attempts."""
+    """How often a request was attempted before, and the ledger position of its corrected input, if it has one."""
 
     attempts: int = 0
     corrected_at: int | None = None
 
 
 class Chunk(Struct, omit_defaults=True):
+    """The requests that an attempt is to run, and their stored values. The dicts are keyed by request number."""
+
     numbers: Spans = []
     values: Raw = Raw(b"\x90")
-    rows: dict[int, int] = {}  # for requests from a file: their row in it
-    faults: dict[int, str] = {}
-    spellings: list[tuple[int, dict[str, ColumnFormat]]] = []  # each holds from that request on
+    rows: dict[int, int] = {}  # A request that came from a file has its row number here.
+    faults: dict[int, str] = {}  # A row that does not fit its file's header has the reason here.
+    # Each entry gives the column formats that apply from that request number on.
+    spellings: list[tuple[int, dict[str, ColumnFormat]]] = []
     prior_attempts: dict[int, PriorAttempts] = {}
     corrections: dict[int, bytes] = {}
-    size: int | None = None  # where these are several chunks
+    size: int | None = None  # The size of one chunk is set only if the requests are a group of several chunks.
 
 
 class RunAttempt(Message):
+    """An order to run one phase of a job. The reply is a Report."""
+
     attempt: str
     position: int
     phase: Phase
@@ -77,37 +83,43 @@ class RunAttempt(Message):
     uid: str
     run: int
     spec: Spec
-    view: Raw  # decoded only if job code asks for it
+    view: Raw  # The job's view is decoded only if job code asks for it.
     thread: int | None = None
     source: KeyedSource | None = None
     key: list[str] = []
-    writes: list[str] = []
+    writes: list[str] = []  # The ledger already records that the job writes to these databases.
     chunk: Chunk = msgspec.field(default_factory=Chunk)
     state: bytes | None = None
     errors: list[tuple[Phase, Failure]] = []
-    is_probe: bool = False
+    is_probe: bool = False  # While the circuit breaker is open, requests are tried one at a time.
     layouts: list[RowLayout] = []
-    allowed_at: int = 0  # This position changes whenever a user lets the job go on.
-    code_time: float = math.inf  # This is when the job's code was fixed, in seconds since the epoch.
+    allowed_at: int = 0  # This ledger position changes whenever a user lets the job go on.
+    code_time: float = math.inf  # The job's code was pinned at this time, in seconds since the epoch.
 
 
 class Describe(Message):
+    """An order to list the job classes and, with `with_databases`, to check that the databases answer."""
+
     with_databases: bool = False
 
 
 class LoadCode(Message):
-    """Say what code is on disk now. Its files are left out if the service has that fingerprint already."""
+    """An order to send a snapshot of the code on disk. The files are left out if the fingerprint is in `known`."""
 
     known: list[str] = []
 
 
 class Review(Message):
-    submission: bytes  # JSON
+    """An order to validate a submission, which is given as JSON. The reply is Accepted or Refused."""
+
+    submission: bytes
     actor: str
     has_file: bool = False
 
 
 class ReadFile(Message):
+    """An order to read an uploaded file, and to write its records as pages to the path in `spool`."""
+
     path: str
     format: Format
     spool: str
@@ -116,25 +128,29 @@ class ReadFile(Message):
 
 
 class Settle(Message):
+    """An order to fetch a lost attempt's receipts, and to keep its other transactions from ever committing."""
+
     attempt: str
     uid: str
     position: int
     parts: list[int]
-    databases: dict[str, str]  # names, and the URLs that the job knows them by
+    databases: dict[str, str]  # Each database's name maps to the URL that the job recorded for it.
 
 
 class Sweep(Message):
+    """An order to delete a job's receipts from before a ledger position, which are no longer needed."""
+
     uid: str
     before: int
     databases: dict[str, str]
 
 
 class Stop(Message):
-    """End the attempt at the next request."""
+    """An instruction to end the running attempt before its next request."""
 
 
 class Answer(Message):
-    """To `Declare` or `Permit`."""
+    """The service's answer to a `Declare` or a `Permit`."""
 
     granted: bool
     wait_s: float = 0
@@ -156,26 +172,30 @@ class Ready(Message):
 
 
 class Progress(Message):
-    """The time-out starts afresh."""
+    """The worker is making progress, so its time-out starts afresh."""
 
 
 class Waiting(Message):
-    """For something that is no record's doing. Until `Progress`, the time-out is at least this long."""
+    """The worker waits for something that no record caused. Until `Progress`, its time-out is at least `seconds`."""
 
     seconds: float = math.inf
 
 
 class StorePages(Message):
+    """The worker has pages of the job's records for the service to store in the ledger."""
+
     pages: list[Page]
 
 
 class Declare(Message):
+    """The worker asks the service to record that the job writes to a database, before the first write to it."""
+
     database: str
     url: str
 
 
 class Permit(Message):
-    """To start this many requests under the job's rate limit."""
+    """The worker asks to start `count` requests under the job's rate limit."""
 
     count: int
 
@@ -186,8 +206,8 @@ Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 class Described(Message):
     classes: list[JobClass]
-    problems: list[str]  # files that do not import
-    outages: dict[str, str] = {}  # by database
+    problems: list[str]  # There is one message for each file that cannot be imported.
+    outages: dict[str, str] = {}  # The name of a database that does not answer maps to the error.
 
 
 class LoadedCode(Message):
@@ -226,5 +246,6 @@ decode_for_service = msgspec.msgpack.Decoder(Notice | Reply).decode
 
 
 def frame(message: Message | Report) -> bytes:
+    """Encode a message for the socket, with its length in front."""
     data = msgspec.msgpack.encode(message)
     return LENGTH.pack(len(data)) + data

@@ -13,7 +13,10 @@ from batchwright_events.statuses import PENDING, Kind
 from batchwright_events.types import Code, Usage
 
 VERSION = 2
-WHOLE, BEFORE_CHUNK = 0, -1  # These number the transactions that do not go by a request's number.
+
+# A transaction is numbered by its first request, with two exceptions.
+WHOLE = 0  # An attempt's first chunk has this number, as does its only transaction if it has no requests.
+BEFORE_CHUNK = -1  # The before_chunk hook of a RequestJob may commit by itself.
 
 
 class UnreadableReceipt(Exception):
@@ -25,7 +28,7 @@ class _Versioned(Struct):
 
 
 class Receipt(_Versioned, omit_defaults=True):
-    """A transaction's result, with those before it in the attempt that wrote nothing and so have no receipt."""
+    """A transaction's result, with those of earlier ones in the attempt that wrote nothing and left no receipt."""
 
     parts: list[TransactionResult] = []
     usage: Usage = {}
@@ -48,15 +51,20 @@ def decode_receipt(data: bytes) -> Receipt:
 
 
 def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
-    """Split an attempt's requests into chunks, by their receipts' numbers. Committing and settling both ask here."""
-    every = unpack(numbers)
-    size = size or len(every) or 1
-    return {every[start] if start else WHOLE: every[start : start + size] for start in range(0, len(every), size)}
+    """Split an attempt's requests into chunks, keyed by the number of each chunk's transaction.
+
+    The worker that commits and the service that settles a lost attempt both use this, so they agree on the numbers.
+    """
+    requests = unpack(numbers)
+    size = size or len(requests) or 1
+    return {
+        requests[start] if start else WHOLE: requests[start : start + size] for start in range(0, len(requests), size)
+    }
 
 
 def possible_parts(kind: Kind, numbers: Spans, size: int | None) -> list[int]:
     """Return the number of every transaction that the attempt might commit."""
     chunks = chunks_of(numbers, size)
-    if chunks and kind is Kind.REQUEST_JOB:  # Its first chunk may commit a request at a time.
+    if chunks and kind is Kind.REQUEST_JOB:  # A RequestJob's first chunk may commit one request at a time.
         return [*chunks, BEFORE_CHUNK, *chunks[WHOLE]]
     return list(chunks) or [WHOLE]

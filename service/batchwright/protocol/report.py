@@ -26,15 +26,15 @@ class _End(Struct, tag=True, omit_defaults=True):
 
 
 class Done(_End):
-    """Nothing went wrong. Requests that it did not come to are Pending again."""
+    """Nothing went wrong. Any requests that the attempt did not reach are Pending again."""
 
 
 class Failed(_End):
-    """`blame` says whose failure it is.
+    """The attempt failed. `blame` says what the failure counts against.
 
-    - "chunk": that of every request of the chunk at hand that has no outcome.
-    - "one request": that of one of them, which halving the chunk will find.
-    - "job": the job's, whose requests stay Pending.
+    - "chunk": every request of the current chunk that has no outcome yet.
+    - "one request": one of those requests, which halving the chunk will find.
+    - "job": the job itself. Its requests stay Pending.
     """
 
     failure: Failure
@@ -47,16 +47,18 @@ class TryLater(_End):
     dependency: str
     detail: str
     after_s: float | None = None
-    is_for_all: bool = False  # The wait is for every call to the dependency, and not only for this one.
-    is_blameless: bool = False  # No record can be its cause.
+    is_for_all: bool = False  # The wait applies to every call to the dependency, and not only to this one.
+    is_blameless: bool = False  # No record can be the cause, as when a quota is used up.
 
 
 class RateLimited(_End):
+    """The job's rate limit ended the attempt early. The next request may start in `wait_s` seconds."""
+
     wait_s: float
 
 
 class Unavailable(_End):
-    """The database, or something else that the job needs, is not there."""
+    """The database, or something else that the job needs, cannot be reached."""
 
     detail: str
     is_about_code: bool = False  # The code cannot run this job at all, so the next attempt may load it afresh.
@@ -72,15 +74,17 @@ End = Done | Failed | TryLater | RateLimited | Unavailable | InDoubt
 
 
 class Prepared(Struct, omit_defaults=True):
+    """What a source found out while it stored a job's records or keys."""
+
     source: KeyedSource | None = None
     key: list[str] = []
     warnings: list[str] = []
-    count: int | None = None  # In a dry run, this includes the records that were not stored.
+    count: int | None = None  # In a dry run, the count includes the records that were not stored.
     layouts: list[RowLayout] = []
 
 
 class TransactionResult(Struct, omit_defaults=True):
-    """What one transaction did. Receipts hold these, so a field is never renamed."""
+    """What one transaction did. Receipts store this type, so its fields must never be renamed."""
 
     id: int = 0
     sequence: int = 0
@@ -91,16 +95,18 @@ class TransactionResult(Struct, omit_defaults=True):
     emails: list[Email] = []
     result: Any = None
     prepared: Prepared | None = None
-    rehearsed: DryRunTotals | None = None
+    rehearsed: DryRunTotals | None = None  # Only a dry run has these totals.
     changes: list[Change] = []
-    try_later: TryLater | None = None  # This is why some of its requests are still Pending.
+    try_later: TryLater | None = None  # Requests that were told to try later stay Pending, and the reason is kept here.
 
 
 class Report(Struct, tag=True, omit_defaults=True):
+    """A worker's reply to an attempt. `parts` has the result of each transaction."""
+
     parts: list[TransactionResult] = []
     end: End = msgspec.field(default_factory=Done)
     usage: Usage = {}
     peak: Usage = {}
     code: Code | None = None
-    reached: int | None = None  # This is the last request that a failure can be about.
-    called_out: Spans = []  # These requests' callouts were made, though they have no outcome.
+    reached: int | None = None  # No request after this number can be to blame for a failure.
+    called_out: Spans = []  # These requests made their callouts, though they have no outcome.

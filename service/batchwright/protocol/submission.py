@@ -45,7 +45,7 @@ class NewJob(Struct):
 
 
 def checked_options(options: Options, job: str, kind: Kind, stateful: bool, timezone: str) -> Options:
-    """Cut what is too large, put times in UTC, and refuse what does not go together."""
+    """Return the options with sizes capped and times in UTC. Refuse options that do not go together."""
     if options.sample and not options.dry_run:
         raise Invalid("sample is for a dry_run. To run some records for real and then stop, use pause_after.")
     for name in ("threads", "concurrency"):
@@ -91,6 +91,7 @@ def _time_of_day(text: str) -> str:
 
 
 def check_rate_limit(options: Options, named: Collection[str]) -> None:
+    """Refuse a rate limit that is given by a name which the settings do not define."""
     if isinstance(name := options.rate_limit, str) and name not in named:
         raise Invalid(
             f"rate_limit is a number, or a name under [rate_limits] in the settings, not {name!r}. "
@@ -105,7 +106,8 @@ class JobClass(Struct):
     stateful: bool
     allows_callouts: bool
     has_start: bool
-    params: dict[str, Any]  # JSON Schema
+    # The parameters and the input are each described by a JSON Schema.
+    params: dict[str, Any]
     input: dict[str, Any] | None
     options: Options
     fingerprint: str

@@ -1,4 +1,4 @@
-"""Finding queries whose rows cannot be read afresh, a chunk at a time, by key."""
+"""Finding queries that would give other rows if they were read again by key, a chunk at a time."""
 
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ _RANDOM = {"RANDOM", "RANDOMBLOB", "RANDOM_NORMAL", "GEN_RANDOM_UUID", "UUID_GEN
 
 
 def random_part(tokens: list[Token]) -> str | None:
-    """Return the part of the query that would choose other rows each time. It may select a random value."""
+    """Return any part of the query that would choose other rows each time. A random output column is allowed."""
     outer_clause = ""
     for token, following in pairwise(tokens):
         outer_clause = outer_clause if token.depth else token.clause
@@ -21,7 +21,7 @@ def random_part(tokens: list[Token]) -> str | None:
     return None
 
 
-def why_it_drifts(tree: exp.Expr) -> str | None:
+def cross_row_part(tree: exp.Expr) -> str | None:
     """Return the part of the query that makes a row depend on other rows, if it has one.
 
     Such a query would scan its table again for each chunk, and change its answer as the job writes. A subquery that
@@ -34,6 +34,7 @@ def why_it_drifts(tree: exp.Expr) -> str | None:
 
 
 def _whole_table_part(query: exp.Query) -> str | None:
+    """Name the aggregate, window function, GROUP BY, DISTINCT or LIMIT of this query itself, if it has one."""
     for node in query.find_all(exp.Window, exp.AggFunc):
         # With two arguments, SQLite's min and max are not aggregates.
         if node.parent_select is query and not (isinstance(node, exp.Min | exp.Max) and node.expressions):
@@ -44,8 +45,8 @@ def _whole_table_part(query: exp.Query) -> str | None:
             )
     if query.args.get("group"):
         return "GROUP BY"
-    is_test = query.find_ancestor(exp.In, exp.Exists) is not None
-    if isinstance(query, exp.Select) and query.args.get("distinct") and not is_test:
+    is_membership_test = query.find_ancestor(exp.In, exp.Exists) is not None
+    if isinstance(query, exp.Select) and query.args.get("distinct") and not is_membership_test:
         return "DISTINCT"
     if query.args.get("limit") or query.args.get("offset"):
         return "LIMIT in a subquery"
@@ -53,5 +54,6 @@ def _whole_table_part(query: exp.Query) -> str | None:
 
 
 def _is_correlated(query: exp.Query) -> bool:
+    """Tell whether the query refers to a table of an enclosing query."""
     own = {source.alias_or_name.lower() for source in query.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Unnest)}
     return any(column.table and column.table.lower() not in own for column in query.find_all(exp.Column))

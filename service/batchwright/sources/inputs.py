@@ -17,23 +17,26 @@ from batchwright.databases.records import UNKNOWN
 from batchwright.sources.files.column_formats import read_moment, read_number, read_time
 from batchwright_events.records import ColumnFormat
 
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
-_NOTHING = {"", "null", "none", "n/a", "na", "#n/a", "nan", "-", "\\n"}
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)
+_NULL_WORDS = {"", "null", "none", "n/a", "na", "#n/a", "nan", "-", "\\n"}
 _SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+)?[eE]\+?\d+")
-_TYPED_IN, _UNKNOWN = ColumnFormat(point_is_usual=True), ColumnFormat()
+_FORMAT_OUTSIDE_FILES = ColumnFormat(point_is_usual=True)
+_UNKNOWN_FORMAT = ColumnFormat()
 
 
 class InvalidInput(ValueError):
     """A record that does not fit the job's Input, or a row that does not fit its header."""
 
     def __init__(self, row: int | None, column: str | None, problem: str) -> None:
-        place = [f"row {row}"] * (row is not None) + [f"column {column}"] * (column is not None)
+        place = [f"{label} {value}" for label, value in (("row", row), ("column", column)) if value is not None]
         text = f"{', '.join(place)}: {problem}" if place else problem
         super().__init__(f"{text[0].upper()}{text[1:]}.")
         self.column = column
 
 
 class Converter:
+    """A converter of records to one `Input` type. It matches columns to fields and reads text as each field's type."""
+
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         info = inspect.type_info(kind)
@@ -41,12 +44,12 @@ class Converter:
         self._fields = [_Field(field) for field in getattr(info, "fields", ())] if has_fields else []
         self._columns = lru_cache(64)(self._match_columns)
 
-    def convert(self, record: Any, row: int | None, spellings: Mapping[str, ColumnFormat] | None) -> Any:
-        """`spellings` is None for a record that did not come from a file."""
+    def convert(self, record: Any, row: int | None, column_formats: Mapping[str, ColumnFormat] | None) -> Any:
+        """Return the record as an Input, or raise InvalidInput. `column_formats` is None unless it came from a file."""
         columns: dict[str, str] = {}
         if self._fields and isinstance(record, dict):
             columns, cells, record = self._columns(tuple(record)), record, {}
-            if cells and not columns and spellings is not None:
+            if cells and not columns and column_formats is not None:
                 wanted = ", ".join(field.encode_name for field in self._fields)
                 raise InvalidInput(
                     row, None, f"it has none of the columns {wanted}, only {', '.join(map(str, cells))[:300]}"
@@ -58,9 +61,11 @@ class Converter:
                         listed = ", ".join(map(str, cells))[:300]
                         raise InvalidInput(row, field.encode_name, f"there is no such column, only {listed}")
                     continue
-                spelling = _TYPED_IN if spellings is None else spellings.get(column, _UNKNOWN)
+                column_format = (
+                    _FORMAT_OUTSIDE_FILES if column_formats is None else column_formats.get(column, _UNKNOWN_FORMAT)
+                )
                 try:
-                    value = field.read(cells[column], spelling, from_file=spellings is not None)
+                    value = field.read(cells[column], column_format, from_file=column_formats is not None)
                 except ValueError as error:
                     raise InvalidInput(row, column, f"{str(cells[column])[:100]!r} {error}") from None
                 if value is not msgspec.NODEFAULT:
@@ -73,15 +78,16 @@ class Converter:
             raise InvalidInput(row, columns.get(name, name) or None, problem) from None
 
     def has_fields(self, names: Iterable[str]) -> bool:
+        """Tell whether the names are exactly the Input's fields, by their Python names or their encoded names."""
         return set(names) in ({field.name for field in self._fields}, {field.encode_name for field in self._fields})
 
     def is_as_converted(self, name: str, value: Any, read: Any) -> bool:
-        """Tell whether the field's value is what its type alone makes of the one that was read."""
+        """Tell whether the field's `value` is just what converting `read`, the value from the database, would give."""
         field = next(field for field in self._fields if name in (field.name, field.encode_name))
         if read is UNKNOWN:
             return value is None and not field.required
         try:
-            cell = field.read(read, _TYPED_IN, from_file=False)
+            cell = field.read(read, _FORMAT_OUTSIDE_FILES, from_file=False)
             converted = (
                 field.default
                 if cell is msgspec.NODEFAULT
@@ -96,12 +102,12 @@ class Converter:
         return get_type_hints(self._kind)
 
     def _match_columns(self, names: tuple[Any, ...]) -> dict[str, str]:
+        """Return the column for each field. Without an exact match, case, spaces and punctuation are ignored."""
         matched = {}
         for field in self._fields:
             wanted = {_simplified(field.name), _simplified(field.encode_name)}
-            alike = [name for name in names if name == field.encode_name] or [
-                n for n in names if _simplified(n) in wanted
-            ]
+            exact = [name for name in names if name == field.encode_name]
+            alike = exact or [name for name in names if _simplified(name) in wanted]
             if len(alike) > 1:
                 raise InvalidInput(None, field.name, f"it could be {alike[0]!r} or {alike[1]!r}; rename one")
             if alike:
@@ -114,12 +120,12 @@ def _simplified(name: Any) -> str:
 
 
 class _Field:
-    """What is the same for every row is worked out here, once."""
+    """One field of an Input. Its type is inspected once here, and not again for every row."""
 
     def __init__(self, field: inspect.Field) -> None:
         self.name, self.encode_name, self.required = field.name, field.encode_name, field.required
         self.default = field.default
-        kinds = [_bare(kind) for kind in getattr(_bare(field.type), "types", [field.type])]
+        kinds = [_without_metadata(kind) for kind in getattr(_without_metadata(field.type), "types", [field.type])]
         filled = [kind for kind in kinds if not isinstance(kind, inspect.NoneType)] or kinds
         self._is_optional = len(filled) < len(kinds)
         self._kind = kind = next((kind for kind in filled if isinstance(kind, inspect.StrType)), filled[0])
@@ -127,9 +133,10 @@ class _Field:
         self._choices: list[Any] = list(kind.values) if isinstance(kind, inspect.LiteralType) else []
         if isinstance(kind, inspect.EnumType):
             self._choices = [member.value for member in kind.cls if isinstance(member, Enum)]
-        self._read_text = _READERS.get(type(kind))
+        self._read_text = _TEXT_READERS.get(type(kind))
 
-    def read(self, cell: Any, spelling: ColumnFormat, *, from_file: bool) -> Any:
+    def read(self, cell: Any, column_format: ColumnFormat, *, from_file: bool) -> Any:
+        """Return the cell's value for this field, or NODEFAULT if the field should take its default."""
         if not isinstance(cell, str):
             return _read_typed(cell, self._kind)
         text = cell.strip()
@@ -141,30 +148,30 @@ class _Field:
             matches = [c for c in choices if c == text] or [c for c in choices if str(c).casefold() == text.casefold()]
             if len(matches) == 1:
                 return matches[0]
-            if text.lower() not in _NOTHING:
+            if text.lower() not in _NULL_WORDS:
                 raise ValueError(f"is not one of {', '.join(map(str, choices))}")
         if not text and not self.required:
             return msgspec.NODEFAULT
-        if self._is_optional and text.lower() in _NOTHING:
+        if self._is_optional and text.lower() in _NULL_WORDS:
             return None
         if not text:
             raise ValueError("is empty, and a value is needed")
-        return self._read_text(text, spelling) if self._read_text else text
+        return self._read_text(text, column_format) if self._read_text else text
 
 
-def _read_int(text: str, spelling: ColumnFormat) -> int:
+def _read_int(text: str, column_format: ColumnFormat) -> int:
     if _SCIENTIFIC.fullmatch(text):
         raise ValueError("has lost digits to scientific notation; format the column as text and save again")
-    number = read_number(text, spelling)
+    number = read_number(text, column_format)
     if number != number.to_integral_value():
         raise ValueError("is not a whole number")
     return int(number)
 
 
-def _read_bool(text: str, spelling: ColumnFormat) -> bool:
-    if text.lower() not in _TRUTHS:
+def _read_bool(text: str, column_format: ColumnFormat) -> bool:
+    if text.lower() not in _BOOLEANS:
         raise ValueError("is not true or false, yes or no, 1 or 0")
-    return _TRUTHS[text.lower()]
+    return _BOOLEANS[text.lower()]
 
 
 def _day_of(moment: datetime) -> date:
@@ -173,19 +180,19 @@ def _day_of(moment: datetime) -> date:
     return moment.date()
 
 
-_READERS: dict[type, Callable[[str, ColumnFormat], Any]] = {
+_TEXT_READERS: dict[type, Callable[[str, ColumnFormat], Any]] = {
     inspect.IntType: _read_int,
-    inspect.FloatType: lambda text, spelling: float(read_number(text, spelling)),
+    inspect.FloatType: lambda text, column_format: float(read_number(text, column_format)),
     inspect.DecimalType: read_number,
     inspect.BoolType: _read_bool,
-    inspect.DateType: lambda text, spelling: _day_of(read_moment(text, spelling)),
+    inspect.DateType: lambda text, column_format: _day_of(read_moment(text, column_format)),
     inspect.DateTimeType: read_moment,
-    inspect.TimeType: lambda text, spelling: read_time(text),
+    inspect.TimeType: lambda text, column_format: read_time(text),
 }
 
 
 def _read_typed(cell: Any, kind: inspect.Type) -> Any:
-    """Bridge the types that a sheet or a database has to the one that the field asks for."""
+    """Convert a cell that is not text, from a sheet or a database, to the type that the field asks for."""
     match kind, cell:
         case inspect.DateType(), datetime():
             return _day_of(cell)
@@ -200,5 +207,5 @@ def _read_typed(cell: Any, kind: inspect.Type) -> Any:
     return cell
 
 
-def _bare(kind: inspect.Type) -> inspect.Type:
+def _without_metadata(kind: inspect.Type) -> inspect.Type:
     return kind.type if isinstance(kind, inspect.Metadata) else kind

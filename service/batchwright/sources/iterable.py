@@ -16,14 +16,17 @@ def is_iterable_of_records(given: object) -> bool:
 
 
 class IterableSource:
-    """`wait_for` runs a coroutine on the job's event loop. `typed` says that the job converts records to an Input."""
+    """A source that stores every record of an iterable.
+
+    `wait_for` runs a coroutine on the job's event loop. `typed` says that the job converts records to an Input.
+    """
 
     def __init__(self, transaction: Transaction, wait_for: WaitFor, *, typed: bool) -> None:
         self._transaction, self._wait_for, self._typed = transaction, wait_for, typed
 
     def prepare(self, given: Iterable[Any] | AsyncIterable[Any], sink: RecordSink) -> Prepared:
         transaction = self._transaction
-        records = self._pull(given) if isinstance(given, AsyncIterable) else given
+        records = self._iterate_async(given) if isinstance(given, AsyncIterable) else given
         annotator = Annotator(
             transaction.origins, lambda: transaction.reads if transaction.sessions else None, typed=self._typed
         )
@@ -36,7 +39,7 @@ class IterableSource:
     def load(self, stored: StoredChunk) -> Loaded:
         return Loaded(stored.values)
 
-    def _pull(self, given: AsyncIterable[Any]) -> Iterator[Any]:
+    def _iterate_async(self, given: AsyncIterable[Any]) -> Iterator[Any]:
         records, end = aiter(given), object()
 
         async def take() -> Any:

@@ -16,12 +16,14 @@ from batchwright_events.types import Page
 PAGE_RECORDS = 1_000
 _PAGE_BYTES = 1 * bounds.MB
 _COMMIT_PAGES = 20
-_LOT_RECORDS = 50
+_BATCH_RECORDS = 50
 
-_split = msgspec.msgpack.Decoder(list[Raw]).decode
+_split_list = msgspec.msgpack.Decoder(list[Raw]).decode
 
 
 class BadRecord(ValueError):
+    """A record that is too large, or holds a value that cannot be stored."""
+
     def __init__(self, number: int, problem: str) -> None:
         super().__init__(f"Record {number:,}: {problem}.")
         self.number, self.problem = number, problem
@@ -30,20 +32,20 @@ class BadRecord(ValueError):
 def encode_pages(
     records: Iterable[Any], first: int, *, typed: bool = False, are_small: bool = False
 ) -> Iterator[tuple[int, bytes]]:
-    """Yield each page's count and values. `first` is the number of the first record, for errors.
+    """Yield each page's record count and encoded values. Errors number the records from `first`.
 
-    Unless they are known to be small, records are taken a few at a time, so that few large ones are in memory at once.
+    Unless `are_small` is set, records are taken a few at a time, so that few large ones are in memory at once.
     """
-    source, size, lot_size = iter(records), 0, PAGE_RECORDS if are_small else _LOT_RECORDS
+    source, size, batch_size = iter(records), 0, PAGE_RECORDS if are_small else _BATCH_RECORDS
     page: list[Raw] = []
-    while lot := list(islice(source, min(lot_size, PAGE_RECORDS - len(page)))):
-        for data in _encode_lot(lot, first, typed):
+    while batch := list(islice(source, min(batch_size, PAGE_RECORDS - len(page)))):
+        for data in _encode_batch(batch, first, typed):
             if page and size + len(data) > _PAGE_BYTES:
                 yield len(page), msgspec.msgpack.encode(page)
                 page, size = [], 0
-            page += _split(data)
+            page += _split_list(data)
             size += len(data)
-        first += len(lot)
+        first += len(batch)
         if len(page) == PAGE_RECORDS:
             yield len(page), msgspec.msgpack.encode(page)
             page, size = [], 0
@@ -51,8 +53,8 @@ def encode_pages(
         yield len(page), msgspec.msgpack.encode(page)
 
 
-def _encode_lot(records: list[Any], first: int, typed: bool) -> list[bytes]:
-    """Encode the records as one list or, if that is larger than a page or cannot be done, as a list each."""
+def _encode_batch(records: list[Any], first: int, typed: bool) -> list[bytes]:
+    """Encode the records as one list or, if that fails or is larger than a page, as one list for each record."""
     try:
         data = values.encode(records, typed=typed)
     except values.UnstorableValue as error:
@@ -64,7 +66,7 @@ def _encode_lot(records: list[Any], first: int, typed: bool) -> list[bytes]:
         if len(records) == 1:
             limit = bounds.megabytes(bounds.RECORD_BYTES)
             raise BadRecord(first, f"it takes {bounds.megabytes(len(data))}, and the limit for one record is {limit}")
-    return [data for number, record in enumerate(records, first) for data in _encode_lot([record], number, typed)]
+    return [data for number, record in enumerate(records, first) for data in _encode_batch([record], number, typed)]
 
 
 def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int, datetime] | None = None) -> Page:
@@ -74,7 +76,7 @@ def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int
 def pages_of(
     records: Iterable[Any], *, typed: bool = False, are_small: bool = False, due: dict[int, datetime] | None = None
 ) -> Iterator[Page]:
-    """`due` holds dates by the records' index."""
+    """Yield the records as pages. `due` maps a record's index to the time that it is scheduled for."""
     taken = 0
     for count, data in encode_pages(records, 1, typed=typed, are_small=are_small):
         dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
@@ -83,6 +85,7 @@ def pages_of(
 
 
 def pages_per_commit(pages: Iterable[Page]) -> Iterator[list[Page]]:
+    """Group pages so that each group is small enough for one commit to the ledger."""
     group: list[Page] = []
     for page in pages:
         group.append(page)

@@ -1,4 +1,4 @@
-"""A `Query` as a source. It stores either its keys, by which each chunk reads its rows afresh, or a snapshot."""
+"""A `Query` as a source. It stores either the rows' keys, by which each chunk reads its rows afresh, or a snapshot."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,14 +16,17 @@ from batchwright.sources.source import Loaded, RecordSink, StoredChunk
 
 
 class QuerySource:
-    """A query is trusted if job code wrote it. One that came with a submission is not allowed to write."""
+    """A source that reads a SQL query.
+
+    The query is trusted if job code wrote it. One that came with a submission is not allowed to write.
+    """
 
     def __init__(self, transaction: Transaction, lift_limits: Callable[[], None], *, is_trusted: bool) -> None:
         self._transaction, self._lift_limits, self._is_trusted = transaction, lift_limits, is_trusted
 
     def prepare(self, given: Query, sink: RecordSink) -> Prepared:
-        self._transaction.roll_back()  # The scan needs the lock that start's own reads may hold.
-        self._lift_limits()  # The scan is ours, so it counts against none of the job's limits.
+        self._transaction.roll_back()  # The scan needs a lock that the reads of the job's `start` may still hold.
+        self._lift_limits()  # The scan is not job code, so it counts against none of the job's limits.
         pool = self._transaction.host.pool(given.database or DEFAULT_DATABASE)
         with pool.borrow() as connection:
             connection.begin(write=False)

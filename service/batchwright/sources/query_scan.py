@@ -1,4 +1,4 @@
-"""A Query as a source: fixing its keys or rows in Preparing, and reading a chunk's rows by their keys."""
+"""Scanning a query for its keys or rows while a job prepares, and reading a chunk's rows again by their keys."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -21,12 +21,13 @@ from batchwright.databases.records import Layout, check_distinct, records_of
 from batchwright.databases.sql import Effect, Statement, parse, without_binds
 from batchwright.databases.types import Cells, Original, Result
 from batchwright.refusal import suggest
-from batchwright.sources.drift import random_part, why_it_drifts
+from batchwright.sources.drift import cross_row_part, random_part
 from batchwright.sources.source import BadKey
 from batchwright_events import values
 from batchwright_events.types import KeyedSource
 
-_KEY_PAGE_ROWS, _KEYS_TRIED = 5_000, 200
+_KEY_PAGE_ROWS = 5_000
+_SAMPLE_KEYS = 200
 _DRAW_ONCE = "To draw a sample once, use ORDER BY random() LIMIT n, or snapshot=True."
 
 
@@ -42,7 +43,7 @@ def check_query(query: Query, dialect: Dialect) -> list[str]:
         raise UsageError(f"The query has {part}, which would choose other rows for every chunk. {_DRAW_ONCE}")
     if (tree := syntax_tree(without_binds(parse(unordered, dialect.tokenize)), dialect.sqlglot_name)) is None:
         return ["The query could not be checked for aggregates and window functions. If it has any, use snapshot=True."]
-    if part := why_it_drifts(tree):
+    if part := cross_row_part(tree):
         raise UsageError(
             f"The query has {part}, so reading it afresh would scan its table for every chunk and drift with the "
             "job's own writes. Use snapshot=True to store its rows as they are at the start."
@@ -58,15 +59,18 @@ class Scan:
         self.warnings = check_query(query, self._dialect)
         self._statement = bind(query.sql, query.params, self._dialect)
         columns = connection.run(self._selecting("*", "LIMIT 0")).columns
-        check_distinct([name.removesuffix(":1") for name in columns])  # SQLite adds this to a name that comes twice.
-        self._columns = [_column(name, columns) for name in key_columns(query.key)]
+        # SQLite adds ":1" to a column name that comes twice.
+        check_distinct([name.removesuffix(":1") for name in columns])
+        self._columns = [_find_column(name, columns) for name in key_columns(query.key)]
         self.key = [self._statement.parsed.spellings.get(name.lower(), name) for name in self._columns]
         self.source: KeyedSource | None = None
 
     def records(self) -> Iterator[list[Any]]:
+        """Yield the query's rows a page at a time if it is a snapshot, or else its keys."""
         return self._rows() if self._query.snapshot else self._keys()
 
     def _selecting(self, columns: str, rest: str = "") -> Statement:
+        """Return a statement that selects the columns from the query, followed by the clauses in `rest`."""
         return self._statement._replace(sql=f"SELECT {columns} FROM ({self._statement.sql}) AS q {rest}")
 
     def _rows(self) -> Iterator[list[Any]]:
@@ -84,14 +88,15 @@ class Scan:
         )
         by_key = not any(token.word == "ORDER" and not token.depth for token in dialect.tokenize(query.sql))
         sample: list[Any] = []
-        with closing(_Distinct(self.key, by_key)) as distinct:
-            for page in connection.pages(self._selecting(listed, f"ORDER BY {listed}" * by_key), _KEY_PAGE_ROWS):
+        with closing(_KeyChecker(self.key, by_key)) as checker:
+            statement = self._selecting(listed, f"ORDER BY {listed}" if by_key else "")
+            for page in connection.pages(statement, _KEY_PAGE_ROWS):
                 rows = _storable(page.rows) if page.originals else page.rows
-                distinct.check(rows)
+                checker.check(rows)
                 keys = [list(row) for row in rows] if len(self._columns) > 1 else [row[0] for row in rows]
-                if keys and len(sample) < _KEYS_TRIED:
-                    self._check_found_again(source, listed, keys[:_KEYS_TRIED])
-                    sample += keys[:_KEYS_TRIED]
+                if keys and len(sample) < _SAMPLE_KEYS:
+                    self._check_found_again(source, listed, keys[:_SAMPLE_KEYS])
+                    sample += keys[:_SAMPLE_KEYS]
                 yield keys
         if sample and dialect.is_full_scan(connection, chunk_statement(dialect, source, sample[:2])):
             self.warnings.append(
@@ -100,7 +105,10 @@ class Scan:
             )
 
     def _check_found_again(self, source: KeyedSource, columns: str, keys: list[Any]) -> None:
-        """A view or a function may hide a random choice, whose rows the chunks would skip as no longer matching."""
+        """Raise if reading by key does not find the keys that the scan just gave.
+
+        A view or a function may hide a random choice, whose rows the chunks would skip as no longer matching.
+        """
         statement = chunk_statement(self._dialect, source, keys, columns)
         first = set(self._connection.run(statement).rows)
         # A filter on the time may lose a row from one moment to the next, but it does not lose all or find one again.
@@ -111,8 +119,11 @@ class Scan:
             )
 
 
-class _Distinct:
-    """Refuses NULL and duplicate keys in flat memory: side by side if they are sorted, else through a scratch file."""
+class _KeyChecker:
+    """A check for NULL and duplicate keys that uses constant memory.
+
+    Sorted keys are compared with their neighbours. Unsorted keys go into a temporary SQLite file.
+    """
 
     def __init__(self, key: list[str], is_sorted: bool) -> None:
         self._name = ", ".join(key)
@@ -127,17 +138,17 @@ class _Distinct:
         rows = rows if rows and type(rows[0][0]) in (int, str) and len(rows[0]) == 1 else _comparable(rows)
         if self._seen is None:
             both = self._last + rows
-            twice = next(compress(both, map(eq, both, both[1:])), None)
+            duplicate = next(compress(both, map(eq, both, both[1:])), None)
             self._last = rows[-1:]
         else:
-            twice, before = None, self._seen.total_changes
+            duplicate, before = None, self._seen.total_changes
             try:
                 self._seen.executemany("INSERT INTO seen VALUES (?)", ((repr(row),) for row in rows))
             except sqlite3.IntegrityError:
-                twice = rows[self._seen.total_changes - before]
-        if twice:
+                duplicate = rows[self._seen.total_changes - before]
+        if duplicate:
             raise BadKey(
-                f"The key {self._name} is not unique: {', '.join(map(repr, twice))} comes more than once. "
+                f"The key {self._name} is not unique: {', '.join(map(repr, duplicate))} comes more than once. "
                 "Choose a key that identifies one row of the query."
             )
 
@@ -147,6 +158,7 @@ class _Distinct:
 
 
 def chunk_statement(dialect: Dialect, source: KeyedSource, keys: list[Any], columns: str = "*") -> Statement:
+    """Return the statement that reads the query's rows for the given keys."""
     inner = bind(source.sql, values.decode(source.params), dialect)
     key = [f"q.{dialect.quote(column)}" for column in source.key]
     condition, args = dialect.keys_predicate(key, source.key_types, keys, len(inner.args) + 1)
@@ -159,7 +171,7 @@ def records_by_key(
     """Return each key's record, or None where its row is gone or no longer matches."""
     places = [result.columns.index(column) for column in source.key]
     if len(places) == 1 and type(keys[0]) in (int, str) and list(map(itemgetter(*places), result.rows)) == keys:
-        return list(records)  # They usually come complete and in order.
+        return list(records)  # The rows usually come complete and in order.
     found: list[Cells] = list(zip(*(map(itemgetter(place), result.rows) for place in places), strict=True))
     found = _comparable(_storable(found) if set(places).intersection(result.originals) else found)
     by_key: dict[Cells, Row | BadKey] = dict(zip(found, records, strict=True))
@@ -170,7 +182,7 @@ def records_by_key(
 
 
 def _storable(keys: list[Cells]) -> list[Cells]:
-    """A key of JSON, an array or a range is stored as its text, and an interval as a timedelta."""
+    """Return keys in the form that the ledger stores: JSON, arrays and ranges as text, and intervals as timedeltas."""
 
     def part_of(cell: Any) -> Any:
         if type(cell) is not Original:
@@ -181,7 +193,10 @@ def _storable(keys: list[Cells]) -> list[Cells]:
 
 
 def _comparable(keys: list[Cells]) -> list[Cells]:
-    """Python takes the two 01:30s of a night when the clocks go back for one time, and NaN for unequal to itself."""
+    """Return keys in a form that Python compares as the database does.
+
+    Otherwise the two 01:30s of a night when the clocks go back would be equal, and NaN would differ from itself.
+    """
     if {datetime, float, Decimal}.isdisjoint(map(type, chain.from_iterable(keys))):
         return keys
     return [tuple(map(_comparable_part, key)) for key in keys]
@@ -194,7 +209,7 @@ def _comparable_part(part: Any) -> Any:
 
 
 def _without_order(sql: str, dialect: Dialect) -> str:
-    """ORDER BY and LIMIT choose and order the keys once, and are not applied again."""
+    """Cut off the outer ORDER BY, LIMIT, OFFSET or FETCH, which choose the keys once and not for each chunk."""
     for before, token in pairwise(dialect.tokenize(sql)):
         is_name = before.text in (".", ",") or before.word in ("AS", "SELECT", "WHERE", "AND", "OR")
         if not token.depth and token.word in ("ORDER", "LIMIT", "OFFSET", "FETCH") and not is_name:
@@ -202,7 +217,7 @@ def _without_order(sql: str, dialect: Dialect) -> str:
     return sql
 
 
-def _column(key: str, columns: list[str]) -> str:
+def _find_column(key: str, columns: list[str]) -> str:
     matches = [column for column in columns if column == key] or [c for c in columns if c.lower() == key.lower()]
     if not matches:
         raise UsageError(f"The key {key!r} is not among the query's columns. {suggest(key, columns)}")

@@ -1,7 +1,7 @@
-"""What a source of records does. `worker/sources.py` has the table of them.
+"""The protocol that every source of records follows. `worker/sources.py` has the table of sources.
 
-A job meets its source twice. In Preparing, `prepare` fixes which records the job has, by storing either the records
-themselves or only their keys. For each chunk, `load` turns what was stored into the records that job code gets.
+While a job is Preparing, `prepare` fixes which records the job has, by storing either the records themselves or only
+their keys. For each chunk, `load` turns what was stored into the records that job code gets.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,7 @@ class BadKey(ValueError):
 
 
 class RecordSink(Protocol):
-    """Where Preparing sends a job's records or keys."""
+    """The place to which a source sends a job's records or keys while the job is Preparing."""
 
     def store(self, records: Iterable[Any], *, typed: bool = False, are_small: bool = False) -> int:
         """Store the records in the ledger, and return how many there were."""
@@ -28,16 +28,20 @@ class RecordSink(Protocol):
 
 
 class StoredChunk(NamedTuple):
-    """What Preparing stored for the requests that are about to run."""
+    """The records or keys that `prepare` stored for the requests that are about to run."""
 
     values: list[Any]
-    keyed: KeyedSource | None  # If this is set, the values are keys.
-    whole_chunk: Callable[[], list[Any]]  # This gives the values of the whole chunk, whose requests may run one by one.
+    keyed: KeyedSource | None  # The values are keys if this is set, and whole records otherwise.
+    # A chunk's requests may run one by one, so a source that wants to fetch them all at once calls this.
+    whole_chunk: Callable[[], list[Any]]
 
 
 class Loaded(NamedTuple):
+    """The records that a source has loaded for a chunk."""
+
     records: list[Any]  # For each key there is a record, a BadKey, or None if its record is gone.
-    rows: tuple[Layout, list[Cells]] | None = None  # These are the database rows that the records were made from.
+    # Records that were just read from a database come with their raw rows.
+    rows: tuple[Layout, list[Cells]] | None = None
 
 
 class Source(Protocol):

@@ -1,7 +1,7 @@
-"""Which code each job runs.
+"""Choosing which version of the code each job runs.
 
-A job's code is fixed at its first attempt, and again after each resume or retry. Every worker that the job gets until
-then loads those very files, whatever is on disk by that time. This is held in memory, so a restart fixes it anew too.
+A job's code is pinned at its first attempt, and again after each resume or retry. In between, every worker that the job
+gets loads the same files, whatever is on disk by then. Pins are held in memory, so a restart also pins the code anew.
 """
 
 import time
@@ -19,6 +19,8 @@ _TIMEOUT_S = 60
 
 @dataclass
 class PinnedCode:
+    """The code that one job runs. `time` is when it was pinned, in seconds since the epoch."""
+
     code: p.CodeSnapshot
     allowed_at: int
     time: float
@@ -32,15 +34,18 @@ class CodePins:
         self._latest: p.CodeSnapshot | None = None
 
     async def pin(self, job: str, allowed_at: int) -> PinnedCode:
-        """`allowed_at` is the position at which a user last let the job run."""
+        """Return the job's pinned code, first pinning what is on disk if the job has no current pin.
+
+        `allowed_at` is the ledger position at which a user last let the job run. A pin lasts until that changes.
+        """
         if not self._is_pinned(job, allowed_at):
             async with self._loading:
                 if not self._is_pinned(job, allowed_at):
-                    self._by_job[job] = PinnedCode(await self._current(), allowed_at, time.time())
+                    self._by_job[job] = PinnedCode(await self._load_from_disk(), allowed_at, time.time())
         return self._by_job[job]
 
     def saw(self, job: str, report: Report) -> None:
-        """Code that could not even begin is let go, so that the waiting job takes up the mended file."""
+        """Drop the job's pin if the report shows that its code has never run, so that the job picks up a fixed file."""
         if pinned := self._by_job.get(job):
             pinned.has_run |= not (isinstance(report.end, Unavailable) and report.end.is_about_code)
             if not pinned.has_run:
@@ -52,7 +57,7 @@ class CodePins:
     def _is_pinned(self, job: str, allowed_at: int) -> bool:
         return job in self._by_job and self._by_job[job].allowed_at == allowed_at
 
-    async def _current(self) -> p.CodeSnapshot:
+    async def _load_from_disk(self) -> p.CodeSnapshot:
         order = p.LoadCode([self._latest.fingerprint] if self._latest else [])
         try:
             reply = await self._workers.send_order(WorkerCall(order, _TIMEOUT_S))

@@ -7,6 +7,6 @@ context = multiprocessing.get_context("forkserver")
 
 
 def warm_up() -> None:
-    """Called early, it loads on one core while the service loads on another."""
+    """Start the fork server. If called early, it imports on one core while the service imports on another."""
     context.set_forkserver_preload(["batchwright.worker.process"])
     forkserver.ensure_running()

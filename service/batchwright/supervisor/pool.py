@@ -1,4 +1,4 @@
-"""Having an order carried out by whichever worker is free."""
+"""The pool of workers, which hands each order to a free one."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -16,16 +16,16 @@ log = structlog.get_logger()
 
 
 class NoWorker(Unavailable):
-    """None could be started, so the order was never sent."""
+    """No worker could be started, so the order was never sent."""
 
 
 class WorkerCall:
-    """One order to one worker. It is timed by lack of progress, and can be told to stop."""
+    """One order to one worker. It times out when the worker reports no progress, and it can be told to stop."""
 
     def __init__(self, order: p.Order, timeout_s: float, **log_fields: Any) -> None:
         self.order, self._timeout_s, self._log_fields = order, timeout_s, log_fields
         self.worker: Worker | None = None
-        self.code: p.CodeSnapshot | None = None  # Without this, any worker will do.
+        self.code: p.CodeSnapshot | None = None  # If no code is set, any worker will do.
         self._stopping = False
 
     async def stop(self) -> None:
@@ -34,9 +34,10 @@ class WorkerCall:
             await self.worker.send(p.Stop())
 
     async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
-        """Only an attempt sends these."""
+        """Handle pages to store or a question from the worker. Only attempts send these, so a subclass does it."""
 
-    async def converse(self, worker: Worker) -> p.Reply:
+    async def run_on(self, worker: Worker) -> p.Reply:
+        """Send the order, handle the worker's notices, and return its reply."""
         with anyio.fail_after(self._timeout_s) as timer:
             await worker.send(self.order)
             self.worker = worker
@@ -63,14 +64,17 @@ class WorkerCall:
 
 
 class Workers:
-    """Workers are started when needed and kept. The scheduler, not this pool, limits how many run at once."""
+    """A pool that starts workers when needed and keeps up to `keep` idle. It does not limit how many run at once."""
 
     def __init__(self, start: Callable[[p.CodeSnapshot | None], Awaitable[Worker]], keep: int) -> None:
         self._start, self._keep = start, keep
         self._idle: list[Worker] = []
 
     async def send_order(self, call: WorkerCall) -> p.Reply:
-        """Raises NoWorker, WorkerDied or TimeoutError. Whenever it does not return, the worker is dead."""
+        """Have a worker carry out the order, and return the reply. A worker with stale code is replaced by another.
+
+        Raise NoWorker, WorkerDied or TimeoutError. After any exception, including cancellation, the worker is dead.
+        """
         while True:
             try:
                 worker = self._take_idle(call.code) or await self._start(call.code)
@@ -79,11 +83,14 @@ class Workers:
             reply: p.Reply = p.Stale()
             try:
                 if worker.is_alive():
-                    reply = await call.converse(worker)
+                    reply = await call.run_on(worker)
             finally:
                 call.worker = None
                 with anyio.CancelScope(shield=True):
-                    await self._put_back(worker) if _is_fit_after(reply) else await worker.kill()
+                    if _is_reusable_after(reply):
+                        await self._put_back(worker)
+                    else:
+                        await worker.kill()
             if not isinstance(reply, p.Stale):
                 return reply
 
@@ -105,7 +112,7 @@ class Workers:
                 await self._idle.pop().dismiss()
 
 
-def _is_fit_after(reply: p.Reply) -> bool:
+def _is_reusable_after(reply: p.Reply) -> bool:
     if isinstance(reply, Report) and isinstance(reply.end, Failed):
         return reply.end.failure.type != "MemoryError"
     return not isinstance(reply, p.Stale)

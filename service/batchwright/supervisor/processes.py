@@ -14,27 +14,33 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from batchwright.protocol import messages as p
 from batchwright.supervisor import forkserver
 
-_BROKEN = (anyio.IncompleteRead, anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
-_PARTING_S = 5
+_CONNECTION_ERRORS = (
+    anyio.IncompleteRead,
+    anyio.EndOfStream,
+    anyio.BrokenResourceError,
+    anyio.ClosedResourceError,
+    OSError,
+)
+_EXIT_GRACE_S = 5
 
 
 class WorkerDied(Exception):
-    pass
+    """A worker ended before it replied. The message completes a sentence that begins "Its worker"."""
 
 
 class WorkerGone(WorkerDied):
-    """Its machine has left, which is no record's fault."""
+    """A worker was lost with its machine, so no record is to blame."""
 
 
 class Worker(ABC):
     def __init__(self, stream: ByteStream) -> None:
         self._stream, self._buffer = stream, BufferedByteReceiveStream(stream)
         self._sending = anyio.Lock(fast_acquire=True)
-        self.fingerprint: str | None = None  # This is of the code that it has loaded.
+        self.fingerprint: str | None = None  # The worker reports the fingerprint once it has loaded its code.
 
     async def send(self, message: p.Message) -> None:
         async with self._sending:
-            with suppress(*_BROKEN):  # `receive` finds out why
+            with suppress(*_CONNECTION_ERRORS):  # The next `receive` reports why the connection broke.
                 await self._stream.send(p.frame(message))
 
     async def receive(self) -> p.Notice | p.Reply:
@@ -43,7 +49,7 @@ class Worker(ABC):
             message: p.Notice | p.Reply = p.decode_for_service(
                 await self._buffer.receive_exactly(*p.LENGTH.unpack(header))
             )
-        except _BROKEN:
+        except _CONNECTION_ERRORS:
             raise WorkerDied(await self.cause_of_death()) from None
         return message
 
@@ -57,7 +63,7 @@ class Worker(ABC):
         await self._stream.aclose()
 
     async def dismiss(self) -> None:
-        """It is sound, and not needed here for now."""
+        """Let go of a healthy worker that is no longer needed."""
         await self.kill()
 
 
@@ -71,7 +77,7 @@ class ProcessWorker(Worker):
         forkserver.warm_up()
         ours, theirs = socket.socketpair()
         with theirs:
-            process = forkserver.context.Process(target=_work, args=(theirs, setup))
+            process = forkserver.context.Process(target=_worker_main, args=(theirs, setup))
             await anyio.to_thread.run_sync(process.start)
         return cls(await UNIXSocketStream.from_socket(ours), process)
 
@@ -87,13 +93,13 @@ class ProcessWorker(Worker):
         if self._process.pid:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()  # in case it has no group of its own yet
+        self._process.kill()  # The process may not have made its own process group yet.
         await super().kill()
 
     async def dismiss(self) -> None:
-        """It gets time to close its databases."""
+        """Close the connection, give the process time to close its databases, and then kill it."""
         await self._stream.aclose()
-        with anyio.move_on_after(_PARTING_S):
+        with anyio.move_on_after(_EXIT_GRACE_S):
             await anyio.wait_readable(self._process.sentinel)
         await self.kill()
 
@@ -104,8 +110,9 @@ def describe_exit(code: int | None) -> str:
     return f"exited with code {code}" if code >= 0 else f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-def _work(connection: socket.socket, setup: p.Setup) -> None:
-    from batchwright.worker.process import main  # the service itself never imports what runs job code
+def _worker_main(connection: socket.socket, setup: p.Setup) -> None:
+    # The import is deferred so that the service never loads the modules that run job code.
+    from batchwright.worker.process import main
 
     service = multiprocessing.parent_process()
     assert service is not None

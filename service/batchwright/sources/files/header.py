@@ -1,4 +1,4 @@
-"""Turning the rows of a CSV file or a sheet into records: finding the header, and marking rows that do not fit it."""
+"""Turning the rows of a CSV file or a sheet into records: finding the header, and marking rows that do not fit."""
 
 import re
 from collections import Counter
@@ -14,12 +14,12 @@ _REMEDIES = "Give every column a name, quote cells that hold the separator, or p
 _PLAINLY_A_VALUE = re.compile(r"[-+]?(\d{5,}|\d+[.,]\d+)|\S+@\S+\.\w+")
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,/: -]*")
 
-# A row's number in the file comes with its cells. A is_every_column_named tuple is used because one is made for every row.
+# A row is its number in the file and its cells. This is a plain tuple for speed, since one is made for every row.
 NumberedRow = tuple[int, list[Any]]
 
 
 def records_of_table(rows: Iterable[NumberedRow]) -> Iterator[Line]:
-    """Find the header among the first rows, and yield each row below it as a dict. Empty rows are left out."""
+    """Find the header among the first rows, and yield each non-empty row below it as a dict."""
     filled = ((number, cells) for number, cells in rows if any(map(_is_filled, cells)))
     sample = list(islice(filled, _SAMPLE_ROWS))
     if not sample:

@@ -1,4 +1,4 @@
-"""An upload, read to its end and set aside as pages, so that a file is taken whole or not at all."""
+"""Reading an upload to its end into a temporary file of pages, the spool, so that it is taken whole or not at all."""
 
 import struct
 from collections.abc import Iterator
@@ -23,37 +23,38 @@ if TYPE_CHECKING:
     from batchwright.sources.files.readers import File
 
 _LENGTH = struct.Struct(">I")
-_LOT_LINES, _BATCH_BYTES = 20, 16 * bounds.MB
+_GROUP_LINES = 20
+_BATCH_BYTES = 16 * bounds.MB
 
 
 def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> int:
-    """Returns the number of records."""
-    lines, evidence, count = file.lines(), FormatDetector(), 0
-    # How a column spells its dates is known only at the file's end, so the pages are written twice.
+    """Write the file's records to `target` as pages, and return the number of records."""
+    lines, detector, count = file.lines(), FormatDetector(), 0
+    # A column's format is known only at the file's end, so the pages are written twice.
     with TemporaryFile(dir=target.parent) as draft, target.open("wb") as spool:
         while batch := _next_lines(lines):
             count += len(batch)
             if count > max_records:
                 raise TooLarge(f"The file has more than {max_records:,} records, the most that a job can take.")
-            evidence.weigh([line.record for line in batch])
-            for page in _pages(batch, timezone, is_json=file.is_json):
-                _write(draft, page)
+            detector.observe([line.record for line in batch])
+            for page in _pages_of_lines(batch, timezone, is_json=file.is_json):
+                _write_page(draft, page)
         draft.seek(0)
-        spellings = evidence.spellings(file.separator)
+        column_formats = detector.column_formats(file.separator)
         for page in read_spool(draft):
             records = decode_records(page.data)
-            origin = records.origin and msgspec.structs.replace(records.origin, spellings=spellings)
-            _write(spool, page_of(page.count, bytes(records.values), origin, page.due))
+            origin = records.origin and msgspec.structs.replace(records.origin, spellings=column_formats)
+            _write_page(spool, page_of(page.count, bytes(records.values), origin, page.due))
     return count
 
 
 def _next_lines(lines: Iterator[Line]) -> list[Line]:
-    """Take a page's worth of lines, or fewer if they are large. Every few lines stand for those before them."""
+    """Take a page's worth of lines, or fewer if they are large. Their size is estimated from one line in each group."""
     taken: list[Line] = []
     size = 0
-    while len(taken) < PAGE_RECORDS and size < _BATCH_BYTES and (lot := list(islice(lines, _LOT_LINES))):
-        taken += lot
-        size += len(lot) * len(repr(lot[-1].record))
+    while len(taken) < PAGE_RECORDS and size < _BATCH_BYTES and (group := list(islice(lines, _GROUP_LINES))):
+        taken += group
+        size += len(group) * len(repr(group[-1].record))
     return taken
 
 
@@ -62,16 +63,16 @@ def read_spool(spool: IO[bytes]) -> Iterator[Page]:
         yield msgspec.msgpack.decode(spool.read(*_LENGTH.unpack(header)), type=Page)
 
 
-def _write(spool: IO[bytes], page: Page) -> None:
+def _write_page(spool: IO[bytes], page: Page) -> None:
     data = msgspec.msgpack.encode(page)
     spool.write(_LENGTH.pack(len(data)) + data)
 
 
-def _pages(lines: list[Line], timezone: str, *, is_json: bool) -> Iterator[Page]:
+def _pages_of_lines(lines: list[Line], timezone: str, *, is_json: bool) -> Iterator[Page]:
     records = [line.record for line in lines]
     dates: dict[int, datetime] = {}
     for index, record in enumerate(records):
-        # The form that a submission's `requests` has is taken here too.
+        # A record may be wrapped as {"input": ..., "scheduled_at": ...}, like the `requests` of a submission.
         if isinstance(record, dict) and record.keys() in ({"input", "scheduled_at"}, {"input"} if is_json else None):
             records[index] = record["input"]
             if due := str(record.get("scheduled_at") or "").strip():

@@ -1,4 +1,4 @@
-"""The service's side: a worker whose process is somewhere on the cluster."""
+"""The service's side of a Dask cluster: workers whose processes run on other machines."""
 
 import asyncio
 import logging
@@ -20,13 +20,13 @@ from batchwright.supervisor.dask import host
 from batchwright.supervisor.pool import NoWorker, Workers
 from batchwright.supervisor.processes import Worker, WorkerGone
 
-_ANSWER_S = 8  # less than a lease, and much more than a poll
+_CALL_TIMEOUT_S = 8  # The time-out must be shorter than `host.LEASE_S`, and much longer than `host.POLL_S`.
 
 logging.getLogger("distributed").setLevel(logging.ERROR)
 
 
 class _Relay(ByteStream):
-    """The bytes of one attempt, to and from the Dask worker that Dask has placed it on."""
+    """A byte stream for one attempt, to and from the Dask worker that Dask has placed the attempt on."""
 
     def __init__(self, client: Any, topic: str) -> None:
         self._client, self.id = client, f"batchwright-{secrets.token_hex(8)}"
@@ -36,10 +36,12 @@ class _Relay(ByteStream):
         self.death: str | None = None
 
     def place(self, address: str) -> None:
-        self._address = self._address or address  # Dask tells of a second place once the first has died
+        # Dask reports a second address if the first worker dies. Only the first counts.
+        self._address = self._address or address
         self._placed.set()
 
     async def begin(self, bundle: bytes) -> None:
+        """Wait until Dask has placed the task, and start a worker process there."""
         while not self._placed.is_set():
             with anyio.move_on_after(1):
                 await self._placed.wait()
@@ -53,31 +55,32 @@ class _Relay(ByteStream):
         await self._call(host.send, item)
 
     async def receive(self, max_bytes: int = 0) -> bytes:
-        while (heard := await self._call(host.receive)) is None:
+        while (received := await self._call(host.receive)) is None:
             pass
-        if isinstance(heard, str):
-            self.death = heard
+        if isinstance(received, str):
+            self.death = received
             raise anyio.EndOfStream
-        return bytes(heard)
+        return bytes(received)
 
     async def send_eof(self) -> None:
         await self.aclose()
 
-    async def aclose(self, *, is_sound: bool = False) -> None:
+    async def aclose(self, *, is_reusable: bool = False) -> None:
         if self._address:
             with suppress(anyio.BrokenResourceError):
-                await self._call(host.end, is_sound)
+                await self._call(host.end, is_reusable)
         self._task.release()
 
     async def _call(self, function: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        """Run a function of `host.py` on the attempt's Dask worker. After one failure, the stream stays broken."""
         address = self._address
         if address is None:
             raise anyio.BrokenResourceError("its Dask worker has gone")
         try:
-            # In a task of its own, since Dask's connections do not survive being cancelled halfway.
+            # The call gets a task of its own, since Dask's connections do not survive being cancelled halfway.
             call = asyncio.ensure_future(self._client.run(function, self.id, *args, workers=[address]))
             call.add_done_callback(lambda done: done.cancelled() or done.exception())
-            return (await asyncio.wait_for(asyncio.shield(call), _ANSWER_S))[address]
+            return (await asyncio.wait_for(asyncio.shield(call), _CALL_TIMEOUT_S))[address]
         except Exception as error:
             self._address = None
             raise anyio.BrokenResourceError(str(error) or "its Dask worker does not answer") from None
@@ -94,7 +97,7 @@ class _ClusterWorker(Worker):
         return self._relay.death
 
     async def dismiss(self) -> None:
-        await self._relay.aclose(is_sound=True)
+        await self._relay.aclose(is_reusable=True)
 
 
 class _Cluster:
@@ -109,7 +112,7 @@ class _Cluster:
             host.Bundle(__version__, structs.replace(self._setup, code=code), str(Path.cwd()))
         )
         try:
-            relay = _Relay(await self._connected(), self._topic)
+            relay = _Relay(await self._connected_client(), self._topic)
             self._unplaced[relay.id] = relay
             try:
                 await relay.begin(bundle)
@@ -130,20 +133,20 @@ class _Cluster:
             with anyio.move_on_after(2, shield=True), suppress(Exception):
                 await self._client.close()
 
-    async def _connected(self) -> Any:
+    async def _connected_client(self) -> Any:
         async with self._connecting:
             if self._client is None or self._client.status != "running":
                 await self.close()
                 self._client = distributed.Client(self._address, asynchronous=True, set_as_default=False, timeout=5)
                 await self._client
-                self._client.subscribe_topic(self._topic, self._placed)
+                self._client.subscribe_topic(self._topic, self._on_placed)
             return self._client
 
-    async def _placed(self, event: tuple[float, dict[str, str]]) -> None:
+    async def _on_placed(self, event: tuple[float, dict[str, str]]) -> None:
         id, address = event[1]["id"], event[1]["address"]
         if relay := self._unplaced.get(id):
             relay.place(address)
-        else:  # Dask ran the task again, or it was given up: the thread is not wanted
+        else:  # Dask ran the task again, or the attempt was given up, so the thread is released.
             with suppress(Exception):
                 await self._client.run(host.end, id, False, workers=[address])
 
@@ -152,6 +155,7 @@ class _Cluster:
 async def open_cluster(address: str, setup: p.Setup) -> AsyncIterator[Workers]:
     cluster = _Cluster(address, setup)
     try:
-        yield Workers(cluster.start, keep=0)  # each attempt is placed anew, so that all share the cluster's threads
+        # No worker is kept: each attempt is placed anew, so that all jobs share the threads of the cluster.
+        yield Workers(cluster.start, keep=0)
     finally:
         await cluster.close()

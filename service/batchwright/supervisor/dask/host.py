@@ -1,4 +1,4 @@
-"""What runs on a Dask worker. All but `hold_thread` runs on its event loop."""
+"""The functions that run on a Dask worker. All but `hold_thread` run on that worker's event loop."""
 
 import asyncio
 import os
@@ -20,21 +20,26 @@ from batchwright import __version__
 from batchwright.protocol.messages import Setup
 from batchwright.supervisor.processes import describe_exit
 
-LEASE_S = 10  # without a word from the service for this long, the process is killed
+LEASE_S = 10  # A worker process is killed if the service has been silent for this long.
 POLL_S = 1
 
 _IDLE_S = 60
 
 
 class Bundle(Struct):
-    """All that a worker process needs. Paths are as they are on the service's machine."""
+    """Everything that a worker process needs.
+
+    `folder` is the service's working directory. All paths are as they are on the service's machine.
+    """
 
     version: str
     setup: Setup
-    folder: str  # the service's working directory
+    folder: str
 
 
 class _Process:
+    """A worker process that runs on a copy of the service's job files, written under `root`."""
+
     def __init__(self, bundle: Bundle, root: Path) -> None:
         setup, code = bundle.setup, bundle.setup.code
         assert code is not None
@@ -56,7 +61,7 @@ class _Process:
         assert self.child.stdin is not None
         self.child.stdin.write(msgspec.json.encode(setup) + b"\n")
         self.child.stdin.flush()
-        self.idle_until: asyncio.TimerHandle | None = None
+        self.idle_timer: asyncio.TimerHandle | None = None
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -67,19 +72,21 @@ class _Process:
 
 
 class _Lease:
+    """One attempt's hold on a Dask thread and a worker process. It expires if the service falls silent."""
+
     def __init__(self) -> None:
         self.ended, self.heard_at = threading.Event(), time.monotonic()
         self.process: _Process | None = None
         self.reading: asyncio.Task[bytes] | None = None
-        self.kind = ""  # the digest of its bundle
+        self.bundle_digest = ""  # An idle process is reused only for a bundle with the same digest.
 
 
 _leases: dict[str, _Lease] = {}
-_idle: dict[str, list[_Process]] = {}
+_idle_by_digest: dict[str, list[_Process]] = {}
 
 
 def hold_thread(id: str, topic: str) -> None:
-    """The Dask task."""
+    """Report which Dask worker this task is on, and occupy one of its threads until the lease ends."""
     worker = get_worker()
     lease = _leases[id] = _Lease()
     worker.log_event(topic, {"id": id, "address": worker.address})
@@ -89,12 +96,13 @@ def hold_thread(id: str, topic: str) -> None:
 
 
 async def begin(id: str, packed: bytes, dask_worker: Worker) -> None:
+    """Give the lease a worker process: an idle one with the same bundle, or else a new one."""
     lease = _leases[id]
-    lease.kind = sha256(packed).hexdigest()[:16]
-    while (idle := _idle.get(lease.kind)) and not lease.process:
+    lease.bundle_digest = sha256(packed).hexdigest()[:16]
+    while (idle := _idle_by_digest.get(lease.bundle_digest)) and not lease.process:
         process = idle.pop()
-        if process.idle_until:
-            process.idle_until.cancel()
+        if process.idle_timer:
+            process.idle_timer.cancel()
         if process.child.poll() is None:
             lease.process = process
         else:
@@ -102,18 +110,18 @@ async def begin(id: str, packed: bytes, dask_worker: Worker) -> None:
     if not lease.process:
         if (bundle := msgspec.msgpack.decode(packed, type=Bundle)).version != __version__:
             raise RuntimeError(f"it has Batchwright {__version__}, and the service {bundle.version}")
-        lease.process = _Process(bundle, Path(dask_worker.local_directory, "batchwright", lease.kind))
+        lease.process = _Process(bundle, Path(dask_worker.local_directory, "batchwright", lease.bundle_digest))
 
 
 async def send(id: str, data: bytes) -> None:
-    if process := _heard(id).process:
-        with suppress(OSError):  # `receive` finds out why
+    if process := _renew_lease(id).process:
+        with suppress(OSError):  # The next `receive` reports why the connection broke.
             await asyncio.get_running_loop().sock_sendall(process.socket, data)
 
 
 async def receive(id: str) -> bytes | str | None:
-    """Bytes from the process, or how it died, or None if it has said nothing for a while."""
-    lease = _heard(id)
+    """Return bytes from the process, a text that says how it died, or None if it was silent for `POLL_S`."""
+    lease = _renew_lease(id)
     assert lease.process is not None
     lease.reading = lease.reading or asyncio.create_task(_read(lease.process))
     if not (await asyncio.wait([lease.reading], timeout=POLL_S))[0]:
@@ -125,26 +133,27 @@ async def receive(id: str) -> bytes | str | None:
     return data or describe_exit(lease.process.child.returncode)
 
 
-async def end(id: str, is_sound: bool) -> None:
+async def end(id: str, is_reusable: bool) -> None:
+    """End the lease. Keep its process for a while if it is reusable, or else kill it."""
     if (lease := _leases.pop(id, None)) is None:
         return
     if lease.reading:
         lease.reading.cancel()
         await asyncio.wait([lease.reading])
-    if (process := lease.process) and is_sound:
-        _idle.setdefault(lease.kind, []).append(process)
-        process.idle_until = asyncio.get_running_loop().call_later(_IDLE_S, _retire, lease.kind, process)
+    if (process := lease.process) and is_reusable:
+        _idle_by_digest.setdefault(lease.bundle_digest, []).append(process)
+        process.idle_timer = asyncio.get_running_loop().call_later(_IDLE_S, _retire, lease.bundle_digest, process)
     elif process:
         process.kill()
     lease.ended.set()
 
 
-def _retire(kind: str, process: _Process) -> None:
-    _idle[kind].remove(process)
+def _retire(bundle_digest: str, process: _Process) -> None:
+    _idle_by_digest[bundle_digest].remove(process)
     process.kill()
 
 
-def _heard(id: str) -> _Lease:
+def _renew_lease(id: str) -> _Lease:
     _leases[id].heard_at = time.monotonic()
     return _leases[id]
 
