@@ -186,7 +186,7 @@ def test_a_value_that_the_job_sets_back_is_written(people, copy):
 
 
 def with_a_trigger(db):
-    """An insert into `note` changes its person."""
+    """Create the table `note`, with a trigger that changes the row of `person` that has a new note's id."""
     change = "UPDATE person SET name = 'noted', n = n + 1 WHERE id = new.id"
     db.execute("CREATE TABLE note (id int)")
     if db.is_postgres:

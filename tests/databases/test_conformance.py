@@ -1,4 +1,4 @@
-"""What every dialect must do, also behind a pooler."""
+"""The behaviour that every dialect must have, whether it is reached directly or through a connection pooler."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress

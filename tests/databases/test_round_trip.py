@@ -34,7 +34,7 @@ SOURCES = {
 
 
 class Tables:
-    """`source` and `target` for the job, and `expected_source` and `expected_target` for plain SQL."""
+    """Four random tables: `source` and `target` for the job, `expected_source` and `expected_target` for plain SQL."""
 
     def __init__(self, db, chance):
         self.db = db
@@ -78,7 +78,7 @@ class Tables:
         return {(row[0], name, kind): text for row in rows for name, kind, text in zip(names, kinds, row, strict=True)}
 
     def _draw(self, literals):
-        """Every value comes at least once."""
+        """Return a column's cells in random order, with NULL and each of the literals at least once."""
         cells = ["NULL", *literals, *self._chance.choices(literals, k=ROWS)][:ROWS]
         self._chance.shuffle(cells)
         return cells
@@ -96,7 +96,7 @@ def touch_one_column(tables):
     return write, edit.format("source")
 
 
-def copy_to_a_twin(tables):
+def copy_to_another_table(tables):
     tables.db.execute(tables.copy("source", "target"))
     return lambda db, rows: db.insert("target", rows), None
 
@@ -114,7 +114,7 @@ def update_from_another(tables):
     return lambda db, rows: db.update("target", rows, key="id"), None
 
 
-CHANGES = [touch_one_column, copy_to_a_twin, update_from_another, copy_by_statement]
+CHANGES = [touch_one_column, copy_to_another_table, update_from_another, copy_by_statement]
 
 
 @pytest.mark.parametrize(("change", "source"), list(product(CHANGES, SOURCES)))

@@ -10,7 +10,8 @@ def test_threads_a_slow_callout_and_another_program_share_one_sqlite_file(local,
     id = client.submit("Call", {"url": web.url, "write": True}, records=range(400), threads=4, batch_size=20).id
     gate.next()
     with closing(sqlite.connect()) as other:
-        other.execute("BEGIN IMMEDIATE")  # the job's writers must wait for this, and the callout must not be in its way
+        # The job's writers must wait for this lock, and the callout must not hold it up.
+        other.execute("BEGIN IMMEDIATE")
         other.execute("UPDATE item SET done = 1")
         assert client.pause(id).stopping
         other.execute("COMMIT")

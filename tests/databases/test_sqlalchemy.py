@@ -1,4 +1,4 @@
-"""`ctx.db.connection`, used as SQLAlchemy's own docs would have it."""
+"""`ctx.db.connection` works in the ways that SQLAlchemy's documentation describes."""
 
 import sqlite3
 from contextlib import suppress

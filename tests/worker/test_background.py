@@ -1,4 +1,4 @@
-"""Nothing that a request began outlives it."""
+"""No task, future or thread that a request starts outlives the request."""
 
 import asyncio
 import threading

@@ -89,7 +89,7 @@ def test_pause_after_runs_just_that_many_for_real_across_threads(local, sqlite):
     assert (service.client.wait(service.client.resume(id).id).outcome, sqlite.names()) == ("Success", {"item!": 100})
 
 
-def test_rehearsing_on_the_command_line_neither_continues_nor_approves_the_real_job(sqlite, tmp_path):
+def test_a_dry_run_on_the_command_line_neither_continues_nor_approves_the_real_job(sqlite, tmp_path):
     args = ["run", f"{JOBS}:Append", "--db", sqlite.with_items(9).url]
     assert "waits for approval" in command(*args, "--pause-after", 2, cwd=tmp_path).stdout
     assert "Item id=1  name: 'item!' → 'item!!'" in command(*args, "--dry-run", cwd=tmp_path).stdout

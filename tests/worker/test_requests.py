@@ -158,7 +158,7 @@ def test_callouts_are_counted_and_cannot_follow_a_write(db, web):
 def test_an_edit_made_during_a_callout_is_not_overwritten(db, web):
     def edit_once(call):
         if len(web.calls) == 1:
-            db.execute("UPDATE item SET name = 'edited'")  # this would block if the job held a lock
+            db.execute("UPDATE item SET name = 'edited'")  # This would block if the job held a lock.
         return 200, "!"
 
     class Call(RequestJob, AllowsCallouts):

@@ -1,1 +1,1 @@
-"""What a job's author sees."""
+"""The classes, errors and `ctx` that a job's author works with."""

@@ -4,13 +4,14 @@ from datetime import timedelta
 
 
 class Skip(Exception):
-    """Raise it in `process` to skip the request, with the reason as its message."""
+    """Raise this in a RequestJob's `process` to skip the request. Give the reason as the message."""
 
 
 class Retry(BaseException):
-    """Raise it to have the request, the chunk or the step run again later, at no cost to its attempts.
+    """Raise this to have the request, chunk or step run again later, without using up one of its attempts.
 
-    `after` is in seconds; without it, the waits grow. It is no Exception, so `except Exception` lets it through.
+    `after` is the wait, in seconds or as a timedelta. Without it, the wait grows with each try. The class derives from
+    BaseException, so `except Exception` does not catch it.
     """
 
     def __init__(
@@ -27,11 +28,11 @@ class SalesforceError(Exception):
 
 
 class Conflict(Exception):
-    """The work kept colliding with other transactions, and was given up."""
+    """The transaction kept colliding with others, or a write would have overwritten a later edit of its row."""
 
 
 class LimitExceeded(Exception):
-    """The attempt passed a governor limit. It fails even if this is caught."""
+    """The attempt passed a governor limit. The attempt fails even if job code catches this error."""
 
 
 class UsageError(Exception):

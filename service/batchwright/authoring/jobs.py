@@ -18,34 +18,51 @@ class Hooks:
 
     __slots__ = ()
 
-    def before_validate(self, ctx: Context) -> Any: ...
+    def before_validate(self, ctx: Context) -> Any:
+        """Run on submission, before `validate`. This hook may only read, and raising refuses the submission."""
 
     def validate(self, ctx: Context) -> Any:
-        """Raise to refuse the submission."""
+        """Check the job's parameters on submission, and raise to refuse it. This hook may only read."""
 
-    def after_validate(self, ctx: Context) -> Any: ...
+    def after_validate(self, ctx: Context) -> Any:
+        """Run on submission, after `validate`. This hook may only read, and raising refuses the submission."""
 
-    def before_prepare(self, ctx: Context) -> Any: ...
+    def before_prepare(self, ctx: Context) -> Any:
+        """Run before `start`. This hook may only read, and raising fails the job."""
 
-    def after_prepare(self, ctx: Context) -> Any: ...
+    def after_prepare(self, ctx: Context) -> Any:
+        """Run once the job's records have been gathered. This hook may only read, and raising fails the job."""
 
-    def before_job(self, ctx: Context) -> Any: ...
+    def before_job(self, ctx: Context) -> Any:
+        """Run before the first chunk of each run. Raising fails the job."""
 
-    def after_job(self, ctx: Context) -> Any: ...
+    def after_job(self, ctx: Context) -> Any:
+        """Run after `finish`, once in each run. Raising fails the job."""
 
-    def before_thread(self, ctx: Context) -> Any: ...
+    def before_thread(self, ctx: Context) -> Any:
+        """Run before the first chunk of each of the job's threads. Raising fails the job."""
 
-    def after_thread(self, ctx: Context) -> Any: ...
+    def after_thread(self, ctx: Context) -> Any:
+        """Run after the last chunk of each of the job's threads. Raising fails the job."""
 
-    def before_chunk(self, ctx: Context) -> Any: ...
+    def before_chunk(self, ctx: Context) -> Any:
+        """Run before each chunk, in the chunk's transaction. Raising fails the chunk.
 
-    def after_chunk(self, ctx: Context) -> Any: ...
+        Where each request commits alone, as with callouts, this hook has a transaction of its own.
+        """
+
+    def after_chunk(self, ctx: Context) -> Any:
+        """Run after each chunk, in the chunk's transaction. Raising fails the chunk.
+
+        Where each request commits alone, as with callouts, this hook has a transaction of its own, and raising fails
+        the job.
+        """
 
     def on_error(self, ctx: Context, error: JobError) -> Any:
-        """Runs after the failed work has rolled back, in a transaction of its own."""
+        """Run once for each cause of failure, in a new transaction, after the failed one has rolled back."""
 
     def on_end(self, ctx: Context) -> Any:
-        """Runs after every run, however it ended."""
+        """Run after every run of the job, however the run ended. Raising only puts a warning on the job."""
 
 
 HOOKS = [name for name in vars(Hooks) if not name.startswith("_")]
@@ -54,8 +71,10 @@ _METHODS = {*HOOKS, "start", "execute", "process", "finish"}
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
 class _JobMeta(StructMeta):
+    """The metaclass that makes each job class a keyword-only struct, and checks it as soon as it is defined."""
+
     def __new__(mcls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **config: Any) -> Any:
-        # `dict` gives functools.cached_property a place for things that are not state.
+        # With `dict`, instances have a `__dict__`, which functools.cached_property needs.
         config = {"kw_only": True, "dict": True, "forbid_unknown_fields": True} | config
         cls = super().__new__(mcls, name, bases, namespace, **config)
         _check_definition(cls, namespace)
@@ -63,6 +82,7 @@ class _JobMeta(StructMeta):
 
 
 def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
+    """Raise DefinitionError if a field, method or attribute of the class would not do what its author expects."""
     annotated = inspect.get_annotations(cls)
     for field in cls.__struct_fields__:
         where = f"{cls.__name__}.{field}"
@@ -95,59 +115,68 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
 
 
 class Job(Struct, Hooks, metaclass=_JobMeta):
-    """Annotated fields are the job's parameters."""
+    """The base of all job classes. Annotated fields are the job's parameters, and `options` its default options."""
 
     KIND: ClassVar[Kind]
     options: ClassVar[Options] = Options()
 
 
 class _OverRecords(Job):
-    """An inner class `Input`, a struct or a dataclass, makes each record one of those."""
+    """A job that runs over records.
+
+    If it has an inner struct or dataclass named `Input`, each record is converted to that type.
+    """
 
     def start(self, ctx: Context) -> Any:
-        """Return a Query or any iterable of records. It may only read."""
+        """Return the job's records: a Query, a Soql, or any iterable. This method may only read."""
 
     def finish(self, ctx: Context) -> Any:
-        """Runs after the last chunk. What it returns is the job's `result`."""
+        """Run after the last chunk. The returned value becomes the job's `result`."""
 
 
 class Batchable(_OverRecords):
+    """A job that handles its records a chunk at a time. Define `execute`, and optionally `start` and `finish`."""
+
     KIND = Kind.BATCHABLE
 
     def execute(self, ctx: Context, records: list[Any]) -> Any:
-        """Handle one chunk, in one transaction."""
+        """Handle one chunk's records in one transaction. Raising rolls the whole chunk back."""
         raise NotImplementedError
 
 
 class RequestJob(_OverRecords):
+    """A job that handles its records one at a time. Define `process`, and optionally `start` and `finish`."""
+
     KIND = Kind.REQUEST_JOB
 
     def process(self, ctx: Context, request: Request) -> Any:
-        """Handle one request. What it returns is the request's message; raising fails the request."""
+        """Handle one request. The returned value becomes its message, and raising fails this request alone."""
         raise NotImplementedError
 
 
 class Queueable(Job):
+    """A job that has no records and runs once. Define `execute`."""
+
     KIND = Kind.QUEUEABLE
 
     def execute(self, ctx: Context) -> Any:
-        """Do one piece of work, in one transaction."""
+        """Do the job's work, in one transaction."""
         raise NotImplementedError
 
 
 class Stateful:
-    """Fields carry over from `start` through the chunks to `finish`, and commit with the work."""
+    """A mixin that carries a job's fields from `start` through the chunks to `finish`, saving them at each commit."""
 
     __slots__ = ()
 
 
 class AllowsCallouts:
-    """The job may use `ctx.http`, and holds no database lock until it first writes."""
+    """A mixin that lets a job use `ctx.http`. Such a job holds no database lock until it first writes."""
 
     __slots__ = ()
 
 
 def defines(cls: type, method: str) -> bool:
-    """Whether the class, or a base class of the user's, has its own version of the method."""
+    """Tell whether the class, or a base class that the user wrote, has its own version of the method."""
     found = getattr(cls, method, None)
     return found is not None and getattr(found, "__module__", None) != __name__

@@ -9,10 +9,12 @@ from batchwright.authoring.errors import UsageError
 
 @dataclass(frozen=True)
 class Query:
-    """The rows of a SELECT.
+    """The rows of a SELECT, as a job's records. Return one from `start`.
 
-    With `key`, Preparing stores only the keys, and each chunk reads its rows afresh in its own transaction.
-    With `snapshot=True`, it stores the rows as they are at the start.
+    With `key`, only the keys are stored when the job starts, and each chunk reads its rows afresh in its own
+    transaction. With `snapshot=True`, the rows are stored as they are at the start.
+
+    `params` has the values of the `:name` binds, and `database` names a database other than the default one.
     """
 
     sql: str
@@ -32,7 +34,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Soql:
-    """Records of the Salesforce org in the settings. Preparing stores their ids, and each chunk reads them afresh."""
+    """The results of a SOQL query on the Salesforce org in the settings, as a job's records. Return one from `start`.
+
+    Only the ids are stored when the job starts, and each chunk reads its records afresh.
+    """
 
     text: str
     _: KW_ONLY
@@ -40,4 +45,5 @@ class Soql:
 
 
 def key_columns(key: str | Sequence[str] | None) -> list[str]:
+    """Return a key, which may be one column's name or several, as a list of names."""
     return [key] if isinstance(key, str) else list(key or [])

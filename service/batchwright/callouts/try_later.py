@@ -10,17 +10,20 @@ from batchwright.authoring.errors import Retry
 from batchwright.logs import clean
 from batchwright.protocol.report import TryLater
 
-UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
-_BROKEN = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
+NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_CONNECTION_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
 
 
 class TryLaterError(Retry):
+    """The `Retry` that Batchwright itself raises when another service cannot take a call now."""
+
     def __init__(self, reason: TryLater) -> None:
         super().__init__(reason.detail, after=reason.after_s)
         self.reason = reason
 
 
 def check_response(response: httpx2.Response) -> None:
+    """Raise TryLaterError if the response has the status 429 or 503."""
     if response.status_code in (429, 503):
         host, after_s = _host(response.request), _retry_after(response.headers.get("retry-after", ""))
         detail = f"It answered {response.status_code} {response.reason_phrase}."
@@ -30,15 +33,15 @@ def check_response(response: httpx2.Response) -> None:
 
 
 def try_later_of(error: BaseException) -> TryLater | None:
-    """Return why to try later, if that is what an error that job code raised or did not catch means."""
+    """Return the reason to try later that an error from job code stands for, or None if it is a real failure."""
     if isinstance(error, BaseExceptionGroup):
         reasons = [try_later_of(each) for each in error.exceptions]
         return reasons[0] if all(reasons) else None
     if isinstance(error, TryLaterError):
         return error.reason
     if isinstance(error, Retry):
-        return TryLater("what it depends on", clean(str(error)), _sane(error.after))
-    if isinstance(error, _BROKEN) and getattr(error, "_request", None):
+        return TryLater("what it depends on", clean(str(error)), _valid_wait(error.after))
+    if isinstance(error, _CONNECTION_ERRORS) and getattr(error, "_request", None):
         return TryLater(_host(error.request), clean(f"It cannot be reached: {error or type(error).__name__}."))
     return None
 
@@ -48,13 +51,14 @@ def _host(request: httpx2.Request) -> str:
 
 
 def _retry_after(text: str) -> float | None:
+    """Return the seconds that a Retry-After header asks for, whether it holds a number or a date."""
     try:
-        return _sane(
+        return _valid_wait(
             float(text) if text[:1].isdigit() else (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
         )
     except (ValueError, TypeError):
         return None
 
 
-def _sane(seconds: float | None) -> float | None:
+def _valid_wait(seconds: float | None) -> float | None:
     return max(seconds, 0) if seconds is not None and math.isfinite(seconds) else None

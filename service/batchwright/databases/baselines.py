@@ -1,6 +1,6 @@
-"""Finding, for each row of a write, what that very row of that table was read as.
+"""Finding the baseline of each row in a write: the values that the same row of the same table had when it was read.
 
-A record that was read from `staging` and is written to `target` is unchanged, and must be written in full. So a value
+A record that was read from `staging` and is written to `target` is unchanged, yet must be written in full. So a value
 counts as read only if its query took it from the column that it is going to, in the row that the key names.
 """
 
@@ -15,12 +15,13 @@ from batchwright.databases.types import Carried, Cells, Origin, Write
 
 
 class Mention(NamedTuple):
-    """Where a query's rows have the columns of one row of the table."""
+    """One use of a table in a query, with the positions at which the query's rows hold that table's columns."""
 
     layout: Layout
     key: tuple[int, ...]
-    positions: dict[str, int]  # These are by the column's id.
-    written: list[tuple[int, int | None]]  # Each pairs a column's place in the write with its position, if it was read.
+    positions: dict[str, int]  # The keys are column ids.
+    # Each pair is a column's place in the write and its position in the query's rows, or None if it was not read.
+    written: list[tuple[int, int | None]]
 
 
 Baseline = tuple[Mention, Cells]
@@ -28,6 +29,7 @@ Origins = Callable[[Layout], list[Origin | None]]
 
 
 def is_as_read(value: Any, cell: Any) -> bool:
+    """Tell whether a value that is being written equals the cell that was read from the database."""
     return (not value.is_edited and value.original == cell) if type(value) is Carried else is_same(value, cell)
 
 
@@ -41,18 +43,23 @@ def is_shared(value: Any) -> bool:
 
 
 def is_the_object_read(value: Any, cell: Any) -> bool:
+    """Tell whether the value is the very object that was read, which shows that job code left it alone."""
     if type(value) is Carried:
         return not value.is_edited and original_of(value.value) is cell
     return value is cell and not is_shared(value)
 
 
 def key_of(baseline: Baseline) -> Cells:
+    """Return the key of the row as it was read."""
     mention, cells = baseline
     return tuple([cells[position] for position in mention.key])
 
 
 def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, origins: Origins) -> list[Baseline | None]:
-    """Return an empty list if none of the columns to be written was read from this table."""
+    """Return, for each row of the write, that row as it was read from the same table, or None if it was not.
+
+    The list may be empty if none of the columns to be written was read from that table.
+    """
     mentions = Mentions(write, origins)
     searched = [mention for layout in reads.layouts() for mention in mentions[layout]]
     if not searched and set(map(type, rows)) == {dict}:
@@ -78,7 +85,7 @@ def _has_key(cells: Cells, positions: tuple[int, ...], key: Cells) -> bool:
 
 
 def _closest(candidates: list[Baseline], values: Cells) -> Baseline | None:
-    """A row that was read twice is a copy of the reading whose objects it holds, or else of the later one."""
+    """Choose among several readings of one row: the one that shares most objects with `values`, or else the latest."""
 
     def objects_held(candidate: Baseline) -> int:
         mention, cells = candidate
@@ -91,6 +98,8 @@ def _closest(candidates: list[Baseline], values: Cells) -> Baseline | None:
 
 
 class Mentions(dict[Layout, list[Mention]]):
+    """A cache of where each query's rows hold the key and the columns of the table that a write goes to."""
+
     def __init__(self, write: Write, origins: Origins) -> None:
         self._write, self._origins = write, origins
 

@@ -11,6 +11,7 @@ from batchwright.refusal import suggest
 
 
 def bind(sql: str, params: Mapping[str, Any] | None, dialect: Dialect) -> Statement:
+    """Replace each `:name` in the SQL with the dialect's placeholder, and collect the arguments in order."""
     parsed, params = parse(sql, dialect.tokenize), params or {}
     if not isinstance(params, Mapping):
         raise UsageError('Write binds as :name and pass a dict, as in query("… WHERE id = :id", {"id": 7}).')
@@ -18,7 +19,7 @@ def bind(sql: str, params: Mapping[str, Any] | None, dialect: Dialect) -> Statem
     placeholders: dict[tuple[Any, ...], str] = {}
 
     def place(where: Bind, value: Any, item: int | None = None) -> str:
-        # A name keeps one placeholder, or PostgreSQL could not match an expression with its twin in GROUP BY.
+        # A name keeps one placeholder, or PostgreSQL could not match a selected expression with its repeat in GROUP BY.
         template, argument = dialect.bind_value(where, value, parsed)
         if (known := (where.name, item, template, type(argument))) not in placeholders:
             args.append(argument)
@@ -28,7 +29,7 @@ def bind(sql: str, params: Mapping[str, Any] | None, dialect: Dialect) -> Statem
     pieces, start = [], 0
     for where in parsed.binds:
         if where.name not in params:
-            if where.token.inside == "[":  # This is a slice up to a column, as in v[:hi].
+            if where.token.inside == "[":  # This is no bind but an array slice that ends at a column, as in v[:hi].
                 continue
             raise UsageError(
                 f"The statement uses :{where.name}, which is not in its params. {suggest(where.name, params)}"
@@ -45,6 +46,7 @@ def bind(sql: str, params: Mapping[str, Any] | None, dialect: Dialect) -> Statem
 
 
 def _items(where: Bind, given: Any) -> list[Any]:
+    """Return the values for a bind after IN. The form `IN (:name)` also takes a single value."""
     value = given.value if isinstance(given, Carried) else given
     if where.before == "(" and not isinstance(value, list | set | frozenset):
         return [given]

@@ -24,18 +24,23 @@ from batchwright.databases.records import UNKNOWN, Layout, ReadRow, assigned_in,
 from batchwright.databases.types import Carried, Cells, Write
 from batchwright.databases.writes import Matched
 
-_Places = tuple[int, ...]  # These are places in `Write.columns`.
+_Places = tuple[int, ...]  # Each number is an index into `Write.columns`.
 
-# Given a field, its value, and what was read for it, this tells whether the value is just the Input's form of that.
+# Given a field, its value and the cell that was read, this tells whether the value is merely the cell converted to the
+# type that the job's Input class declares.
 IsConverted = Callable[[str, Any, Any], bool]
 
 
 class StaleRow(NamedTuple):
+    """A row that was edited or deleted in the database after the job had read it."""
+
     read: ReadRow
     column: str | None  # None means that the row is gone.
 
 
 class Circumstances(NamedTuple):
+    """What `plan_changes` needs to know about the transaction in which a write takes place."""
+
     connection: Connection
     history: History
     target: WriteBack
@@ -47,7 +52,7 @@ class Circumstances(NamedTuple):
 def plan_changes(
     matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances
 ) -> tuple[list[Write], list[StaleRow]]:
-    """Return the statements for one call of update, upsert or delete, and the rows that it must not write."""
+    """Return the statements for one update, upsert or delete, and the rows in which it would overwrite a later edit."""
     write = _with_nulls_as_meant(matched, baselines)
     matched = matched._replace(write=write)
     everything = tuple(range(len(write.columns)))
@@ -69,13 +74,16 @@ def plan_changes(
     if is_simple:
         _note_assigned(matched, baselines, places, circumstances.history)
     else:
-        places = _Weighing(matched, baselines, circumstances, stale).weigh(places)
+        places = _ColumnChooser(matched, baselines, circumstances, stale).choose(places)
     may_reorder = is_each_row_once and len(known) == len(places) and circumstances.connection.dialect.writes_sets
     return _grouped(write, places, may_reorder=may_reorder), stale
 
 
 def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> Write:
-    """A dict that only sets a column of its own row to None means SQL NULL, as assigning it to the record does."""
+    """Return the write with SQL NULL wherever a plain dict does nothing but set one column of its row to None.
+
+    Without this, that None could be written back as the JSON null that the column was read with.
+    """
     write = matched.write
     if len(write.columns) != 1 or not write.columns[0].has_originals:
         return write
@@ -87,6 +95,7 @@ def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> 
 
 
 def _differing(values: Cells, baseline: Baseline) -> _Places:
+    """Return the places of the values that differ from the row as it was read, or that were not read at all."""
     mention, cells = baseline
     return tuple(
         [
@@ -98,12 +107,16 @@ def _differing(values: Cells, baseline: Baseline) -> _Places:
 
 
 def _quick_key(baseline: Baseline) -> Any:
+    """Return the row's key in a hashable form, without building a tuple for a key of one column."""
     mention, cells = baseline
     return cells[mention.key[0]] if len(mention.key) == 1 else key_of(baseline)
 
 
 def _note_assigned(matched: Matched, baselines: list[Baseline | None], places: list[_Places], history: History) -> None:
-    """A record notes its own assignments, but not a change in place."""
+    """Record in the history which columns this write sets in each row.
+
+    A record tracks its own assignments, so this is needed only for plain dicts and for values that can change in place.
+    """
     columns = matched.write.columns
     if read_of(matched.rows[0]) is None or any(column.has_originals for column in columns):
         for baseline, each in zip(baselines, places, strict=True):
@@ -111,8 +124,11 @@ def _note_assigned(matched: Matched, baselines: list[Baseline | None], places: l
                 history.assigned[id(baseline[1])].update([columns[place].id for place in each])
 
 
-class _Weighing:
-    """Deciding on rows that may not be as they were read. The database is asked at most once."""
+class _ColumnChooser:
+    """The choice of which columns to write in rows that may have changed since they were read.
+
+    The rows' current values are fetched at most once. Rows with a conflicting edit are appended to `stale`.
+    """
 
     def __init__(
         self, matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances, stale: list[StaleRow]
@@ -123,21 +139,24 @@ class _Weighing:
         self._seen: set[Cells] = set()
         self._current: dict[Cells, Found] | None = None
 
-    def weigh(self, differing: list[_Places]) -> list[_Places]:
-        weighed = []
+    def choose(self, differing: list[_Places]) -> list[_Places]:
+        """Return the places of the columns to write in each row, given those that differ from what was read."""
+        chosen = []
         for number, baseline in enumerate(self._baselines):
-            places = self._weigh(number, baseline, differing[number]) if baseline else set(differing[number])
-            weighed.append(tuple(sorted(places - self._identities_in_place(number, places))))
-        return weighed
+            places = self._choose_for_row(number, baseline, differing[number]) if baseline else set(differing[number])
+            chosen.append(tuple(sorted(places - self._unchanged_identities(number, places))))
+        return chosen
 
-    def _weigh(self, number: int, baseline: Baseline, differing: _Places) -> set[int]:
+    def _choose_for_row(self, number: int, baseline: Baseline, differing: _Places) -> set[int]:
+        """Return the places of the columns to write in one row that was read from this table."""
         circumstances, columns, (mention, cells) = self._circumstances, self._write.columns, baseline
         key = key_of(baseline)
         may_be_stale = circumstances.may_be_stale(mention.layout)
         found = circumstances.history.found.get((circumstances.target, id(cells), key))
         if found is None and (may_be_stale or not self._is_unique):
-            found = self._now(number)
-        if found and len(found) > 1:  # What was read from one row says nothing of the others with its key.
+            found = self._current_rows(number)
+        # Several rows have this key, and what was read from one says nothing of the others.
+        if found and len(found) > 1:
             return set(range(len(columns)))
         changed = self._without_conversions(number, baseline, differing)
         meant, unclear = self._intentions(number, baseline, set(range(len(columns))) - set(differing))
@@ -155,7 +174,10 @@ class _Weighing:
         return changed
 
     def _without_conversions(self, number: int, baseline: Baseline, differing: _Places) -> set[int]:
-        """An Input may hold a value in another type than the column's, or a default for a column that was not read."""
+        """Return the differing places, less those that differ only through conversion to the job's Input class.
+
+        An Input may hold a value in another type than the column's, or a default for a column that was not read.
+        """
         if (is_converted := self._circumstances.is_converted) is None:
             return set(differing)
         row, read = self._rows[number], {at: self._cell(baseline, at) for at in differing}
@@ -164,13 +186,9 @@ class _Weighing:
         return set(differing) - converted
 
     def _intentions(self, number: int, baseline: Baseline, same: set[int]) -> tuple[set[int], set[int]]:
-        """Of the values that are as they were read, return those that job code has set and those that it may have."""
-        row, values, columns, (mention, cells) = (
-            self._rows[number],
-            self._write.rows[number],
-            self._write.columns,
-            baseline,
-        )
+        """Among values that equal what was read, return the places that job code has set and those it may have set."""
+        row, values, columns = self._rows[number], self._write.rows[number], self._write.columns
+        mention, cells = baseline
         earlier = self._circumstances.history.assigned.get(id(cells), ())
         written = {at for at in same if columns[at].id in earlier}
         if read_of(row):
@@ -183,6 +201,7 @@ class _Weighing:
         return same - shared - left, shared
 
     def _edited_columns(self, baseline: Baseline, found: Found) -> set[str]:
+        """Return the ids of the columns whose value in the database is no longer the one that was read."""
         mention, cells = baseline
         read = ((id, cells[position]) for id, position in mention.positions.items())
         return {
@@ -192,11 +211,12 @@ class _Weighing:
     def _check_not_stale(
         self, number: int, baseline: Baseline, found: Found, places: set[int], edited: set[str]
     ) -> None:
+        """Record the row as stale if writing it would overwrite an edit, or bring back a deleted row."""
         write, values, read = self._write, self._write.rows[number], (baseline[0].layout, baseline[1])
         if write.verb == "upsert" and not found:
             self._stale.append(StaleRow(read, None))
             return
-        # To write what is there already overwrites nothing, unless it is a number that both have added to.
+        # Writing the value that is already there loses nothing, unless it is a number that both sides added to.
         overwritten = (
             write.columns[at]
             for at in sorted(places)
@@ -209,26 +229,28 @@ class _Weighing:
                 return
 
     def _refuse_if_it_matters(self, number: int, unclear: Iterable[int], expected: Callable[[int], Any]) -> None:
+        """Raise UsageError if a column that the job may or may not mean to set no longer has its expected value."""
         for at in unclear:
             column = self._write.columns[at]
-            if any(not is_same(row[column.id], expected(at)) for row in self._now(number)):
+            if any(not is_same(row[column.id], expected(at)) for row in self._current_rows(number)):
                 raise UsageError(
                     f"{self._write.table.name}.{column.name} no longer has, or was not read with, the value in this "
                     "row, and nothing shows whether the job means to set it. Pass the record itself, "
                     "`record | {...}`, or a dict of just the key and the columns to set."
                 )
 
-    def _identities_in_place(self, number: int, places: set[int]) -> set[int]:
-        """An identity column cannot be set, even to the value that it has."""
+    def _unchanged_identities(self, number: int, places: set[int]) -> set[int]:
+        """Return the places of identity columns that already hold their value, since even that value cannot be set."""
         columns, values = self._write.columns, self._write.rows[number]
         identities = (at for at in places if columns[at].is_identity)
-        return {at for at in identities if all(values[at] == row[columns[at].id] for row in self._now(number))}
+        return {at for at in identities if all(values[at] == row[columns[at].id] for row in self._current_rows(number))}
 
     def _cell(self, baseline: Baseline, place: int) -> Any:
         mention, cells = baseline
         return UNKNOWN if (position := mention.written[place][1]) is None else cells[position]
 
-    def _now(self, number: int) -> Found:
+    def _current_rows(self, number: int) -> Found:
+        """Return the table's current rows with this row's key. The first call fetches them for the whole write."""
         if self._current is None:
             write, read = self._write, {id for each in self._baselines if each for id in each[0].positions}
             columns = [
@@ -250,7 +272,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _grouped(write: Write, places: list[_Places], *, may_reorder: bool) -> list[Write]:
-    """Make a statement of each run of rows that set the same columns."""
+    """Split the write into one statement for each run of rows that set the same columns."""
     if len(set(places)) == 1:
         return [_narrowed(write, places[0], write.rows)]
     pairs = list(zip(places, write.rows, strict=True))
@@ -260,6 +282,7 @@ def _grouped(write: Write, places: list[_Places], *, may_reorder: bool) -> list[
 
 
 def _narrowed(write: Write, places: _Places, rows: list[Cells]) -> Write:
+    """Return a write of these rows that sets only the columns at `places`."""
     assigned = [write.columns[place] for place in places]
     if write.verb != "update" or len(places) == len(write.columns):
         return write._replace(rows=rows, assigned=assigned)

@@ -27,11 +27,14 @@ from batchwright.databases.writes import Matched, as_mappings, match_rows
 if TYPE_CHECKING:
     import sqlalchemy
 
-PAGE_ROWS = 250  # A page is this long at most, since its rows may be far wider than those before it.
+PAGE_ROWS = 250  # Pages stay short, since a page's rows may be far wider than those before it.
 
 
 class SqlDatabase:
-    """`check_open` raises once the method that was given this object has ended."""
+    """The implementation of the `Database` protocol, which documents the methods.
+
+    `check_open` raises once the job's method that was given this object has ended.
+    """
 
     def __init__(self, transaction: Transaction, name: str, check_open: Callable[[], object]) -> None:
         self._transaction, self._name, self._check_open = transaction, name, check_open
@@ -116,6 +119,7 @@ class SqlDatabase:
 
     @contextmanager
     def _using(self) -> Iterator[Session]:
+        """Lock the transaction, check that job code may still use it, and yield this database's session."""
         with self._transaction.using():
             self._check_open()
             yield self._transaction.session(self._name)
@@ -160,6 +164,7 @@ class SqlDatabase:
                 )
 
     def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
+        """Return statements that write only what the job changed in these rows, unless a later edit conflicts."""
         transaction, host, history, write = self._transaction, self._transaction.host, session.history, group.write
         origins = partial(transaction.origins_in, self._name)
         baselines = baselines_of(write, group.rows, transaction.reads, origins) if write.key else []
@@ -176,20 +181,22 @@ class SqlDatabase:
         )
         writes, stale = plan_changes(group, baselines or [None] * len(group.rows), circumstances)
         if stale and has_written and not was_foreseen:
-            host.restart()  # The edit may be the work's own. This time the rows are looked at before it writes.
+            # The edit may be this transaction's own. On the next try, the rows are fetched before its first write,
+            # which tells the two apart.
+            host.restart()
         if stale:
             host.reject_stale(table, stale)
         return writes
 
     def _is_from(self, session: Session, name: str, layout: Layout) -> bool:
-        """Tell whether all that the rows hold of any table comes from the one that is being written."""
+        """Tell whether the named table is the only one that a query's result columns were selected from."""
         table = self._transaction.open(session).table(name)
         tables = {origin.table for origin in self._transaction.origins_in(self._name, layout) if origin}
         return table is not None and tables == {table.id}
 
 
 class _DriverWatcher:
-    """Gives statements that job code runs on the driver, or through an ORM, the same treatment as those of `ctx.db`."""
+    """A watcher that applies the checks and limits of `ctx.db` to statements from the driver or an ORM."""
 
     def __init__(self, transaction: Transaction, session: Session) -> None:
         self._transaction, self._session = transaction, session

@@ -1,7 +1,18 @@
-"""Everything that differs from one kind of database to another.
+"""The interface for everything that differs from one kind of database to another.
 
-A `Dialect` knows the SQL, and a `Connection` drives the driver. To add a database, write one subclass of each, list
-the dialect in `dialects/__init__.py`, and run `tests/databases/test_conformance.py` against it.
+A `Dialect` builds SQL and reads the catalogue, and a `Connection` wraps the driver. To add a database such as MySQL:
+
+1. Create the package `databases/dialects/mysql/`. The one for SQLite is the shorter model to follow.
+2. In its `connection.py`, subclass `Connection`. Mix `Guarded`, from `driver_guard.py`, into the driver's own
+   connection class, so that job code cannot commit through it.
+3. In its `dialect.py`, subclass `Dialect`, and assign an instance to `DIALECT`. The methods that are not abstract write
+   the SQL that SQLite and PostgreSQL share, so override those that differ: for MySQL, at least `quote` and `write_sql`.
+4. Add an entry to `_DIALECTS` in `databases/registry.py`, and the driver as an extra in `pyproject.toml`.
+5. Add a fixture for the database to `any_db` in `tests/conftest.py`, and run `tests/databases/test_conformance.py`.
+
+The shared code still assumes some SQL that MySQL lacks, which must first move behind this interface: numbered
+placeholders that may appear twice in a statement (`binding.py`), `RELEASE name` for a savepoint (`session.py`), and
+`ON CONFLICT DO NOTHING` (`receipts.py`).
 """
 
 from abc import ABC, abstractmethod
@@ -43,35 +54,42 @@ class ConnectionOptions(NamedTuple):
 
 
 class Dialect(ABC):
-    name: ClassVar[str]
+    """The SQL of one kind of database. One instance serves all connections, so it keeps no state."""
+
+    name: ClassVar[str]  # The name is also that of the dialect's package and of its entry in the registry.
     sqlglot_name: ClassVar[str]
     sqlalchemy_url: ClassVar[str]
     sqlalchemy_options: ClassVar[Mapping[str, Any]] = {}
     tokenize: ClassVar[Tokenizer]
     is_local_file: ClassVar[bool]
-    has_one_writer: ClassVar[bool]  # Where this holds, an open transaction keeps every other writer waiting.
-    writes_sets: ClassVar[bool] = False  # Where this holds, one statement writes many rows, in no given order.
-    has_notifications: ClassVar[bool] = False  # A function can send one, which needs a commit though it is no write.
-    has_originals: ClassVar[bool] = False  # Where this holds, some values are read as an `Original`.
-    insert_modifier: ClassVar[str] = ""  # This lets an insert give a value for an identity column.
+    has_one_writer: ClassVar[bool]  # If true, an open transaction keeps every other writer waiting.
+    writes_sets: ClassVar[bool] = False  # If true, one statement writes many rows, in no particular order.
+    # If true, a query may send a notification, which needs a commit even though nothing was written.
+    has_notifications: ClassVar[bool] = False
+    has_originals: ClassVar[bool] = False  # If true, some values are read as an `Original`, which keeps their text.
+    insert_modifier: ClassVar[str] = ""  # This clause lets an INSERT give a value for an identity column.
 
     @abstractmethod
-    def parse_address(self, text: str) -> Address: ...
+    def parse_address(self, text: str) -> Address:
+        """Parse a URL or path from the settings, raising Invalid with a message that shows no password."""
 
     @abstractmethod
-    def connect(self, address: Address, options: ConnectionOptions) -> "Connection": ...
+    def connect(self, address: Address, options: ConnectionOptions) -> "Connection":
+        """Open a connection, or raise Outage if the database cannot be reached."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
     @abstractmethod
-    def placeholder(self, number: int) -> str: ...
+    def placeholder(self, number: int) -> str:
+        """Return the placeholder for the argument with this number, counting from 1."""
 
     @abstractmethod
     def bind_value(self, where: Bind, value: Any, statement: Parsed) -> tuple[str, Any]:
         """Return the SQL for a bind, with `{0}` for its placeholder, and the argument to send."""
 
     def list_test(self, membership: str, items: list[str]) -> str:
+        """Return the SQL for `IN` or `NOT IN` over a list of expressions, which may be empty."""
         return f"{membership} ({', '.join(items)})"
 
     @abstractmethod
@@ -82,28 +100,39 @@ class Dialect(ABC):
     def keys_predicate(
         self, columns: list[str], types: list[str], keys: list[Any], first: int
     ) -> tuple[str, list[Any]]:
-        """Return a test that the quoted columns hold one of the keys, and its arguments, numbered from `first`."""
+        """Return a condition that the quoted columns hold one of the keys, and its arguments, numbered from `first`."""
 
     @abstractmethod
     def constants(self, now: datetime) -> Mapping[str, str]:
-        """Return a constant for each built-in whose value changes by itself. See `repeatable.py` for the keys."""
+        """Return a SQL constant for each built-in whose value changes by itself, such as `now()` or `random()`.
+
+        Each key is a token in lower case. One that ends in `(` matches a call with any arguments, and one that ends in
+        `()` a call with none.
+        """
 
     def load(self, original: Original) -> Any:
-        """Return the Python value of an original that this dialect's connection has read."""
+        """Return the Python value for the text in an `Original`. Only a dialect with `has_originals` needs this."""
         raise NotImplementedError
 
     @abstractmethod
-    def describe(self, connection: "Connection", table: str) -> Table | None: ...
+    def describe(self, connection: "Connection", table: str) -> Table | None:
+        """Read a table's columns and unique indexes from the catalogue. Return None if there is no such table."""
 
     @abstractmethod
-    def table_names(self, connection: "Connection") -> list[str]: ...
+    def table_names(self, connection: "Connection") -> list[str]:
+        """Return the names of the visible tables, from which an error suggests one for a misspelt name."""
 
     @abstractmethod
     def origin(self, table: Table, column: Column, mention: str, source: tuple[int, int] | None) -> Origin | None:
-        """Name a result column's origin, from what the query's text shows and what the driver says of it."""
+        """Identify the table column that a result column was selected from, or return None if that is not known.
+
+        `table`, `column` and `mention` come from parsing the query. `source` has the driver's numbers for the table and
+        the column, if the driver reports them.
+        """
 
     @abstractmethod
-    def key_types(self, connection: "Connection", statement: Statement) -> list[str]: ...
+    def key_types(self, connection: "Connection", statement: Statement) -> list[str]:
+        """Return the SQL types of a query's result columns, or an empty list if `keys_predicate` needs none."""
 
     @abstractmethod
     def is_full_scan(self, connection: "Connection", statement: Statement) -> bool:
@@ -115,11 +144,15 @@ class Dialect(ABC):
         return connection.run_many(self.write_sql(write, values), self.bind_rows(write))
 
     def bind_rows(self, write: Write) -> list[Cells]:
+        """Return the rows of a write with each value converted to the driver's argument for its column."""
         columns = zip((*write.columns, *write.key), zip(*write.rows, strict=True), strict=True)
         return list(zip(*(self.bind_column(column, values) for column, values in columns), strict=True))
 
     def write_sql(self, write: Write, values: list[str], source: str | None = None) -> str:
-        """`values` are the expressions for the columns and then the key, and `source` is a table that they use."""
+        """Return the INSERT, UPDATE or DELETE statement for a write.
+
+        `values` are the SQL expressions for its columns and then its key. `source` is a table that they select from.
+        """
         table, split = write.table.quoted, len(write.columns)
         names = [self.quote(column.name) for column in (*write.columns, *write.key)]
         assigned = [self.quote(column.name) for column in write.assigned]
@@ -139,7 +172,7 @@ class Dialect(ABC):
         return f"UPDATE {table} AS target SET {assignments}{f' FROM {source}' if source else ''} WHERE {condition}"
 
     def _assignments(self, write: Write, changes: dict[str, str]) -> str:
-        if not changes:  # The row is still updated, since people do that to fire its triggers.
+        if not changes:  # With nothing to change, the row is still updated, since people do that to fire triggers.
             candidates = (*write.touched, *write.columns, *write.key, *write.table.columns.values())
             name = self.quote(next(each for each in candidates if not each.is_generated and not each.is_identity).name)
             changes = {name: f"target.{name}"}
@@ -147,57 +180,70 @@ class Dialect(ABC):
 
     @abstractmethod
     def receipt_tables(self, connection: "Connection", *, create: bool) -> list[str]:
-        """Return the quoted name of every table in which this role may have left a receipt."""
+        """Return the quoted name of every table in which this role may have left a receipt.
+
+        New receipts go into the first. With `create`, a table is created if there is none.
+        """
 
     @abstractmethod
-    def receipts_definition(self, table: str) -> str: ...
+    def receipts_definition(self, table: str) -> str:
+        """Return the CREATE TABLE statement for receipts, whose primary key must be (attempt, part)."""
 
 
 class Connection(ABC):
-    """Drivers run in autocommit, so that nothing but these methods begins or ends a transaction."""
+    """One connection to a user's database.
+
+    The driver must run in autocommit mode, so that only these methods begin or end a transaction.
+    """
 
     driver: Any
     DriverError: ClassVar[type[Exception]]
 
     def __init__(self, dialect: Dialect, address: Address) -> None:
         self.dialect, self.address = dialect, address
-        self.lent_to: str | None = None  # This job's code has had the driver's own connection, and may have changed it.
+        # This names the job whose code has used the driver's connection directly, and may have altered it.
+        self.lent_to: str | None = None
         self.cache: dict[Any, Any] = {}
         self._tables: dict[str, Table] = {}
 
     @abstractmethod
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        """Run SQL of our own, with arguments that the driver takes as they are."""
+        """Run one of Batchwright's own statements, passing the arguments to the driver unchanged."""
 
     @abstractmethod
     def run(self, statement: Statement) -> Result:
-        """Run a job's statement."""
+        """Run a job's statement, converting its arguments as the database requires."""
 
     @abstractmethod
     def run_each(self, statements: list[Statement]) -> int:
         """Run statements that differ only in their arguments, and return how many rows they changed."""
 
     @abstractmethod
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int: ...
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+        """Run one statement for each row of arguments, and return how many rows were changed in all."""
 
     @abstractmethod
     def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
         """Yield a query's rows in at least one page, each bounded in rows and roughly in bytes."""
 
     @abstractmethod
-    def begin(self, *, write: bool, wait: bool = True) -> None: ...
+    def begin(self, *, write: bool, wait: bool = True) -> None:
+        """Begin a transaction. Without `wait`, raise LockTimeout rather than queue for a database-wide write lock."""
 
     @abstractmethod
     def begin_brief_read(self, *, may_write: bool = False) -> None:
-        """Prepare for a read that is rolled back at once. Unless it may write, trying to raises WriteInRead."""
+        """Prepare for one read that is rolled back at once. Without `may_write`, a write in it raises WriteInRead."""
 
     @abstractmethod
     def commit(self, receipt: ReceiptRow | None = None) -> None:
-        """Commit, together with the receipt. Raises Superseded if a void has taken the receipt's place."""
+        """Insert the receipt, if one is given, and commit.
+
+        Raise Superseded if a void receipt already has its key, and CommitInDoubt if the outcome is unknown.
+        """
 
     @abstractmethod
     def check_constraints(self) -> None:
-        """Raise what a commit would, as far as that can be known without one."""
+        """Raise the error that a commit would raise, as far as that can be known without committing."""
 
     @abstractmethod
     def rollback(self) -> None:
@@ -209,7 +255,7 @@ class Connection(ABC):
     @property
     @abstractmethod
     def is_aborted(self) -> bool:
-        """Tell whether an error has left the transaction unable to go on as it is."""
+        """Whether an error has left the transaction unable to continue."""
 
     @property
     @abstractmethod
@@ -217,7 +263,8 @@ class Connection(ABC):
 
     @property
     @abstractmethod
-    def is_reusable(self) -> bool: ...
+    def is_reusable(self) -> bool:
+        """Whether the pool may keep this connection for another transaction."""
 
     @abstractmethod
     def has_written(self) -> bool:
@@ -229,28 +276,29 @@ class Connection(ABC):
 
     @abstractmethod
     def reading_only(self) -> AbstractContextManager[None]:
-        """Have the database refuse writes for a while, within a transaction that may write."""
+        """Have the database refuse writes during the block, within a transaction that may otherwise write."""
 
     @abstractmethod
     def prepare_to_lend(self) -> None:
-        """Have the database refuse a commit that job code sends past our guards."""
+        """Prepare for job code to use the driver directly, by having the database refuse a COMMIT that it sends."""
 
     @abstractmethod
     def translate(self, error: Exception) -> Interruption | Exception | None:
-        """Return what a driver's error means, unless it is just the fault of the statement or its values."""
+        """Return the error to raise in place of a driver's error, or None if the statement is simply at fault."""
 
     @abstractmethod
     def ping(self) -> None:
-        """Raise Outage unless this is a working database."""
+        """Raise Outage unless the database can be reached and used."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def will_run(self, parsed: Parsed) -> None:
-        """Forget what a job's statement may make untrue, such as what a table's name refers to."""
+        """Drop the cached facts that a job's statement may invalidate, such as which table a name refers to."""
 
     def table(self, name: str, *, afresh: bool = False) -> Table | None:
+        """Return a table's description, from the cache unless `afresh`, or None if there is no such table."""
         tables = self._known_tables()
         if afresh or name not in tables:
             if (table := self.dialect.describe(self, name)) is None:
@@ -271,6 +319,7 @@ class Connection(ABC):
             raise
 
     def receipts_unusable(self, error: Exception, remedy: str) -> DatabaseNotWritable:
+        """Return the error that says that receipts cannot be written, with `remedy` as the SQL that would fix it."""
         cause = str(error).partition("\n")[0]
         return DatabaseNotWritable(
             f"The table {RECEIPTS}, which makes writes exactly-once, cannot be created or used in {self.address.url}: "
@@ -290,7 +339,10 @@ def next_page_rows(page: list[Cells], most_rows: int) -> int:
 
 
 def _index_condition(write: Write) -> str:
-    """An upsert must repeat the WHERE of a partial index, or the database does not take that index for its key."""
+    """Return the WHERE clause of the partial unique index on an upsert's key, or "" if none is needed.
+
+    Unless ON CONFLICT repeats that clause, the database does not use the index.
+    """
     key = {column.name for column in write.key}
     conditions = {index.condition for index in write.table.unique if index.columns == key}
     if not conditions or "" in conditions:

@@ -1,4 +1,4 @@
-"""A driver's own connection in the hands of job code, which can run statements on it and cannot end its transaction."""
+"""Guarding a driver's own connection, so that job code can run statements on it but cannot end its transaction."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn, Protocol
@@ -9,6 +9,8 @@ ENDED = "This database connection belongs to work that has ended. Use the ctx th
 
 
 class Watcher(Protocol):
+    """The receiver of the statements, commits and rollbacks that job code sends to a driver's connection."""
+
     writes: int
 
     def statement(self, sql: str, cursor: Any) -> AbstractContextManager[None]:
@@ -19,7 +21,9 @@ class Watcher(Protocol):
     def rollback(self) -> None: ...
 
 
-class NotLent:
+class Refusing:
+    """The watcher of a connection that job code may not use at present. It refuses every statement."""
+
     writes = 0
 
     def statement(self, sql: str, cursor: Any) -> NoReturn:
@@ -29,20 +33,23 @@ class NotLent:
         raise UsageError(ENDED)
 
     def rollback(self) -> None:
-        """Libraries roll back when they let go of a connection, and there is nothing of theirs left to undo."""
+        """Do nothing, since libraries roll back whenever they let go of a connection."""
 
 
-class Unwatched(NotLent):
-    """For the questions that a library asks a new connection, which are not the job's doing."""
+class Unwatched(Refusing):
+    """A watcher that lets statements through uncounted, for those that a library runs for its own purposes."""
 
     def statement(self, sql: str, cursor: Any) -> Any:
         return nullcontext()
 
 
 class Guarded:
-    """Mixed into the driver's connection class. Its cursors must run every statement within `watcher.statement`."""
+    """A mixin for a driver's connection class.
 
-    watcher: Watcher = NotLent()
+    The class's cursors must run every statement within `watcher.statement`.
+    """
+
+    watcher: Watcher = Refusing()
 
     def commit(self) -> None:
         self.watcher.commit()
@@ -51,7 +58,7 @@ class Guarded:
         self.watcher.rollback()
 
     def close(self) -> None:
-        """The connection belongs to the pool, which closes it through the driver's own class."""
+        """Do nothing, since the connection belongs to the pool, which closes it through the driver's own class."""
 
     def __exit__(self, error_type: Any, *_: Any) -> Any:
         self.rollback() if error_type else self.commit()

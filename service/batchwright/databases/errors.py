@@ -1,6 +1,6 @@
 """What can stop a transaction through no fault of a record.
 
-These derive from BaseException so that `except Exception` in job code lets them through.
+An `Interruption` derives from BaseException, so that `except Exception` in job code lets it through.
 """
 
 
@@ -9,7 +9,7 @@ class Interruption(BaseException):
 
 
 class RestartTransaction(Interruption):
-    """Roll back, and run the work again at once."""
+    """The transaction must be rolled back and run again at once."""
 
 
 class SerializationConflict(Interruption):
@@ -17,11 +17,11 @@ class SerializationConflict(Interruption):
 
 
 class LockTimeout(Interruption):
-    """A lock did not come in time. The work runs again, as often as it takes."""
+    """A lock was not granted in time. The transaction is run again, as often as it takes."""
 
 
 class Outage(Interruption):
-    """Something that the job needs is not there. The job waits for it."""
+    """A database, or something else that the job needs, is unavailable. The job waits until it is back."""
 
 
 class CommitInDoubt(Interruption):

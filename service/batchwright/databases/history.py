@@ -1,9 +1,9 @@
-"""What may have happened to a row between its being read and its being written back.
+"""What may have happened to a row between the job's reading it and writing it back.
 
-Others may have edited a row that was read in Preparing, and so may an earlier request of the same transaction. But the
-work at hand may have changed it too, through SQL, a trigger or a cascade, and that is no conflict. To tell the two
-apart, the work's rows are looked at just before its first write. That is done only for tables that the job has been
-seen to write its records back to.
+Somebody else may have edited a row that was stored when the job started, and so may an earlier request in the same
+transaction. But the current request or chunk may have changed the row too, through SQL, a trigger or a cascade, and
+that is no conflict. To tell the two apart, its rows are fetched just before its first write. That is done only for
+tables that the job has been seen to write its records back to.
 """
 
 from collections import defaultdict
@@ -17,7 +17,7 @@ from batchwright.databases.types import Cells, Column, Table, Write
 
 _KEYS_AT_ONCE, _ROWS_KEPT = 1_000, 100_000
 
-Found = list[dict[str, Any]]  # These are the rows that have a key, each with its cells by their columns' ids.
+Found = list[dict[str, Any]]  # Each dict is one current row with a given key, and maps column ids to cells.
 
 
 class WriteBack(NamedTuple):
@@ -29,15 +29,19 @@ class WriteBack(NamedTuple):
 
 
 class History:
-    """One session's own writes. The work at hand is a request, or the whole chunk where requests run as one."""
+    """What one session has written during the current request, or during the chunk if the job is a Batchable."""
 
     def __init__(self) -> None:
         self.has_written = False
-        self.found: dict[tuple[WriteBack, int, Cells], Found] = {}  # This is by the read cells' identity and key.
-        self.assigned: dict[int, set[str]] = defaultdict(set)  # These are the columns that helpers have set.
+        # These are the rows as fetched before the first write, keyed by the target, the `id` of the cells that were
+        # read, and the row's key.
+        self.found: dict[tuple[WriteBack, int, Cells], Found] = {}
+        # The `id` of a row's cells maps to the columns that an update or upsert has set in that row.
+        self.assigned: dict[int, set[str]] = defaultdict(set)
         self._has_hook_written = self._has_request_written = False
 
     def will_write(self, request: int) -> None:
+        """Record that a write is about to run. `request` is 0 outside a request, as in a hook."""
         self.has_written = True
         self._has_hook_written |= not request
         if len(self.assigned) > _ROWS_KEPT:
@@ -50,14 +54,15 @@ class History:
         self.assigned.clear()
 
     def may_be_stale(self, layout: Layout, request: int) -> bool:
+        """Tell whether rows with this layout may have been edited since they were read, other than by this request."""
         # What before_chunk does to the chunk's rows is the job's own doing, and would happen again after a new read.
         is_from_earlier = layout.request != request and self._has_request_written and not self._has_hook_written
         return layout.is_stored or bool(request and is_from_earlier)
 
-    def look(
+    def fetch_current(
         self, connection: Connection, target: WriteBack, rows: Iterable[tuple[Layout, list[Cells]]], origins: Origins
     ) -> None:
-        """Note how these rows are in the table now."""
+        """Fetch the current values of these rows from the target table, and keep them in `found`."""
         if (table := connection.table(target.table)) is None or not table.columns.keys() >= set(target.key):
             return
         key = [table.columns[name] for name in target.key]
@@ -74,6 +79,7 @@ class History:
 def current_rows(
     connection: Connection, table: Table, key: list[Column], columns: list[Column], keys: Iterable[Cells]
 ) -> dict[Cells, Found]:
+    """Fetch these columns of the table's rows that have the given keys, grouped by key."""
     dialect, width, listed, ids = connection.dialect, len(key), list(keys), [column.id for column in columns]
     names = [f"target.{dialect.quote(column.name)}" for column in (*key, *columns)]
     current: dict[Cells, Found] = defaultdict(list)

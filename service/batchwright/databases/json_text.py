@@ -10,7 +10,11 @@ from batchwright_events.values import fields_of
 
 
 def to_json_text(value: Any, before: Any = None, *, only_ascii: bool = False) -> str:
-    """`before` is the document as it was read. A copy of it has new floats, which get their digits from there."""
+    """Return a value as JSON text, in which each number that was read from a database has its exact digits.
+
+    `before` is the document as it was read. If job code copied the document, the copy's floats get their digits from
+    there.
+    """
     if not isinstance(value, str | int | float | list | None) and (fields := fields_of(value)) is not None:
         earlier = before if isinstance(before, dict) else {}
         members = (

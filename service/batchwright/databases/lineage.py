@@ -31,6 +31,7 @@ def syntax_tree(sql: str, dialect: str, *, lenient: bool = False) -> exp.Expr | 
 def origins_of(
     connection: Connection, query: Parsed, columns: list[str], sources: tuple[tuple[int, int], ...]
 ) -> list[Origin | None]:
+    """Return, for each result column of a query, the table column that it shows unchanged, or None."""
     dialect = connection.dialect
     tree = syntax_tree(without_binds(query), dialect.sqlglot_name)
     search, origins = _Search(connection), []
@@ -41,7 +42,11 @@ def origins_of(
 
 
 class _Search:
-    """`mention` grows into the path of aliases that leads to a table, which tells two uses of one table apart."""
+    """A search that follows a result column's name through subqueries and CTEs to a table's column.
+
+    The `mention` argument grows into the path of FROM positions that leads to the table, which tells two uses of one
+    table apart.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

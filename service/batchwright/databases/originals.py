@@ -1,12 +1,12 @@
-"""Which Python objects came from a database, and what their text was there.
+"""Remembering the database text, or `Original`, that a Python object was loaded from.
 
 Job code gets plain values: a dict for JSON, a list for an array, a timedelta for an interval. Those lose something,
 such as a number's last digits, an array's bounds, or that 30 days were a month. So the text is remembered by the
-object's identity, and goes wherever job code puts the object.
+object's identity, and can be found wherever job code puts the object.
 
-Built-in types take no weak references. The table therefore holds its objects, and now and then drops those that
-nothing else refers to. Objects that Python shares, such as None and small integers, have no identity of their own, and
-`carrying.py` finds their originals through the row that they came in.
+Built-in types take no weak references. The table of entries therefore holds its objects, and now and then drops those
+that nothing else refers to. Objects that Python shares, such as None and small integers, have no identity of their own,
+and `carrying.py` finds their text through the row that they came in.
 """
 
 import json
@@ -29,11 +29,11 @@ _bytes_until_sweep = _LEAST_BYTES_BETWEEN_SWEEPS
 
 
 def remember(value: Any, original: Original) -> Any:
-    """Return the value to hand to job code, which is known from now on to have this original."""
+    """Record that the value was loaded from this database text, and return the object to hand to job code."""
     global _bytes_until_sweep, _has_read_any
     _has_read_any = True
     if type(value) is str and len(value) < 2:
-        # Python shares these too. Only a digit could be mistaken for JSON text, and `lower` makes an unshared copy.
+        # Python shares strings this short. Only a digit could be mistaken for JSON text, and `lower` copies it.
         if not value.isdigit() or (copy := value.lower()) is value:
             return value
         value = copy
@@ -46,32 +46,37 @@ def remember(value: Any, original: Original) -> Any:
 
 
 def original_of(value: Any) -> Original | None:
+    """Return the database text that this very object was loaded from, if it is remembered."""
     entry = _entries.get(id(value))
     return entry[1] if entry else None
 
 
 def has_read_any() -> bool:
-    """Tell whether this process has ever loaded an original. If not, no value needs to be looked at."""
+    """Tell whether this process has ever remembered a value's database text.
+
+    If not, callers can skip looking for any.
+    """
     return _has_read_any
 
 
 def load(original: Original) -> Any:
+    """Return a new Python value for the database text."""
     return dialect_named(original.dialect).load(original)
 
 
 def plain(cell: Any) -> Any:
-    """Return what job code sees of a cell that a connection has read."""
+    """Return the Python value that job code gets for a cell that a connection has read."""
     return load(cell) if type(cell) is Original else cell
 
 
 def is_unchanged(value: Any, original: Original) -> bool:
-    """Tell whether the value is still what the original loads as. A list or dict may have been changed in place."""
+    """Tell whether the value still equals what the database text loads as. A list or dict may have changed in place."""
     if not hasattr(value, "__setitem__") and original_of(value) == original:
         return True
-    return (type(value) is dict and spells(value, original.text)) or is_same(value, load(original))
+    return (type(value) is dict and is_json_text_of(value, original.text)) or is_same(value, load(original))
 
 
-def spells(value: Any, text: str) -> bool:
+def is_json_text_of(value: Any, text: str) -> bool:
     """Tell whether the text is just the value written as JSON in the usual way."""
     try:
         return json.dumps(value, ensure_ascii=False) == text
@@ -80,7 +85,10 @@ def spells(value: Any, text: str) -> bool:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Compare more strictly than `==`, which takes 1 for True, 1.10 for 1.1 and -0.0 for 0.0, but not NaN for NaN."""
+    """Tell whether two values would be stored alike.
+
+    Unlike `==`, this tells 1 from True, Decimal 1.10 from 1.1 and -0.0 from 0.0, and takes NaN to equal NaN.
+    """
     if first is second:
         return True
     if isinstance(first, dict) and isinstance(second, dict):
@@ -99,6 +107,7 @@ def is_same(first: Any, second: Any) -> bool:
 
 
 def _sweep() -> None:
+    """Drop the entries whose objects nothing else refers to."""
     global _bytes_until_sweep
     with _sweeping:
         unused, kept = _references((object(), None)), 0

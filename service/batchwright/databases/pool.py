@@ -12,21 +12,27 @@ from batchwright.databases.types import Address
 from batchwright.refusal import suggest
 from batchwright.settings import DEFAULT_DATABASE
 
-MAX_CONNECTIONS = 8  # One worker opens at most this many to one database, whatever the concurrency.
+MAX_CONNECTIONS = 8  # A worker opens at most this many to one database, whatever the concurrency.
 _HOLDING_WAIT_S = 0.5
 
 
 class Pool:
+    """A worker's connections to one database."""
+
     def __init__(self, name: str, address: Address, options: ConnectionOptions) -> None:
         self.name, self.address, self.dialect = name, address, dialect_named(address.dialect)
-        self.is_repeatable: dict[str, bool] = {}  # This says of some queries whether they give the same rows twice.
+        self.is_repeatable: dict[str, bool] = {}  # A query's text maps to whether it gives the same rows twice.
         self._options = options
         self._idle: list[Connection] = []
-        self._rate_limiter = threading.Semaphore(MAX_CONNECTIONS)
+        self._free_slots = threading.Semaphore(MAX_CONNECTIONS)
 
     def take(self, job: str = "", *, is_holding: bool = False) -> Connection:
-        """Those who hold another database's connection do not wait long, since they may be waiting for each other."""
-        if not self._rate_limiter.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
+        """Return an idle or new connection. One whose driver another job's code has used directly is never reused.
+
+        `is_holding` says that the caller already has a connection to some database. Such a caller soon gets LockTimeout
+        instead of waiting, since two of them might be waiting for each other.
+        """
+        if not self._free_slots.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
             raise LockTimeout
         try:
             while True:
@@ -38,10 +44,11 @@ class Pool:
                     return connection
                 connection.close()
         except BaseException:
-            self._rate_limiter.release()
+            self._free_slots.release()
             raise
 
     def give_back(self, connection: Connection) -> None:
+        """Roll the connection back, and keep it for reuse if that is safe."""
         is_kept = False
         try:
             connection.rollback()
@@ -49,10 +56,10 @@ class Pool:
         finally:
             if is_kept:
                 self._idle.append(connection)
-            else:  # What cut this one off, or changed its tables, has reached the others too.
+            else:  # Whatever broke this connection, or changed its tables, affects the idle ones too.
                 connection.close()
                 self.disconnect()
-            self._rate_limiter.release()
+            self._free_slots.release()
 
     @contextmanager
     def borrow(self, job: str = "", *, is_holding: bool = False) -> Iterator[Connection]:
@@ -63,6 +70,7 @@ class Pool:
             self.give_back(connection)
 
     def disconnect(self) -> None:
+        """Close the idle connections."""
         idle, self._idle = self._idle, []
         self.is_repeatable.clear()
         for connection in idle:
@@ -70,6 +78,8 @@ class Pool:
 
 
 class Pools(dict[str, Pool]):
+    """The pools by database name. Looking up an unknown name raises UsageError."""
+
     def __missing__(self, name: str) -> Pool:
         if name == DEFAULT_DATABASE:
             raise UsageError("No default database is set. Pass --db, or set `db` in batchwright.toml.")

@@ -1,4 +1,4 @@
-"""The rows that one piece of work has read, for finding the row that a plain dict was made from.
+"""The rows that one request or chunk has read, kept for finding the row that a plain dict was made from.
 
 A `Record` knows its row. But job code also writes `{**record, "name": name}`, a dataclass, or a dict of a few fields.
 """
@@ -16,7 +16,7 @@ from batchwright.databases.records import Layout, ReadRow, read_of
 from batchwright.databases.types import Cells, Original
 
 _GENERATION_BYTES = 16 * bounds.MB
-_FEW_ROWS, _SAMPLE_ROWS, _TELLING_COLUMNS = 8, 200, 3
+_FEW_ROWS, _SAMPLE_ROWS, _DISTINCTIVE_COLUMNS = 8, 200, 3
 
 
 def is_json_null(cell: Any) -> bool:
@@ -24,7 +24,10 @@ def is_json_null(cell: Any) -> bool:
 
 
 class Reads:
-    """It keeps the work's own records, and the latest results of its queries, so that a long stream is not held."""
+    """The rows that a request or chunk was given, and those that its queries returned.
+
+    Only the latest query results are kept, so that a long stream does not fill memory.
+    """
 
     def __init__(self, given: Iterable[tuple[Layout, list[Cells]]]) -> None:
         self._given: dict[Layout, _Rows] = defaultdict(_Rows)
@@ -48,23 +51,27 @@ class Reads:
         self._note_originals(layout, rows)
 
     def has_given_json_null(self, name: str) -> bool:
-        """Tell whether job code has taken a field of this name, in which some row has a JSON null."""
+        """Tell whether job code has accessed a field of this name in which some row has a JSON null."""
         layout = self.json_null_fields.get(name)
         return layout is not None and layout.fields[layout.positions[name]] in layout.fields_seen
 
     def may_have_dropped(self, row: Mapping[str, Any]) -> bool:
-        """Tell whether this looks like a whole copy of a row that is no longer kept."""
+        """Tell whether `row` looks like a whole copy of a row that was read but is no longer kept."""
         return any(len(layout.fields) > 1 and row.keys() >= set(layout.fields) for layout in self._dropped)
 
     def layouts(self) -> list[Layout]:
         return list(dict.fromkeys([*self._given, *self._older, *self._recent]))
 
     def with_key(self, layout: Layout, positions: tuple[int, ...], key: Cells) -> list[Cells]:
+        """Return the kept rows of one query that hold `key` at these positions."""
         groups = (each[layout] for each in (self._given, self._older, self._recent) if layout in each)
         return [cells for group in groups for cells in group.matching(positions, key)]
 
     def sources_of(self, row: Mapping[str, Any], *, needs_evidence: bool = False) -> list[ReadRow]:
-        """Return the rows that this one resembles most. There are several only if nothing tells them apart."""
+        """Return the read rows that `row` resembles most. There are several only if nothing tells them apart.
+
+        With `needs_evidence`, a weak resemblance, such as one value under another name, is not enough.
+        """
         if read := read_of(row):
             return [read]
         fields = {str(field).lower(): value for field, value in row.items()}
@@ -91,7 +98,7 @@ class _Rows:
     def __init__(self) -> None:
         self.rows: list[Cells] = []
         self._indexes: dict[tuple[int, ...], tuple[int, dict[Any, list[Cells]]]] = {}
-        self._telling: list[int] = []
+        self._distinctive: list[int] = []
         self._sampled = 0
 
     def matching(self, positions: tuple[int, ...], values: Cells) -> list[Cells]:
@@ -107,29 +114,33 @@ class _Rows:
             return []
 
     def candidates(self, layout: Layout, fields: dict[str, Any]) -> Iterable[Cells]:
+        """Return the rows that may be the source of these fields, looked up by the most distinctive columns."""
         if len(self.rows) <= _FEW_ROWS:
             return self.rows
         found: dict[int, Cells] = {}
-        for position in self._telling_positions():
+        for position in self._distinctive_positions():
             name = layout.fields[position].lower()
             for value in [fields[name]] if name in fields else fields.values():
                 if value is not None and len(rows := self.matching((position,), (value,))) <= _SAMPLE_ROWS:
                     found |= {id(cells): cells for cells in rows}
         return found.values()
 
-    def _telling_positions(self) -> list[int]:
+    def _distinctive_positions(self) -> list[int]:
         """Choose the columns with the most distinct values, which usually include the table's key."""
         if self._sampled < len(sample := self.rows[:_SAMPLE_ROWS]):
             columns = enumerate(zip(*sample, strict=True))
             counts = {place: len(set(cells)) for place, cells in columns if Original not in set(map(type, cells))}
-            ranked = sorted(counts, key=lambda place: -counts[place])[:_TELLING_COLUMNS]
-            self._telling = [place for place in ranked if 2 * counts[place] > counts[ranked[0]]]
+            ranked = sorted(counts, key=lambda place: -counts[place])[:_DISTINCTIVE_COLUMNS]
+            self._distinctive = [place for place in ranked if 2 * counts[place] > counts[ranked[0]]]
             self._sampled = len(sample)
-        return self._telling
+        return self._distinctive
 
 
 def _resemblance(fields: dict[str, Any], layout: Layout, cells: Cells) -> int:
-    """A value counts twice under its own name, and once more if it is the very object. Under another name, once."""
+    """Score how closely the fields resemble a row that was read.
+
+    An equal value scores 2 under the same name, or 3 if it is the very same object. Under another name it scores 1.
+    """
     score = 0
     for name, value in fields.items():
         if value is not None:

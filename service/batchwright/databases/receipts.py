@@ -3,7 +3,7 @@
 One transaction cannot cover both the user's database and the ledger. So a worker puts everything that it is about to
 report into a receipt, and commits the receipt with its writes. If the report arrives, the receipt is not needed.
 
-If it does not, the engine cannot know whether the worker committed, or is about to. It settles the question by
+If the report is lost, the service cannot know whether the worker committed, or is about to. It settles that by
 inserting a *void* receipt under the same key. The primary key lets only one of the two exist:
 
 - the void goes in: the attempt has not committed and now never can, so its work runs again under a new id;
@@ -22,7 +22,7 @@ from batchwright.databases.types import ReceiptRow
 
 
 def settle(pool: Pool, voids: Sequence[ReceiptRow]) -> list[bytes]:
-    """Make sure that the attempt commits nothing more, and return the reports of what it did commit."""
+    """Insert void receipts so that an attempt can commit nothing more, and return the reports of what it did commit."""
     marks, reports = [pool.dialect.placeholder(number) for number in range(1, 6)], []
     with pool.borrow() as connection:
         connection.begin(write=True)
@@ -36,7 +36,7 @@ def settle(pool: Pool, voids: Sequence[ReceiptRow]) -> list[bytes]:
 
 
 def sweep(pool: Pool, job: str, before: int) -> None:
-    """Delete the receipts of a job's attempts that began before this position, all of which the ledger has."""
+    """Delete the receipts of a job's attempts that began before this ledger position, and so are no longer needed."""
     first, second = map(pool.dialect.placeholder, (1, 2))
     # A receipt that is left behind does no harm.
     with pool.borrow() as connection, suppress(connection.DriverError):

@@ -34,21 +34,21 @@ class NoteChanges(Protocol):
 
 
 class Recorder:
-    """The recorder of a transaction whose changes nobody has asked for. It costs nothing."""
+    """The recorder for a transaction whose changes nobody has asked for. It runs each write and records nothing."""
 
     def write(self, connection: Connection, table: str, write: Write) -> int:
         """Run an insert, update, upsert or delete of `ctx.db`, and return how many rows it wrote."""
         return connection.dialect.write(connection, write)
 
     def note_statement(self, dialect: Dialect, statement: Parsed, rows: int) -> None:
-        """Take note that a statement of job code's own has written this many rows."""
+        """Record that a statement which job code wrote in SQL has changed this many rows."""
 
 
 NO_RECORDER = Recorder()
 
 
 class ChangeRecorder(Recorder):
-    """Reads each row before and after a write. Of job code's own statements it knows only the table and the count."""
+    """A recorder that reads each row before and after a write. For raw SQL it records only the table and the count."""
 
     def __init__(self, note: NoteChanges) -> None:
         self._note = note
@@ -56,12 +56,12 @@ class ChangeRecorder(Recorder):
     def write(self, connection: Connection, table: str, write: Write) -> int:
         split, began = len(write.columns), time.monotonic()
         keys = list({repr(row[split:]): row[split:] for row in write.rows}.values()) if write.key else []
-        before = [_row(connection, write, key) for key in keys]
+        before = [_fetch_row(connection, write, key) for key in keys]
         paused = time.monotonic()
         written = super().write(connection, table, write)
         began += time.monotonic() - paused
         changes = [
-            change_of(table, _named(write.key, key), old, _row(connection, write, key))
+            change_of(table, _named(write.key, key), old, _fetch_row(connection, write, key))
             for key, old in zip(keys, before, strict=True)
         ]
         changes += [] if write.key else [change_of(table, {}, None, _named(write.columns, row)) for row in write.rows]
@@ -81,6 +81,7 @@ class _Target(NamedTuple):
 
 
 def change_of(table: str, key: dict[str, Any], before: dict[str, Any] | None, after: dict[str, Any] | None) -> Change:
+    """Describe one row's change from its values before and after. An update keeps only the columns that differ."""
     if before is not None and after is not None:
         differing = [column for column in after if repr(before.get(column)) != repr(after[column])]
         before, after = ({column: row.get(column) for column in differing} for row in (before, after))
@@ -105,7 +106,7 @@ def _named(columns: list[Column], values: Cells) -> dict[str, Any]:
     return {column.name: value for column, value in zip(columns, values, strict=True)}
 
 
-def _row(connection: Connection, write: Write, key: Cells) -> dict[str, Any] | None:
+def _fetch_row(connection: Connection, write: Write, key: Cells) -> dict[str, Any] | None:
     dialect = connection.dialect
     tests = (f"{dialect.quote(column.name)} = {dialect.placeholder(n)}" for n, column in enumerate(write.key, 1))
     args = [dialect.bind_column(column, [value])[0] for column, value in zip(write.key, key, strict=True)]

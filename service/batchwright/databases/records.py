@@ -1,4 +1,4 @@
-"""A query's rows as job code gets them: dicts that know what they were read as."""
+"""A query's rows as job code gets them: dicts that remember the values that they were read with."""
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
@@ -11,25 +11,26 @@ from batchwright.databases.sql import Parsed
 from batchwright.databases.types import Cells, Origin, Result
 from batchwright_events.values import MAX_NESTING
 
-UNKNOWN = object()  # This stands for a cell whose value as it was read is not known.
+UNKNOWN = object()  # This stands in for a cell whose value at the time of reading is not known.
 
 
 class Layout:
-    """What the rows of one query share."""
+    """What the rows of one query share: their field names, when they were read, and which table columns they show."""
 
     def __init__(self, database: str, fields: list[str], *, reader: object = None, has_originals: bool = True) -> None:
         self.database, self.fields, self.has_originals = database, fields, has_originals
         self.positions = {str(field).lower(): position for position, field in enumerate(fields)}
-        self.reader = reader  # This marks the transaction that read the rows.
+        self.reader = reader  # The reader is a token that identifies the transaction that read the rows.
         self.request = 0
-        self.fields_seen: set[str] = set()  # Where there are originals, these are the fields that job code has taken.
-        self.is_stored = False  # Stored rows were read in Preparing, and the database may have moved on since.
+        # Job code has accessed these fields. They are tracked only if the rows hold an `Original`.
+        self.fields_seen: set[str] = set()
+        self.is_stored = False  # Stored rows were read when the job started, and may have been edited since.
         self.origins: list[Origin | None] | None = None
         self.query: tuple[Parsed, list[str], tuple[tuple[int, int], ...]] | None = None
 
     @classmethod
     def of(cls, database: str, query: Parsed, result: Result, reader: object = None) -> "Layout":
-        """The origins are left to be worked out from `query` if a write asks for them."""
+        """Return the layout of a query's result. Its table columns are worked out later, if a write needs them."""
         fields = [query.spellings.get(column.lower(), column) for column in result.columns]
         check_distinct(fields)
         layout = cls(database, fields, reader=reader, has_originals=bool(result.originals))
@@ -76,35 +77,38 @@ class Record(dict[str, Any]):
 
 
 class _WatchedRecord(Record):
-    """A record with originals notes which fields are taken from it. A None cannot be a JSON null that nobody took."""
+    """A record that tracks which fields job code accesses.
+
+    A None that job code writes can be a copied JSON null only if it has accessed a field that holds one.
+    """
 
     __slots__ = ()
 
     def __getitem__(self, field: str) -> Any:
-        self._note([field])
+        self._mark_seen([field])
         return dict.__getitem__(self, field)
 
     def get(self, field: str, default: Any = None) -> Any:
-        self._note([field])
+        self._mark_seen([field])
         return dict.get(self, field, default)
 
     def pop(self, field: str, *default: Any) -> Any:
-        self._note([field])
+        self._mark_seen([field])
         return dict.pop(self, field, *default)
 
     def __iter__(self) -> Iterator[str]:
-        """Having this method makes `dict(record)` and `{**record}` go through `__getitem__`."""
+        """Iterate over the keys. Overriding this makes `dict(record)` and `{**record}` go through `__getitem__`."""
         return dict.__iter__(self)
 
     def items(self) -> Any:
-        self._note(self)
+        self._mark_seen(self)
         return dict.items(self)
 
     def values(self) -> Any:
-        self._note(self)
+        self._mark_seen(self)
         return dict.values(self)
 
-    def _note(self, fields: Iterable[str]) -> None:
+    def _mark_seen(self, fields: Iterable[str]) -> None:
         if read := read_of(self):
             read[0].fields_seen.update(fields)
 
@@ -113,6 +117,7 @@ RECORD_TYPES = (Record, _WatchedRecord)
 
 
 def as_record(fields: dict[str, Any], read: ReadRow | None, assigned: tuple[str, ...] = ()) -> Record:
+    """Return a record with these fields that remembers `read` as the row that it was made from."""
     record = (_WatchedRecord if read and read[0].has_originals else Record)(dict.items(fields))
     if read:
         record._read, record._assigned = read, assigned
@@ -120,14 +125,17 @@ def as_record(fields: dict[str, Any], read: ReadRow | None, assigned: tuple[str,
 
 
 def read_of(row: Any) -> ReadRow | None:
+    """Return the layout and cells that a record was read with, or None if `row` is not such a record."""
     return getattr(row, "_read", None) if isinstance(row, Record) else None
 
 
 def assigned_in(row: Any) -> tuple[str, ...]:
+    """Return the fields that job code has assigned in a record. Any other kind of row has none."""
     return getattr(row, "_assigned", ())
 
 
 def records_of(layout: Layout, result: Result) -> list[Any]:
+    """Turn a query's result into the records that job code gets."""
     rows: list[Any] = result.rows
     if result.originals:
         rows = list(map(list, rows))
@@ -142,7 +150,10 @@ def records_of(layout: Layout, result: Result) -> list[Any]:
 
 
 def read_rows_in(value: Any, depth: int = 0) -> Iterator[ReadRow]:
-    """Find the rows that a request's input was made from. It may be a group of them, such as an order and its lines."""
+    """Yield the database rows that a request's input was made from.
+
+    It may hold several, as an order holds its lines.
+    """
     if read := read_of(value):
         yield read
         if not read[0].is_stored:

@@ -1,4 +1,11 @@
-"""The kinds of database that jobs can use. Each is imported when it is first needed, since a driver may be an extra."""
+"""The kinds of database that jobs can use, and how an address is matched to one of them.
+
+To add a database such as MySQL, write `databases/dialects/mysql/dialect.py` with a `DIALECT` in it, as
+`databases/dialect.py` describes. Then add an entry named "mysql" to `_DIALECTS`, above the one for SQLite. An entry's
+name must be that of its package, and of the extra that installs its driver.
+
+Each dialect is imported when it is first needed, since its driver may not be installed.
+"""
 
 import importlib
 import re
@@ -12,10 +19,10 @@ from batchwright.refusal import Invalid
 
 class _Entry(NamedTuple):
     title: str
-    addresses: str  # This pattern matches the start of its addresses.
+    address_pattern: str
 
 
-# The first entry that matches is taken, so the one that takes any path comes last.
+# The first entry whose pattern matches the start of an address wins. SQLite accepts any path, so it comes last.
 _DIALECTS = {
     "postgres": _Entry(
         "PostgreSQL", r"postgres(ql)?(\+\w+)?://|(.*\s)?(host|hostaddr|port|dbname|user|password|service)\s*="
@@ -26,6 +33,7 @@ _DIALECTS = {
 
 @cache
 def dialect_named(name: str) -> Dialect:
+    """Import and return a dialect, raising Invalid if its driver is not installed."""
     try:
         dialect: Dialect = importlib.import_module(f"batchwright.databases.dialects.{name}.dialect").DIALECT
     except ImportError:
@@ -36,7 +44,7 @@ def dialect_named(name: str) -> Dialect:
 
 def dialect_name_of(address: str) -> str:
     for name, entry in _DIALECTS.items():
-        if re.match(entry.addresses, address, re.IGNORECASE | re.DOTALL):
+        if re.match(entry.address_pattern, address, re.IGNORECASE | re.DOTALL):
             return name
     # The address is not repeated in these messages, since it may hold a password.
     if scheme := re.match(r"(\w+)(\+\w+)?://", address):
@@ -46,6 +54,7 @@ def dialect_name_of(address: str) -> str:
 
 
 def is_file(address: str) -> bool:
+    """Tell whether the address names a local file, as a SQLite address does."""
     return dialect_named(dialect_name_of(address)).is_local_file
 
 
@@ -54,4 +63,5 @@ def parse_address(text: str) -> Address:
 
 
 def is_same_database(first_url: str, second_url: str) -> bool:
+    """Tell whether two URLs lead to the same data, even if they differ in options such as a time-out."""
     return first_url == second_url or parse_address(first_url).identity == parse_address(second_url).identity

@@ -1,7 +1,7 @@
-"""A query's twin that gives the same rows for as long as the data is the same.
+"""Rewriting a query so that it gives the same rows for as long as the data is the same.
 
 A transaction that reads without locks checks its reads by repeating them. A query that selects `now()` or `random()`
-would fail that check every time, so it is checked through a twin in which those have fixed values. Only what is
+would fail that check every time, so it is checked through a version in which those have fixed values. Only what is
 selected is replaced: a filter or an order decides which rows are read, and must be repeated as it is.
 """
 
@@ -13,7 +13,7 @@ from batchwright.databases.tokens import NO_TOKEN
 
 
 def repeatable(statement: Statement, dialect: Dialect) -> Statement:
-    """Return the statement itself if it has nothing to replace.
+    """Return the statement with constants for selected calls such as `now()`, or the same object if it has none.
 
     The dialect's constants are keyed by a token in lower case. One that ends in `(` is a function with any arguments,
     and one that ends in `()` is a function that is called with none.

@@ -5,7 +5,7 @@ A session is in one of two states:
 - *Open*: it has a connection with a transaction. On SQLite that holds the write lock. On PostgreSQL, REPEATABLE READ
   refuses to overwrite a row that has changed since it was read.
 - *Not yet open*: each read is brief, and holds nothing afterwards. Opening repeats those reads, and if one then gives
-  something else, the work runs again. This is for jobs that call out, and for SQLite jobs that have not written yet.
+  something else, the transaction runs again. This is for jobs that call out, and SQLite jobs that have yet to write.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -33,7 +33,11 @@ _QUERIES_KEPT = 1_000
 
 
 class Session:
-    """`is_holding` tells whether the transaction has a connection to any database."""
+    """One transaction's connection to one database, and the reads to repeat when that connection is opened.
+
+    `is_holding` tells whether the transaction has a connection to any database. `opens_early` says that even a read
+    opens the session.
+    """
 
     def __init__(
         self, pool: Pool, mode: TransactionMode, job: str, is_holding: Callable[[], bool], *, opens_early: bool
@@ -48,12 +52,13 @@ class Session:
         self._to_repeat: list[tuple[Statement, Fetch, bytes]] = []
 
     def open(self, *, wait: bool, in_request: bool) -> Connection:
+        """Return the session's connection, beginning its transaction and the request's savepoint if needed."""
         if self.connection is None:
             self.connection = self.pool.take(self._job, is_holding=self._is_holding())
             self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)
         elif self.is_rolled_back or not self.connection.is_in_transaction:
-            self.check_usable()  # What followed would commit at once, with no receipt.
+            self.check_usable()  # Otherwise later statements would commit at once, with no receipt.
         if in_request and not self._has_savepoint:
             self.connection.fetch(f"SAVEPOINT {_SAVEPOINT}")
             self._has_savepoint = True
@@ -63,24 +68,29 @@ class Session:
         return self.pool.borrow(self._job, is_holding=self._is_holding())
 
     def read_briefly(self, statement: Statement, fetch: Fetch, *, is_long: bool, is_trusted: bool) -> Iterator[Result]:
-        """Raises WriteInRead, with nothing kept, if it turns out to write. A trusted one may draw from a sequence."""
+        """Run a query on a borrowed connection, and keep a digest of its rows to check when the session opens.
+
+        Raise WriteInRead, with nothing written, if the query turns out to write. A trusted query may draw from a
+        sequence.
+        """
         is_checked = not self._mode.is_read_only
-        twin = repeatable(statement, self.dialect) if is_checked else statement
+        stable = repeatable(statement, self.dialect) if is_checked else statement
         digest, may_write = blake2b(), is_checked and is_trusted and statement.parsed.may_change_settings
         with self.borrow() as connection:
-            if twin is not statement:  # The twin goes first, so that an edit between the two is seen as a change.
-                self._to_repeat.append((twin, fetch, _brief_digest(connection, twin, fetch, may_write)))
+            # The version with constants runs first, so that an edit between the two reads is seen as a change.
+            if stable is not statement:
+                self._to_repeat.append((stable, fetch, _brief_digest(connection, stable, fetch, may_write)))
             if is_long and not is_checked:
                 connection.begin(write=False)
             else:
                 connection.begin_brief_read(may_write=may_write)
             for page in fetch(connection, statement):
-                if is_checked and twin is statement:
+                if is_checked and stable is statement:
                     digest.update(repr(page.rows).encode())
                 yield page
-            if may_write and twin is statement:
+            if may_write and stable is statement:
                 _check_has_not_written(connection)
-        if is_checked and twin is statement:
+        if is_checked and stable is statement:
             self._to_repeat.append((statement, fetch, digest.digest()))
 
     def can_repeat(self, statement: Statement, fetch: Fetch, *, is_trusted: bool) -> bool:
@@ -89,10 +99,10 @@ class Session:
         if (verdict := known.get(text)) is None:
             if len(known) > _QUERIES_KEPT:
                 known.clear()
-            twin, may_write = repeatable(statement, self.dialect), is_trusted and statement.parsed.may_change_settings
+            stable, may_write = repeatable(statement, self.dialect), is_trusted and statement.parsed.may_change_settings
             with self.borrow() as connection:
-                first, second = (_brief_digest(connection, twin, fetch, may_write) for _ in range(2))
-                verdict = known[text] = first == second or second == _brief_digest(connection, twin, fetch, may_write)
+                first, second = (_brief_digest(connection, stable, fetch, may_write) for _ in range(2))
+                verdict = known[text] = first == second or second == _brief_digest(connection, stable, fetch, may_write)
         return verdict
 
     @property
@@ -100,6 +110,7 @@ class Session:
         return self.is_rolled_back or (self.connection is not None and self.connection.is_aborted)
 
     def check_usable(self) -> None:
+        """Raise UsageError if job code has rolled the transaction back, or has swallowed an error that aborted it."""
         if self.is_rolled_back:
             raise UsageError(
                 "Job code cannot roll back the connection and go on: that would undo the other records' writes too. "
@@ -112,12 +123,14 @@ class Session:
             )
 
     def keep_request(self) -> None:
+        """Release the current request's savepoint, keeping its writes."""
         if self.connection and self._has_savepoint:
             self.check_usable()
             self.connection.fetch(f"RELEASE {_SAVEPOINT}")
             self._has_savepoint = False
 
     def undo_request(self) -> None:
+        """Roll back to the current request's savepoint."""
         if self.bridge:
             self.bridge.forget_changes()
         if self.connection and self._has_savepoint:
@@ -141,6 +154,7 @@ class Session:
                 self.pool.give_back(connection)
 
     def _repeat_reads(self, connection: Connection) -> None:
+        """Repeat the reads that were made before the session opened, and raise SerializationConflict if one differs."""
         for statement, fetch, digest in self._to_repeat:
             if _digest(fetch(connection, statement)) != digest:
                 self.pool.is_repeatable.pop(statement.parsed.text, None)
@@ -148,6 +162,7 @@ class Session:
 
 
 def _brief_digest(connection: Connection, statement: Statement, fetch: Fetch, may_write: bool) -> bytes:
+    """Run a query in a read of its own, and return a digest of its rows."""
     connection.begin_brief_read(may_write=may_write)
     digest = _digest(fetch(connection, statement))
     if may_write:
@@ -157,7 +172,10 @@ def _brief_digest(connection: Connection, statement: Statement, fetch: Fetch, ma
 
 
 def _check_has_not_written(connection: Connection) -> None:
-    """A function is allowed to write and then found out. If it were stopped, it might catch the error and go on."""
+    """Raise WriteInRead if a function that the query called has written.
+
+    The write is detected afterwards and not refused, since a function could catch the refusal and carry on.
+    """
     if connection.has_written():
         raise WriteInRead("it calls a function that writes")
 

@@ -30,19 +30,21 @@ class Bind(NamedTuple):
 
     name: str
     token: Token
-    before: str  # These two are the tokens beside it, with words in upper case.
+    before: str  # `before` and `after` are the tokens beside the bind, with words in upper case.
     after: str
-    start: int  # The text to replace takes in the `IN` or `NOT IN` of a list.
+    start: int  # From `start` to `end` is the text to replace, which includes a list's `IN` or `NOT IN`.
     end: int
-    membership: str = ""  # This is "IN" or "NOT IN" where the bind stands for a list.
+    membership: str = ""  # A bind that stands for a list has "IN" or "NOT IN" here.
 
 
 class Parsed(NamedTuple):
+    """What is known of a statement from its text alone."""
+
     text: str
     binds: list[Bind]
     effect: Effect
-    spellings: Mapping[str, str]
-    names: frozenset[str]  # These are its words and quoted names, in lower case.
+    spellings: Mapping[str, str]  # A result column's lower-case name maps to the name as the statement writes it.
+    names: frozenset[str]  # The statement's words and quoted names are kept in lower case.
     verb: str
     may_change_settings: bool
 
@@ -57,6 +59,7 @@ class Statement(NamedTuple):
 
 @lru_cache(maxsize=512)
 def parse(sql: str, tokenize: Tokenizer) -> Parsed:
+    """Analyse a statement, raising UsageError if it is empty, is several statements, or would end the transaction."""
     tokens = tokenize(sql)
     if not tokens:
         raise UsageError("The statement is empty.")
@@ -78,7 +81,7 @@ def may_change_schema(parsed: Parsed) -> bool:
 
 
 def redirects_session(parsed: Parsed) -> bool:
-    """Tell whether the statement means to change, beyond its transaction, which tables the names refer to."""
+    """Tell whether the statement sets the search_path or the role for the whole session, and not just locally."""
     names = parsed.names
     if parsed.verb == "SET":
         return "local" not in names and not names.isdisjoint(("search_path", "schema", "role", "authorization"))
@@ -116,6 +119,7 @@ def _is_operand(token: Token) -> bool:
 
 
 def _effect(words: list[str], texts: set[str]) -> Effect:
+    """Classify a statement by its keywords, and refuse one that job code may not run."""
     first = words[0]
     if ";" in texts and not (first == "CREATE" and "BEGIN" in words):
         raise UsageError("Run one statement at a time.")
@@ -144,7 +148,10 @@ def _calls_a_function(tokens: list[Token]) -> bool:
 
 
 def _spellings(tokens: list[Token]) -> dict[str, str]:
-    """Find how the statement spells its result columns: the last word of each item after SELECT or RETURNING."""
+    """Map each result column's lower-case name to the letter case in which the statement writes it.
+
+    A column's name is taken to be the last word of its item after SELECT or RETURNING.
+    """
     spellings: dict[str, str] = {}
     for token, following in pairwise([*tokens, NO_TOKEN]):
         ends_item = following.text in ("", ",") or following.word == "FROM"

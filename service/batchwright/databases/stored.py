@@ -1,11 +1,11 @@
-"""Taking what was read from a database through the ledger, with its originals and its row's origins.
+"""Storing database values in the ledger without losing their exact text, or the table columns that they came from.
 
 The ledger keeps each such value beside a note. Views show the value, and workers restore the rest from the note:
 
 - A value's note is `[dialect, type, text]`. The text is None where it is just the value written as JSON.
-- A row's note is `[layout, cells, assigned]`. `layout` is a place in the job's list of layouts, or None for a row in a
-  job's state. `cells` has, by field, those cells that the row's own values no longer show, each as a list of one plain
-  value or as a value's note.
+- A row's note is `[layout, cells, assigned]`. `layout` is an index into the job's list of layouts, or None for a row in
+  a job's state. `cells` has, by field, the cells that were read and that the row's own values no longer show, each as a
+  list of one plain value or as a value's note. `assigned` lists the fields that job code has set.
 
 These notes are part of the ledger's format.
 """
@@ -19,7 +19,7 @@ from decimal import Decimal
 from typing import Any
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.originals import is_same, is_unchanged, load, original_of, spells
+from batchwright.databases.originals import is_json_text_of, is_same, is_unchanged, load, original_of
 from batchwright.databases.reads import Reads, is_json_null
 from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_of
 from batchwright.databases.types import Origin, Original
@@ -33,7 +33,11 @@ _NEVER_ANNOTATED = frozenset({type(None), bool, int, bytes})
 
 
 class Annotator:
-    """Without `origins`, rows forget where they came from. With `reads`, plain dicts are traced to their rows."""
+    """An encoder's first pass, which adds a note for the ledger to each value and row read from a database.
+
+    Without `origins`, a row's table columns are not recorded. With `reads`, a plain dict is traced to the row that it
+    was made from.
+    """
 
     def __init__(
         self,
@@ -47,7 +51,10 @@ class Annotator:
         self._places: dict[Layout, int | None] = {}
 
     def annotate(self, value: Any, depth: int = 0) -> Any:
-        """Return a copy for `values.encode`, which later changes to the value do not reach."""
+        """Return a copy of the value, with notes, for `values.encode`.
+
+        Later changes to the value do not affect the copy.
+        """
         kind = type(value)
         if kind in _NEVER_ANNOTATED or depth > values.MAX_NESTING:
             return value
@@ -62,9 +69,8 @@ class Annotator:
         if (fields := _fields_of(value, typed=self._typed)) is None:
             return value
         plain = {name: self.annotate(item, depth + 1) for name, item in fields.items()}
-        if (
-            isinstance(value, dict) and kind is not dict and not isinstance(value, Record)
-        ):  # It may be a defaultdict, which stays one.
+        # A subclass of dict, such as defaultdict, keeps its type.
+        if isinstance(value, dict) and kind is not dict and not isinstance(value, Record):
             (same_kind := copy(value)).clear()
             for name, item in plain.items():
                 same_kind[name] = item
@@ -83,6 +89,7 @@ class Annotator:
         return plain
 
     def _refuse_loose_json_null(self, items: Iterable[Any]) -> None:
+        """Raise UsageError if a None in a list or tuple may be a JSON null, which would be stored as a plain None."""
         if (reads := self._reads()) and (names := list(filter(reads.has_given_json_null, reads.json_null_fields))):
             for layout, cells in reads.sources_of({str(place): item for place, item in enumerate(items)}):
                 for name in set(names).intersection(layout.positions):
@@ -93,6 +100,7 @@ class Annotator:
                         )
 
     def _row_note(self, fields: dict[str, Any], read: ReadRow, assigned: tuple[str, ...]) -> list[Any]:
+        """Return the note from which a worker can rebuild the cells that this row was read with."""
         layout, cells = read
         kept: dict[str, list[Any]] = {}
         for field, cell in zip(layout.fields, cells, strict=True):
@@ -106,19 +114,19 @@ class Annotator:
         return [self._place(layout), kept, list(assigned)]
 
     def _place(self, layout: Layout) -> int | None:
+        """Return the layout's index in `layouts`, adding it if it is new, or None if it is not to be stored."""
         if layout not in self._places:
             self._places[layout] = None
             if self._origins and len(self.layouts) < _MOST_LAYOUTS:
-                if (
-                    stored := RowLayout(layout.database, layout.fields, list(self._origins(layout)))
-                ) not in self.layouts:
+                stored = RowLayout(layout.database, layout.fields, list(self._origins(layout)))
+                if stored not in self.layouts:
                     self.layouts.append(stored)
                 self._places[layout] = self.layouts.index(stored)
         return self._places[layout]
 
 
 def _set_fields(fields: dict[str, Any], read: ReadRow) -> tuple[str, ...]:
-    """Return the fields of a dict that start has built which cannot have come from its row."""
+    """Return the fields that `start` must have set itself in a dict that it built from this row."""
     layout, cells = read
     return tuple(
         name
@@ -136,19 +144,24 @@ def _fields_of(value: Any, *, typed: bool) -> dict[Any, Any] | None:
 def _annotate_value(value: Any, original: Original) -> Annotated:
     try:
         shown = values.encode(value)
-    except values.UnstorableValue:  # This is a range, or JSON that is nested too deeply.
+    except values.UnstorableValue:  # The value is a range, or JSON that is nested too deeply.
         return Annotated(original.text, [original.dialect, original.type, original.text])
-    text = None if spells(value, original.text) else original.text
+    text = None if is_json_text_of(value, original.text) else original.text
     return Annotated(values.Encoded(shown), [original.dialect, original.type, text])
 
 
 class Restorer:
+    """A decoder of the ledger's values, which rebuilds records and their exact database text from the stored notes."""
+
     def __init__(self, layouts: list[RowLayout]) -> None:
         self._layouts = [_stored_layout(layout) for layout in layouts]
         self.decode = values.Decoder(self._restore).decode
 
     def corrected(self, stored: Any, correction: Any) -> Any:
-        """Apply a user's correction to a stored record. What it leaves alone is still known as it was read."""
+        """Apply a user's correction to a stored record.
+
+        The fields that it leaves alone keep what they were read with.
+        """
         record, shown, wanted = self.decode(stored), values.decode(stored), values.decode(correction)
         if not isinstance(record, dict) or not isinstance(wanted, dict):
             return wanted
@@ -171,7 +184,7 @@ class Restorer:
             _cell(kept[field]) if field in kept else original_of(item := value.get(field, UNKNOWN)) or item
             for field in layout.fields
         ]
-        if place is None:  # Such a row may have gained lists or dicts, which cannot be cells.
+        if place is None:  # A row in a job's state may have gained lists or dicts, which cannot be cells.
             cells = [UNKNOWN if isinstance(cell, list | dict | set) else cell for cell in cells]
         return as_record(value, (layout, tuple(cells)), tuple(assigned))
 
@@ -187,7 +200,7 @@ def _stored_layout(stored: RowLayout) -> Layout:
 
 
 def check_survives_json(value: Any, depth: int = 0, *, is_in_document: bool = False) -> None:
-    """Refuse what was read from a database and would be another value there after a trip through JSON."""
+    """Raise UsageError if the value holds something from a database that a round trip through JSON would alter."""
     read, original = read_of(value), original_of(value)
     lost = [cell for cell in read[1] if is_json_null(cell)] if read else []
     if original and (

@@ -11,12 +11,13 @@ class Token(NamedTuple):
     kind: str
     text: str
     start: int
-    depth: int = 0  # This counts the parentheses and brackets around it.
-    clause: str = ""  # This is the keyword of the clause that it is in, such as WHERE.
-    inside: str = ""  # This is the word before the nearest parenthesis around it, or "[" within brackets.
+    depth: int = 0  # The depth is the number of parentheses and brackets around the token.
+    clause: str = ""  # A clause is named by its keyword, such as WHERE.
+    inside: str = ""  # The token is inside the parentheses that follow this word, or inside brackets if it is "[".
 
     @property
     def word(self) -> str:
+        """The token's text in upper case if it is an unquoted word, and otherwise ""."""
         return self.text.upper() if self.kind == "word" else ""
 
     @property
@@ -28,7 +29,10 @@ NO_TOKEN = Token("", "", 0)
 
 
 class Tokenizer:
-    """`quoting` is a pattern for what the database has besides the standard 'text' and "name"."""
+    """A callable that splits SQL into tokens, leaving out comments and trailing semicolons.
+
+    `quoting` is a pattern for the quoted forms that the database has besides the standard 'text' and "name".
+    """
 
     def __init__(self, quoting: str, *, has_nested_comments: bool = False) -> None:
         self._has_nested_comments = has_nested_comments

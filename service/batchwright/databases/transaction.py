@@ -27,53 +27,60 @@ _QUERIES_KEPT = 500
 
 
 class Host(Protocol):
-    """What a transaction needs from the work that it belongs to."""
+    """What a transaction needs from the unit of work that it belongs to."""
 
     write_backs: set[WriteBack]
 
     def pool(self, name: str) -> Pool: ...
 
-    def charge(self, **amounts: float) -> None: ...
+    def charge(self, **amounts: float) -> None:
+        """Count usage against the governor limits, and raise LimitExceeded if one is passed."""
 
     def progress(self) -> None: ...
 
     def is_known_to_write(self, pool: Pool) -> bool: ...
 
     def declare_writes(self, pool: Pool) -> None:
-        """Have the ledger record that the job writes there, so that its receipts are looked for."""
+        """Have the ledger record that the job writes to this database, so that recovery looks for receipts there."""
 
     def note_changes(
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
-        """Take note of what one write did to a table's rows. Looking at them took `spent_s` seconds."""
+        """Record what one write did to a table's rows. `spent_s` is the time that it took to find that out."""
 
-    def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]: ...
+    def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
+        """Return the rows of a write without those that stand for records which job code has failed."""
 
     def conversion_of(self, fields: Iterable[str]) -> IsConverted | None:
-        """Return how to recognise untouched values, if rows with these fields are the job's Input."""
+        """Return a test for values that were merely converted, if these fields are those of the job's Input class."""
 
-    def restart(self) -> NoReturn: ...
+    def restart(self) -> NoReturn:
+        """Roll the transaction back and run it again."""
 
     def given_rows(self) -> Iterable[tuple[Layout, list[Cells]]]:
         """Return the database rows among the records that job code is working on."""
 
-    def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn: ...
+    def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn:
+        """Stop a write that would overwrite later edits of these rows."""
 
 
 class Transaction:
-    """Job code may use it from several threads, so whatever reaches a connection does so within `using`."""
+    """One transaction of job code, which may read from several databases and write to one.
+
+    Job code may use it from several threads, so every use of a connection must be within `using`.
+    """
 
     def __init__(self, host: Host, mode: TransactionMode, job: str) -> None:
         self.mode, self.job = mode, job
         self.sessions: dict[str, Session] = {}
         self.writer: Session | None = None
         self.interruption: BaseException | None = None
-        self.request = 0  # While this is set, the request's statements are within a savepoint.
+        self.request = 0  # This is the number of the request whose statements run within a savepoint, or 0.
         self.has_redirected_session = False
         self.lock = threading.RLock()
         self._host: Host | None = host
         self.recorder = ChangeRecorder(host.note_changes) if mode.records_changes else NO_RECORDER
-        self._mark = object()
+        self._reader_token = object()
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._reads: tuple[int, Reads] | None = None
 
@@ -85,6 +92,7 @@ class Transaction:
 
     @contextmanager
     def using(self) -> Iterator[None]:
+        """Hold the transaction's lock, and remember any interruption so that job code cannot swallow it."""
         with self.lock:
             self.check()
             try:
@@ -110,7 +118,8 @@ class Transaction:
             return self.sessions[name]
 
     def open(self, session: Session, statement: Parsed | None = None) -> Connection:
-        connection = session.open(wait=not self._rivals(session), in_request=bool(self.request))
+        """Return the session's connection with its transaction begun, ready to run `statement` if one is given."""
+        connection = session.open(wait=not self._other_lock_holders(session), in_request=bool(self.request))
         if statement:
             if statement.effect is Effect.WRITES or statement.may_change_settings:
                 self.before_write(session, connection)
@@ -119,32 +128,38 @@ class Transaction:
         return connection
 
     def open_to_write(self, session: Session, statement: Parsed | None = None) -> Connection:
+        """Make the session the transaction's one writer, count a write, and return the connection."""
         self._become_writer(session)
         self.host.charge(writes=1)
         return self.open(session, statement)
 
     def before_write(self, session: Session, connection: Connection) -> None:
-        """Before the work's first write, look at those of its rows that may be out of date. `history.py` says why."""
-        history, targets = (
-            session.history,
-            [each for each in list(self.host.write_backs) if each.database == session.pool.name],
-        )
+        """Before a request's or chunk's first write, fetch the current values of its records that may be stale.
+
+        An edit that shows by then is somebody else's, whereas a later one may be the job's own.
+        """
+        history = session.history
+        targets = [each for each in list(self.host.write_backs) if each.database == session.pool.name]
         if targets and not history.has_written and not connection.is_aborted:
             rows = [group for group in self.host.given_rows() if history.may_be_stale(group[0], self.request)]
             for target in targets if rows else ():
-                history.look(connection, target, rows, partial(self.origins_in, target.database))
+                history.fetch_current(connection, target, rows, partial(self.origins_in, target.database))
         history.will_write(self.request)
 
     def read(
         self, session: Session, statement: Statement, fetch: Fetch, *, is_long: bool = False, is_trusted: bool = True
     ) -> Iterator[Result]:
-        """Read briefly where that is safe, and else within the transaction. An untrusted statement cannot write."""
+        """Run a query without opening the session where that is safe, and otherwise within the transaction.
+
+        `is_long` marks a streamed query. A query that is not trusted, such as one from a submission, is kept from
+        writing.
+        """
         mode, is_plain = self.mode, statement.parsed.effect is Effect.READS
-        if is_plain and not session.connection and (not session.opens_early or self._rivals(session)):
+        if is_plain and not session.connection and (not session.opens_early or self._other_lock_holders(session)):
             must_hold_nothing = mode.calls_out and session.dialect.has_one_writer
-            is_tried = mode.is_optimistic and not (mode.is_read_only or is_long or must_hold_nothing)
+            must_test_repeatability = mode.is_optimistic and not (mode.is_read_only or is_long or must_hold_nothing)
             try:
-                if not is_tried or session.can_repeat(statement, fetch, is_trusted=is_trusted):
+                if not must_test_repeatability or session.can_repeat(statement, fetch, is_trusted=is_trusted):
                     yield from session.read_briefly(statement, fetch, is_long=is_long, is_trusted=is_trusted)
                     return
             except WriteInRead as error:
@@ -161,24 +176,27 @@ class Transaction:
 
     @property
     def reads(self) -> Reads:
-        """The rows that the request at hand, or the chunk, was given and has read."""
+        """The rows that the current request or chunk was given and has read."""
         if self._reads is None or self._reads[0] != self.request:
             self._reads = self.request, Reads(self.host.given_rows())
         return self._reads[1]
 
     def layout(self, session: Session, query: Parsed, result: Result) -> Layout:
-        if (
-            key := (self.request, session.pool.name, query.text, tuple(result.columns), result.sources)
-        ) not in self._layouts:
+        """Return the layout for a query's result, which is shared by the same query's results within one request."""
+        key = (self.request, session.pool.name, query.text, tuple(result.columns), result.sources)
+        if key not in self._layouts:
             if len(self._layouts) > _QUERIES_KEPT:
                 self._layouts.clear()
-            self._layouts[key] = Layout.of(session.pool.name, query, result, self._mark)
+            self._layouts[key] = Layout.of(session.pool.name, query, result, self._reader_token)
             self._layouts[key].request = self.request
         return self._layouts[key]
 
     def origins(self, layout: Layout) -> list[Origin | None]:
-        """A row that job code has kept from an earlier transaction has none, so all its columns are written."""
-        if layout.origins is None and layout.query and layout.reader is self._mark:
+        """Return the table column that each of a query's result columns was selected from.
+
+        The list is empty for rows that job code has kept from an earlier transaction, so all their columns are written.
+        """
+        if layout.origins is None and layout.query and layout.reader is self._reader_token:
             with self.using():
                 session = self.session(layout.database)
                 if session.connection:
@@ -187,9 +205,10 @@ class Transaction:
                     with session.borrow() as connection:
                         connection.begin_brief_read()
                         layout.origins = find_origins(connection, layout)
-        return (layout.origins or []) if layout.is_stored or layout.reader is self._mark else []
+        return (layout.origins or []) if layout.is_stored or layout.reader is self._reader_token else []
 
     def origins_in(self, database: str, layout: Layout) -> list[Origin | None]:
+        """Return the table columns behind a query's result, or an empty list if it was read from another database."""
         return self.origins(layout) if layout.database == database else []
 
     def check_may_write(self) -> None:
@@ -197,7 +216,7 @@ class Transaction:
             raise UsageError("start, validate and their hooks can only read: they may run again. Write in before_job.")
 
     def check_may_call(self) -> None:
-        """Refuse a call to another service, of whichever kind, while others would have to wait for it."""
+        """Refuse a call to another service while the transaction holds locks that would keep others waiting."""
         with self.using():
             keeps_others_waiting = (
                 session.dialect.has_one_writer or (session.bridge and not self.mode.is_read_only)
@@ -211,7 +230,10 @@ class Transaction:
                 )
 
     def has_written(self) -> bool:
-        """The database is asked, since a function in a SELECT can write too."""
+        """Tell whether the transaction has written.
+
+        The database is asked, since a function in a SELECT can write too.
+        """
         with self.using():
             connections = (session.connection for session in self.sessions.values())
             return bool(self.writer) or any(each.is_aborted or each.has_written() for each in connections if each)
@@ -221,12 +243,17 @@ class Transaction:
         return any(session.is_aborted for session in self.sessions.values())
 
     @property
-    def is_lent(self) -> bool:
+    def uses_orm(self) -> bool:
+        """Whether job code has used `ctx.db.connection` in this transaction."""
         return any(session.bridge for session in self.sessions.values())
 
     @property
     def can_undo_request(self) -> bool:
-        """SQLite ends the whole transaction on an error under ON CONFLICT ROLLBACK, and its savepoints with it."""
+        """Whether the current request can be rolled back alone.
+
+        It cannot after an interruption, or after an error under SQLite's ON CONFLICT ROLLBACK, which ends the
+        transaction.
+        """
         connections = (session.connection for session in self.sessions.values())
         return not self.interruption and all(each.is_in_transaction for each in connections if each)
 
@@ -237,6 +264,7 @@ class Transaction:
                 session.bridge.flush()
 
     def end_request(self, *, keep: bool) -> None:
+        """Keep or undo the current request's writes in every database."""
         with self.lock:
             for session in self.sessions.values():
                 session.keep_request() if keep else session.undo_request()
@@ -244,7 +272,10 @@ class Transaction:
             self.request = 0
 
     def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
-        """Return whether anything was written, and so whether there is a receipt. A dry run stops short of it."""
+        """Commit with a receipt if anything was written, and return whether it was.
+
+        A dry run only checks the constraints, and returns False.
+        """
         with self.using():
             opened = [(each, each.connection) for each in self.sessions.values() if each.connection]
             for session, connection in opened if not self.mode.is_read_only else ():
@@ -266,7 +297,7 @@ class Transaction:
             return writing is not None
 
     def roll_back(self) -> None:
-        """Let go of every database. A later use of one begins afresh."""
+        """Roll back and release every connection. A later use of a database begins a new transaction on it."""
         with self.lock:
             sessions, self.sessions, self.writer, self.interruption = self.sessions, {}, None, None
             for session in sessions.values():
@@ -279,6 +310,7 @@ class Transaction:
             self.roll_back()
 
     def _become_writer(self, session: Session) -> None:
+        """Make the session the transaction's one writer, or raise UsageError if it already has another."""
         if self.writer is session:
             return
         self.check_may_write()
@@ -290,11 +322,14 @@ class Transaction:
         if self.mode.commits:
             self.host.declare_writes(session.pool)
         self.writer = session
-        for rival in self._rivals(session):
-            rival.release()
+        for holder in self._other_lock_holders(session):
+            holder.release()
 
-    def _rivals(self, session: Session) -> list[Session]:
-        """Find other sessions that hold a write lock. Two workers that each held one and waited for one would hang."""
+    def _other_lock_holders(self, session: Session) -> list[Session]:
+        """Return the other sessions that hold a database-wide write lock, if this session needs such a lock too.
+
+        Two workers that each held one such lock and waited for the other would deadlock.
+        """
         others = (each for each in self.sessions.values() if each is not session and each.connection)
         return [each for each in others if each.dialect.has_one_writer and session.dialect.has_one_writer]
 
@@ -304,6 +339,7 @@ def _is_holding(sessions: dict[str, Session]) -> bool:
 
 
 def find_origins(connection: Connection, layout: Layout) -> list[Origin | None]:
+    """Return the table column behind each of a query's result columns, caching the answer on the connection."""
     assert layout.query is not None
     query, columns, sources = layout.query
     if (key := ("origins", query.text, tuple(columns), sources)) not in connection.cache:

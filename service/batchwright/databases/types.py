@@ -13,9 +13,9 @@ class Address(Struct, frozen=True):
     """Where a database is."""
 
     dialect: str
-    target: str  # This is what the driver is given, so it may hold a password.
-    url: str  # This is safe to show and to record.
-    identity: str  # This is equal for URLs that differ only in how they connect, such as by a time-out.
+    target: str  # The target is given to the driver, so it may hold a password.
+    url: str  # The URL is safe to show and to record.
+    identity: str  # URLs that differ only in how they connect, such as by a time-out, have the same identity.
     secrets: tuple[str, ...] = ()
 
 
@@ -31,19 +31,21 @@ class Original(Struct, frozen=True, gc=False):
 
 
 class Carried(Struct, gc=False):
-    """A value on its way back to a database, with the original that it was read from."""
+    """A value on its way back to a database, together with the exact text that it was read from."""
 
     value: Any
-    original: Original | None  # Without one, a value of None may or may not stand for a JSON null.
+    original: Original | None  # If this and `value` are both None, the value may be SQL NULL or a JSON null.
     is_edited: bool = False
 
 
 class Result(NamedTuple):
+    """What a statement returned: its column names and rows, and how many rows it changed."""
+
     columns: list[str]
     rows: list[Cells]
     changed: int = 0
     originals: Sequence[int] = ()  # The cells at these positions are an Original or None.
-    sources: tuple[tuple[int, int], ...] = ()  # These are the columns' table and column numbers, if the driver tells.
+    sources: tuple[tuple[int, int], ...] = ()  # Some drivers report each column's table and column number.
 
 
 class Origin(NamedTuple):
@@ -62,8 +64,8 @@ class Column(NamedTuple):
     has_originals: bool = False
     is_required: bool = False
     is_generated: bool = False
-    is_identity: bool = False  # It can be given on insert, and never updated.
-    has_loose_collation: bool = False  # Its collation takes some different texts for equal.
+    is_identity: bool = False  # An identity column can be given on insert, but never updated.
+    has_loose_collation: bool = False  # A loose collation takes some different texts for equal.
 
 
 class UniqueIndex(NamedTuple):
@@ -77,7 +79,7 @@ class Table(NamedTuple):
     id: str
     columns: dict[str, Column]
     unique: list[UniqueIndex]
-    has_children: bool = False  # Its indexes do not cover the rows of the tables that inherit from it.
+    has_children: bool = False  # A table's indexes do not cover the tables that inherit from it.
 
     def is_unique(self, key: list[Column]) -> bool:
         """Tell whether the database guarantees that at most one row has any value of the key."""
@@ -93,13 +95,15 @@ class Write(NamedTuple):
     columns: list[Column]
     key: list[Column]
     rows: list[Cells]
-    assigned: list[Column]  # These are the columns that are set in a row that exists.
-    touched: Sequence[Column] = ()  # If none is assigned, the first of these is set to itself.
+    assigned: list[Column]  # These columns are set if the row already exists.
+    touched: Sequence[Column] = ()  # If no column is assigned, the first of these is set to itself to fire triggers.
 
 
 class ReceiptRow(NamedTuple):
+    """A row of the receipt table, which proves that one transaction of an attempt has committed."""
+
     attempt: str
     part: int
     job: str
     position: int
-    report: bytes | None  # None makes the receipt void.
+    report: bytes | None  # A receipt with no report is void: it keeps the transaction from ever committing.

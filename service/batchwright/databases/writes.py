@@ -29,6 +29,7 @@ def as_mappings(rows: list[Any]) -> list[Mapping[str, Any]]:
 def match_rows(
     connection: Connection, reads: Reads, verb: Verb, name: str, rows: list[Mapping[str, Any]], key: list[str]
 ) -> Iterator[Matched]:
+    """Group consecutive rows that have the same fields, and match each group's fields to the table's columns."""
     for fields, alike in _by_fields(rows):
         table = _table(connection, name, [*key, *(() if verb == "delete" else fields)])
         key_fields = [_field(column, fields) for column in key]
@@ -46,7 +47,7 @@ def match_rows(
 
 
 def _by_fields(rows: list[Mapping[str, Any]]) -> list[tuple[tuple[str, ...], list[Mapping[str, Any]]]]:
-    if set(map(len, rows)) == {len(set().union(*rows))}:  # This finds at C speed that all have the same.
+    if set(map(len, rows)) == {len(set().union(*rows))}:  # This is a fast test that all rows have the same fields.
         return [(tuple(rows[0]), rows)]
     return [(fields, list(alike)) for fields, alike in groupby(rows, key=tuple)]
 
@@ -62,6 +63,7 @@ def _values(reads: Reads, rows: list[Mapping[str, Any]], fields: list[str], colu
 
 
 def _table(connection: Connection, name: str, columns: list[str]) -> Table:
+    """Return the table's description, reading it afresh if the cached one lacks any of these columns."""
     table = connection.table(name)
     if table and not all(_match(column, table.columns) for column in columns):
         table = connection.table(name, afresh=True)
@@ -83,6 +85,7 @@ def _field(key: str, fields: Iterable[str]) -> str:
 
 
 def _match(name: str, names: Iterable[str]) -> str | None:
+    """Return the entry of `names` that equals `name`, ignoring letter case if there is no exact match."""
     return name if name in names else next((n for n in names if str(n).lower() == str(name).lower()), None)
 
 

@@ -23,6 +23,8 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Org:
+    """A client for one Salesforce org, which signs in when needed. Several threads may share it."""
+
     def __init__(self, settings: Salesforce) -> None:
         self._settings, self._http = settings, httpx2.Client(timeout=_TIMEOUT, verify=ssl_context())
         self._session: tuple[httpx2.URL, str] | None = None
@@ -32,14 +34,18 @@ class Org:
         self._http.close()
 
     def query(self, soql: str, on_call: Callable[[], None]) -> Iterator[Row]:
+        """Run a SOQL query and iterate over the records of all its pages. `on_call` is called before each page."""
         on_call()
         return self._records(self.call("GET", "query", params={"q": soql}), subqueries_in(soql), on_call)
 
     def call(self, method: str, path: str, body: Any = None, params: dict[str, str] | None = None) -> Any:
-        """A path that does not start with / is one within the API's version."""
+        """Call the REST API and return its decoded answer.
+
+        A path without a leading / is relative to the API version.
+        """
         path = path if path.startswith("/") else f"/services/data/v{self._settings.api_version}/{path}"
         content, session = None if body is None else _encode(body), None
-        for _ in range(2):  # a session ends without notice
+        for _ in range(2):  # A session can expire without notice, so a 401 gets one new sign-in.
             url, token = session = self._signed_in(expired=session)
             headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
             response = self._request(
@@ -47,10 +53,10 @@ class Org:
             )
             if response.status_code != 401:
                 return _answer_of(response)
-        raise Outage(f"{_NAME} does not accept the session that it has just given: {_problem(response)}")
+        raise Outage(f"{_NAME} does not accept the session that it has just given: {_describe_error(response)}")
 
     def _request(self, method: str, url: httpx2.URL, **more: Any) -> httpx2.Response:
-        """A read is safe to repeat, so the org's own failure at one is no record's."""
+        """Send one HTTP request. A GET is safe to repeat, so its time-out or status 500 means "try later"."""
         try:
             response = self._http.request(method, url, **more)
         except httpx2.ReadTimeout:
@@ -58,7 +64,7 @@ class Org:
                 raise
             raise TryLaterError(TryLater(_NAME, "It did not answer a query in time.", is_for_all=True)) from None
         if method == "GET" and response.status_code == 500:
-            raise TryLaterError(TryLater(_NAME, _problem(response), is_for_all=True))
+            raise TryLaterError(TryLater(_NAME, _describe_error(response), is_for_all=True))
         return response
 
     def _records(self, page: Any, children: set[str], on_call: Callable[[], None]) -> Iterator[Row]:
@@ -70,7 +76,10 @@ class Org:
             page = self.call("GET", page["nextRecordsUrl"])
 
     def _plain(self, record: Row, children: set[str], on_call: Callable[[], None]) -> Row:
-        """A parent becomes a dict, and a subquery a whole list, though it has its own paging and is null if empty."""
+        """Return a record without its `attributes`, with each parent as a dict and each subquery as a complete list.
+
+        The org pages a subquery's records separately, and sends null if there are none.
+        """
         plain: Row = {}
         for name, value in record.items():
             if isinstance(value, dict) and "records" in value:
@@ -82,6 +91,7 @@ class Org:
         return plain
 
     def _signed_in(self, expired: tuple[httpx2.URL, str] | None) -> tuple[httpx2.URL, str]:
+        """Return the instance's URL and an access token, signing in if there is no session or it is the expired one."""
         with self._signing_in:
             if self._session is None or self._session is expired:
                 settings = self._settings
@@ -101,19 +111,20 @@ class Org:
 
 
 def _answer_of(response: httpx2.Response) -> Any:
+    """Return the JSON of a successful response. Raise TryLaterError or SalesforceError for any other response."""
     check_response(response)
     is_over_quota = response.status_code == 403 and b"REQUEST_LIMIT_EXCEEDED" in response.content
     if is_over_quota or response.status_code in (502, 504):
-        raise TryLaterError(TryLater(_NAME, _problem(response), is_for_all=True, is_blameless=is_over_quota))
+        raise TryLaterError(TryLater(_NAME, _describe_error(response), is_for_all=True, is_blameless=is_over_quota))
     try:
         if response.is_success:
             return msgspec.json.decode(response.content)
     except msgspec.DecodeError:
         pass
-    raise SalesforceError(_problem(response))
+    raise SalesforceError(_describe_error(response))
 
 
-def _problem(response: httpx2.Response) -> str:
+def _describe_error(response: httpx2.Response) -> str:
     try:
         found = msgspec.json.decode(response.content, type=list[dict[str, Any]] | dict[str, Any])
     except msgspec.DecodeError:

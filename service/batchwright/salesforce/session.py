@@ -11,7 +11,10 @@ from batchwright.salesforce.writes import OrgWriter
 
 
 class OrgSession:
-    """`work` gives the work at hand, and raises once the method that was given this session has ended."""
+    """The `ctx.salesforce` object, which implements the `Salesforce` protocol for one transaction.
+
+    `work` returns the current unit of work, and raises once the method that was given this session has ended.
+    """
 
     def __init__(self, org: Org, memory: OrgMemory, work: Callable[[], Work]) -> None:
         self._org, self.memory, self._work = org, memory, work

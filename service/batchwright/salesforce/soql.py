@@ -18,10 +18,12 @@ _ESCAPES = str.maketrans(
 )
 _CLAUSES = ("FROM", "WHERE", "WITH", "GROUP", "ORDER", "LIMIT", "OFFSET", "FOR", "UPDATE")
 _AGGREGATES = {"COUNT", "COUNT_DISTINCT", "SUM", "AVG", "MIN", "MAX"}
-_URI_BYTES = 15_000  # the org refuses more than 16,384
+_URI_BYTES = 15_000  # The org refuses a URI of more than 16,384 bytes.
 
 
 def bind(text: str, params: Mapping[str, Any] | None) -> str:
+    """Replace each `:name` in a SOQL query with the literal for that parameter."""
+
     def replace(token: re.Match[str]) -> str:
         if not token[0].startswith(":") or token[0] == ":":
             return token[0]
@@ -35,6 +37,7 @@ def bind(text: str, params: Mapping[str, Any] | None) -> str:
 
 
 def literal(value: Any) -> str:
+    """Return a Python value as a SOQL literal."""
     match value:
         case None | bool():
             return {None: "null", True: "true", False: "false"}[value]
@@ -54,11 +57,13 @@ def literal(value: Any) -> str:
 
 
 def subqueries_in(text: str) -> set[str]:
-    """The names, in lower case, under which child records may come."""
+    """Return the lower-case names of the relationships that the query's subqueries select from."""
     return {name.rpartition(".")[2].lower() for name in re.findall(r"(?is)\(\s*SELECT\b.*?\bFROM\s+([\w.]+)", text)}
 
 
 class Select:
+    """A checked SOQL query, split into its clauses so that ids and records can be read separately."""
+
     def __init__(self, soql: Soql) -> None:
         self.text = bind(soql.text, soql.params).strip()
         tokens = list(_outermost(self.text))
@@ -84,10 +89,14 @@ class Select:
         self._select = self.text[: edges[0]].strip() + ("" if has_id else ", Id")
 
     def ids(self) -> str:
+        """Return the query that selects only the ids of the matching records."""
         return " ".join(["SELECT Id", *self._clauses.values()])
 
     def records(self, ids: list[str]) -> Iterator[str]:
-        """ORDER BY and LIMIT have chosen the ids, and are not applied again."""
+        """Yield queries for the records with these ids, each short enough for a URL.
+
+        ORDER BY and LIMIT are left out, since they were applied when the ids were chosen.
+        """
         condition = self._clauses.get("WHERE", "")[len("WHERE") :].strip()
         head = f"{self._select} {self._clauses['FROM']} WHERE {f'({condition}) AND ' if condition else ''}Id IN "
         tail = f" {self._clauses['WITH']}" if "WITH" in self._clauses else ""
@@ -97,6 +106,7 @@ class Select:
 
 
 def _outermost(text: str) -> Iterator[re.Match[str]]:
+    """Yield the tokens that are outside all parentheses."""
     depth = 0
     for token in _TOKEN.finditer(text):
         depth += {"(": 1, ")": -1}.get(token[0], 0)
@@ -105,5 +115,5 @@ def _outermost(text: str) -> Iterator[re.Match[str]]:
 
 
 def _is_keyword(words: list[str], place: int) -> bool:
-    """Order and Group are also objects."""
+    """Tell whether the word begins a clause. ORDER and GROUP need a BY, since they are also names of objects."""
     return words[place] not in ("ORDER", "GROUP") or words[place + 1 : place + 2] == ["BY"]

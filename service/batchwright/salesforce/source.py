@@ -15,12 +15,16 @@ class SoqlSource:
         self._session = session
 
     def prepare(self, given: Soql, sink: RecordSink) -> Prepared:
+        """Store the ids of the records that the query matches."""
         select = Select(given)
         ids = (record["Id"] for record in sink.with_heartbeat(self._session.read_uncounted(select.ids())))
         return Prepared(KeyedSource.of_soql(select.text), count=sink.store(ids))
 
     def load(self, stored: StoredChunk) -> Loaded:
-        """Read the whole chunk in one call to the org, even where its requests run one by one."""
+        """Return the records with the stored ids, with None for each one that is gone.
+
+        The whole chunk is read from the org at once and remembered, even if its requests run one by one.
+        """
         assert stored.keyed is not None
         memory = self._session.memory
         with memory.reading:

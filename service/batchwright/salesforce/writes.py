@@ -13,7 +13,7 @@ from batchwright.databases.recorder import change_of
 from batchwright.salesforce.client import Org
 from batchwright.salesforce.work import OrgMemory, RowResult, Work
 
-_ROWS_A_CALL = 200
+_ROWS_PER_CALL = 200
 _LOCK_TRIES = 6
 
 
@@ -24,6 +24,7 @@ class OrgWriter:
     def write(
         self, verb: str, type: str, given: Iterable[Row], of: Sequence[Any] | None, key: str = "Id"
     ) -> list[str | None]:
+        """Insert, update, upsert or delete rows. Return each row's id, or None if it was rejected or left out."""
         work, rows = self._work, [given] if isinstance(given, dict) else list(given)
         work.check_may_write()
         if not re.fullmatch(r"\w+/\w+", f"{type}/{key}", re.ASCII) or (of is not None and len(of) != len(rows)):
@@ -32,15 +33,16 @@ class OrgWriter:
         places = [place for place, owner in enumerate(owners) if owner is None or not work.has_failed(owner)]
         fields = [self._fields(verb, rows[place], key) for place in places]
         work.charge(writes=bool(fields), rows_written=len(fields))
-        # An insert is known by its request, since its values may differ the second time; the others do no harm twice.
-        marks = [
+        # A signature recognises a write when the transaction runs again. An insert's names its request and not its
+        # values, which may differ the second time. The other verbs do no harm if they are sent twice.
+        signatures = [
             repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
             for at, row in zip(places, fields, strict=True)
         ]
         if not work.commits:
             results = self._record_only(verb, type, fields, key)
         else:
-            results = self._send_once(verb, type, fields, key, marks)
+            results = self._send_once(verb, type, fields, key, signatures)
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:
@@ -50,20 +52,24 @@ class OrgWriter:
         return ids
 
     def _fields(self, verb: str, row: Row, key: str) -> Row:
+        """Return the fields of the row that are to be sent to the org."""
         if not isinstance(row, Mapping):
             raise UsageError(f"Rows for Salesforce are dicts; one here is a {row.__class__.__name__}.")
         if verb != "insert" and not row.get(key):
             raise UsageError(f"A row to {verb} has no value for {key}.")
-        if verb == "update":  # what it has not changed may be read-only, or have been edited by somebody since
-            read, touched = self._memory.read.get(row["Id"]) or {}, self._memory.touched[row["Id"]]
-            touched.update(
+        if verb == "update":  # An unchanged field may be read-only, or somebody may have edited it since.
+            read, sent_fields = self._memory.read.get(row["Id"]) or {}, self._memory.sent_fields[row["Id"]]
+            sent_fields.update(
                 name for name, value in row.items() if name == "Id" or name not in read or read[name] != value
             )
-            return {name: value for name, value in row.items() if name in touched}
+            return {name: value for name, value in row.items() if name in sent_fields}
         return {"Id": row["Id"]} if verb == "delete" else dict(row)
 
     def _owner(self, row: Row) -> int | None:
-        """The request that a row was written for: the one that it is, or whose Id it holds."""
+        """Return the number of the request that a row was written for, or None if that is unclear.
+
+        A row belongs to a record if it is that record, or holds the record's Id.
+        """
         work = self._work
         with suppress(UsageError):
             return next(iter(work.records)) if len(work.records) == 1 else work.number_of(row)
@@ -79,17 +85,23 @@ class OrgWriter:
         message = " ".join(f"{each['statusCode']}: {each['message']}" for each in errors)
         self._work.reject(owner, [(each["statusCode"], each.get("fields")) for each in errors], message)
 
-    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, marks: list[str]) -> list[RowResult]:
-        occurrences = [next(self._work.occurrences(mark)) for mark in marks]
+    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, signatures: list[str]) -> list[RowResult]:
+        """Send the rows that this attempt has not sent before, and reuse the org's earlier answers for the rest."""
+        occurrences = [next(self._work.occurrences(signature)) for signature in signatures]
         written = self._memory.written
-        fresh = [place for place, mark in enumerate(marks) if occurrences[place] > len(written.get(mark, ()))]
-        for start in range(0, len(fresh), _ROWS_A_CALL):
-            batch = fresh[start : start + _ROWS_A_CALL]
+        unsent = [
+            place for place, signature in enumerate(signatures) if occurrences[place] > len(written.get(signature, ()))
+        ]
+        for start in range(0, len(unsent), _ROWS_PER_CALL):
+            batch = unsent[start : start + _ROWS_PER_CALL]
             for place, result in zip(batch, self._send(verb, type, [rows[place] for place in batch], key), strict=True):
-                written.setdefault(marks[place], []).append(result)
-        return [written[mark][occurrence - 1] for mark, occurrence in zip(marks, occurrences, strict=True)]
+                written.setdefault(signatures[place], []).append(result)
+        return [
+            written[signature][occurrence - 1] for signature, occurrence in zip(signatures, occurrences, strict=True)
+        ]
 
     def _send(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
+        """Send one batch of rows, trying again with growing waits for those that the org could not lock."""
         results: dict[int, RowResult] = {}
         places = list(range(len(rows)))
         for tries in range(_LOCK_TRIES):
@@ -113,6 +125,7 @@ class OrgWriter:
             )
 
     def _record_only(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
+        """Record what the write would change, for a dry run, and return made-up successes without calling the org."""
         changes = []
         for row in rows:
             before = None if verb in ("insert", "upsert") else self._memory.read.get(row["Id"]) or {"Id": row["Id"]}

@@ -52,6 +52,8 @@ Work = Callable[[UnitOfWork], TransactionResult]
 
 
 class Attempt:
+    """One order from the service, run as a series of transactions whose results are collected into a report."""
+
     def __init__(self, order: RunAttempt, scope: JobScope, worker_thread: Callable[[int], WorkerThread]) -> None:
         self.order, self.scope, self.worker_thread = order, scope, worker_thread
         self.link, self.governor = scope.environment.link, scope.governor
@@ -59,8 +61,9 @@ class Attempt:
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
         self.state = order.state
         self.parts: list[TransactionResult] = []
-        self.called_out: set[int] = set()  # These requests' callouts went out in a transaction that rolled back.
-        self.is_one_request_at_fault = False  # A failure from here on is one request's, and nothing says whose.
+        self.called_out: set[int] = set()  # These requests made callouts in a transaction that rolled back.
+        # While this is set, a failure is blamed on one request, though it is not known which.
+        self.is_one_request_at_fault = False
         self.has_begun_to_call_out = False
         self._early_end: End = Done()
         self._unreceipted: list[TransactionResult] = []
@@ -68,19 +71,20 @@ class Attempt:
         self._lock = threading.Lock()
 
     def run(self, body: Callable[["Attempt"], object]) -> Report:
+        """Run `body`, and return a report of what committed and how the attempt ended, whatever `body` raises."""
         try:
             body(self)
             end = self._early_end
         except BaseException as error:
-            end = self._end_by(error)
+            end = self._end_for(error)
         finally:
             self.governor.close()
         reached = self.cursor.numbers[-1] if self.cursor.numbers else None
         usage, peak = self.governor.usage()
         return Report(self.parts, end, usage, peak, self.scope.code, reached, spans.pack(sorted(self.called_out)))
 
-    def _end_by(self, error: BaseException) -> End:
-        """Every way in which job code can be cut short becomes one of a few ends here."""
+    def _end_for(self, error: BaseException) -> End:
+        """Translate the error that cut the attempt short into the end that is reported to the service."""
         match error:
             case LockTimeout() | Superseded() | CallsOut():
                 self.has_begun_to_call_out = isinstance(error, CallsOut)
@@ -96,22 +100,27 @@ class Attempt:
                 error.args = (f"The worker passed its memory limit, worker_memory_mb = {limit}.",)
                 return Failed(traced_failure_of(error), "one request")
         if reason := try_later_of(error):
-            self._put_off_the_rest(reason)
+            self._postpone_unfinished(reason)
             return reason
         return Failed(traced_failure_of(error), "one request" if self.is_one_request_at_fault else "chunk")
 
-    def _put_off_the_rest(self, reason: TryLater) -> None:
+    def _postpone_unfinished(self, reason: TryLater) -> None:
+        """Postpone the current chunk's requests that have no outcome yet."""
         settled, results = {number for part in self.parts for number in spans.unpack(part.outcomes.numbers)}, Results()
         if numbers := [number for number in self.cursor.numbers if number not in settled]:
             for number in numbers:
-                results.postpone_requests(number, reason)
-            self.add(results.as_part(numbers, self.called_out))
+                results.postpone(number, reason)
+            self.add(results.as_transaction_result(numbers, self.called_out))
 
     def fail_job(self, error: BaseException) -> None:
+        """Have the report say that the whole job has failed with this error."""
         self._early_end = Failed(traced_failure_of(error), "job")
 
     def wait_for_permit(self, count: int) -> bool:
-        """Return False if the rate limit has none soon. No transaction is open, so the wait holds no lock."""
+        """Wait until the rate limit allows `count` more requests. Return False if it will not allow them soon.
+
+        Call this between transactions, so that the wait holds no lock.
+        """
         if not self.order.spec.options.rate_limit:
             return True
         answer = self.link.ask(Permit(count))
@@ -127,7 +136,7 @@ class Attempt:
         self.is_one_request_at_fault = False
 
     def transact_chunks(self, work: Work) -> None:
-        """Run each chunk in a transaction of its own, for as long as they are quick and all goes well."""
+        """Run each chunk in a transaction of its own, stopping early on a failure, a stop request or a slow chunk."""
         worker_thread = self.worker_thread(0)
         for id, numbers in self.cursor.chunks.items():
             self.begin_chunk(numbers)
@@ -143,7 +152,10 @@ class Attempt:
     def transact(
         self, work: Work, worker_thread: WorkerThread, *, id: int = WHOLE, instance: Callable[[], Job] | None = None
     ) -> TransactionResult:
-        """Run the work in a transaction and commit it, again for as long as other transactions are in its way."""
+        """Run `work` in a transaction and commit it, starting over after a conflict, a lock time-out or a restart.
+
+        `id` identifies the transaction's receipt within the attempt. `instance` makes the job instance for each try.
+        """
         conflicts = 0
         while True:
             unit = UnitOfWork(
@@ -164,28 +176,30 @@ class Attempt:
             time.sleep(random.uniform(0, min(1, 0.005 * 2**conflicts)))
 
     def _commit(self, unit: UnitOfWork, work: Work, id: int) -> TransactionResult:
+        """Run `work` once, commit it with a receipt, and add its result to the report."""
         try:
             try:
                 part = work(unit)
             finally:
-                unit.check()  # This comes first, since job code may have turned it into another error.
+                unit.check()  # An interruption takes precedence, since job code may have turned it into another error.
             part.id, part.sequence = id, next(self._sequence)
             if self.order.spec.stateful and (state := to_state(unit.instance)) != self.state:
                 part.state = state
-            # A receipt also carries the parts that wrote nothing, since the state in it includes their work.
-            carried = [*self._unreceipted, part]
-            wrote = unit.commit(part, lambda: self._receipt(id, carried))
+            # The receipt includes earlier transactions that wrote nothing, since its state reflects their work.
+            in_receipt = [*self._unreceipted, part]
+            wrote = unit.commit(part, lambda: self._receipt(id, in_receipt))
         except BaseException:
             if unit.has_called_out:
                 self.called_out.update(unit.records)
             unit.close()
             raise
-        self.add(part, receipted=carried if wrote else [])
-        with suppress(Exception):  # It has committed, and nothing may now make it look as if it had not.
+        self.add(part, receipted=in_receipt if wrote else [])
+        with suppress(Exception):  # The transaction has committed, so an error here must not make it look failed.
             unit.close()
         return part
 
     def add(self, part: TransactionResult, receipted: list[TransactionResult] | None = None) -> None:
+        """Add a transaction's result to the report. `receipted` lists the results that a receipt has just saved."""
         with self._lock:
             if part.state is not None:
                 self.state = part.state

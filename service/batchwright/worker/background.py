@@ -24,7 +24,7 @@ from batchwright.worker.importer import is_installed
 
 GRACE_S = 5.0
 
-_PASSING_ON = ("asyncio", "concurrent")
+_FORWARDING_PACKAGES = ("asyncio", "concurrent")
 _FORGET_AFTER = 10_000
 
 _Work = asyncio.Task[Any] | concurrent.futures.Future[Any] | threading.Thread
@@ -35,7 +35,10 @@ _thread_errors: WeakKeyDictionary[threading.Thread, Exception] = WeakKeyDictiona
 
 
 class Background:
-    """`package` is the one that the job's class is in, which counts as job code even if it is installed."""
+    """The tasks, futures and threads that job code has started on one worker thread.
+
+    `package` is the top-level package of the job's class. It counts as job code even if it is installed.
+    """
 
     def __init__(self, package: str) -> None:
         self.started: list[_Work] = []
@@ -43,13 +46,13 @@ class Background:
         _wrap_threads()
 
     def create_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-        """This is the event loop's task factory."""
+        """Create a task and track it. The worker thread's event loop uses this method as its task factory."""
         task = asyncio.Task(coroutine, loop=loop, **options)
-        self.note(task, _first_caller(sys._getframe(1)))
+        self.track(task, _first_caller(sys._getframe(1)))
         return task
 
-    def note(self, work: _Work, starter: FrameType | None) -> bool:
-        """Keep track of the work if job code has started it, and return whether it has."""
+    def track(self, work: _Work, starter: FrameType | None) -> bool:
+        """Track a task, future or thread if the `starter` frame is job code, and return whether it is."""
         if not starter or (_package_of(starter) != self._package and is_installed(starter.f_code.co_filename)):
             return False
         if len(self.started) > self._forget_at:
@@ -59,9 +62,9 @@ class Background:
         return True
 
     def finish(self, loop: _Loop) -> None:
-        """Wait for what is still running. Then raise any error that job code has not asked for, and cannot know of."""
+        """Wait for everything that job code has started, then raise the first error that job code has not seen."""
         self._wait(loop)
-        # A daemon thread may be meant to go on. If it does, it finds its ctx closed.
+        # A daemon thread may be meant to keep running. Its ctx will refuse any further use.
         if left := [work for work in self.started if _is_running(work) and not getattr(work, "daemon", False)]:
             raise UsageError(
                 f"The method returned, and {GRACE_S:g} seconds later this was still running: {left[0]!r:.200}. "
@@ -71,12 +74,18 @@ class Background:
             raise errors[0]
 
     def abandon(self, loop: _Loop) -> None:
-        """A thread cannot be cancelled. If it outlasts the wait, it finds its ctx closed."""
+        """Cancel the tasks and futures that job code has started, wait briefly, and discard their errors.
+
+        A thread cannot be cancelled. If one outlasts the wait, its ctx refuses any further use.
+        """
         self._wait(loop, cancel=True)
         self._forget()
 
     def _forget(self) -> list[BaseException]:
-        """Return the errors that nobody has asked for. Asking also keeps asyncio from logging them."""
+        """Stop tracking everything, and return the errors that job code has not seen.
+
+        Fetching a task's error here also keeps asyncio from logging it.
+        """
         failed = list(filter(_has_unseen_error, self.started))
         self.started.clear()
         errors = (
@@ -99,7 +108,7 @@ class Background:
 
 
 class _Future(concurrent.futures.Future[Any]):
-    """A future that knows whether anybody has asked how it ended."""
+    """A future that remembers whether its result or exception has been asked for."""
 
     is_asked = False
 
@@ -127,6 +136,7 @@ def _has_unseen_error(work: _Work) -> bool:
 
 
 def _keep_error_of(thread: threading.Thread) -> None:
+    """Wrap the thread's `run`, so that an error in it is saved to be raised from the job's method."""
     run = thread.run
 
     def run_and_keep_error() -> None:
@@ -134,7 +144,7 @@ def _keep_error_of(thread: threading.Thread) -> None:
             run()
         except Exception as error:
             _thread_errors[thread] = error
-            if thread.daemon:  # Its method may have ended, and then only the log can show the error.
+            if thread.daemon:  # The job's method may have ended, and then only the log can show the error.
                 sys.excepthook(type(error), error, error.__traceback__)
         finally:
             del vars(thread)["run"]
@@ -147,29 +157,30 @@ def _package_of(frame: FrameType) -> str:
 
 
 def _first_caller(frame: FrameType | None) -> FrameType | None:
-    """Skip the frames that only pass the call on. The result is None if the call is our own."""
-    while frame and _package_of(frame) in _PASSING_ON:
+    """Return the nearest frame outside asyncio and concurrent.futures, or None if that frame is Batchwright's."""
+    while frame and _package_of(frame) in _FORWARDING_PACKAGES:
         frame = frame.f_back
     return None if frame and _package_of(frame) == "batchwright" else frame
 
 
 @cache
 def _wrap_threads() -> None:
+    """Patch `Thread.start` and `ThreadPoolExecutor.submit`, once, to track what job code starts."""
     start = threading.Thread.start
     submit: Callable[..., concurrent.futures.Future[Any]] = concurrent.futures.ThreadPoolExecutor.submit
 
     @wraps(start)
-    def start_and_note(thread: threading.Thread) -> None:
-        if (background := current.get()) and background.note(thread, sys._getframe(1)):
+    def start_and_track(thread: threading.Thread) -> None:
+        if (background := current.get()) and background.track(thread, sys._getframe(1)):
             _keep_error_of(thread)
         start(thread)
 
     @wraps(submit)
-    def submit_and_note(*args: Any, **options: Any) -> concurrent.futures.Future[Any]:
+    def submit_and_track(*args: Any, **options: Any) -> concurrent.futures.Future[Any]:
         future = submit(*args, **options)
-        if (background := current.get()) and background.note(future, _first_caller(sys._getframe(1))):
+        if (background := current.get()) and background.track(future, _first_caller(sys._getframe(1))):
             future.__class__ = _Future
         return future
 
-    threading.Thread.start = start_and_note  # type: ignore[method-assign,assignment]
-    concurrent.futures.ThreadPoolExecutor.submit = submit_and_note  # type: ignore[method-assign]
+    threading.Thread.start = start_and_track  # type: ignore[method-assign,assignment]
+    concurrent.futures.ThreadPoolExecutor.submit = submit_and_track  # type: ignore[method-assign]

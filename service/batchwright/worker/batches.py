@@ -1,4 +1,4 @@
-"""A Batchable's chunk, or a Queueable: all its records in one transaction."""
+"""Running a Batchable's chunk, or a Queueable, with all its records in one transaction."""
 
 from batchwright.authoring.errors import Skip, UsageError
 from batchwright.databases.errors import Interruption, RestartTransaction
@@ -13,14 +13,17 @@ from batchwright_events.statuses import Kind
 
 
 def run_batch(attempt: Attempt) -> None:
+    """Run the attempt's chunks through `execute`. A chunk that must restart runs again without its failed records."""
     cursor = attempt.cursor
-    left_out = Results()  # These records failed in a pass that was rolled back. Such a chunk is the attempt's last.
-    unusable = Results()  # These never got as far as `execute`.
+    # These records failed in a pass that was rolled back. A chunk with failures is the attempt's last, so they never
+    # leak into another chunk.
+    left_out = Results()
+    unusable = Results()  # These records could not be loaded or converted, so `execute` never saw them.
 
     def work(unit: UnitOfWork) -> TransactionResult:
         nonlocal unusable
         unusable, stored, results = Results(), cursor.stored(), unit.results
-        for number in left_out.letters:
+        for number in left_out.status_letters:
             del stored[number]
         unit.records = load_records(unit, cursor, stored, unusable)
         attempt.governor.watch_heap()
@@ -34,15 +37,15 @@ def run_batch(attempt: Attempt) -> None:
                 left_out.update(results.only_failed())
         results.update(unusable)
         results.update(left_out)
-        return results.as_part(cursor.numbers, attempt.called_out)
+        return results.as_transaction_result(cursor.numbers, attempt.called_out)
 
     try:
         attempt.transact_chunks(work)
     except Interruption:
         raise
     except BaseException:
-        if numbers := sorted(unusable.letters.keys() & set(cursor.numbers)):
-            attempt.add(unusable.as_part(numbers, set()))
+        if numbers := sorted(unusable.status_letters.keys() & set(cursor.numbers)):
+            attempt.add(unusable.as_transaction_result(numbers, set()))
         raise
 
 

@@ -1,4 +1,4 @@
-"""The job classes in the operator's files."""
+"""Loading the job classes from the operator's files and modules."""
 
 import inspect
 from collections.abc import Iterable
@@ -15,7 +15,10 @@ from batchwright_events.types import Code
 
 
 class Registry:
-    """Without an importer, its classes are those of the calling process, and never change."""
+    """The job classes that a worker can run, by name, together with the service-wide hooks.
+
+    Without an importer, the classes come from the calling process and never change.
+    """
 
     def __init__(
         self, classes: Iterable[type[Job]] = (), hooks: Hooks | None = None, importer: Importer | None = None
@@ -27,6 +30,7 @@ class Registry:
 
     @classmethod
     def load(cls, setup: Setup) -> "Registry":
+        """Import the sources and hooks that the setup names. What cannot be loaded is listed in `problems`."""
         hooks_source, _, hooks_name = (setup.hooks or "").rpartition(":")
         modules = (source for source in (*setup.sources, hooks_source) if not source.endswith(".py"))
         registry = cls(importer=(importer := Importer(setup.code, {name.partition(".")[0] for name in modules})))
@@ -57,6 +61,7 @@ class Registry:
         return self.classes[name]
 
     def code_of(self, job: type[Job]) -> Code:
+        """Return the code's fingerprint, the optional methods that apply to the job, and whether it may call out."""
         hooks = [name for name in HOOKS if defines(job, name) or defines(type(self.hooks), name)]
         return Code(
             self.fingerprint,
@@ -73,7 +78,8 @@ class Registry:
             if not inspect.isclass(job) or not issubclass(job, Job) or name.startswith("_"):
                 continue
             main, other = ("process", "execute") if issubclass(job, RequestJob) else ("execute", "process")
-            if not defines(job, main):  # It is a base class, unless it has the other kind's method.
+            # A class without its main method is a base class, unless it has the wrong kind's method.
+            if not defines(job, main):
                 if defines(job, other):
                     raise DefinitionError(f"{name} is a {job.KIND}, so its method must be named {main}, not {other}.")
             elif self.classes.setdefault(job.__name__, job) is not job:

@@ -1,4 +1,4 @@
-"""The `ctx` that job code gets, and the calling of job code with it."""
+"""The `ctx` that job code gets, and the functions that call a job's methods and hooks with it."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -29,6 +29,7 @@ from batchwright_projections.views.types import JobView
 
 
 def call_method(unit: UnitOfWork, name: str, *args: Any, waits: bool = True) -> Any:
+    """Call the job's method of this name, then flush ORM sessions and raise any interruption that it swallowed."""
     result = unit.worker_thread.call(getattr(unit.instance, name), JobContext(unit), *args, waits=waits)
     unit.transaction.flush()
     unit.transaction.check()
@@ -36,7 +37,10 @@ def call_method(unit: UnitOfWork, name: str, *args: Any, waits: bool = True) -> 
 
 
 def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
-    """The service's hooks wrap the job's: theirs come first before the work, and last after it."""
+    """Call a hook on the service-wide hooks and on the job, wherever it is defined.
+
+    The service-wide hook runs last for `after_` and `on_` hooks, and first for the others.
+    """
     if name in unit.scope.code.methods:
         owners = [unit.scope.environment.registry.hooks, unit.instance]
         for owner in reversed(owners) if name.startswith(("after_", "on_")) else owners:
@@ -47,7 +51,10 @@ def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
 
 
 class JobContext:
-    """Each request has its own, which expires when the request ends. `authoring/context.py` describes the methods."""
+    """The implementation of the `Context` protocol, which documents the methods.
+
+    Each request gets its own instance, which expires when the request ends.
+    """
 
     __slots__ = ("__dict__", "_expired", "_unit")
 
@@ -81,7 +88,7 @@ class JobContext:
         return self.database(DEFAULT_DATABASE)
 
     def database(self, name: str) -> Database:
-        return SqlDatabase(self._open().transaction, name, self._open)
+        return SqlDatabase(self._active_unit().transaction, name, self._active_unit)
 
     @property
     def http(self) -> httpx2.Client:
@@ -93,7 +100,7 @@ class JobContext:
 
     @property
     def salesforce(self) -> OrgSession:
-        return open_org_session(self._open)
+        return open_org_session(self._active_unit)
 
     @property
     def limits(self) -> Mapping[str, Use]:
@@ -104,38 +111,38 @@ class JobContext:
         return self._unit.scope.environment.log
 
     def idempotency_key(self, record: Any) -> str:
-        unit = self._open()
+        unit = self._active_unit()
         return unit.scope.idempotency_key(unit.number_of(record))
 
     def fail(self, record: Any, message: str) -> None:
-        unit = self._batch("fail", "raise an exception")
+        unit = self._batchable_unit("fail", "raise an exception")
         unit.fail_request(unit.number_of(record), failure_at(sys._getframe(1), str(message)))
 
     def skip(self, record: Any, message: str) -> None:
-        unit = self._batch("skip", "raise Skip")
+        unit = self._batchable_unit("skip", "raise Skip")
         if not unit.results.has_failed(number := unit.number_of(record)):
             unit.results.skip(number, str(message))
 
     def count(self, name: str, n: Amount = 1) -> None:
-        unit = self._open()
+        unit = self._active_unit()
         unit.scope.note_counter(name)
         unit.effects.count(name, n)
 
     def submit(self, job: Job, **options: Any) -> None:
         if isinstance(job, Queueable):
             return self.enqueue(job, **options)
-        if self._open().scope.phase is not Phase.FINISH:
+        if self._active_unit().scope.phase is not Phase.FINISH:
             raise UsageError("A batch job can be submitted only from finish. From other methods, enqueue a Queueable.")
         return self._add_job(job, options)
 
     def enqueue(self, queueable: Queueable, **options: Any) -> None:
         if not isinstance(queueable, Queueable):
             raise UsageError("ctx.enqueue takes an instance of a Queueable. For a batch job, use ctx.submit in finish.")
-        self._open().charge(queueables=1)
+        self._active_unit().charge(queueables=1)
         self._add_job(queueable, options)
 
     def email(self, to: str | Sequence[str], subject: str, body: str) -> None:
-        unit = self._open()
+        unit = self._active_unit()
         if not unit.scope.environment.setup.can_email:
             raise UsageError(
                 "ctx.email needs a mail server: add an [smtp] table with `host` and `from` to the settings."
@@ -143,7 +150,8 @@ class JobContext:
         unit.charge(emails=1)
         unit.effects.email(to, subject, body)
 
-    def _open(self) -> UnitOfWork:
+    def _active_unit(self) -> UnitOfWork:
+        """Return the unit of work, or raise UsageError if this ctx has outlived its request or transaction."""
         if self._expired or self._unit.is_closed:
             raise UsageError(
                 "This ctx belongs to a request or a transaction that has ended. Use the ctx that the method is given, "
@@ -152,21 +160,23 @@ class JobContext:
         return self._unit
 
     def _thread_for_calls(self) -> WorkerThread:
-        unit = self._open()
+        unit = self._active_unit()
         if not isinstance(unit.instance, AllowsCallouts):
             raise UsageError(f"To use ctx.http, add AllowsCallouts to the base classes of {unit.scope.cls.__name__}.")
         return unit.worker_thread
 
-    def _batch(self, method: str, instead: str) -> UnitOfWork:
-        unit = self._open()
+    def _batchable_unit(self, method: str, instead: str) -> UnitOfWork:
+        """Return the unit of work, or raise UsageError outside a Batchable's chunk. The arguments go in the message."""
+        unit = self._active_unit()
         if unit.scope.spec.kind is not Kind.BATCHABLE or not unit.records:
             raise UsageError(f"ctx.{method} is for the records of a Batchable's execute. Here, {instead}.")
         return unit
 
     def _add_job(self, job: Job, options: dict[str, Any]) -> None:
+        """Validate a job that job code submits, and queue it to be submitted when the transaction commits."""
         if not isinstance(job, Job):
             raise UsageError("ctx.submit takes an instance of a job class, as in ctx.submit(Report(year=2026)).")
-        unit = self._open()
+        unit = self._active_unit()
         requests = {"requests": options.pop("requests")} if "requests" in options else {}
         if has_read_any():
             check_survives_json([job, requests])
@@ -183,6 +193,7 @@ class JobContext:
 
 
 def call_process(unit: UnitOfWork, request: Any) -> Any:
+    """Call a RequestJob's `process` with a ctx that expires as soon as the call ends."""
     ctx, transaction = JobContext(unit), unit.transaction
     try:
         returned = unit.worker_thread.call(unit.instance.process, ctx, request)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Going through an attempt's chunks, and decoding the records of the one at hand."""
+"""Stepping through an attempt's chunks, and decoding the records of the current one."""
 
 from functools import cached_property
 from typing import Any
@@ -17,25 +17,29 @@ class ChunkCursor:
     def __init__(self, chunk: Chunk, layouts: list[RowLayout]) -> None:
         self.chunk, self._restorer = chunk, Restorer(layouts)
         self.chunks = chunks_of(chunk.numbers, chunk.size)
-        self.numbers: list[int] = []  # These are the requests of the chunk at hand.
+        self.numbers: list[int] = []  # These requests make up the current chunk.
         self._offset, self._is_handed_out = 0, False
-        self._unused: list[Any] | None = None
+        self._decoded: list[Any] | None = None
 
     def advance(self, numbers: list[int]) -> None:
         self._offset += len(self.numbers)
         self.numbers, self._is_handed_out = numbers, False
 
     def stored(self) -> dict[int, Any]:
-        """Return the chunk's records. They are new objects each time, since job code may have changed the last."""
-        if self._unused is None or self._is_handed_out:
-            self._unused = self._restorer.decode(self.chunk.values)
+        """Return the current chunk's records by request number.
+
+        Each call returns new objects, since job code may have changed those of the last call.
+        """
+        if self._decoded is None or self._is_handed_out:
+            self._decoded = self._restorer.decode(self.chunk.values)
         self._is_handed_out = True
-        records = dict(zip(self.numbers, self._unused[self._offset : self._offset + len(self.numbers)], strict=True))
+        records = dict(zip(self.numbers, self._decoded[self._offset : self._offset + len(self.numbers)], strict=True))
         for number in self.chunk.corrections.keys() & records.keys() if self.chunk.corrections else ():
             records[number] = self.stored_one(number)
         return records
 
     def stored_one(self, number: int) -> Any:
+        """Decode one request's record, with the user's correction applied if there is one."""
         if correction := self.chunk.corrections.get(number):
             return self._restorer.corrected(self._encoded[number], correction)
         return self._restorer.decode(self._encoded[number])

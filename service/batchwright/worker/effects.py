@@ -1,4 +1,4 @@
-"""What job code asks for besides writes. It takes effect only if the transaction commits."""
+"""What job code asks for besides writes: counts, emails and new jobs. They take effect only on a commit."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -15,7 +15,7 @@ from batchwright_events.values import printable
 
 
 class Effects:
-    """A list, so that a failed request's share can be cut off its end."""
+    """The effects of one transaction. They are kept in a list, so that a failed request's can be cut off its end."""
 
     def __init__(self) -> None:
         self.items: list[NewJob | Email | tuple[str, Amount] | DryRunTotals | Change] = []
@@ -49,6 +49,7 @@ class Effects:
         self.items.append(item)
 
     def move_into(self, part: TransactionResult) -> None:
+        """Add the counts, emails and jobs to the transaction's result."""
         for item in self.items:
             if isinstance(item, tuple):
                 add_amounts(part.counters, {item[0]: item[1]})
@@ -58,7 +59,7 @@ class Effects:
                 part.jobs.append(item)
 
     def dry_run_totals(self, part: TransactionResult, work_ms: float) -> DryRunTotals:
-        """In a dry run, the part's emails and jobs become mere counts."""
+        """Return a dry run's totals. The result in `part` loses its emails and jobs, and gains a sample of changes."""
         total = DryRunTotals({}, len(part.emails), len(part.jobs), work_ms)
         for item in self.items:
             if isinstance(item, DryRunTotals):

@@ -1,4 +1,4 @@
-"""What a worker offers every job: its line to the service, the job classes, the databases and the org."""
+"""What a worker offers every job: the link to the service, the job classes, the databases and the Salesforce org."""
 
 from functools import cache
 from pathlib import Path
@@ -27,7 +27,10 @@ class Environment:
         self._org: Org | None = None
 
     def pool(self, name: str, known_url: str | None) -> Pool:
-        """`known_url` is where the job was submitted to, and it must not go on anywhere else."""
+        """Return the named database's pool.
+
+        Raise Outage if it is no longer `known_url`, where the job was submitted.
+        """
         now = self.pools[name].address.url if name in self.pools else None
         if known_url and not (now and self._is_same_database(now, known_url)):
             raise Outage(
@@ -36,6 +39,10 @@ class Environment:
         return self.pools[name]
 
     def org(self, known_url: str | None) -> Org:
+        """Return the Salesforce client.
+
+        Raise Outage if the org is no longer `known_url`, where the job was submitted.
+        """
         settings = self.setup.salesforce
         if known_url and (settings is None or settings.url != known_url):
             raise Outage(f"The job runs on the org {known_url}, which the settings no longer name. Set it back.")
@@ -47,7 +54,11 @@ class Environment:
         return self._org
 
     def disconnect(self) -> None:
-        """SQLite moves its log into the database file when the last connection closes, and users copy that file."""
+        """Close every idle database connection.
+
+        SQLite moves its write-ahead log into the database file when the last connection closes, and users copy that
+        file.
+        """
         for pool in self.pools.values():
             pool.disconnect()
 

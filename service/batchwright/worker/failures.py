@@ -19,7 +19,11 @@ _HTTP_STATUS = re.compile(r"'([1-5]\d\d [^']*)'")
 
 
 def failure_of(error: BaseException) -> Failure:
-    """Failures form one group if the same line of job code raised the same type, and a library said the same."""
+    """Describe an error as a Failure without a traceback.
+
+    Errors share a cause if they have the same type and came through the same line of job code. Where a library raised
+    them, their messages must also agree, apart from particulars such as numbers and URLs.
+    """
     if isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     name, message = type(error).__name__, _message(error)
@@ -31,7 +35,7 @@ def failure_of(error: BaseException) -> Failure:
 
 
 def traceback_of(error: BaseException) -> str:
-    """Formatting is slow, so it is done once for each cause and not for each request."""
+    """Format the error's traceback without Batchwright's frames. This is slow, so callers do it once for each cause."""
     report = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = report
     while link:
@@ -50,17 +54,19 @@ def traced_failure_of(error: BaseException) -> Failure:
 
 
 def failure_at(caller: FrameType, message: str) -> Failure:
-    """For `ctx.fail`."""
+    """Return the Failure for a call of `ctx.fail`, whose cause is the calling line."""
     place = (caller.f_code.co_filename, caller.f_lineno)
     trace = f'  File "{place[0]}", line {place[1]}, in {caller.f_code.co_name}\n'
     return Failure(cause_of("RecordFailed", place), "RecordFailed", clean(message), printable(trace))
 
 
 def cause_of(*traits: object) -> str:
+    """Return a short hash of the traits, which identifies a group of like failures."""
     return sha256(ascii(traits).encode()).hexdigest()[:12]
 
 
 def describe_briefly(error: BaseException) -> str:
+    """Return the error's type and message, and the line of job code that it came from."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_ours(frame.filename)]
     own = [frame for frame in frames if not _LIBRARY.search(frame.filename)]
     where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
@@ -75,5 +81,6 @@ def _message(error: BaseException) -> str:
 
 
 def _is_ours(filename: str) -> bool:
+    """Tell whether a frame in this file belongs to Batchwright or Python's own machinery, and so should be hidden."""
     is_batchwright = filename.startswith(_OURS) and not filename.startswith(f"{_OURS}/demo/")
     return is_batchwright or bool(_PLUMBING.search(filename))

@@ -26,15 +26,17 @@ _NAMES = {
 
 
 class Governor:
+    """The count of the queries, rows, calls and so on that an attempt uses. Limits apply to each chunk separately."""
+
     def __init__(self, ceilings: dict[str, float]) -> None:
         self._ceilings, self._chunk_size = ceilings, 0
-        self._total: Usage = {}  # these two are of the attempt's chunks before this one
+        self._total: Usage = {}  # The total and the peak cover the attempt's earlier chunks.
         self._peak: Usage = {}
-        self._measures_itself = "cpu_s" in ceilings or "heap_mb" in ceilings
+        self._needs_measuring = "cpu_s" in ceilings or "heap_mb" in ceilings
         self._lock = threading.Lock()
         self._used: Usage = {}
         self._requests_done = 0
-        self._used_by_those: Usage = {}
+        self._used_by_done_requests: Usage = {}
         self._cpu_before = time.process_time()
         self.breach: LimitExceeded | None = None
 
@@ -42,12 +44,15 @@ class Governor:
         if self._chunk_size:
             self.close()
             self._total, self._peak = self._sums()
-            self._used, self._requests_done, self._used_by_those = {}, 0, {}
+            self._used, self._requests_done, self._used_by_done_requests = {}, 0, {}
             self._cpu_before = time.process_time()
         self._chunk_size = size
 
     def watch_heap(self) -> None:
-        """From here on: a chunk's own records are free. Tracing slows Python down, so it is on only under a limit."""
+        """Start measuring heap growth, so that the records loaded before this call do not count.
+
+        Tracing slows Python down, so it is turned on only if there is a heap limit.
+        """
         if "heap_mb" in self._ceilings:
             tracemalloc.start()
 
@@ -58,20 +63,22 @@ class Governor:
         self.check()
 
     def refund(self, amounts: Counter[str]) -> None:
-        """Work that is rolled back to be run again counts for nothing."""
+        """Take back the usage of a transaction that was rolled back to be run again."""
         with self._lock:
             for name, amount in amounts.items():
                 self._used[name] -= amount
-            self._requests_done, self._used_by_those = 0, {}
+            self._requests_done, self._used_by_done_requests = 0, {}
 
     def request_done(self) -> None:
+        """Check the limits, and remember the usage so far, from which an error can suggest a batch size."""
         self.check()
         with self._lock:
             self._requests_done += 1
-            self._used_by_those = dict(self._used)
+            self._used_by_done_requests = dict(self._used)
 
     def check(self) -> None:
-        if self._measures_itself:
+        """Raise LimitExceeded if a limit has been passed, now or at any earlier time in the attempt."""
+        if self._needs_measuring:
             self._measure()
         for name, ceiling in self._ceilings.items():
             if self.breach is None and self._used.get(name, 0) > ceiling:
@@ -84,7 +91,7 @@ class Governor:
         return {name: Use(self._used.get(name, 0), self._ceilings.get(name)) for name in _NAMES}
 
     def usage(self) -> tuple[Usage, Usage]:
-        """The attempt's total and, if it had several chunks, the most that one used."""
+        """Return the attempt's total usage and, if it had several chunks, the most that any one chunk used."""
         total, peak = ({name: round(used, 4) for name, used in sums.items() if used} for sums in self._sums())
         return total, peak if self._total else {}
 
@@ -107,7 +114,7 @@ class Governor:
 
     def _explain(self, name: str, ceiling: float) -> str:
         problem = f"Too many {_NAMES[name]}: {round(self._used[name], 2):,}, and the limit `{name}` is {ceiling:,g}."
-        if used := self._used_by_those.get(name):
+        if used := self._used_by_done_requests.get(name):
             each = used / self._requests_done
             if fitting := int(ceiling / each + 1e-9):
                 return f"{problem} Each request uses about {each:,.3g}, so a batch_size of {fitting} would fit."

@@ -23,17 +23,19 @@ _Stamp = tuple[int, int] | None
 
 
 class CodeChanged(Fatal):
-    pass
+    """A module that is missing from the snapshot was edited while the job ran."""
 
 
 def is_installed(path: str) -> bool:
+    """Tell whether the file is in the standard library or an installed package."""
     return path.startswith(_INSTALLED)
 
 
 class Importer:
-    """Until `freeze`, the files that are imported are added to the snapshot. After it, the snapshot is what they hold.
+    """An import hook that serves the operator's modules from a snapshot of their source.
 
-    `packages` are the operator's own even if they are installed.
+    Until `freeze` is called, each file that is imported is added to the snapshot. After that, imports read the snapshot
+    and not the disk. `packages` count as the operator's own even if they are installed.
     """
 
     def __init__(self, snapshot: CodeSnapshot | None, packages: set[str]) -> None:
@@ -42,7 +44,7 @@ class Importer:
         self._packages = packages
         self._stamps: dict[str, _Stamp | bool] = {}
         self._late_stamps: dict[str, _Stamp | bool] = {}
-        # False equals no stamp, so a worker that was given older code knows that it is out of date.
+        # No file's stamp equals False, so a worker that was given older code knows that it is out of date.
         for path, data in self.snapshot.files.items():
             self._stamps[path] = _stamp(path) if _read(path) == data else False
         for source, path in self.snapshot.sources.items():
@@ -50,17 +52,20 @@ class Importer:
         sys.meta_path.insert(0, self)
 
     def freeze(self) -> None:
+        """Stop adding files to the snapshot, and compute its fingerprint."""
         if not self._is_frozen:
             self._is_frozen = True
             self.snapshot.fingerprint = sha256(b"\0".join(sorted(self.snapshot.files.values()))).hexdigest()[:16]
 
     def has_changed(self) -> bool:
+        """Tell whether any imported file has changed on disk since it was read."""
         return self.has_late_import_changed() or any(_stamp(path) != old for path, old in self._stamps.items())
 
     def has_late_import_changed(self) -> bool:
         return any(_stamp(path) != old for path, old in self._late_stamps.items())
 
     def is_own(self, name: str, path: str) -> bool:
+        """Tell whether a module is the operator's own code, and so belongs in the snapshot."""
         package = name.partition(".")[0]
         return package not in _OUR_PACKAGES and (package in self._packages or not is_installed(path))
 
@@ -73,7 +78,7 @@ class Importer:
             self.snapshot.modules[name] = path
 
     def import_source(self, source: str) -> ModuleType:
-        """Import what the settings name: a file, or a module."""
+        """Import a source of jobs from the settings, which is a path ending in .py or a module's name."""
         if not source.endswith(".py"):
             sys.path.insert(0, str(Path.cwd()))
             return importlib.import_module(source)
@@ -82,7 +87,7 @@ class Importer:
             self.add(self.snapshot.sources.setdefault(source, str(Path(source).resolve())))
         if (path := self.snapshot.sources.get(source)) is None:
             raise FileNotFoundError("there is no such file")
-        for module in list(sys.modules.values()):  # Another jobs file may have imported it.
+        for module in list(sys.modules.values()):  # Another jobs file may already have imported this one.
             if isinstance(module, ModuleType) and vars(module).get("__file__") == path:
                 return module
         sys.path.insert(0, str(Path(path).parent))
@@ -121,7 +126,10 @@ class Importer:
         return spec_from_file_location(name, path, loader=_Loader(name, path, self.snapshot.files[path]))
 
     def _check_late_import(self, path: str) -> None:
-        """Nothing in the code showed that it would import this file, so the snapshot does not have it."""
+        """Raise CodeChanged if a file that the snapshot lacks was edited after the job took its snapshot.
+
+        The snapshot lacks a file if nothing in the source showed that it would be imported.
+        """
         self._late_stamps[path] = _stamp(path)
         if Path(path).stat().st_ctime > self.code_time:
             raise CodeChanged(
@@ -148,7 +156,7 @@ class _Loader(SourceFileLoader):
     def get_code(self, name: str | None) -> CodeType:
         """Compile from the source, since cached bytecode misses an edit that was made within its second."""
         code: CodeType = self.source_to_code(self._source, self.path)
-        # Tracebacks must show these lines, and not those that are on disk by then.
+        # Tracebacks must show the snapshot's lines, even if the file on disk has changed.
         lines = decode_source(self._source).splitlines(keepends=True)
         linecache.cache[self.path] = len(self._source), None, lines, self.path
         return code
@@ -162,6 +170,7 @@ def _read(path: str) -> bytes | None:
 
 
 def _stamp(path: str) -> _Stamp:
+    """Return the file's change time and size, or None if the file cannot be found."""
     try:
         status = Path(path).stat()
     except OSError:

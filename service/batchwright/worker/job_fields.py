@@ -1,7 +1,7 @@
 """A job's fields as data: its parameters as JSON, and a stateful job's state as stored values."""
 
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,13 +17,18 @@ J = TypeVar("J", bound=Job)
 _restorer = Restorer([])
 
 
+class JsonFields(NamedTuple):
+    params: dict[str, Any]
+    unfit_names: list[str]
+
+
 def from_params(cls: type[J], params: dict[str, Any]) -> J:
-    # Through JSON, so that no two instances share a list or a dict.
+    # Going through JSON ensures that no two instances share a list or a dict.
     return msgspec.json.decode(msgspec.json.encode(params), type=cls)
 
 
-def to_params(job: Job) -> tuple[dict[str, Any], list[str]]:
-    """The fields that come back from JSON as they are, and the names of the others."""
+def to_params(job: Job) -> JsonFields:
+    """Return the job's fields that survive a round trip through JSON, and the names of those that do not."""
     params, unfit = {}, []
     for field in msgspec.structs.fields(job):
         value = getattr(job, field.name)
@@ -36,11 +41,14 @@ def to_params(job: Job) -> tuple[dict[str, Any], list[str]]:
             params[field.encode_name] = msgspec.json.decode(data)
         else:
             unfit.append(field.name)
-    return params, unfit
+    return JsonFields(params, unfit)
 
 
 def _with_sorted_sets(value: Any) -> Any:
-    """A set's order differs from one process to the next, and would make the same parameters look different."""
+    """Replace every set within the value by a sorted list.
+
+    A set's order differs from one process to the next, and would make equal parameters look different.
+    """
     if isinstance(value, set | frozenset):
         return sorted(map(_with_sorted_sets, value), key=msgspec.json.encode)
     if isinstance(value, list | tuple):
@@ -54,7 +62,7 @@ def _with_sorted_sets(value: Any) -> Any:
 
 
 def params_to_submit(job: Job) -> dict[str, Any]:
-    """A field that is left out gets its default, so it must have had it."""
+    """Return the job's fields as parameters. A field that JSON cannot hold is left out, and must have its default."""
     params, unfit = to_params(job)
     for field in msgspec.structs.fields(job):
         default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
@@ -65,17 +73,21 @@ def params_to_submit(job: Job) -> dict[str, Any]:
 
 
 def from_state(cls: type[J], state: bytes) -> J:
+    """Rebuild a Stateful job's instance from the bytes that `to_state` made."""
     fields = _restorer.decode(state)
     job = msgspec.convert(fields, cls)
     for name, value in zip(job.__struct_fields__, map(fields.get, job.__struct_encode_fields__), strict=True):
-        # A Counter stays one though it is annotated as a dict, and a row stays known as it was read.
+        # Undo the conversion of containers, so that a Counter stays a Counter and a record remembers its row.
         if isinstance(value, dict | list) and value == getattr(job, name):
             setattr(job, name, value)
     return job
 
 
 def to_state(job: Job) -> bytes:
-    """Raises unless the state would come back as it is, which is why it is called before the commit."""
+    """Encode a Stateful job's fields, raising UsageError unless they would be restored exactly.
+
+    Call this before the commit, so that a state that cannot be saved rolls the transaction back.
+    """
     name = type(job).__name__
     for stray, value in stray_attributes(job).items():
         raise UsageError(
@@ -94,7 +106,7 @@ def to_state(job: Job) -> bytes:
         raise UsageError(f"The state of {name} cannot be saved: {error}.") from None
     for field in job.__struct_fields__:
         before, after = getattr(job, field), getattr(restored, field)
-        if before != after and repr(before) != repr(after):  # NaN is not equal to itself
+        if before != after and repr(before) != repr(after):  # NaN is not equal to itself.
             raise UsageError(
                 f"{name}.{field} would come back from storage as {after!r:.80}, not {before!r:.80}. "
                 "Give it an annotation that matches its value."
@@ -113,11 +125,12 @@ def stray_attributes(job: Job) -> dict[str, Any]:
 
 
 def describe_values(job: Job) -> dict[str, str]:
-    """Describe all that the instance holds, so that a later change to it shows."""
+    """Return the repr of each field and stray attribute, for `first_change` to compare against later."""
     return {name: repr(value) for name, value in (msgspec.structs.asdict(job) | stray_attributes(job)).items()}
 
 
 def first_change(job: Job, before: dict[str, str]) -> str | None:
+    """Return the name of the first attribute whose repr differs from the one in `before`, if there is one."""
     return next((name for name, text in describe_values(job).items() if before.get(name) != text), None)
 
 

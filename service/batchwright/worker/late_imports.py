@@ -16,7 +16,7 @@ _MOST_NEIGHBOURS = 500
 
 
 def add_late_imports(importer: Importer) -> None:
-    """Add them to the snapshot, with all that they import in turn. None of them is run."""
+    """Add modules that are imported inside functions, and their imports, to the snapshot without running them."""
     files, modules = importer.snapshot.files, importer.snapshot.modules
     loaded, searched, tried = set(files), set[str](), set[str]()
     while paths := files.keys() - searched:
@@ -36,7 +36,7 @@ def add_late_imports(importer: Importer) -> None:
 def _imported_names(source: bytes, package: str) -> Iterator[str]:
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):  # Importing it will say so.
+    except (SyntaxError, ValueError, RecursionError):  # The error is reported if the file is ever imported.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -48,7 +48,7 @@ def _imported_names(source: bytes, package: str) -> Iterator[str]:
 
 
 def _add_module(importer: Importer, dotted: str) -> None:
-    """Add each package on the way to it. The last part of the name may be no module, but something in one."""
+    """Add a module and its parent packages to the snapshot. The name's last part may be an attribute of a module."""
     name, *parts = dotted.split(".")
     spec = importer.find_on_disk(name)
     place = spec and place_of(spec)
@@ -63,7 +63,7 @@ def _add_module(importer: Importer, dotted: str) -> None:
 
 
 def _add_neighbours(importer: Importer, folder: Path) -> None:
-    """A name that is worked out at run time most likely means a module near the one that imports it."""
+    """Add the Python files in a folder and its direct subfolders, where a computed import most likely points."""
     for path in islice(chain(folder.glob("*.py"), folder.glob("[!.]*/*.py")), _MOST_NEIGHBOURS):
         with suppress(OSError):
             importer.add(str(path))

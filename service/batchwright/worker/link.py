@@ -12,7 +12,7 @@ from batchwright.protocol import messages as p
 
 
 class ServiceGone(Superseded):
-    pass
+    """The socket to the service has closed."""
 
 
 class Link:
@@ -22,7 +22,8 @@ class Link:
         self._stop = False
 
     def next_order(self) -> p.Order:
-        while isinstance(message := self._receive(), p.Stop | p.Answer):  # a Stop can cross with the report
+        """Wait for the service's next order, discarding messages that were meant for the last one."""
+        while isinstance(message := self._receive(), p.Stop | p.Answer):  # A Stop may arrive after the report was sent.
             pass
         self._stop = False
         order: p.Order = message
@@ -37,6 +38,7 @@ class Link:
                 raise ServiceGone from None
 
     def ask(self, question: p.Question) -> p.Answer:
+        """Send a question to the service and wait for the answer, remembering any Stop that comes first."""
         with self._receiving:
             self.send(question)
             while isinstance(message := self._receive(), p.Stop):
@@ -45,6 +47,7 @@ class Link:
         return answer
 
     def stop_requested(self) -> bool:
+        """Tell whether the service has asked the current attempt to stop. This does not wait for a message."""
         if not self._stop and self._receiving.acquire(blocking=False):
             try:
                 self._socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
@@ -56,10 +59,12 @@ class Link:
         return self._stop
 
     def progress(self) -> None:
+        """Tell the service that the attempt is still making progress."""
         self.send(p.Progress())
 
     @contextmanager
     def waiting(self, seconds: float = math.inf) -> Iterator[None]:
+        """Tell the service that the block may wait this long, so that the wait is not taken for a hang."""
         self.send(p.Waiting(seconds))
         yield
         self.progress()

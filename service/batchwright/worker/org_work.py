@@ -13,14 +13,14 @@ from batchwright_events.types import Failure
 
 
 def open_org_session(unit: Callable[[], UnitOfWork]) -> OrgSession:
-    """`unit` gives the unit of work, and raises once the method that was given the session has ended."""
+    """Create the `ctx.salesforce` object. `unit` returns the unit of work, and raises once the ctx has expired."""
     scope = unit().scope
     scope.needs_new_attempt = True  # What the session remembers of the org would be out of date in the next chunk.
     return OrgSession(scope.environment.org(scope.spec.org_url), scope.org_memory, lambda: _OrgWork(unit()))
 
 
 class _OrgWork:
-    """Implements `salesforce.work.Work`, which describes the methods."""
+    """An adapter that gives a UnitOfWork the methods of the `salesforce.work.Work` protocol."""
 
     def __init__(self, unit: UnitOfWork) -> None:
         self._unit, self.commits = unit, unit.scope.mode.commits

@@ -1,4 +1,4 @@
-"""What job code logs and prints goes to the service's log, over the link."""
+"""Sending what job code logs and prints to the service's log."""
 
 import io
 from collections.abc import MutableMapping
@@ -14,6 +14,8 @@ from batchwright.worker.link import Link
 
 
 def logger_over(link: Link) -> FilteringBoundLogger:
+    """Return a logger that sends each line over the link to the service."""
+
     def forward(_logger: Any, level: str, line: MutableMapping[str, Any]) -> NoReturn:
         event = clean(str(line.pop("event", "")))
         link.send(Log("error" if level == "exception" else level, event, {str(k): _plain(v) for k, v in line.items()}))
@@ -31,7 +33,7 @@ def _plain(value: Any) -> Any:
 
 
 class PrintedLines(io.TextIOBase):
-    """Stands in for standard output or error."""
+    """A replacement for standard output or error that sends each printed line to the service's log."""
 
     def __init__(self, link: Link, stream: str) -> None:
         self._link, self._stream, self._partial = link, stream, ""
@@ -49,7 +51,7 @@ class PrintedLines(io.TextIOBase):
             self.write("\n")
 
     def close(self) -> None:
-        """Job code cannot take the log away from the next job."""
+        """Do nothing, so that one job cannot close the stream that later jobs print to."""
 
     def fileno(self) -> int:
         return 2

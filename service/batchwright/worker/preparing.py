@@ -20,27 +20,29 @@ _PROGRESS_S = 0.25
 
 
 def prepare(unit: UnitOfWork) -> Prepared:
+    """Run `start` between its two hooks, and store the job's records or their keys in the ledger."""
     try:
         call_hook(unit, "before_prepare")
-        prepared = _fix_records(unit)
+        prepared = _store_records(unit)
         call_hook(unit, "after_prepare")
-    except (LockTimeout, SerializationConflict):  # Pages may have gone out already, so the engine must begin afresh.
+    # Some records may already have been sent, so the whole attempt must start over.
+    except (LockTimeout, SerializationConflict):
         unit.transaction.roll_back()
         raise Outage("Preparing is waiting for a lock on the database.") from None
     return prepared
 
 
-def _fix_records(unit: UnitOfWork) -> Prepared:
+def _store_records(unit: UnitOfWork) -> Prepared:
     spec = unit.scope.spec
     if spec.origin == "requests":
         return Prepared()
-    # What start has set going may be what its records come from, so it is not waited for.
+    # Tasks and threads that `start` began may still be producing its records, so they are not waited for.
     given = query_of(spec.query) if spec.query else call_method(unit, "start", waits=False)
     return source_to_prepare(unit, given).prepare(given, _LedgerSink(unit.scope))
 
 
 class _LedgerSink:
-    """Sends records to the service, which stores them in the ledger."""
+    """The destination of a source's records. It sends them to the service, which stores them in the ledger."""
 
     def __init__(self, scope: JobScope) -> None:
         self._link, self._max_records = scope.environment.link, scope.environment.setup.max_records
@@ -58,6 +60,7 @@ class _LedgerSink:
         return count
 
     def with_heartbeat(self, records: Iterable[Any]) -> Iterator[Any]:
+        """Yield the records, reporting progress now and then so that a slow source is not taken for a hang."""
         told_at = time.monotonic()
         for record in records:
             yield record

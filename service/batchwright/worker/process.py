@@ -1,4 +1,4 @@
-"""Where a worker process begins. The fork server imports this once, so each worker starts with it loaded."""
+"""The entry point of a worker process. The fork server imports this once, so each worker starts with it loaded."""
 
 import fcntl
 import gc
@@ -27,20 +27,23 @@ _LOADING_S = 60
 
 
 def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
-    """`lifeline` is a pipe that closes when the process that started this one ends."""
-    os.setsid()  # a group of its own: Ctrl-C passes it by, and a kill takes its children too
+    """Set the process up as a worker, and carry out the service's orders until it goes away.
+
+    `lifeline` is a pipe that closes when the process that started this one ends.
+    """
+    os.setsid()  # In its own process group, the worker misses Ctrl-C, and a kill takes its children too.
     _die_with(lifeline)
     os.register_at_fork(after_in_child=connection.close)
     connection.set_inheritable(False)
     connection.setblocking(True)
-    with suppress(ValueError, OSError):  # not every system has this limit
+    with suppress(ValueError, OSError):  # Not every system has this limit.
         resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_mb * MB, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    threading.stack_size(2 * MB)  # stacks count towards the limit, and there may be 200 lanes
+    threading.stack_size(2 * MB)  # Stacks count towards the memory limit, and there may be 200 worker threads.
     sys.dont_write_bytecode = True
-    gc.freeze()  # what the fork server loaded stays shared, and is not searched for garbage again
-    gc.set_threshold(10_000)  # A chunk's records are freed by their counts, so searching them for cycles is wasted.
+    gc.freeze()  # What the fork server loaded stays in shared memory if the collector never visits it.
+    gc.set_threshold(10_000)  # Reference counting frees a chunk's records, so frequent collections are wasted.
     link = Link(connection)
-    os.dup2(2, 1)  # the service's standard output is for results
+    os.dup2(2, 1)  # The service's standard output is reserved for results.
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")
     with suppress(ServiceGone):
         with link.waiting(_LOADING_S):
@@ -50,7 +53,8 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
 
 
 def _die_with(lifeline: int) -> None:
-    if sys.platform == "linux":  # the kernel sends the signal when the pipe closes, even to a frozen worker
+    """Arrange for this process and its children to be killed when the `lifeline` pipe closes."""
+    if sys.platform == "linux":  # The kernel sends the signal when the pipe closes, even to a frozen worker.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
@@ -63,7 +67,8 @@ def _die_with(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-if __name__ == "__main__":  # on a cluster, where there is no fork server; the setup is the first line of its input
+# A cluster has no fork server, so it runs this module and sends the setup on standard input.
+if __name__ == "__main__":
     given = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

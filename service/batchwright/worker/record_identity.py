@@ -8,7 +8,7 @@ from batchwright.databases.records import Layout, read_of
 
 
 def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
-    """Return the numbers of the records that have the copy's row, value or key."""
+    """Return the numbers of the records that come from the same row as `copy`, or else equal it or share its key."""
     numbers = [number for number, record in records.items() if _is_from_same_row(record, copy)] or [
         number for number, record in records.items() if record == copy or (key and _has_same_key(record, copy, key))
     ]
@@ -20,10 +20,10 @@ def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
 def without_failed(
     failed: list[Any], job_key: list[str], rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]
 ) -> list[Any] | None:
-    """Leave the failed records out of a write. Returns None if a row may or may not stand for one of them.
+    """Return the rows of a write without those of the failed records, or None if it is unclear which those are.
 
-    A row with a failed record's key is that record if it goes to the record's own table. In another table, the same
-    id may be something else altogether.
+    A row with a failed record's key stands for that record only if it is written to the record's own table. In another
+    table, the same key may mean something else.
     """
     identities = set(map(id, failed))
     kept = [row for row in rows if id(row) not in identities]

@@ -17,12 +17,15 @@ GONE = "The row is gone, or no longer matches the query."
 
 
 def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], results: Results) -> dict[int, Any]:
-    """Requests that job code cannot be given get their outcome in `results`."""
+    """Return the records for job code by request number, read afresh and converted as the job requires.
+
+    A request whose record is gone or invalid is left out, and gets its outcome in `results`.
+    """
     scope, chunk, records = unit.scope, cursor.chunk, stored
     if scope.source and stored:
         keys = StoredChunk(list(stored.values()), scope.source, lambda: list(cursor.stored().values()))
         rows, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
-        records = _present(dict(zip(stored, rows, strict=True)), results)
+        records = _without_missing(dict(zip(stored, rows, strict=True)), results)
     unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
     if not converter and not chunk.faults:
         return records
@@ -37,14 +40,15 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
                 record = converter.convert(record, row, spellings)
         except InvalidInput as error:
             results.fail(number, Failure(cause_of("InvalidInput", error.column), "InvalidInput", clean(str(error))))
-        except Exception as error:  # The Input's own __post_init__ has raised it.
+        except Exception as error:  # The `__post_init__` of the job's Input class raised this.
             results.raised(number, error)
         else:
             usable[number] = record
     return usable
 
 
-def _present(records: dict[int, Any], results: Results) -> dict[int, Any]:
+def _without_missing(records: dict[int, Any], results: Results) -> dict[int, Any]:
+    """Remove the records whose row is gone or whose key is bad, and give those requests their outcomes."""
     has_only_rows = all(issubclass(kind, dict) for kind in set(map(type, records.values())))
     for number, row in () if has_only_rows else list(records.items()):
         if row is None:

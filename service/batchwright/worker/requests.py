@@ -1,8 +1,8 @@
-"""A RequestJob's chunk: one request at a time, each undone alone if it raises.
+"""Running a RequestJob's chunk one request at a time, so that a request that raises is undone alone.
 
-Requests share one transaction, with a savepoint each. Where they make callouts, are paced or run side by side,
-each has a transaction and a receipt of its own. Either way the attempt ends early, between requests, after about a
-second or when one is told to try later.
+Normally the requests share one transaction, with a savepoint each. If they make callouts, have a rate limit or run
+concurrently, each has a transaction and a receipt of its own. Either way the attempt ends early, between requests,
+after about a second or when a request is told to try later.
 """
 
 from collections import deque
@@ -37,13 +37,16 @@ _HOOK_TRIES, _HOOK_WAIT_S = 10, 30
 
 def run_requests(attempt: Attempt) -> None:
     if attempt.scope.mode.commits_each_request:
-        _Apart(attempt).run()
+        _SeparateTransactions(attempt).run()
     else:
         attempt.transact_chunks(partial(_run_together, attempt))
 
 
 def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
-    """Its loop runs for every request of the fastest jobs, so it calls nothing that it can do without."""
+    """Run the chunk's requests in one transaction, with a savepoint for each.
+
+    This loop is the hot path of the fastest jobs, so it avoids every call that it can.
+    """
     scope, results, transaction, effects = unit.scope, unit.results, unit.transaction, unit.effects.items
     attempt.is_one_request_at_fault = False
     records = load_records(unit, attempt.cursor, attempt.cursor.stored(), results)
@@ -52,7 +55,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
     stateful, is_limited = scope.spec.stateful, bool(scope.environment.setup.ceilings)
     state = to_state(unit.instance) if stateful else None
     now_ms, began_s = attempt.elapsed_ms(), attempt.began_s
-    marks_ms, enough_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # Each request ends as the next starts.
+    marks_ms, deadline_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # Each request ends as the next starts.
     for number in attempt.cursor.numbers:
         if number in records:
             kept, transaction.request = len(effects), number
@@ -63,7 +66,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                     transaction.end_request(keep=True)
                 state = after
             except BaseException as error:
-                # The others' writes are lost with the transaction, so they must run again without this request.
+                # The other requests' writes are lost too, so they must run again without this one.
                 if not transaction.can_undo_request:
                     attempt.is_one_request_at_fault = True
                     raise
@@ -73,7 +76,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                     unit.replace_instance(scope.new_instance(state))
                 if unit.must_read_again and len(marks_ms) > 1:
                     break
-                _blame(attempt, results, number, error)
+                _record_error(attempt, results, number, error)
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
@@ -81,49 +84,51 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
-            if now_ms >= enough_ms or attempt.link.stop_requested():
+            if now_ms >= deadline_ms or attempt.link.stop_requested():
                 break
     transaction.request = 0
     call_hook(unit, "after_chunk")
-    attempt.is_one_request_at_fault = True  # What can fail now is the commit, on one request's deferred constraint.
+    attempt.is_one_request_at_fault = True  # Only the commit can fail now, on some request's deferred constraint.
     numbers = attempt.cursor.numbers[: len(marks_ms) - 1]
     results.drop_after(numbers[-1])
-    part = results.as_part(numbers, attempt.called_out)
+    part = results.as_transaction_result(numbers, attempt.called_out)
     part.outcomes.began, part.outcomes.starts_ms, part.outcomes.ends_ms = attempt.began, marks_ms[:-1], marks_ms[1:]
     return part
 
 
-class _Apart:
+class _SeparateTransactions:
     """A chunk whose requests, and whose two hooks, each have their own transaction."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._scope = attempt, attempt.scope
         self._waiting = deque(attempt.cursor.chunks[WHOLE])
-        self._prepared: Job | None = None  # This is the instance as before_chunk has left it.
+        # Each request starts from a copy of the instance as `before_chunk` left it.
+        self._instance_after_hook: Job | None = None
         self._is_told_to_wait = False
 
     def run(self) -> None:
         attempt = self._attempt
         count = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
-        lanes = [attempt.worker_thread(index) for index in range(min(count, len(self._waiting)))]
+        worker_threads = [attempt.worker_thread(index) for index in range(min(count, len(self._waiting)))]
         attempt.begin_chunk(list(self._waiting))
         attempt.governor.watch_heap()
-        self._run_hook(lanes[0], "before_chunk", BEFORE_CHUNK)
+        self._run_hook(worker_threads[0], "before_chunk", BEFORE_CHUNK)
         take_requests = partial(self._take_requests, attempt.elapsed_ms() + COMMIT_AFTER_MS)
-        if len(lanes) == 1:
-            take_requests(lanes[0])
+        if len(worker_threads) == 1:
+            take_requests(worker_threads[0])
         else:
-            with ThreadPoolExecutor(len(lanes)) as threads:
-                futures = [threads.submit(take_requests, worker_thread) for worker_thread in lanes]
+            with ThreadPoolExecutor(len(worker_threads)) as threads:
+                futures = [threads.submit(take_requests, worker_thread) for worker_thread in worker_threads]
             # A commit in doubt must be settled, whatever else went wrong.
             if errors := [error for future in futures if (error := future.exception())]:
                 raise min(errors, key=lambda error: not isinstance(error, CommitInDoubt))
         try:
-            self._run_after_chunk(lanes[0])
+            self._run_after_chunk(worker_threads[0])
         except (Exception, Retry) as error:
-            attempt.fail_job(error)  # Its requests have committed, so only the job is left to fail.
+            attempt.fail_job(error)  # The chunk's requests have committed, so only the job is left to fail.
 
-    def _take_requests(self, enough_ms: int, worker_thread: WorkerThread) -> None:
+    def _take_requests(self, deadline_ms: int, worker_thread: WorkerThread) -> None:
+        """Run waiting requests on one worker thread until none is left, time is up, or the attempt must stop."""
         attempt, waiting = self._attempt, self._waiting
         try:
             while waiting and attempt.wait_for_permit(1) and not self._is_told_to_wait:
@@ -132,7 +137,7 @@ class _Apart:
                 except IndexError:
                     return
                 self._run_request(worker_thread, number)
-                if attempt.elapsed_ms() >= enough_ms or attempt.link.stop_requested():
+                if attempt.elapsed_ms() >= deadline_ms or attempt.link.stop_requested():
                     return
         except BaseException:
             waiting.clear()
@@ -142,8 +147,8 @@ class _Apart:
         attempt = self._attempt
         started_ms, repeated = attempt.elapsed_ms(), set[int]()
 
-        def part_of(results: Results) -> TransactionResult:
-            part = results.as_part([number], repeated)
+        def result_of(results: Results) -> TransactionResult:
+            part = results.as_transaction_result([number], repeated)
             part.id, outcomes = number, part.outcomes
             outcomes.began, outcomes.starts_ms, outcomes.ends_ms = attempt.began, [started_ms], [attempt.elapsed_ms()]
             return part
@@ -152,22 +157,22 @@ class _Apart:
             repeated.update({number} & attempt.called_out)
             stored = {number: attempt.cursor.stored_one(number)}
             for record in load_records(unit, attempt.cursor, stored, unit.results).values():
-                self._process_keeping_nothing(unit, number, record)
-            return part_of(unit.results)
+                self._process_checking_instance(unit, number, record)
+            return result_of(unit.results)
 
         try:
             attempt.transact(work, worker_thread, id=number, instance=self._instance)
         except BaseException as error:
-            _blame(attempt, results := Results(), number, error)
+            _record_error(attempt, results := Results(), number, error)
             if results.try_later:
                 self._is_told_to_wait = True
                 repeated.update({number} & attempt.called_out)
-            attempt.add(part_of(results))
+            attempt.add(result_of(results))
         attempt.called_out.discard(number)
         attempt.governor.request_done()
 
-    def _process_keeping_nothing(self, unit: UnitOfWork, number: int, record: Any) -> None:
-        """What a request left in the instance for after_chunk would be lost, though the request had committed."""
+    def _process_checking_instance(self, unit: UnitOfWork, number: int, record: Any) -> None:
+        """Process a request, and fail it if it changes the instance in a way that `after_chunk` would never see."""
         is_checked = "after_chunk" in self._scope.code.methods and not self._scope.spec.stateful
         before = describe_values(unit.instance) if is_checked else {}
         _process(unit, number, record)
@@ -178,10 +183,17 @@ class _Apart:
             )
 
     def _instance(self) -> Job:
-        return copy_of(self._prepared) if self._prepared else self._scope.new_instance(self._attempt.state)
+        return (
+            copy_of(self._instance_after_hook)
+            if self._instance_after_hook
+            else self._scope.new_instance(self._attempt.state)
+        )
 
     def _run_after_chunk(self, worker_thread: WorkerThread) -> None:
-        """Its requests cannot be put off any more, so being told to try later is waited out here, for a while."""
+        """Run `after_chunk`, sleeping and repeating it a few times if it is told to try later.
+
+        The chunk's requests have already committed, so they can no longer be postponed.
+        """
         for tries in range(1, _HOOK_TRIES):
             try:
                 return self._run_hook(worker_thread, "after_chunk", WHOLE)
@@ -202,10 +214,11 @@ class _Apart:
 
         if name in self._scope.code.methods:
             self._attempt.transact(work, worker_thread, id=id, instance=self._instance)
-            self._prepared = None if self._scope.spec.stateful else instances[-1]
+            self._instance_after_hook = None if self._scope.spec.stateful else instances[-1]
 
 
 def _process(unit: UnitOfWork, number: int, record: Any) -> None:
+    """Call the job's `process` for one request, and keep what it returns as the request's message."""
     scope = unit.scope
     if past := scope.prior_attempts.get(number):
         request = Request(record, number, past.attempts + 1, scope.idempotency_key(number))
@@ -213,7 +226,7 @@ def _process(unit: UnitOfWork, number: int, record: Any) -> None:
         request = Request(record, number, 1, f"{scope.key_stem}-{number}")
     unit.records = {number: record}
     returned = call_process(unit, request)
-    if unit.must_read_again:  # Job code has caught it.
+    if unit.must_read_again:  # Job code has swallowed the ReadAgain.
         raise ReadAgain
     if returned is not None and (message := clean(_text_of(returned))):
         unit.results.messages[number] = message
@@ -225,14 +238,14 @@ def _text_of(returned: Any) -> str:
     return str(returned)
 
 
-def _blame(attempt: Attempt, results: Results, number: int, error: BaseException) -> None:
-    """Give the request its outcome, unless the error belongs to the whole attempt."""
+def _record_error(attempt: Attempt, results: Results, number: int, error: BaseException) -> None:
+    """Skip, postpone or fail the request according to its error. Raise an error that concerns the whole attempt."""
     if isinstance(error, Interruption | MemoryError) or error is attempt.governor.breach:
         raise error
     attempt.governor.check()
     if isinstance(error, Skip):
         results.skip(number, str(error))
     elif reason := try_later_of(error):
-        results.postpone_requests(number, reason)
+        results.postpone(number, reason)
     else:
         results.raised(number, error)

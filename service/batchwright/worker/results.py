@@ -1,4 +1,4 @@
-"""The outcomes of some requests, packed into columns. Only those that did not simply succeed cost any work."""
+"""Collecting the outcomes of requests, and packing them for the report."""
 
 from msgspec import structs
 
@@ -11,8 +11,10 @@ from batchwright_events.types import Failure, Outcomes
 
 
 class Results:
+    """The outcomes of some requests, by request number. A request that simply succeeds needs no entry."""
+
     def __init__(self) -> None:
-        self.letters: dict[int, str] = {}
+        self.status_letters: dict[int, str] = {}
         self.messages: dict[int, str] = {}
         self.try_later: TryLater | None = None
         self._causes: dict[int, str] = {}
@@ -26,16 +28,24 @@ class Results:
         return number in self._causes
 
     def skip(self, number: int, message: str) -> None:
-        self.letters[number], self.messages[number] = SKIPPED, clean(message)
+        self.status_letters[number], self.messages[number] = SKIPPED, clean(message)
 
-    def postpone_requests(self, number: int, reason: TryLater) -> None:
-        self.letters[number], self.messages[number], self.try_later = PENDING, reason.detail, reason
+    def postpone(self, number: int, reason: TryLater) -> None:
+        self.status_letters[number], self.messages[number], self.try_later = PENDING, reason.detail, reason
 
     def fail(self, number: int, failure: Failure) -> None:
-        self.letters[number], self.messages[number], self._causes[number] = FAILED, failure.message, failure.cause
+        self.status_letters[number], self.messages[number], self._causes[number] = (
+            FAILED,
+            failure.message,
+            failure.cause,
+        )
         self._failures.setdefault(failure.cause, failure)
 
     def raised(self, number: int, error: BaseException) -> None:
+        """Fail a request with the error that it raised.
+
+        Only the first error of each cause has its traceback formatted.
+        """
         failure = failure_of(error)
         if failure.cause not in self._failures:
             failure.traceback = traceback_of(error)
@@ -48,22 +58,26 @@ class Results:
         return failed
 
     def drop_after(self, last: int) -> None:
-        for number in [number for number in self.letters if number > last]:
-            del self.letters[number], self.messages[number]
+        """Forget the outcomes of the requests whose number is above `last`."""
+        for number in [number for number in self.status_letters if number > last]:
+            del self.status_letters[number], self.messages[number]
             self._causes.pop(number, None)
 
     def update(self, other: "Results") -> None:
-        self.letters |= other.letters
+        self.status_letters |= other.status_letters
         self.messages |= other.messages
         self._causes |= other._causes
         self._failures = other._failures | self._failures
 
-    def as_part(self, numbers: list[int], called_out: set[int]) -> TransactionResult:
-        """Those of the numbers that have no other outcome succeeded. Those that had called out before are repeated."""
+    def as_transaction_result(self, numbers: list[int], called_out: set[int]) -> TransactionResult:
+        """Pack the outcomes of the requests in `numbers`. A request with no recorded outcome has succeeded.
+
+        The requests in `called_out` made callouts that a rollback could not undo, so they are marked as repeated.
+        """
         repeated = called_out.intersection(numbers) if called_out else ()
         statuses = SUCCEEDED * len(numbers)
-        if letters := self.letters:
-            statuses = "".join([letters.get(number, SUCCEEDED) for number in numbers])
+        if status_letters := self.status_letters:
+            statuses = "".join([status_letters.get(number, SUCCEEDED) for number in numbers])
         outcomes = Outcomes(spans.pack(numbers), statuses, dict(self.messages), repeated=spans.pack(sorted(repeated)))
         by_cause: dict[str, list[int]] = {}
         for number in sorted(self._causes):

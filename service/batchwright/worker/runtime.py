@@ -35,7 +35,10 @@ _JOBS_KEPT = 8
 
 
 class _JobCache:
-    """A job has lanes of its own, so that no cookie or cached client passes from one job to another."""
+    """What a worker keeps of one job between attempts.
+
+    Each job has its own worker threads, so that no cookie or cached client passes from one job to another.
+    """
 
     def __init__(self, cls: type[Job]) -> None:
         self.has_called_out = False
@@ -81,12 +84,12 @@ class WorkerRuntime:
         self._environment.close()
 
     def _is_stale_for(self, order: p.Order) -> bool:
+        """Tell whether the order needs a new worker, because the code may have changed since this one loaded it."""
         registry = self._registry
         if not isinstance(order, p.RunAttempt):
             return isinstance(order, p.Describe | p.Review | p.LoadCode) and registry.is_stale()
-        if (
-            order.spec.job not in registry.classes
-        ):  # What kept it from loading, such as a missing package, may be mended.
+        # Whatever kept the class from loading, such as a missing package, may have been fixed.
+        if order.spec.job not in registry.classes:
             return True
         is_new = (order.uid, order.allowed_at) not in self._jobs
         return is_new and registry.importer is not None and registry.importer.has_late_import_changed()
@@ -120,6 +123,7 @@ class WorkerRuntime:
             return p.Refused(refusal.status, refusal.code, clean(refusal.detail))
 
     def _outages(self) -> dict[str, str]:
+        """Ping every database, and return the error for each one that cannot be reached."""
         outages = {}
         for name, pool in self._environment.pools.items():
             try:
@@ -130,6 +134,7 @@ class WorkerRuntime:
         return outages
 
     def _attempt(self, order: p.RunAttempt) -> Report:
+        """Run an attempt. If it stops for its first Salesforce call with nothing done, run it again in callout mode."""
         name, kind, registry = order.spec.job, order.spec.kind, self._registry
         try:
             cls = registry.find(name)
@@ -180,6 +185,7 @@ class WorkerRuntime:
         return self._jobs[key]
 
     def _settle(self, order: p.Settle) -> p.Settled:
+        """Keep a lost attempt from committing anything more, and return the receipts of what it did commit."""
         voids = [ReceiptRow(order.attempt, part, order.uid, order.position, None) for part in order.parts]
         try:
             pools = [self._environment.pool(name, url) for name, url in order.databases.items()]

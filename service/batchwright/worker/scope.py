@@ -28,11 +28,14 @@ from batchwright_projections.views.types import JobView
 
 
 class CodeUnfit(Outage):
-    """The class has changed so that it cannot run this job."""
+    """The job's class has changed so that it can no longer run the job."""
 
 
 def mode_of(order: RunAttempt, cls: type[Job], *, has_called_out: bool) -> TransactionMode:
-    """`has_called_out` says that the job has been seen to call Salesforce, which its class does not declare."""
+    """Decide how the attempt's transactions behave.
+
+    `has_called_out` says that the job has been seen to call Salesforce, which a class need not declare.
+    """
     options = order.spec.options
     calls_out = has_called_out or issubclass(cls, AllowsCallouts) or bool(order.source and order.source.calls_out)
     has_requests = order.phase is Phase.CHUNK and order.spec.kind is Kind.REQUEST_JOB
@@ -53,7 +56,7 @@ class JobScope:
     phase: Phase
     mode: TransactionMode
     encoded_view: bytes | msgspec.Raw
-    review: Callable[[dict[str, Any], str], NewJob]  # This checks a job that job code submits.
+    review: Callable[[dict[str, Any], str], NewJob]  # Jobs that job code submits are validated with this.
     job_id: str = ""
     uid: str = ""
     run: int = 0
@@ -69,11 +72,13 @@ class JobScope:
         self.code = self.environment.code_of(self.cls)
         self.governor = Governor(self.environment.setup.ceilings)
         self.org_memory = OrgMemory()
-        self.needs_new_attempt = False  # Job code has looked at something that would be out of date in the next chunk.
+        # This is set once job code has seen something that would be out of date in the next chunk.
+        self.needs_new_attempt = False
         self._counters: set[str] = set()
         self._declaring = threading.Lock()
 
     def new_instance(self, state: bytes | None = None) -> Job:
+        """Create an instance of the job's class from the saved state or, without one, from the job's parameters."""
         try:
             return from_state(self.cls, state) if state else from_params(self.cls, self.spec.params)
         except msgspec.ValidationError as error:
@@ -85,6 +90,7 @@ class JobScope:
         return self.environment.pool(name, self.spec.databases.get(name))
 
     def declare_writes(self, pool: Pool) -> None:
+        """Have the ledger record, before the first write, that the job's receipts may be in this database."""
         with self._declaring:
             if pool.name not in self.writes:
                 url = self.spec.databases.get(pool.name, pool.address.url)
@@ -93,6 +99,7 @@ class JobScope:
                 self.writes.add(pool.name)
 
     def note_counter(self, name: str) -> None:
+        """Register a counter's name, raising UsageError if the job would then have too many counters."""
         if name not in self._counters:
             self._counters |= {name} if self._counters else {name, *self.view.counters}
             if len(self._counters) > bounds.COUNTERS:
@@ -110,4 +117,5 @@ class JobScope:
 
     @cached_property
     def key_stem(self) -> str:
+        """The prefix that all the job's idempotency keys share."""
         return blake2b(self.uid.encode(), digest_size=10).hexdigest()

@@ -1,4 +1,4 @@
-"""The table of the sources that a job can have. `sources/source.py` says what a source does."""
+"""The table of the kinds of source that a job's records can come from: SQL, SOQL, and iterables."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from batchwright_events.types import KeyedSource
 
 
 class _SourceKind(NamedTuple):
-    takes: Callable[[object], bool]  # This tells whether something that `start` returned is of this kind.
+    accepts: Callable[[object], bool]  # The predicate is given what `start` returned.
     open: Callable[[UnitOfWork], Source]
 
 
@@ -37,11 +37,13 @@ _SOURCES = {
 
 
 def source_to_prepare(unit: UnitOfWork, given: object) -> Source:
+    """Open the source that can store `given`, which is what `start` returned or the submitted query."""
     for kind in _SOURCES.values():
-        if kind.takes(given):
+        if kind.accepts(given):
             return kind.open(unit)
     raise UsageError(f"start must return a Query or an iterable of records, not {type(given).__name__}.")
 
 
 def source_to_load(unit: UnitOfWork, keyed: KeyedSource) -> Source:
+    """Open the source that can read a chunk's records by their stored keys."""
     return _SOURCES[keyed.kind].open(unit)

@@ -46,7 +46,7 @@ def _step(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
 
 
 def _check_nothing_is_left_for_chunks(unit: UnitOfWork, before: dict[str, str] | None) -> None:
-    """A step that sets something up for the chunks, where it cannot reach them, would have them run on the defaults."""
+    """Raise UsageError if a step has set an attribute, a search_path or a role that the chunks would not see."""
     phase, cls = unit.scope.phase, unit.scope.cls.__name__
     if before is not None and (name := first_change(unit.instance, before)):
         raise UsageError(
@@ -62,6 +62,7 @@ def _check_nothing_is_left_for_chunks(unit: UnitOfWork, before: dict[str, str] |
 
 
 def _finish(unit: UnitOfWork) -> Any:
+    """Call `finish`, and return its result as JSON data with any secrets masked."""
     try:
         result = values.to_json(call_method(unit, "finish"))
     except values.UnstorableValue as error:

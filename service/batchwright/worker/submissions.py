@@ -56,7 +56,7 @@ def _describe(cls: type[Job], fingerprint: str) -> JobClass:
 
 
 def _schema(kind: Any) -> dict[str, Any]:
-    """With the type's own properties at the top, where a form or a command line looks for them."""
+    """Return a type's JSON Schema with its properties at the top, where forms and the command line look for them."""
     schema = msgspec.json.schema(kind)
     if "$ref" in schema:
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
@@ -65,7 +65,7 @@ def _schema(kind: Any) -> dict[str, Any]:
 
 
 def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_file: bool = False) -> NewJob:
-    """Everything but the class's own `validate` hooks."""
+    """Check a submission against its class and the settings, and return the new job. No `validate` hook is run."""
     submission = convert(fields, Submission, "The submission")
     cls, name = registry.find(submission.job), submission.job
     stateful = issubclass(cls, Stateful)
@@ -99,6 +99,7 @@ def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_f
 
 
 def request_pages(requests: list[NewRequest], cls: type[Job], setup: Setup) -> list[Page]:
+    """Pack the requests of a submission into pages for the ledger."""
     if len(requests) > setup.max_records:
         raise TooLarge(f"A job can take at most {setup.max_records:,} records.")
     due = {index: in_utc(r.scheduled_at, setup.timezone) for index, r in enumerate(requests) if r.scheduled_at}
@@ -116,12 +117,15 @@ def query_of(submitted: SubmittedQuery) -> Query | Soql:
 
 
 def _params(cls: type[Job], given: dict[str, Any]) -> dict[str, Any]:
-    """With the defaults filled in, so that the ledger shows them and a later edit of the class cannot change them."""
+    """Check the given parameters, and return them with the class's defaults filled in.
+
+    The ledger then shows the defaults, and a later edit of the class cannot change them.
+    """
     for name in given.keys() & Options.__struct_fields__:
         raise Invalid(f"{name} is an option, not a parameter of {cls.__name__}. Put it beside `params`.")
     if len(msgspec.json.encode(given)) > bounds.PARAMS_BYTES:
         raise TooLarge(f"Parameters can take at most {bounds.megabytes(bounds.PARAMS_BYTES)}. Send data as requests.")
-    return given | to_params(convert(given, cls, f"The parameters of {cls.__name__}"))[0]
+    return given | to_params(convert(given, cls, f"The parameters of {cls.__name__}")).params
 
 
 def _check_query(submitted: SubmittedQuery, setup: Setup) -> None:

@@ -11,7 +11,7 @@ import httpx2
 
 from batchwright.authoring.errors import Conflict, Retry, UsageError
 from batchwright.authoring.jobs import Job
-from batchwright.callouts.try_later import UNREACHED
+from batchwright.callouts.try_later import NEVER_SENT_ERRORS
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.pool import Pool
@@ -31,37 +31,40 @@ from batchwright_events.types import Change, DryRunTotals, Failure
 
 
 class CallsOut(Interruption):
-    """Job code is about to make its first call, so the work must run again in a mode that holds no lock meanwhile."""
+    """Job code is about to make its first call to another service, and must run again in a mode that holds no lock."""
 
 
 class ReadAgain(BaseException):
-    """An earlier request of this transaction has changed the request's row, which must now be read again."""
+    """An earlier request in this transaction has changed the current request's row, so the row must be read again."""
 
 
 class UnitOfWork:
+    """One transaction of job code: its job instance, records, outcomes and effects."""
+
     def __init__(self, scope: JobScope, worker_thread: WorkerThread, instance: Job) -> None:
         self.scope, self.worker_thread, self.instance = scope, worker_thread, instance
         self.write_backs = scope.write_backs
         self.transaction = Transaction(self, scope.mode, scope.uid)
         self.effects, self.results = Effects(), Results()
         self.spent: Counter[str] = Counter()
-        self.records: dict[int, Any] = {}  # These have been handed to job code, and are by their numbers.
-        self.inputs: dict[int, Any] = {}  # These are the chunk's records before they were converted to an Input.
-        self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # These are its rows, if it read them afresh.
+        self.records: dict[int, Any] = {}  # Job code has been given these records, which are keyed by request number.
+        self.inputs: dict[int, Any] = {}  # The inputs are the chunk's records before conversion to the Input class.
+        self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # Only a chunk that read its rows by key has them.
         self.external_writes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
         self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
         self._background_token = background.current.set(worker_thread.background)
-        worker_thread.adopt(instance)
+        worker_thread.restore_cached(instance)
         worker_thread.guard = self._http_call
 
     def replace_instance(self, instance: Job) -> None:
-        self.worker_thread.remember(self.instance)
-        self.worker_thread.adopt(instance)
+        self.worker_thread.save_cached(self.instance)
+        self.worker_thread.restore_cached(instance)
         self.instance = instance
 
     def number_of(self, record: Any) -> int:
+        """Return the request number of a record or its copy. Among equal records, prefer one with no outcome yet."""
         records, by_identity = self._numbers_by_identity
         if records is not self.records:
             by_identity = defaultdict(list)
@@ -69,7 +72,7 @@ class UnitOfWork:
             for number, each in self.records.items():
                 by_identity[id(each)].append(number)
         numbers = by_identity.get(id(record)) or number_of(record, self.records, self.scope.key)
-        return next((number for number in numbers if number not in self.results.letters), numbers[0])
+        return next((number for number in numbers if number not in self.results.status_letters), numbers[0])
 
     def fail_request(self, number: int, failure: Failure) -> None:
         """Fail one record of a Batchable's chunk, and note whether the chunk must run again without it."""
@@ -78,15 +81,18 @@ class UnitOfWork:
         if transaction.is_aborted:
             self.restart()
         # An ORM may hold a change for the record that it has not written yet.
-        self.has_failed_after_write = self.has_failed_after_write or transaction.is_lent or transaction.has_written()
+        self.has_failed_after_write = self.has_failed_after_write or transaction.uses_orm or transaction.has_written()
 
     def check(self) -> None:
-        """Raise what must end the work, even if job code has caught it."""
+        """Raise any interruption or exceeded limit, even if job code has already caught it."""
         self.transaction.check()
         self.scope.governor.check()
 
     def check_may_call(self) -> None:
-        """Every call to another service passes here first."""
+        """Raise unless the transaction may wait for another service now.
+
+        Every HTTP and Salesforce call is checked here.
+        """
         mode = self.scope.mode
         if not mode.calls_out and not mode.is_read_only:
             with self.transaction.using():
@@ -99,12 +105,12 @@ class UnitOfWork:
         had_called_out, self.has_called_out = self.has_called_out, True
         try:
             yield
-        except (Retry, *UNREACHED):  # The call has done nothing there.
+        except (Retry, *NEVER_SENT_ERRORS):  # The other service did not act on the call.
             self.has_called_out = had_called_out
             raise
 
     def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
-        """Add the effects to the part and commit it. Returns whether it wrote, and so has a receipt."""
+        """Add the effects to `part` and commit. Return whether the transaction wrote, and so has a receipt."""
         self.effects.move_into(part)
         wrote = self.transaction.commit(receipt)
         if not self.scope.mode.commits:
@@ -117,10 +123,10 @@ class UnitOfWork:
         self.worker_thread.abandon_background()
         background.current.reset(self._background_token)
         self.worker_thread.guard = None
-        self.worker_thread.remember(self.instance)
+        self.worker_thread.save_cached(self.instance)
         self.transaction.end()
 
-    # The transaction asks these of its host.
+    # The methods from here to `restart` implement the `Host` protocol that Transaction requires.
 
     def pool(self, name: str) -> Pool:
         return self.scope.pool(name)
@@ -142,7 +148,7 @@ class UnitOfWork:
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
         self.effects.items += [DryRunTotals({table: dict(counts)}), *changes]
-        self._began_s += spent_s  # The real run will not spend this time on looking at rows.
+        self._began_s += spent_s  # A real run would not spend this time on recording changes.
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
         if not self.results.has_failures or self.scope.spec.kind is not Kind.BATCHABLE:
@@ -162,6 +168,11 @@ class UnitOfWork:
         return ((layout, [cells]) for number in numbers for layout, cells in read_rows_in(self.inputs[number]))
 
     def reject_stale(self, table: str, rows: list[StaleRow]) -> NoReturn:
+        """Stop a write that would overwrite later edits of these rows.
+
+        A row that was read in this transaction is read again. A row that was stored when the job started fails its
+        request with a Conflict.
+        """
         if not rows[0].read[0].is_stored:
             self.must_read_again = True
             raise ReadAgain
@@ -185,6 +196,7 @@ class UnitOfWork:
 
     @contextmanager
     def _http_call(self, request: httpx2.Request) -> Iterator[None]:
+        """Wrap one call through `ctx.http`: check that it is allowed, and count it against the limits."""
         self.check_may_call()
         if not self.scope.mode.commits and request.method not in ("GET", "HEAD"):
             raise UsageError(

@@ -31,6 +31,7 @@ _HOOKS = ("before_validate", "validate", "after_validate")
 
 
 def review(environment: Environment, fields: Any, actor: str, *, has_file: bool = False) -> NewJob:
+    """Check a submission, run the `validate` hooks on it, and return the new job or raise a Refusal."""
     job = submissions.accept(fields, environment.registry, environment.setup, has_file=has_file)
     if any(hook in job.spec.code.methods for hook in _HOOKS):
         try:
@@ -44,6 +45,7 @@ def review(environment: Environment, fields: Any, actor: str, *, has_file: bool 
 
 
 def _scope_of(environment: Environment, job: NewJob, actor: str) -> JobScope:
+    """Return a read-only scope for the `validate` hooks of a job that has not been submitted yet."""
     spec, cls = job.spec, environment.registry.find(job.spec.job)
     view = job_view(new_job("", JobSubmitted(spec, ""), actor, datetime.now(UTC)))
     return JobScope(

@@ -1,7 +1,7 @@
-"""A worker thread runs job code. It has an event loop of its own, so that `def` and `async def` are alike.
+"""A worker thread runs job code, with an event loop of its own so that methods may be `def` or `async def`.
 
-A RequestJob with `concurrency` has several. Since each has its own loop, a request may block on the database while
-another awaits a reply.
+A RequestJob with `concurrency` has several worker threads. Since each has its own loop, one request may block on the
+database while another awaits a reply.
 """
 
 import asyncio
@@ -22,9 +22,9 @@ from batchwright.worker.background import Background
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
 
-Guard = Callable[[httpx2.Request], Any]  # returns a context manager that spans one callout
+Guard = Callable[[httpx2.Request], Any]  # A guard returns a context manager that spans one callout.
 
-_forks = 0  # between the first process and this one
+_forks = 0  # The count is one higher in a forked child than in its parent.
 
 
 def _count_fork() -> None:
@@ -44,7 +44,7 @@ class WorkerThread:
         self._cached: dict[str, Any] = {}
 
     def call(self, method: Callable[..., Any], *args: Any, waits: bool = True) -> Any:
-        """Run a method of job code to its end and, if `waits`, all that it has started too."""
+        """Run a method of job code to its end. If `waits`, also wait for the tasks and threads that it started."""
         try:
             result = method(*args)
             if result is not None and inspect.iscoroutine(result):
@@ -71,12 +71,13 @@ class WorkerThread:
         loop.set_task_factory(self.background.create_task)
         return loop
 
-    def adopt(self, job: Job) -> None:
-        """Each transaction has a fresh instance. What `cached_property` made for an earlier one is handed on."""
+    def restore_cached(self, job: Job) -> None:
+        """Give a new job instance the `cached_property` values that earlier instances computed on this thread."""
         if self._cached:
             vars(job).update(self._cached)
 
-    def remember(self, job: Job) -> None:
+    def save_cached(self, job: Job) -> None:
+        """Save the instance's `cached_property` values, for the instances of later transactions."""
         for name, value in vars(job).items():
             if isinstance(getattr(type(job), name, None), cached_property):
                 self._cached[name] = value
@@ -91,6 +92,7 @@ class WorkerThread:
 
     @contextmanager
     def callout(self, request: httpx2.Request) -> Iterator[None]:
+        """Wrap one HTTP call in the current transaction's guard, if there is one."""
         if self.guard is None:
             yield
             return
@@ -108,10 +110,10 @@ class WorkerThread:
 class _Client(httpx2.Client):
     def __init__(self, worker_thread: WorkerThread) -> None:
         super().__init__(timeout=_TIMEOUT, verify=ssl_context())
-        self._lane = worker_thread
+        self._worker_thread = worker_thread
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        with self._lane.callout(request):
+        with self._worker_thread.callout(request):
             response = super().send(request, **options)
             try:
                 check_response(response)
@@ -124,10 +126,10 @@ class _Client(httpx2.Client):
 class _AsyncClient(httpx2.AsyncClient):
     def __init__(self, worker_thread: WorkerThread) -> None:
         super().__init__(timeout=_TIMEOUT, verify=ssl_context())
-        self._lane = worker_thread
+        self._worker_thread = worker_thread
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        with self._lane.callout(request):
+        with self._worker_thread.callout(request):
             response = await super().send(request, **options)
             try:
                 check_response(response)

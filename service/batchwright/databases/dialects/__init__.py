@@ -1,1 +1,1 @@
-"""One package for each kind of database. `databases/registry.py` has the table of them."""
+"""One package for each kind of database. `databases/dialect.py` lists the steps to add one."""

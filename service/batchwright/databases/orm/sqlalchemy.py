@@ -14,15 +14,17 @@ from sqlalchemy.orm import Session
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
-from batchwright.databases.driver_guard import NotLent, Unwatched, Watcher
+from batchwright.databases.driver_guard import Refusing, Unwatched, Watcher
 
-_bridges: dict[Any, "Bridge"] = {}  # These are the open ones, by their engines.
+_bridges: dict[Any, "Bridge"] = {}  # Each open bridge is listed under its engine.
 
 
 class Bridge:
+    """A SQLAlchemy connection on a chunk's transaction, which tracks the ORM sessions that use it."""
+
     def __init__(self, connection: Connection, watcher: Watcher) -> None:
         self._driver, self._watcher = connection.driver, watcher
-        self._sessions: dict[Session, int] = {}  # Each has the number of writes there had been when it last began.
+        self._sessions: dict[Session, int] = {}  # Each maps to the count of writes when its transaction last began.
         self._driver.watcher = Unwatched()
         try:
             if "engine" not in connection.cache:
@@ -30,12 +32,13 @@ class Bridge:
             self.connection: sqlalchemy.Connection = connection.cache["engine"].connect()
             self.connection.begin()
         except BaseException:
-            self._driver.watcher = NotLent()
+            self._driver.watcher = Refusing()
             raise
         self._driver.watcher = watcher
         _bridges[self.connection.engine] = self
 
     def watch(self, session: Session, *, is_beginning: bool) -> None:
+        """Track a session, and wrap its `close` to keep its pending changes unless an error is closing it."""
         is_known = session in self._sessions
         if not is_known or is_beginning:
             self._sessions[session] = self._watcher.writes
@@ -45,10 +48,10 @@ class Bridge:
 
         def close() -> None:
             try:
-                if sys.exception() in (None, being_handled) and session.is_active:  # No new error is on its way out.
+                if sys.exception() in (None, being_handled) and session.is_active:  # No new error is propagating.
                     _keep(session)
                 elif session.in_transaction() and self._sessions.get(session) != self._watcher.writes:
-                    session.rollback()  # What it has flushed must not stay, even if job code catches the error.
+                    session.rollback()  # Its flushed writes must not stay, even if job code catches the error.
             finally:
                 self._sessions.pop(session, None)
                 vars(session).pop("close", None)
@@ -77,7 +80,7 @@ class Bridge:
             self._driver.watcher = self._watcher
 
     def close(self) -> None:
-        self._driver.watcher = NotLent()
+        self._driver.watcher = Refusing()
         del _bridges[self.connection.engine]
         for session in self._sessions:
             vars(session).pop("close", None)
@@ -88,7 +91,7 @@ class Bridge:
 
 
 def _keep(session: Session) -> None:
-    """Flush, and release the savepoint that the session may have taken. Its objects stay usable, as after a close."""
+    """Flush a session, and release any savepoint that it took. Its objects stay usable, as they do after a close."""
     expires, session.expire_on_commit = session.expire_on_commit, False
     try:
         session.commit()
@@ -97,6 +100,7 @@ def _keep(session: Session) -> None:
 
 
 def _engine_on(connection: Connection) -> sqlalchemy.Engine:
+    """Create a SQLAlchemy engine whose only connection is the given one."""
     dialect, driver = connection.dialect, connection.driver
     engine = sqlalchemy.create_engine(
         dialect.sqlalchemy_url,

@@ -17,7 +17,7 @@ _URL_WITHOUT_USER = re.compile(
 _URL = re.compile(rf"[\w+]+://(?:(?P<user>[^:/?]*)(?::(?P<password>[^@]*))?@)?(?P<hosts>[^/?]*){_PLACE}", re.DOTALL)
 _HOST = re.compile(r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<name>[^:@]*))(?::(?P<port>\d*))?")
 _SECRET = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
-_DECIDES_THE_DATA = ("host", "hostaddr", "port", "dbname", "user", "options", "service")
+_IDENTITY_SETTINGS = ("host", "hostaddr", "port", "dbname", "user", "options", "service")
 # No message repeats any part of the address, since a mistake can put a piece of the password anywhere in it.
 _UNREADABLE = (
     "A PostgreSQL address cannot be read. It looks like postgresql://user:password@host:5432/name?sslmode=require, "
@@ -26,6 +26,7 @@ _UNREADABLE = (
 
 
 def parse_address(text: str) -> Address:
+    """Parse an address into the driver's connection string, a URL that is safe to show, and the secrets to mask."""
     url = _URL_WITHOUT_USER.fullmatch(text) or _URL.fullmatch(text)
     try:
         settings = _from_url(url) if url else {name: str(value) for name, value in conninfo_to_dict(text).items()}
@@ -34,13 +35,14 @@ def parse_address(text: str) -> Address:
         raise Invalid(_UNREADABLE) from None
     secrets = [settings.pop(name) for name in _SECRET if name in settings]
     typed = [url["password"], *re.findall(r"password=([^&]*)", text)] if url else []
-    spellings = {*typed, *(spelling for secret in secrets for spelling in _spellings(secret))}
-    where = {"port": "5432"} | {name: settings[name] for name in _DECIDES_THE_DATA if name in settings}
+    secret_forms = {*typed, *(form for secret in secrets for form in _escaped_forms(secret))}
+    where = {"port": "5432"} | {name: settings[name] for name in _IDENTITY_SETTINGS if name in settings}
     identity = urlencode(sorted(where.items()))
-    return Address("postgres", target, _public_url(settings), identity, tuple(sorted(filter(None, spellings))))
+    return Address("postgres", target, _public_url(settings), identity, tuple(sorted(filter(None, secret_forms))))
 
 
 def _from_url(url: re.Match[str]) -> dict[str, str]:
+    """Return libpq's connection settings for a URL."""
     if "@" in url["hosts"] + (url["dbname"] or ""):
         raise Invalid("A database URL has more than one @. In a password, write it as %40.")
     settings = {name: unquote(url[name]) for name in ("user", "password", "dbname") if url[name]}
@@ -75,6 +77,7 @@ def _public_url(settings: dict[str, str]) -> str:
     return f"postgresql://{user}{'@' * bool(user)}{','.join(places)}{'/' * bool(name)}{name}{'?' * bool(query)}{query}"
 
 
-def _spellings(secret: str) -> list[str]:
+def _escaped_forms(secret: str) -> list[str]:
+    """Return the forms in which a secret may appear in a log or an error message."""
     escaped = secret.replace("\\", "\\\\").replace("'", "\\'")
     return [secret, quote(secret, safe=""), quote_plus(secret), escaped, repr(secret)[1:-1]]

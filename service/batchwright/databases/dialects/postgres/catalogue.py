@@ -11,7 +11,7 @@ WHERE relkind IN ('r', 'p', 'v', 'f')
   AND (lower(nspname || '.' || relname) = lower($1) OR lower(relname) = lower($1) AND pg_table_is_visible(pg_class.oid))
 ORDER BY $1 IN (relname, nspname || '.' || relname) DESC, relname = lower(relname) DESC
 """
-# A cast to a domain would cut text to its length, so each column has the type under all its domains.
+# A cast to a domain would silently truncate text, so each column is reported with its domain's base type.
 _COLUMNS = """
 WITH RECURSIVE columns AS (
     SELECT attname, attnum, atttypid, attnotnull, attgenerated, attidentity, attcollation FROM pg_attribute
@@ -64,5 +64,5 @@ def table_names(connection: Connection) -> list[str]:
 
 
 def base_type(connection: Connection, type_id: int) -> int:
-    """Return the type under all of a domain's layers."""
+    """Return the type that a domain is ultimately based on, or the type itself if it is no domain."""
     return type_id if type_id < _FIRST_USER_TYPE else connection.fetch(_BASE_TYPE, [type_id]).rows[0][0]

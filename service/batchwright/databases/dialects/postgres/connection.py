@@ -46,7 +46,8 @@ _OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow,
 _RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable, errors.ReadOnlySqlTransaction)
 _SEARCH_PATH = "SELECT current_schemas(true)::text"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
-# A commit must run a held cursor to its end, and this one then fails. Our own commit closes it first.
+# This cursor makes a COMMIT by job code fail: a commit runs a held cursor to its end, and this one then raises.
+# Batchwright's own commit closes the cursor first.
 _COMMIT_TRAP = (
     "DECLARE batchwright_trap_{} CURSOR WITH HOLD FOR "
     "SELECT ('Job code cannot commit: Batchwright commits each chunk' || repeat('.', (random() < 2)::int))::int"
@@ -80,7 +81,7 @@ class PostgresConnection(Connection):
         self._reset = f"{clearing_up(self)}; {self._settings}"
         self.begin(write=False)
         self._usual_path: str = self.fetch(_SEARCH_PATH).rows[0][0]
-        self._path: str | None = self._usual_path  # None means that a statement may have changed it.
+        self._path: str | None = self._usual_path  # None means that a statement may have changed the search_path.
         self.rollback()
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
@@ -100,6 +101,7 @@ class PostgresConnection(Connection):
         )
 
     def _rows(self, result: psycopg.pq.abc.PGresult) -> list[Any]:
+        """Load a result's rows. A date or time that Python cannot hold, such as `infinity`, is returned as text."""
         try:
             return self._cursor.fetchall()
         except loading.UNLOADABLE:
@@ -138,7 +140,10 @@ class PostgresConnection(Connection):
         yield page
 
     def _arguments(self, statement: Statement) -> list[Any]:
-        """A list may be an array or JSON, and a value that was read may need its text. The server says which."""
+        """Convert a statement's arguments to the types that the server expects for its parameters.
+
+        A list may be meant as an array or as JSON, and a value that was read may have to go back as its exact text.
+        """
         args = statement.args
         if not any(type(arg) is Carried or isinstance(arg, list) for arg in args):
             return args
@@ -158,7 +163,10 @@ class PostgresConnection(Connection):
         return self._parameter_types[key]
 
     def _describe_parameters(self, sql: str, given: Sequence[int] | None) -> list[int] | None:
-        """Return None if the statement alone does not decide them. Running it will then show whether it is wrong."""
+        """Ask the server for the types of a statement's parameters.
+
+        Return None if it cannot infer them. Running the statement will then show whether it is wrong.
+        """
         self.fetch("SAVEPOINT batchwright_types")
         with self.translating_errors():
             prepared = self.driver.pgconn.prepare(b"", sql.encode(), given)
@@ -166,9 +174,8 @@ class PostgresConnection(Connection):
         self.fetch("ROLLBACK TO batchwright_types; RELEASE batchwright_types")
         if described is None:
             error = errors.error_from_result(prepared)
-            if isinstance(
-                meaning := self.translate(error), Interruption
-            ):  # A lock was in the way, so nothing is known.
+            meaning = self.translate(error)
+            if isinstance(meaning, Interruption):  # A lock or an outage says nothing about the statement.
                 raise meaning from error
             return None
         return [catalogue.base_type(self, described.param_type(number)) for number in range(described.nparams)]
@@ -198,7 +205,8 @@ class PostgresConnection(Connection):
         self._forget_transaction()
 
     def _failure_to_commit(self, error: BaseException) -> BaseException:
-        if not self.is_aborted:  # The message got as far as its COMMIT, or the connection was lost.
+        """Return the error to raise for a commit that failed, which is CommitInDoubt if it may have gone through."""
+        if not self.is_aborted:  # The statements got as far as the COMMIT, or the connection was lost.
             self.close()
             return CommitInDoubt(str(error))
         if isinstance(error, errors.UniqueViolation) and error.diag.table_name == RECEIPTS:
@@ -243,6 +251,7 @@ class PostgresConnection(Connection):
             self._path = None
 
     def _known_tables(self) -> dict[str, Table]:
+        """Return the cache of table descriptions for the current search_path."""
         path = self._path = self._path or self.fetch(_SEARCH_PATH).rows[0][0]
         return self._tables if path == self._usual_path else self._tables_by_path.setdefault(path, {})
 
@@ -262,7 +271,7 @@ class PostgresConnection(Connection):
         return self.fetch("SELECT txid_current_if_assigned()").rows != [(None,)]
 
     def all_or_nothing(self) -> AbstractContextManager[None]:
-        """An error aborts the transaction here, so nothing before it can be committed."""
+        """Do nothing, since in PostgreSQL an error aborts the transaction and no partial write can be committed."""
         return nullcontext()
 
     @contextmanager

@@ -48,7 +48,10 @@ class PostgresDialect(Dialect):
         return f"${number}"
 
     def bind_value(self, where: Bind, value: Any, statement: Parsed) -> tuple[str, Any]:
-        """Text and None are sent without a type, so they need a cast wherever the statement does not imply one."""
+        """Return the SQL and the argument for a bind, with a cast where the statement implies no type.
+
+        psycopg sends text and None without a type, which fails in places such as `:name IS NULL`.
+        """
         is_tested = where.after in ("IS", "ISNULL", "NOTNULL") and where.before in _BEFORE_A_TEST
         is_argument = where.token.inside in _TAKING_ANY_TYPE and {where.before, where.after} <= {"(", ",", ")"}
         if is_tested or is_argument:
@@ -58,7 +61,8 @@ class PostgresDialect(Dialect):
             if isinstance(plain, str | None):
                 return "{0}::text", plain
         if type(value) is float and where.before in _BEFORE_A_VALUE and where.after not in _OPERATORS:
-            return "{0}", Carried(value, None)  # This has the server asked whether it is meant for a real.
+            # The wrapper makes the connection ask whether the parameter is a `real`.
+            return "{0}", Carried(value, None)
         return "{0}", value
 
     def list_test(self, membership: str, items: list[str]) -> str:
@@ -99,7 +103,7 @@ class PostgresDialect(Dialect):
         return catalogue.table_names(connection)
 
     def origin(self, table: Table, column: Column, mention: str, source: tuple[int, int] | None) -> Origin | None:
-        """The server's word holds for the table and column, since the search_path may have changed since the read."""
+        """Identify a result column by the server's numbers and not by name, since the search_path may have changed."""
         return Origin(str(source[0]), str(source[1]), mention) if source and source[0] else None
 
     def key_types(self, connection: Connection, statement: Statement) -> list[str]:
@@ -108,14 +112,14 @@ class PostgresDialect(Dialect):
         return [connection.fetch("SELECT format_type($1, -1)", [oid]).rows[0][0] for oid in oids]
 
     def is_full_scan(self, connection: Connection, statement: Statement) -> bool:
-        # Without this setting, the planner scans a small table by choice.
+        # Unless sequential scans are off, the planner ignores a small table's index.
         connection.fetch("SAVEPOINT batchwright_plan; SET LOCAL enable_seqscan = off")
         plan = connection.run(statement._replace(sql=f"EXPLAIN {statement.sql}")).rows
         connection.fetch("ROLLBACK TO batchwright_plan")
         return not any("Index Cond" in line or "TID Cond" in line for (line,) in plan)
 
     def write(self, connection: Connection, write: Write) -> int:
-        """Send all rows in one statement, where that does just what a statement for each row would."""
+        """Write all rows in one statement if that has the same effect as one for each row, and else row by row."""
         columns, split = (*write.columns, *write.key), len(write.columns)
         values = [self.bind_column(*pair) for pair in zip(columns, zip(*write.rows, strict=True), strict=True)]
         arrays = list(filter(None, map(array_of, values, columns))) if len(write.rows) > 1 else []

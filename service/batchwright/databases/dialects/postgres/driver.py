@@ -11,10 +11,12 @@ from batchwright.databases.driver_guard import Guarded
 
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
-    pass
+    """A psycopg connection whose transaction job code cannot end."""
 
 
 class Cursor(psycopg.Cursor[Any]):
+    """A psycopg cursor that runs every statement past its connection's watcher."""
+
     def execute(self, query: Any, *args: Any, **options: Any) -> Any:
         with self._watched(query):
             return super().execute(query, *args, **options)

@@ -18,7 +18,7 @@ _LOWER_BOUND = re.compile(r"\[(-?\d+):")
 
 
 class DictDumper(Dumper):
-    """A dict is jsonb wherever nothing says otherwise."""
+    """A dumper that sends a dict as jsonb, where no column or parameter type says otherwise."""
 
     oid = JSONB
 
@@ -27,7 +27,11 @@ class DictDumper(Dumper):
 
 
 def to_argument(given: Any, type_id: int, name: str, *, is_required: bool = False) -> Any:
-    """Return text, which PostgreSQL reads as the type that it expects, or a value that psycopg sends rightly."""
+    """Convert a value to the argument for a column or parameter of the type `type_id`.
+
+    The result is either text, which PostgreSQL parses as that type, or a value that psycopg sends correctly. A value
+    that was read and not edited goes back as the text that it was read from. `name` is used in errors.
+    """
     carried = given if type(given) is Carried else Carried(given, original_of(given), is_edited=True)
     value, original = carried.value, carried.original
     fits = original is not None and _is_same_type(original.type, type_id)
@@ -45,7 +49,7 @@ def to_argument(given: Any, type_id: int, name: str, *, is_required: bool = Fals
             return _array_text(value, type_id, original if fits else None)
         if original and original.type in JSON_TYPES and type_id in TEXT_TYPES:
             return to_json_text(value)
-    # As a double it would be rounded twice, and would never equal the real that it was read from.
+    # Sent as a double, a number would be rounded twice, and would never equal the `real` that it was read from.
     return to_text(value) if type_id == REAL and isinstance(value, float | Decimal) else value
 
 
@@ -71,6 +75,7 @@ def _is_same_type(first: int, second: int) -> bool:
 
 
 def _json_null_or_refusal(name: str, is_required: bool) -> str:
+    """Resolve a None that may be SQL NULL or a JSON null. Only a NOT NULL column settles it; otherwise raise."""
     if is_required:
         return "null"
     raise UsageError(
@@ -81,11 +86,12 @@ def _json_null_or_refusal(name: str, is_required: bool) -> str:
 
 
 def _array_text(items: list[Any], type_id: int, original: Original | None) -> str:
+    """Return PostgreSQL's text for an array. `original` is the array as it was read, if it was."""
     if type_id in JSON_ARRAYS:
         text, lengths = _json_array_text(items, loading.element_texts(original) if original else [])
     else:
         text, lengths = _plain_array_text(items, DELIMITERS[type_id])
-    # An array that was changed in place still begins at the index that it began at.
+    # An array that was changed in place keeps its lower bounds.
     is_same_list = original is not None and original_of(items) is original
     lower_bounds = _LOWER_BOUND.findall(original.text.partition("{")[0]) if original and is_same_list else []
     if len(lower_bounds) != len(lengths) or not all(lengths):
@@ -95,7 +101,7 @@ def _array_text(items: list[Any], type_id: int, original: Original | None) -> st
 
 
 def _plain_array_text(items: list[Any], delimiter: str) -> tuple[str, list[int]]:
-    """Return the text, and the length of each dimension."""
+    """Return the text of an array of any type but JSON, and the length of each of its dimensions."""
     parts = [
         _plain_array_text(item, delimiter) if isinstance(item, list) else (quote_element(to_text(item)), [])
         for item in items
@@ -104,7 +110,11 @@ def _plain_array_text(items: list[Any], delimiter: str) -> tuple[str, list[int]]
 
 
 def _json_array_text(items: list[Any], before: list[Any]) -> tuple[str, list[int]]:
-    """A list among the items is a JSON array, unless the array that was read had another dimension there."""
+    """Return the text of an array of JSON values, and the length of each of its dimensions.
+
+    `before` has the elements' texts as they were read. A list among the items is taken for a JSON array, unless the
+    array that was read had another dimension there.
+    """
     if before and isinstance(before[0], list):
         rows = zip(items, [*before, *[before[0]] * len(items)], strict=False)
         return _joined([_json_array_text(row, old) for row, old in rows], ",")

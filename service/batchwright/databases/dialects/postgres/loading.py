@@ -1,7 +1,8 @@
 """Turning PostgreSQL's text into Python values.
 
-psycopg does this exactly for most types. JSON, intervals, arrays and ranges are read as an `Original` instead, and
-loaded from there. A value that Python has no form for, such as the date `infinity`, stays PostgreSQL's text.
+psycopg does this exactly for most types. JSON, intervals, arrays and ranges are first read as an `Original`, which
+keeps the text so that it can be written back unchanged. A value that Python has no form for, such as the date
+`infinity`, stays PostgreSQL's text.
 """
 
 import json
@@ -35,13 +36,14 @@ UNLOADABLE = (psycopg.DataError, ValueError, OverflowError, NotImplementedError)
 
 
 def load(original: Original) -> Any:
-    """Return a new Python value, which is remembered to have this original."""
+    """Return a new Python value for the text, and remember which text that object came from."""
     if original.type in JSON_TYPES:
         try:
             value = _decode_json(original.text)
             if isinstance(value, dict | list) and _SCALAR_AS_STRING.search(original.text):
                 _remember_strings(value)
-        except (ValueError, RecursionError):  # It is nested too deeply for Python, or has an integer too long for it.
+        # The JSON is nested too deeply for Python, or has an integer that is too long.
+        except (ValueError, RecursionError):
             value = original.text
     else:
         loaders = _INTERVALS if original.type == INTERVAL else _ELEMENTS
@@ -50,25 +52,29 @@ def load(original: Original) -> Any:
 
 
 def element_texts(array: Original) -> list[Any]:
-    """Split an array with commas into its elements' texts, in nested lists if it has several dimensions."""
+    """Split a comma-delimited array into its elements' texts, in nested lists if it has several dimensions."""
     loader = Transformer().get_loader(_TYPES["text"].array_oid, Format.TEXT)
     texts: list[Any] = loader.load(array.text.encode())
     return texts
 
 
 def read_originals(adapters: AdaptersMap) -> None:
+    """Register loaders that return JSON, intervals, arrays and ranges as an `Original`, which holds their text."""
     for oid in WITH_ORIGINALS:
         adapters.register_loader(oid, _OriginalLoader)
 
 
 def remember_originals(adapters: AdaptersMap) -> None:
-    """Load JSON and intervals as the usual values, whose originals are then known."""
+    """Register loaders that return JSON and intervals as ordinary Python values, and remember their text."""
     for oid in (*JSON_TYPES, INTERVAL):
         adapters.register_loader(oid, _ElementLoader)
 
 
 def read_odd_moments_as_text(adapters: AdaptersMap) -> None:
-    """These loaders are slower than psycopg's own, so they are for a result on which those have failed."""
+    """Register loaders that fall back to text for a date or time that Python cannot hold.
+
+    They are slower than psycopg's own, so they are used only where those have failed, and within arrays and ranges.
+    """
     for oid in _MOMENTS:
         adapters.register_loader(oid, _ValueOrTextLoader)
 
@@ -101,14 +107,17 @@ class _ValueOrTextLoader(Loader):
 
 
 class _OffsetLoader(_ValueOrTextLoader):
-    """Without a connection psycopg would move the time to UTC, and so change its date and hour."""
+    """A loader that keeps a timestamptz's own offset. Without a connection, psycopg would convert it to UTC."""
 
     def _load(self, data: Buffer) -> Any:
         return datetime.fromisoformat(str(data, "ascii"))
 
 
 def _remember_strings(container: Any) -> None:
-    """A string such as "123" must not be taken for JSON text if job code makes it a document of its own."""
+    """Remember the JSON text of each string in a document that looks like a number, a boolean or null.
+
+    If job code writes a string such as "123" to a JSON column, it must stay a string.
+    """
     for place, item in container.items() if isinstance(container, dict) else enumerate(container):
         if isinstance(item, dict | list):
             _remember_strings(item)
@@ -117,6 +126,7 @@ def _remember_strings(container: Any) -> None:
 
 
 def _exact_float(text: str) -> float:
+    """Parse a JSON number, and remember its text if the float would be printed differently."""
     number = float(text)
     if repr(number) != text:
         remember(number, Original("postgres", JSON, text))

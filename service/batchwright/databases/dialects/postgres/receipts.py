@@ -1,8 +1,8 @@
 """Where receipts are kept in a PostgreSQL database.
 
-Their table is always named in full, so no search_path that a job sets can move it. A table that the role can already
-use is taken wherever it is, and one is created only if there is none. Format 1 took whichever table the search_path
-showed, so a lost attempt is looked for in every one.
+Their table is always named with its schema, so no search_path that a job sets can redirect it. A table that the role
+can already use is taken wherever it is, and one is created only if there is none. Receipts of format 1 went to
+whichever table the search_path showed, so a lost attempt's receipts are looked for in every such table.
 """
 
 from batchwright.databases.dialect import RECEIPTS, Connection
@@ -17,7 +17,7 @@ _CREATION_LOCK = 0x42575243
 
 
 def usable_tables(connection: Connection) -> list[str]:
-    """The first is the one that receipts are written to."""
+    """Return the full name of each receipt table that this role can use. New receipts go into the first."""
     return [name for (name,) in connection.fetch(_USABLE_TABLES).rows]
 
 
@@ -29,8 +29,8 @@ def definition(table: str) -> str:
 
 
 def create(connection: Connection) -> str:
-    """Create the table within the open transaction, and return its full name."""
-    # Without the lock, the second of two workers that create it at once would fail.
+    """Create the receipt table within the open transaction, and return its full name."""
+    # If two workers created the table at once without the lock, the second would fail.
     lock = f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})"
     connection.fetch(f"SET LOCAL search_path TO DEFAULT; {lock}; {definition(RECEIPTS)}")
     name: str = connection.fetch("SELECT format('%I.%I', current_schema(), $1::text)", [RECEIPTS]).rows[0][0]
@@ -38,4 +38,5 @@ def create(connection: Connection) -> str:
 
 
 def remedy() -> str:
+    """Return the SQL with which a database's owner can set up the receipt table for a role."""
     return f"{definition(RECEIPTS)}; GRANT SELECT, INSERT, DELETE ON {RECEIPTS} TO <role>;"

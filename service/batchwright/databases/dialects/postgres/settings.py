@@ -2,7 +2,8 @@
 
 from batchwright.databases.dialect import RECEIPTS, Connection
 
-# Each row is a statement that overrides a default with which values would not be read exactly, or a commit be lost.
+# Each row is a SET statement that overrides a setting under which values would be read inexactly, or a commit could be
+# lost.
 _OVERRIDES = """
 SELECT 'SET LOCAL ' || setting FROM (VALUES
     ('synchronous_commit = on', current_setting('synchronous_commit') = 'off'),
@@ -37,17 +38,16 @@ WHERE (name, current_setting(name)) <> ('role', 'none')
 
 
 def setting_up(connection: Connection, lock_timeout_s: float) -> str:
-    """Return the statements that follow BEGIN. All that they set is local to the transaction."""
+    """Return the statements to run after each BEGIN. Everything that they set is local to the transaction."""
     lock_timeout = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout_s * 1000))}"
-    mark = (
-        "SET LOCAL batchwright.job_code = on"  # A ledger in the same database refuses the writes of job code by this.
-    )
+    # A ledger in the same database checks this setting to refuse writes from job code.
+    mark = "SET LOCAL batchwright.job_code = on"
     overrides = connection.fetch(f"{_OVERRIDES} UNION ALL {_PATH_WITHOUT_LEDGER}").rows
     return "; ".join([lock_timeout, mark, *(statement for (statement,) in overrides)])
 
 
 def clearing_up(connection: Connection) -> str:
-    """Return the statements that undo whatever of job code's would outlast a commit, apart from advisory locks."""
+    """Return the statements that undo the session state that job code may leave behind, except advisory locks."""
     restoring = (statement for (statement,) in connection.fetch(_SESSION_SETTINGS).rows)
     return "; ".join(
         ["CLOSE ALL", "SET SESSION AUTHORIZATION DEFAULT", "RESET ALL", *restoring, "UNLISTEN *", "DISCARD TEMP"]

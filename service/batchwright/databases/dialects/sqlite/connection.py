@@ -68,9 +68,9 @@ class SqliteConnection(Connection):
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
         super().__init__(dialect, address)
         self._heartbeat = options.heartbeat
-        self._has_lock = self._is_ours = self._is_altered = False
+        self._has_lock = self._is_own_statement = self._is_altered = False
         self._changes_at_begin = 0
-        self._refusal = ""  # This says why the authorizer has just denied a statement.
+        self._refusal = ""  # The authorizer leaves its reason here when it denies a statement.
         self._attached_writes: set[str] = set()
         path = Path(address.target)
         if not path.is_file():
@@ -107,13 +107,13 @@ class SqliteConnection(Connection):
             yield Result(columns, rows)
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
-        # A long read takes the lock too: without WAL, it would make every writer poll until it ends.
+        # A long read takes the lock too: without WAL, it would make every writer poll until the read ends.
         self._lock.acquire(self._heartbeat, wait=wait)
         self._has_lock, self._changes_at_begin = True, self.driver.total_changes
         self._control("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def begin_brief_read(self, *, may_write: bool = False) -> None:
-        """A SELECT cannot write here, and outside a transaction it lets go of its lock by itself."""
+        """Begin no transaction, since a SELECT in SQLite cannot write, and releases its lock by itself."""
         self._changes_at_begin = self.driver.total_changes
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:
@@ -143,7 +143,7 @@ class SqliteConnection(Connection):
 
     @property
     def is_aborted(self) -> bool:
-        """An error under ON CONFLICT ROLLBACK ends the whole transaction."""
+        """Whether the transaction is gone, as it is after an error under ON CONFLICT ROLLBACK."""
         return not self.driver.in_transaction
 
     @property
@@ -152,7 +152,10 @@ class SqliteConnection(Connection):
 
     @property
     def is_reusable(self) -> bool:
-        """Only closing a connection is sure to undo a pragma, a temporary table or an attached file."""
+        """Whether job code left the connection unaltered.
+
+        Only closing undoes a pragma, a temporary table or an ATTACH.
+        """
         return not self._is_altered
 
     def has_written(self) -> bool:
@@ -175,7 +178,7 @@ class SqliteConnection(Connection):
         return nullcontext()
 
     def prepare_to_lend(self) -> None:
-        """The authorizer is always in place."""
+        """Do nothing, since the authorizer already refuses a COMMIT from job code."""
 
     def will_run(self, parsed: Parsed) -> None:
         if may_change_schema(parsed):
@@ -204,8 +207,11 @@ class SqliteConnection(Connection):
         return None
 
     def _authorize(self, action: int, name: str | None, argument: str | None, schema: str | None, _: str | None) -> int:
-        """SQLite asks this while it compiles a statement, however the statement was sent."""
-        if action == sqlite3.SQLITE_TRANSACTION and not self._is_ours:
+        """Deny transaction control by job code, and track its pragmas and its writes to attached files.
+
+        SQLite calls this while it compiles a statement, however the statement was sent.
+        """
+        if action == sqlite3.SQLITE_TRANSACTION and not self._is_own_statement:
             self._refusal = f"Job code cannot run {name}: Batchwright commits each chunk, with its receipt."
             return sqlite3.SQLITE_DENY
         if action == sqlite3.SQLITE_PRAGMA and name and argument is not None and not is_describing_pragma(name):
@@ -221,6 +227,7 @@ class SqliteConnection(Connection):
         return sqlite3.SQLITE_OK
 
     def _check_attached_writes(self) -> None:
+        """Raise UsageError if an attached file was written to and could not commit atomically with the main one."""
         for schema in ("main", *self._attached_writes) if self._attached_writes else ():
             if self.fetch(f"PRAGMA {self.dialect.quote(schema)}.journal_mode").rows == [("wal",)]:
                 raise UsageError(
@@ -238,14 +245,16 @@ class SqliteConnection(Connection):
             raise self.receipts_unusable(error, f"{self.dialect.receipts_definition(RECEIPTS)};") from None
 
     def _control(self, sql: str) -> None:
-        # The comment keeps job code from finding the statement, already authorized, in the driver's cache.
-        self._is_ours = True
+        """Run BEGIN, COMMIT or ROLLBACK, which the authorizer denies to everybody else."""
+        # The SQL comment keeps job code from finding this statement, already authorized, in the driver's cache.
+        self._is_own_statement = True
         try:
             self.fetch(f"{sql} -- batchwright")
         finally:
-            self._is_ours = False
+            self._is_own_statement = False
 
     def _execute(self, sql: str, args: Sequence[Any] = ()) -> sqlite3.Cursor:
+        """Run a statement, trying again for as long as the file is busy and no stop has been requested."""
         while True:
             try:
                 return sqlite3.Cursor(self.driver).execute(sql, args)
@@ -261,4 +270,5 @@ class SqliteConnection(Connection):
 
 
 def _code(error: Exception) -> int:
+    """Return the primary result code of a SQLite error, without its extended part."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

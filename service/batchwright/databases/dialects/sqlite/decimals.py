@@ -12,6 +12,7 @@ _OPERATORS = {"<", ">", "<=", ">=", "=", "==", "<>", "!=", "+", "-", "*", "/", "
 
 
 def as_number_if_exact(value: Decimal) -> int | float | str:
+    """Return the Decimal as an int or a float if that keeps its value, and otherwise as text."""
     if not value.is_finite():
         return str(value)
     if abs(value) < 2**63 and value == value.to_integral_value():
@@ -20,18 +21,19 @@ def as_number_if_exact(value: Decimal) -> int | float | str:
 
 
 def is_text_type(declared: str) -> bool:
-    """Tell whether a column of this type would store a number as text, in a spelling of its own."""
+    """Tell whether a column of this declared type has text affinity, and so would reformat a number as text."""
     return "INT" not in declared and ("CHAR" in declared or "TEXT" in declared or "CLOB" in declared)
 
 
 def for_statement(where: Bind, value: Decimal, statement: Parsed) -> tuple[str, int | float | str]:
-    """Return the SQL for the bind, and its argument."""
+    """Return the SQL for a Decimal bind, with `{0}` for its placeholder, and the argument to send."""
     text, number, beside = str(value), as_number_if_exact(value), (where.before, where.after)
-    if _is_stored(where, statement):  # A number is right for a column of any type if it is spelled as the text is.
+    # A number suits a column of any type, provided that it prints exactly as the Decimal does.
+    if _is_stored(where, statement):
         return "{0}", number if str(number) == text and len(text) <= 15 else text
     if not value.is_finite() or "||" in beside or (isinstance(number, str) and "=" in beside):
         return "{0}", text
-    # A cast has an affinity, so it is compared as a number with a text column too. Integers would divide as such.
+    # A cast makes the comparison numeric even against a text column. REAL avoids integer division.
     cast = f"CAST({{0}} AS {'REAL' if '/' in statement.text else 'NUMERIC'})"
     return (f"{{0}}, {cast}" if where.membership else cast), text
 

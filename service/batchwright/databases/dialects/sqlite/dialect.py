@@ -67,7 +67,7 @@ class SqliteDialect(Dialect):
         return [str(value) if is_text and isinstance(value, Decimal) else _as_json_if_nested(value) for value in values]
 
     def bind_rows(self, write: Write) -> list[Cells]:
-        """Most rows hold only what the driver takes as it is."""
+        """Return the rows as arguments, skipping the conversion if they hold only types that the driver takes."""
         return write.rows if _PLAIN.issuperset(map(type, chain.from_iterable(write.rows))) else super().bind_rows(write)
 
     def keys_predicate(
@@ -105,7 +105,7 @@ class SqliteDialect(Dialect):
         for index, sql in connection.fetch(_UNIQUE_INDEXES, [table, schema]).rows:
             columns = [name for (name,) in connection.fetch("SELECT name FROM pragma_index_info(?)", [index]).rows]
             condition = [token for token in self.tokenize(sql or "") if token.clause == "WHERE"]
-            if None not in columns:  # An expression has no name.
+            if None not in columns:  # An index on an expression has a column with no name, and is left out.
                 yield UniqueIndex(frozenset(columns), sql[condition[1].start : condition[-1].end] if sql else "")
 
     def table_names(self, connection: Connection) -> list[str]:
