@@ -14,7 +14,7 @@ OPEN = {"/healthz", "/readyz", "/", "/assets/{name}", "/session", "/docs", "/ope
 
 
 def least_role(route):
-    """Stated apart from the route table, so that a new route cannot be left more open than this."""
+    """Return the role that a route must require. This is independent of the route table, to catch mistakes there."""
     if route.path in OPEN:
         return None
     if route.path.startswith(("/v1/tokens", "/v1/prune")):

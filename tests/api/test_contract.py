@@ -38,7 +38,7 @@ def test_schemathesis_finds_no_departure_from_the_contract(service, client, tmp_
 
 
 def test_every_route_is_in_the_contract_and_in_the_manual(service):
-    paths, manual = service.http.get("/openapi.json").json()["paths"], (ROOT / "docs/http.md").read_text()
+    paths, manual = service.http.get("/openapi.json").json()["paths"], (ROOT / "docs/reference/http.md").read_text()
     for route in API:
         assert paths[route.path][route.method.lower()]["summary"]
         assert f"/{route.path.rpartition('/')[2]}`" in manual

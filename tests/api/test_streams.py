@@ -79,11 +79,11 @@ def test_events_pass_through_nginx_at_once_and_clients_do_not_delay_a_stop(proce
         stalled.connect(("127.0.0.1", service.port))
         stalled.sendall(f"GET /v1/events/stream HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode())
         events = proxied.follow()
-        assert next(events).type == "service.started"  # a buffering proxy would hold this one back for ever
+        assert next(events).type == "service.started"  # A buffering proxy would hold this back for ever.
         id = service.client.submit("Wait", start=False).id
         assert next(events).job == id
         events.close()
-        assert service.run("Echo", records=["x" * 1_900] * 5_000).succeeded == 5_000  # far more than a socket holds
+        assert service.run("Echo", records=["x" * 1_900] * 5_000).succeeded == 5_000  # A socket holds far less.
         with service.http.sse(f"/v1/jobs/{id}/stream"):
             assert service.stop() == 0
     assert not [line for line in service.log if '"error"' in line]

@@ -8,7 +8,7 @@ import pytest
 
 from batchwright.cli.app import app
 from batchwright.cli.options import parse_options
-from batchwright.cli.submissions import submission_of
+from batchwright.cli.submissions import build_submission
 from batchwright.protocol.http import OptionChanges
 from batchwright_events.options import Options, declared_options
 
@@ -51,7 +51,7 @@ def test_only_the_changeable_options_can_be_changed():
 def test_a_submission_has_only_the_options_that_were_given():
     line = "submit Echo --threads 4 --no-isolate --dry-run --max-failure-ratio 0.5 --lock 007 --after 3"
     line += " --rate-limit 2.5 --time-limit 2h --scheduled-at 2027-01-31T22:00"
-    assert submission_of("Echo", parsed(line)["job"], []) == {
+    assert build_submission("Echo", parsed(line)["job"], []) == {
         "job": "Echo",
         "params": {},
         "threads": 4,

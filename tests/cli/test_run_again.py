@@ -1,4 +1,4 @@
-"""The same command after a kill never does the work twice."""
+"""Running the same command again after a kill never does the work twice."""
 
 import subprocess
 import sys
@@ -35,7 +35,7 @@ def cli(tmp_path):
 
 @pytest.fixture
 def kill(tmp_path, gate):
-    """Kill a command once its first request has committed, and before the ledger knows of it."""
+    """Return a function that kills a command after its first request commits, but before the ledger records it."""
 
     def run_and_kill(*args):
         line, environment = [sys.executable, "-m", "batchwright", *args], ENVIRONMENT | {"GATE": str(gate.port)}

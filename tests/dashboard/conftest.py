@@ -3,16 +3,18 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import find_program
 
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_NO_NETWORK = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 def page(service):
-    """A test that leaves an error in the console fails, unless it takes it out of `page.errors`."""
+    """Yield a browser page. An error in its console fails the test, unless the test removes it from `page.errors`."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_program("chromium", "chromium-browser"), args=_QUIET)
+        browser = playwright.chromium.launch(
+            executable_path=find_program("chromium", "chromium-browser"), args=_NO_NETWORK
+        )
         page = browser.new_page()
         page.errors = []
         page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))

@@ -1,4 +1,4 @@
-"""Who is calling, and whether they may."""
+"""Authentication and authorization: who is calling, and whether their role allows the call."""
 
 import hashlib
 import hmac
@@ -18,7 +18,7 @@ from batchwright_projections.folds.tokens import TOKENS
 class Caller(NamedTuple):
     name: str
     role: Role
-    digest: str = ""  # of their token
+    digest: str = ""  # The digest of the caller's token.
 
 
 ANYONE = Caller("anyone", Role.VIEWER)
@@ -26,19 +26,23 @@ SESSION_S = 12 * 3600
 
 
 class Access:
-    """A browser has a signed cookie that names its token, so it lasts through a restart and ends with the token."""
+    """Identifies callers by a bearer token or by a session cookie.
+
+    The cookie is signed and refers to a token, so a session survives a restart and ends when its token is revoked.
+    """
 
     def __init__(self, service: Service, admin_token: str, admin_name: str) -> None:
         self._service, self._admin_token = service, admin_token
         self.admin = Caller(admin_name, Role.ADMIN, digest_of(admin_token))
-        self._codes: dict[str, float] = {}  # digests of one-time codes, and when each expires
+        self._code_expiry: dict[str, float] = {}  # When each one-time sign-in code expires, by its digest.
 
     async def admit(self, request: Request, needed: Role | None) -> Caller:
+        """Return the caller, or raise a refusal if they lack the role `needed`. With None, anyone is admitted."""
         if needed is None:
             return ANYONE
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token.strip():
-            caller = await self._holder_or_refusal(token.strip())
+            caller = await self._authenticate(token.strip())
         elif (signed_in := await self.signed_in(request)) and not scheme:
             _refuse_other_sites(request)
             caller = signed_in
@@ -51,19 +55,24 @@ class Access:
         return caller
 
     def sign_in_link(self, url: str) -> str:
-        """The code is in the fragment, which reaches no log or proxy."""
-        self._codes[digest_of(code := secrets.token_urlsafe(18))] = self._now() + SESSION_S
+        """Return a link that signs a browser in as the admin, once.
+
+        The code is in the URL's fragment, which reaches no log or proxy.
+        """
+        code = secrets.token_urlsafe(18)
+        self._code_expiry[digest_of(code)] = self._now() + SESSION_S
         return f"{url}/#/sign-in/{code}"
 
     async def sign_in(self, request: Request, token: str) -> str:
-        """Returns the cookie."""
+        """Check a token or a one-time code, and return the value of the session cookie."""
         _refuse_other_sites(request)
-        is_code = self._codes.pop(digest_of(token), 0) > self._now()
-        caller = self.admin if is_code else await self._holder_or_refusal(token.strip())
+        is_code = self._code_expiry.pop(digest_of(token), 0) > self._now()
+        caller = self.admin if is_code else await self._authenticate(token.strip())
         claim = f"{'' if caller is self.admin else caller.digest}.{int(self._now()) + SESSION_S}"
         return f"{claim}.{self._signature(claim)}"
 
     async def signed_in(self, request: Request) -> Caller | None:
+        """Return the caller whose valid session cookie is in the request, or None."""
         claim, _, signature = request.cookies.get(cookie_name(request), "").rpartition(".")
         if not claim or not hmac.compare_digest(signature.encode(), self._signature(claim).encode()):
             return None
@@ -71,12 +80,13 @@ class Access:
         return await self.holder_of(digest or self.admin.digest) if int(expires) > self._now() else None
 
     async def holder_of(self, digest: str) -> Caller | None:
+        """Return the caller whose token has this digest, or None if the token is unknown or revoked."""
         if hmac.compare_digest(digest, self.admin.digest):
             return self.admin
         token = (await self._service.reader().row(TOKENS)).by_digest.get(digest)
         return Caller(token.name, token.role, digest) if token else None
 
-    async def _holder_or_refusal(self, token: str) -> Caller:
+    async def _authenticate(self, token: str) -> Caller:
         if caller := await self.holder_of(digest_of(token)):
             return caller
         raise Unauthorized("The token is not known, or has been revoked. A sign-in link works only once.")
@@ -89,17 +99,24 @@ class Access:
 
     @cached_property
     def _key(self) -> bytes:
-        # Stretched, so that a viewer's cookie is no quick way to guess an admin token that somebody chose.
+        # The key is stretched, so that a viewer's cookie is no quick way to guess a weak admin token.
         return hashlib.pbkdf2_hmac("sha256", self._admin_token.encode(), b"batchwright session", 100_000)
 
 
 def cookie_name(request: Request) -> str:
-    """Cookies know no ports, so two services on one host would otherwise sign each other out."""
+    """Return the name of the session cookie.
+
+    The name includes the port. Browsers share cookies between ports, so two services on one host would otherwise sign
+    each other out.
+    """
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"batchwright-{port}" if port.isascii() and port.isdigit() else "batchwright"
 
 
 def _refuse_other_sites(request: Request) -> None:
-    """SameSite lets in other ports of this host. But no other origin can set this header."""
+    """Raise Forbidden for a change that does not carry the dashboard's X-Requested-With header.
+
+    SameSite alone would let in pages on other ports of this host, but no other origin can set that header.
+    """
     if request.method not in ("GET", "HEAD") and request.headers.get("x-requested-with") != "batchwright":
         raise Forbidden("A change that is made with a cookie must come from the dashboard.", "cross_site")

@@ -1,4 +1,4 @@
-"""The ASGI application: every route passes through the same checks, and every error becomes a problem document."""
+"""The ASGI application. Every route passes the same checks, and every error becomes a problem document."""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -32,27 +32,28 @@ from batchwright_projections.lookup import Missing, Pruned
 
 log = structlog.get_logger()
 
-API = [route for part in (jobs, requests, ledger, schedules, tokens, overview) for route in part.routes]
-_described = Routes()
+# These routes are described in the OpenAPI document. ROUTES adds the ones for browsers.
+API = [route for module in (jobs, requests, ledger, schedules, tokens, overview) for route in module.routes]
+_openapi_routes = Routes()
 
 
-@_described.add("GET", "/openapi.json", None)
-async def get_contract(call: Call) -> Any:
-    return _contract()
+@_openapi_routes.add("GET", "/openapi.json", None)
+async def get_openapi_document(call: Call) -> Any:
+    return _openapi_document()
 
 
-_contract = cache(lambda: document(API))
+_openapi_document = cache(lambda: document(API))
 
-ROUTES = [*API, *pages.routes, *_described]
+ROUTES = [*API, *pages.routes, *_openapi_routes]
 
 _HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 def create_app(service: Service, access: Access) -> Starlette:
     table = []
-    for path, alike in groupby(sorted(ROUTES, key=lambda route: route.path), lambda route: route.path):
-        by_method = {route.method: route for route in alike}
+    for path, routes_of_path in groupby(sorted(ROUTES, key=lambda route: route.path), lambda route: route.path):
+        by_method = {route.method: route for route in routes_of_path}
         table.append(routing.Route(path, _Endpoint(by_method, service, access), methods=list(by_method)))
     app = Starlette(routes=table, exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
@@ -60,7 +61,7 @@ def create_app(service: Service, access: Access) -> Starlette:
 
 
 class _Endpoint:
-    """The routes of one path."""
+    """The ASGI endpoint of one path, which picks the route by the request's method."""
 
     def __init__(self, routes: dict[str, Route], service: Service, access: Access) -> None:
         self._routes, self._service, self._access = routes, service, access
@@ -75,10 +76,10 @@ class _Endpoint:
         try:
             call = Call(self._service, request, self._access, await self._access.admit(request, route.role), resources)
             answer = await forward(self._service, request) if route.role and route.method != "GET" else None
-            answer = answer or await route.handler(call, **await _arguments(route, call))
+            answer = answer or await route.handler(call, **await _handler_arguments(route, call))
         except Exception as error:
             refusal = _refusal_for(error)
-            return _problem(refusal.status, refusal.code, refusal.detail, _ADVICE.get(refusal.status, {}))
+            return _problem(refusal.status, refusal.code, refusal.detail, _HEADERS_BY_STATUS.get(refusal.status, {}))
         if not isinstance(answer, Response):
             content = None if answer is None else msgspec.json.encode(answer)
             answer = Response(content, route.status, media_type="application/json" if content else None)
@@ -86,22 +87,25 @@ class _Endpoint:
         return answer
 
 
-async def _arguments(route: Route, call: Call) -> dict[str, Any]:
-    request, kinds = call.request, route.parameters
+async def _handler_arguments(route: Route, call: Call) -> dict[str, Any]:
+    """Parse the path, the query string and the body into the types that the route's handler declares."""
+    request, types = call.request, route.parameters
     arguments = {
-        name: convert(text, kinds[name], f"The path's {name}", strict=False)
+        name: convert(text, types[name], f"The path's {name}", strict=False)
         for name, text in request.path_params.items()
     }
-    arguments |= {"id": full_id(arguments["id"])} if "id" in arguments else {}
-    query = convert(dict(request.query_params), kinds.get("query", QueryString), "The query string", strict=False)
-    if "query" in kinds:
+    if "id" in arguments:
+        arguments["id"] = full_id(arguments["id"])
+    query = convert(dict(request.query_params), types.get("query", QueryString), "The query string", strict=False)
+    if "query" in types:
         arguments["query"] = query
-    if "body" in kinds:
-        arguments["body"] = convert(parse_json(await call.body() or b"{}"), kinds["body"], "The body")
+    if "body" in types:
+        arguments["body"] = convert(parse_json(await call.body() or b"{}"), types["body"], "The body")
     return arguments
 
 
 def _refusal_for(error: Exception) -> Refusal:
+    """Return the refusal that answers an exception. An unexpected exception is logged and answered with 500."""
     match error:
         case Refusal():
             return error

@@ -1,4 +1,4 @@
-"""Requests as a file: JSON Lines for programs, and CSV that is safe to open in a spreadsheet."""
+"""Encodes a job's requests as a file: JSON Lines for programs, or CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -17,39 +17,45 @@ from batchwright_projections.views.types import RequestView
 
 _COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
 _columns_of = attrgetter(*_COLUMNS)
-_AS_THEY_ARE = frozenset({int, float, type(None)})
+_PLAIN_TYPES = frozenset({int, float, type(None)})
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
 
-Lots = AsyncGenerator[list[RequestView]]
+Batches = AsyncGenerator[list[RequestView]]
 
 
-async def with_rests(lots: Lots, is_busy: Callable[[], bool]) -> Lots:
-    """A download shares its core with the engine. While jobs run, it rests for as long as it has worked."""
-    async with aclosing(lots):
+async def throttle(batches: Batches, is_busy: Callable[[], bool]) -> Batches:
+    """Yield the batches. While jobs are running, sleep after each for about as long as it took to produce.
+
+    A download shares its core with the commit loop, which it would otherwise slow down.
+    """
+    async with aclosing(batches):
         began = time.process_time()
-        async for views in lots:
+        async for views in batches:
             yield views
             await anyio.sleep(min(time.process_time() - began, 0.1) if is_busy() else 0)
             began = time.process_time()
 
 
-async def as_json_lines(lots: Lots) -> AsyncIterator[bytes]:
-    async with aclosing(lots):
-        async for views in lots:
+async def as_json_lines(batches: Batches) -> AsyncIterator[bytes]:
+    async with aclosing(batches):
+        async for views in batches:
             yield msgspec.json.Encoder().encode_lines(views)
 
 
-async def as_csv(lots: Lots) -> AsyncIterator[bytes]:
-    """The first input's fields get a column each. The column `input` has whatever else an input holds."""
-    async with aclosing(lots):
-        filled = (views async for views in lots if views)
-        views: list[RequestView] = await anext(filled, [])
+async def as_csv(batches: Batches) -> AsyncIterator[bytes]:
+    """Encode requests as CSV.
+
+    Each field of the first request's input gets a column. The column `input` holds whatever else an input has.
+    """
+    async with aclosing(batches):
+        non_empty = (views async for views in batches if views)
+        views: list[RequestView] = await anext(non_empty, [])
         fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
-        yield "\ufeff".encode() + _encode([header])  # without the mark, Excel does not read UTF-8
+        yield "\ufeff".encode() + _encode_csv([header])  # Excel needs the byte order mark to read UTF-8.
         while views:
-            yield _encode([_row(view, fields) for view in views])
-            views = await anext(filled, [])
+            yield _encode_csv([_row(view, fields) for view in views])
+            views = await anext(non_empty, [])
 
 
 def _row(view: RequestView, fields: list[str]) -> list[Any]:
@@ -58,14 +64,14 @@ def _row(view: RequestView, fields: list[str]) -> list[Any]:
     return [*_columns_of(view), *cells, view.input if rest is None else rest or None]
 
 
-def _encode(rows: list[list[Any]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows(
-        [v if type(v) in _AS_THEY_ARE else _cell(v) for v in row] for row in rows
-    )
+def _encode_csv(rows: list[list[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([v if type(v) in _PLAIN_TYPES else _cell(v) for v in row] for row in rows)
     return text.getvalue().encode()
 
 
 def _cell(value: Any) -> Any:
+    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, datetime):

@@ -1,4 +1,4 @@
-"""Routes that submit, show and steer jobs."""
+"""Routes that submit, show and control jobs."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -26,7 +26,7 @@ from batchwright_projections.views.types import ErrorView, JobView, Listing, Thr
 
 routes = Routes()
 
-_KEY_CHARS = 255
+_MAX_KEY_LENGTH = 255
 
 
 class FileSubmission(FileOptions, kw_only=True):
@@ -41,7 +41,7 @@ class JobFilter(Paging):
     parent: str | None = None
 
 
-class Waiting(AsOfQuery):
+class JobQuery(AsOfQuery):
     wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
 
 
@@ -68,7 +68,7 @@ async def list_jobs(call: Call, query: JobFilter) -> Listing[JobView]:
 
 
 @routes.add("GET", "/v1/jobs/{id}", Role.VIEWER)
-async def get_job(call: Call, id: str, query: Waiting) -> JobView:
+async def get_job(call: Call, id: str, query: JobQuery) -> JobView:
     """Show a job."""
     if query.wait and query.as_of is None:
         with anyio.move_on_after(query.wait):
@@ -80,43 +80,43 @@ async def get_job(call: Call, id: str, query: Waiting) -> JobView:
 async def change_options(call: Call, id: str, body: OptionChanges) -> JobView:
     """Change a job's options, also while it runs."""
     changes = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
-    return await _steer(call, id, controls.ChangeOptions(id, changes))
+    return await _execute_and_show(call, id, controls.ChangeOptions(id, changes))
 
 
 @routes.add("POST", "/v1/jobs/{id}/start", Role.OPERATOR)
 async def start_job(call: Call, id: str) -> JobView:
     """Start a New job."""
-    return await _go_on(call, Start(id))
+    return await _continue_and_show(call, Start(id))
 
 
 @routes.add("POST", "/v1/jobs/{id}/abort", Role.OPERATOR)
 async def abort_job(call: Call, id: str) -> JobView:
     """End a job once its work in flight is recorded."""
-    return await _steer(call, id, controls.Abort(id))
+    return await _execute_and_show(call, id, controls.Abort(id))
 
 
 @routes.add("POST", "/v1/jobs/{id}/pause", Role.OPERATOR)
 async def pause_job(call: Call, id: str) -> JobView:
     """Pause a job once its work in flight is recorded."""
-    return await _steer(call, id, controls.Pause(id))
+    return await _execute_and_show(call, id, controls.Pause(id))
 
 
 @routes.add("POST", "/v1/jobs/{id}/resume", Role.OPERATOR)
 async def resume_job(call: Call, id: str, body: ResumeBody) -> JobView:
     """Go on with the Pending requests of a job that is Paused, Aborted or Failed."""
-    return await _go_on(call, controls.Resume(id, **structs.asdict(body)))
+    return await _continue_and_show(call, controls.Resume(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/retry", Role.OPERATOR)
 async def retry_job(call: Call, id: str, body: RetryBody) -> JobView:
     """Run the failed requests of a Completed job again, with its code as it is now."""
-    return await _go_on(call, controls.Retry(id, **structs.asdict(body)))
+    return await _continue_and_show(call, controls.Retry(id, **structs.asdict(body)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/move", Role.OPERATOR)
 async def move_job(call: Call, id: str, body: MoveBody) -> JobView:
     """Give a job another place in the flex queue."""
-    return await _steer(call, id, controls.Move(id, **structs.asdict(body)))
+    return await _execute_and_show(call, id, controls.Move(id, **structs.asdict(body)))
 
 
 @routes.add("GET", "/v1/jobs/{id}/threads", Role.VIEWER)
@@ -151,7 +151,7 @@ async def watch_job(call: Call, id: str) -> Response:
     """Stream the job's view as `event: job`: at each status change, and up to 10 times a second. Closes at its end."""
     job, seen = await call.service.job(id), streams.last_event_id(call.request)
     if job.status in ENDED and seen == job.position:
-        return Response(status_code=204)  # which tells a browser not to connect again
+        return Response(status_code=204)  # This status tells a browser not to reconnect.
 
     async def frames() -> AsyncGenerator[bytes]:
         async with aclosing(call.service.feeds.watch(id)) as snapshots:
@@ -161,18 +161,18 @@ async def watch_job(call: Call, id: str) -> Response:
     return streams.Stream(call, frames())
 
 
-async def _steer(call: Call, id: str, command: Command) -> JobView:
+async def _execute_and_show(call: Call, id: str, command: Command) -> JobView:
     await call.execute(command)
     return await call.service.job(id)
 
 
-async def _go_on(call: Call, command: Start | controls.Resume | controls.Retry) -> JobView:
+async def _continue_and_show(call: Call, command: Start | controls.Resume | controls.Retry) -> JobView:
     await call.service.continue_job(command, call.caller.name)
     return await call.service.job(command.job)
 
 
 def _idempotency_key(call: Call) -> str | None:
     key = call.request.headers.get("idempotency-key") or None
-    if key and len(key) > _KEY_CHARS:
-        raise Invalid(f"An Idempotency-Key can have at most {_KEY_CHARS} characters.")
+    if key and len(key) > _MAX_KEY_LENGTH:
+        raise Invalid(f"An Idempotency-Key can have at most {_MAX_KEY_LENGTH} characters.")
     return key

@@ -1,4 +1,4 @@
-"""Routes that show the ledger itself."""
+"""Routes for the ledger itself: its events, a job's history and report, and pruning."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -23,8 +23,8 @@ from batchwright_projections.views.types import Listing, PruneResult
 
 routes = Routes()
 
-_FRAMES_AT_ONCE = 200
-_GATHER_S = 0.05
+_EVENTS_PER_READ = 200
+_BATCHING_DELAY_S = 0.05
 
 
 class EventPaging(Paging):
@@ -43,7 +43,7 @@ class HistoryPaging(Paging):
 @routes.add("GET", "/v1/events", Role.VIEWER)
 async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
     """List the ledger's events in order."""
-    await _check_still_there(call, query.job, query.after)
+    await _check_not_pruned(call, query.job, query.after)
     entries = await call.service.store.entries(query.after, query.limit + 1, query.job)
     documents: list[Any] = [entry.document() for entry in entries[: query.limit]]
     return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
@@ -59,20 +59,21 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
         raise Invalid(
             f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
         )
-    await _check_still_there(call, query.job, start)
+    await _check_not_pruned(call, query.job, start)
 
     async def frames(after: int) -> AsyncGenerator[bytes]:
         yield b": open\n\n"
         while not feeds.closed:
             committed = feeds.committed
-            if entries := await store.entries(after, _FRAMES_AT_ONCE, query.job):
+            if entries := await store.entries(after, _EVENTS_PER_READ, query.job):
                 if after and query.job is None and entries[0].position != after + 1:
-                    return  # pruning overtook it, as it is told when it connects again
+                    return  # Pruning overtook this stream. The client is told so when it reconnects.
                 after = entries[-1].position
                 yield b"".join(streams.frame(each.position, msgspec.json.encode(each.document())) for each in entries)
-            if len(entries) < _FRAMES_AT_ONCE:
+            if len(entries) < _EVENTS_PER_READ:
                 await committed.wait()
-                await anyio.sleep(_GATHER_S)  # a busy ledger commits a thousand times a second
+                # A busy ledger commits a thousand times a second, so let events gather before reading again.
+                await anyio.sleep(_BATCHING_DELAY_S)
 
     return streams.Stream(call, frames(start))
 
@@ -108,7 +109,8 @@ async def prune(call: Call, body: PruneBody) -> PruneResult:
     raise Invalid("Say what to prune, with either `jobs` or `older_than_days`.")
 
 
-async def _check_still_there(call: Call, job: str | None, after: int) -> None:
+async def _check_not_pruned(call: Call, job: str | None, after: int) -> None:
+    """Raise if the job is unknown or pruned. Without a job, raise if events after `after` have been pruned."""
     reader = call.service.reader()
     if job is not None:
         await reader.job(job)

@@ -1,4 +1,4 @@
-"""The statistics, for Prometheus. Labels are only job classes, statuses and outcomes, so their number is bounded."""
+"""Metrics for Prometheus. The only labels are job class, status and outcome, so the number of series is bounded."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,17 +22,19 @@ from batchwright_projections.folds.statistics import (
 from batchwright_projections.rows import Rows
 from batchwright_projections.views.attempts import slots_view
 
-_BOUNDS_S = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, math.inf)
+_BUCKET_BOUNDS_S = (0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, math.inf)
 
 
 class ProcessMetrics(NamedTuple):
+    """The figures that come from this process, and not from the stored views."""
+
     now: datetime
     position: int
     open_streams: int
     is_writable: bool
 
 
-class _Gathered(Collector):
+class _FixedCollector(Collector):
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 
@@ -40,27 +42,30 @@ class _Gathered(Collector):
         return self._metrics
 
 
-def exposition(rows: Rows, vitals: ProcessMetrics) -> bytes:
+def exposition(rows: Rows, process: ProcessMetrics) -> bytes:
+    """Return all metrics in Prometheus's text format."""
     overall, slots = rows.get(OVERALL), slots_view(rows)
     gauges = [
         ("slots", "Slots.", slots.slots),
         ("slots_busy", "Slots that run an attempt.", len(slots.running)),
         ("flex_queue_jobs", "Jobs in the flex queue.", len(rows.get(QUEUE).flex)),
-        ("daily_executions", "Executions in the last 24 hours.", executions_in_last_day(overall, vitals.now)),
-        ("ledger_position", "The position of the last event.", vitals.position),
-        ("ledger_writable", "0 while the ledger cannot be written.", vitals.is_writable),
-        ("open_streams", "SSE streams of this instance.", vitals.open_streams),
+        ("daily_executions", "Executions in the last 24 hours.", executions_in_last_day(overall, process.now)),
+        ("ledger_position", "The position of the last event.", process.position),
+        ("ledger_writable", "0 while the ledger cannot be written.", process.is_writable),
+        ("open_streams", "SSE streams of this instance.", process.open_streams),
     ]
     by_class = _by_class({name: rows.get(TOTALS, name) for name in overall.classes})
     registry = CollectorRegistry()
     registry.register(
-        _Gathered([*(GaugeMetricFamily(f"batchwright_{name}", text, value) for name, text, value in gauges), *by_class])
+        _FixedCollector(
+            [*(GaugeMetricFamily(f"batchwright_{name}", text, value) for name, text, value in gauges), *by_class]
+        )
     )
     return generate_latest(registry)
 
 
 def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
-    # The label is not `job`, which Prometheus sets itself.
+    # The label is called `job_class` because Prometheus sets `job` itself.
     jobs = GaugeMetricFamily("batchwright_jobs", "Jobs by status.", labels=["job_class", "status"])
     ended = GaugeMetricFamily("batchwright_ended_jobs", "Ended jobs by outcome.", labels=["job_class", "outcome"])
     requests = CounterMetricFamily(
@@ -80,14 +85,19 @@ def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
         for label, count in counts.items():
             requests.add_metric([name, label], count)
         lost.add_metric([name], totals.lost_attempts)
-        waits.add_metric([name], *_buckets(totals.queue_wait))
-        chunks.add_metric([name], *_buckets(totals.chunk_duration))
+        waits.add_metric([name], *_buckets_and_sum(totals.queue_wait))
+        chunks.add_metric([name], *_buckets_and_sum(totals.chunk_duration))
     yield from (jobs, ended, requests, lost, waits, chunks)
 
 
-def _buckets(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:
-    """And their sum. Both are within 10%, the width of the ledger's own buckets."""
+def _buckets_and_sum(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:
+    """Return a histogram's cumulative Prometheus buckets, and the sum of its values in seconds.
+
+    Both are accurate to 10%, which is the width of the ledger's own buckets.
+    """
     counts = [(bucket_ms(bucket) / 1000, count) for bucket, count in histogram.items()]
-    within = {bound: sum(count for seconds, count in counts if seconds <= bound) for bound in _BOUNDS_S}
-    buckets = [("+Inf" if bound == math.inf else str(float(bound)), float(count)) for bound, count in within.items()]
+    cumulative = {bound: sum(count for seconds, count in counts if seconds <= bound) for bound in _BUCKET_BOUNDS_S}
+    buckets = [
+        ("+Inf" if bound == math.inf else str(float(bound)), float(count)) for bound, count in cumulative.items()
+    ]
     return buckets, sum(seconds * count for seconds, count in counts)

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the routes and structs that serve requests."""
+"""Generates the OpenAPI document from the routes and their structs."""
 
 import inspect
 import re
@@ -17,12 +17,14 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def document(routes: list[Route]) -> dict[str, Any]:
-    kinds = list(
-        dict.fromkeys([Problem, *(kind for route in routes for kind in (_answer(route), _body(route)) if kind)])
+    types = list(
+        dict.fromkeys(
+            [Problem, *(kind for route in routes for kind in (_response_type(route), _body_type(route)) if kind)]
+        )
     )
     queries = list(dict.fromkeys(route.parameters["query"] for route in routes if "query" in route.parameters))
-    found, components = msgspec.json.schema_components([*kinds, *queries], ref_template=_REFERENCE)
-    schemas = dict(zip(kinds, found, strict=False)) | {kind: components.pop(kind.__name__) for kind in queries}
+    references, components = msgspec.json.schema_components([*types, *queries], ref_template=_REFERENCE)
+    schemas = dict(zip(types, references, strict=False)) | {kind: components.pop(kind.__name__) for kind in queries}
     paths: dict[str, dict[str, Any]] = {}
     for route in routes:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
@@ -34,20 +36,21 @@ def document(routes: list[Route]) -> dict[str, Any]:
     }
 
 
-def _answer(route: Route) -> Any:
-    """The type of its JSON answer, if it has one."""
+def _response_type(route: Route) -> Any:
+    """Return the type of a route's JSON response, or None if it has none."""
     options = get_args(route.returns) if Response in get_args(route.returns) else [route.returns]
     return next((kind for kind in options if kind not in (Response, type(None))), None)
 
 
-def _body(route: Route) -> Any:
+def _body_type(route: Route) -> Any:
+    """Return the type of a route's JSON request body, or None if it has none."""
     return route.parameters.get("body") or (None if route.takes is Upload else route.takes)
 
 
 def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     text, name = inspect.getdoc(route.handler) or "", route.handler.__name__
     content = {media_type: {"schema": {"type": "string"}} for media_type in route.streams}
-    content |= {"application/json": {"schema": schemas[answer]}} if (answer := _answer(route)) else {}
+    content |= {"application/json": {"schema": schemas[answer]}} if (answer := _response_type(route)) else {}
     problem = {"description": "A refusal.", "content": {"application/problem+json": {"schema": schemas[Problem]}}}
     operation = {
         "operationId": name,
@@ -60,7 +63,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
     }
     if route.takes is Upload:
         operation["requestBody"] = {"required": True, "content": {format.value: {} for format in Format}}
-    elif body := _body(route):
+    elif body := _body_type(route):
         is_required = any(field.required for field in msgspec.structs.fields(body))
         operation["requestBody"] = {"required": is_required, "content": {"application/json": {"schema": schemas[body]}}}
     return operation

@@ -25,8 +25,8 @@ from batchwright_projections.views.types import JobView, Listing
 routes = Routes()
 
 
-class Period(AsOfQuery):
-    minutes: Annotated[int, Meta(ge=1, le=MINUTES_A_DAY, description="Of throughput and slot use.")] = 60
+class StatisticsQuery(AsOfQuery):
+    minutes: Annotated[int, Meta(ge=1, le=MINUTES_A_DAY, description="The period of throughput and slot use.")] = 60
 
 
 @routes.add("GET", "/v1/queue", Role.VIEWER)
@@ -70,7 +70,7 @@ async def get_metrics(call: Call) -> Response:
 
 
 @routes.add("GET", "/v1/stats", Role.VIEWER)
-async def get_statistics(call: Call, query: Period) -> StatisticsView:
+async def get_statistics(call: Call, query: StatisticsQuery) -> StatisticsView:
     """Show statistics, overall and for each job class."""
     if query.as_of is None:
         return await call.service.reader().statistics(call.service.clock.now(), query.minutes)

@@ -13,7 +13,7 @@ from batchwright.refusal import NotFound
 
 routes = Routes()
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
@@ -22,7 +22,7 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 
 @routes.add("GET", "/", None)
 async def get_dashboard(call: Call) -> Response:
-    """It holds no data, and asks for a token."""
+    """Serve the dashboard's page. It needs no token, since it holds no data and asks the user to sign in."""
     return await get_asset(call, "index.html")
 
 
@@ -35,7 +35,7 @@ async def get_reference(call: Call) -> Response:
 async def get_asset(call: Call, name: str) -> Response:
     if name not in _assets():
         raise NotFound("There is no such file.")
-    headers = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer"}
+    headers = {"Content-Security-Policy": _CONTENT_SECURITY_POLICY, "Referrer-Policy": "no-referrer"}
     return Response(_assets()[name], headers=headers, media_type=_MEDIA_TYPES[PurePath(name).suffix])
 
 
@@ -55,7 +55,8 @@ async def sign_in(call: Call, body: SignIn) -> Response:
 
 @routes.add("DELETE", "/session", None)
 async def sign_out(call: Call) -> Response:
-    (response := Response(status_code=204)).delete_cookie(cookie_name(call.request), httponly=True, samesite="strict")
+    response = Response(status_code=204)
+    response.delete_cookie(cookie_name(call.request), httponly=True, samesite="strict")
     return response
 
 

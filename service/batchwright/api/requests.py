@@ -32,7 +32,7 @@ class RequestQuery(AsOfPaging):
 @routes.add("POST", "/v1/jobs/{id}/requests", Role.OPERATOR, takes=Upload)
 async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
     """Add the records in the body to a New job: all of them, or none."""
-    open_for_requests(await call.service.reader().job(id))  # before a large body is read for nothing
+    open_for_requests(await call.service.reader().job(id))  # Refuse now, before a large body is read for nothing.
     async with call.upload(query) as file:
         await call.service.intake.add_requests(id, file, call.caller.name)
     return await call.service.job(id)
@@ -46,10 +46,10 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]
-    lots = (await reader.requests_of(id)).select(wanted, query.after)
-    lots = downloads.with_rests(lots, call.service.feeds.is_busy)
+    batches = (await reader.requests_of(id)).select(wanted, query.after)
+    batches = downloads.throttle(batches, call.service.feeds.is_busy)
     headers = {"Content-Disposition": f'attachment; filename="{id}.{query.format}"'}
-    return StreamingResponse(encode(lots), headers=headers, media_type=media_type)
+    return StreamingResponse(encode(batches), headers=headers, media_type=media_type)
 
 
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)

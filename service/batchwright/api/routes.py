@@ -1,4 +1,4 @@
-"""The route table. A handler's annotations say what it takes and returns, for serving it and for describing it."""
+"""The route table. A handler's annotations drive both the parsing of its requests and its OpenAPI description."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -30,7 +30,7 @@ AsOf = Annotated[str, Meta(description="Show it as it was at this position or ti
 
 
 class QueryString(Struct, forbid_unknown_fields=True):
-    pass
+    """The base of query strings, which refuse unknown parameters."""
 
 
 class Paging(QueryString):
@@ -53,26 +53,29 @@ class FileOptions(QueryString):
 
 @dataclass(frozen=True)
 class Call:
-    """One HTTP request, from someone who may make it."""
+    """One HTTP request whose caller has been admitted, and what its handler needs to answer it."""
 
     service: Service
     request: Request
     access: Access
     caller: Caller
-    resources: AsyncExitStack  # closed once the response has been sent
+    resources: AsyncExitStack  # Whatever is entered here is closed once the response has been sent.
 
     async def reader(self, job: str, as_of: str | None, *, with_requests: bool = False) -> Reader:
+        """Return a reader of the current views or, with `as_of`, of the job replayed up to that point."""
         if as_of is None:
             return self.service.reader()
         replayed = job_as_of(self.service.store, job, await self.moment(as_of), with_requests=with_requests)
         return await self.resources.enter_async_context(replayed)
 
     async def moment(self, as_of: str) -> int | datetime:
+        """Parse `as_of` into a ledger position or a time in UTC."""
         if re.fullmatch(r"[0-9]{1,18}", as_of):
             if int(as_of) > (head := await self.service.store.head()).position:
                 raise Invalid(f"The ledger ends at position {head.position}.", "unknown_position")
             return int(as_of)
-        text = re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)  # an offset's + arrives as a space
+        # In a query string, the + of a UTC offset arrives as a space.
+        text = re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)
         try:
             return in_utc(datetime.fromisoformat(text), self.service.settings.timezone)
         except ValueError:
@@ -83,20 +86,24 @@ class Call:
 
     async def body(self) -> bytes:
         remedy = 'To send many records, submit with "start": false and upload them as a file.'
-        return b"".join([part async for part in self._parts(bounds.BODY_BYTES, "A body", remedy)])
+        return b"".join([part async for part in self._read_body(bounds.BODY_BYTES, "A body", remedy)])
 
     @asynccontextmanager
     async def upload(self, options: FileOptions) -> AsyncIterator[Upload]:
+        """Save the request's body to a temporary file, which lasts until the block ends."""
         media_type, *parameters = self.request.headers.get("content-type", "").lower().replace(" ", "").split(";")
         format = format_of_media_type(media_type)
-        charset = next((each[8:].strip('"') for each in parameters if each.startswith("charset=")), None)
+        charset = next(
+            (each.removeprefix("charset=").strip('"') for each in parameters if each.startswith("charset=")), None
+        )
         with self.service.folder.scratch() as scratch:
             async with await anyio.open_file(scratch / "upload", "wb") as file:
-                async for part in self._parts(bounds.UPLOAD_BYTES, "A file", "Send it in parts."):
+                async for part in self._read_body(bounds.UPLOAD_BYTES, "A file", "Send it in parts."):
                     await file.write(part)
             yield Upload(scratch / "upload", format, options.encoding or charset, options.sheet)
 
-    async def _parts(self, limit: int, what: str, remedy: str) -> AsyncIterator[bytes]:
+    async def _read_body(self, limit: int, what: str, remedy: str) -> AsyncIterator[bytes]:
+        """Yield the body in pieces, and raise TooLarge if it has more than `limit` bytes."""
         too_large = TooLarge(f"{what} can be at most {bounds.megabytes(limit)}. {remedy}")
         if int(self.request.headers.get("content-length", 0)) > limit:
             raise too_large
@@ -110,22 +117,24 @@ class Call:
 class Route:
     method: str
     path: str
-    role: Role | None  # the least that a caller needs; None for anyone
+    role: Role | None  # The lowest role that may call the route, or None if anyone may.
     handler: Callable[..., Awaitable[Any]]
-    parameters: dict[str, Any]  # `query`, `body`, and those in the path
+    parameters: dict[str, Any]  # The types of the handler's `query`, `body` and path parameters.
     returns: Any
     status: int = 200
-    takes: Any = None  # for a handler that reads the body itself: its type, or Upload for a file
-    streams: tuple[str, ...] = ()  # the media types that it can stream
-    header: str | None = None  # that it reads
+    takes: Any = None  # The body's type if the handler reads the body itself, or Upload for a file.
+    streams: tuple[str, ...] = ()  # The media types that the route can stream.
+    header: str | None = None  # The name of a request header that the handler reads.
 
 
 class Routes(list[Route]):
-    def add(self, method: str, path: str, role: Role | None, **more: Any) -> Callable[[Handler], Handler]:
+    def add(self, method: str, path: str, role: Role | None, **details: Any) -> Callable[[Handler], Handler]:
+        """Return a decorator that registers a handler. `details` are further fields of `Route`."""
+
         def register(handler: Handler) -> Handler:
             hints = get_type_hints(handler, include_extras=True)
             parameters = {name: kind for name, kind in hints.items() if name not in ("call", "return")}
-            self.append(Route(method, path, role, handler, parameters, hints["return"], **more))
+            self.append(Route(method, path, role, handler, parameters, hints["return"], **details))
             return handler
 
         return register

@@ -43,9 +43,18 @@ async def delete_schedule(call: Call, name: str) -> None:
 
 
 def _view(schedule: Schedule, now: datetime) -> ScheduleView:
-    c, spec = schedule.created, schedule.created.spec
-    next_runs = list(islice(Cron(c.cron, c.timezone).times_after(now), 5))
+    created, spec = schedule.created, schedule.created.spec
+    next_runs = list(islice(Cron(created.cron, created.timezone).times_after(now), 5))
     history = schedule.fired, schedule.skipped, schedule.last_job, schedule.created_by, schedule.created_at
     return ScheduleView(
-        c.name, c.cron, c.timezone, c.missed, c.overlap, spec.job, spec.params, spec.options, next_runs, *history
+        created.name,
+        created.cron,
+        created.timezone,
+        created.missed,
+        created.overlap,
+        spec.job,
+        spec.params,
+        spec.options,
+        next_runs,
+        *history,
     )

@@ -1,4 +1,4 @@
-"""The HTTP server, driven by us: it handles no signal, and does not wake while nobody calls."""
+"""Runs uvicorn without its main loop, so that it handles no signals and does not wake while idle."""
 
 import errno
 import os
@@ -17,27 +17,27 @@ from batchwright.app.service import Service
 from batchwright.refusal import Invalid
 from batchwright.settings import Settings
 
-_CLOSING_S = 1
+_CLOSE_TIMEOUT_S = 1
 
 
-class _Protocol(HttpToolsProtocol):
-    """Its parser would gather headers without end, from anyone."""
+class _HeaderLimitProtocol(HttpToolsProtocol):
+    """uvicorn's HTTP protocol with a limit on the size of headers, which it would otherwise buffer without end."""
 
-    _head_bytes: int | None = 0  # None within a body
+    _header_bytes: int | None = 0  # This is None while a body is being read.
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > bounds.HEADER_BYTES and not self.transport.is_closing():
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+            if self._header_bytes > bounds.HEADER_BYTES and not self.transport.is_closing():
                 self.send_400_response(f"Headers can be at most {bounds.megabytes(bounds.HEADER_BYTES)}.")
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._header_bytes = None
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._header_bytes = 0
         super().on_message_complete()
 
 
@@ -55,28 +55,29 @@ def listen(host: str, port: int) -> socket.socket:
         raise Invalid(f"The service cannot listen on {host}, port {port}: {cause}.") from None
 
 
-def url_of(listener: socket.socket, everywhere: str | None = None) -> str:
-    """`everywhere` is the host to name for one that listens on every address."""
+def url_of(listener: socket.socket, public_host: str | None = None) -> str:
+    """Return a listening socket's URL. If it listens on every address, use `public_host`, or else loopback."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": everywhere or "127.0.0.1", "::": everywhere or "::1"}.get(host, host)
+    host = {"0.0.0.0": public_host or "127.0.0.1", "::": public_host or "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def advertised_url(settings: Settings, listener: socket.socket) -> str:
     """Return the URL at which other instances on the same ledger can reach this one."""
-    return settings.advertise_url or url_of(listener, everywhere=socket.gethostname())
+    return settings.advertise_url or url_of(listener, public_host=socket.gethostname())
 
 
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket, access: Access) -> AsyncIterator[None]:
+    """Serve the API on the socket until the block ends."""
     config = uvicorn.Config(
         create_app(service, access),
-        http=_Protocol,
+        http=_HeaderLimitProtocol,
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
-        timeout_graceful_shutdown=2 * _CLOSING_S,
+        timeout_graceful_shutdown=2 * _CLOSE_TIMEOUT_S,
     )
     config.load()
     server = uvicorn.Server(config)
@@ -85,15 +86,15 @@ async def serving(service: Service, listener: socket.socket, access: Access) -> 
     try:
         yield
     finally:
-        service.feeds.close()  # ends the streams, which would keep the server open
+        service.feeds.close()  # Open streams would keep the server from shutting down.
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_cut_off_stalled, server)
+                tasks.start_soon(_abort_stalled_connections, server)
                 await server.shutdown([listener])
                 tasks.cancel_scope.cancel()
 
 
-async def _cut_off_stalled(server: uvicorn.Server) -> None:
-    await anyio.sleep(_CLOSING_S)
+async def _abort_stalled_connections(server: uvicorn.Server) -> None:
+    await anyio.sleep(_CLOSE_TIMEOUT_S)
     for connection in list(server.server_state.connections):
         connection.transport.abort()

@@ -24,6 +24,8 @@ _SEND_TIMEOUT_S = 30
 
 
 class Stream(EventSourceResponse):
+    """A response of server-sent events. It counts towards the limit on streams, and ends if its token is revoked."""
+
     def __init__(self, call: Call, frames: AsyncGenerator[bytes]) -> None:
         self._call, self._feeds, self._frames = call, call.service.feeds, frames
         if self._feeds.streams >= bounds.OPEN_STREAMS:
@@ -33,7 +35,7 @@ class Stream(EventSourceResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._feeds.streams += 1
         try:
-            # The client connects again, and is then told what is the matter.
+            # These errors just end the stream. The client reconnects, and gets a proper refusal then.
             with suppress(SendTimeoutError, LedgerError, Missing):
                 async with aclosing(self._frames), task_group() as tasks:
                     tasks.start_soon(self._end_when_revoked, tasks.cancel_scope)
@@ -51,7 +53,7 @@ class Stream(EventSourceResponse):
 
 
 def frame(position: int, data: bytes, event: bytes = b"") -> bytes:
-    """`data` is compact JSON, which has no line break in it."""
+    """Encode one server-sent event. `data` must have no line break, which is true of compact JSON."""
     return b"id: %d\n%bdata: %b\n\n" % (position, event and b"event: %b\n" % event, data)
 
 

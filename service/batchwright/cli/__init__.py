@@ -1,1 +1,1 @@
-"""The command line. Its modules import the service and the client only when a command needs them."""
+"""The command line. To keep `--help` quick, commands import the service and the client only when they run."""

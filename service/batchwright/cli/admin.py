@@ -1,4 +1,4 @@
-"""Commands that look after the ledger."""
+"""Commands that maintain the ledger: prune, rebuild, backup, restore and migrate."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,8 +7,8 @@ from cyclopts import Parameter
 
 from batchwright.cli.audit import verify
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import Json, Local, Switch, Where
-from batchwright.cli.terminal import err, print_json, progress_of, say
+from batchwright.cli.flags import Json, LedgerFlags, ServiceFlags, Switch
+from batchwright.cli.terminal import err, print_json, say, show_progress
 from batchwright.refusal import Invalid
 from batchwright_projections.job_ids import full_id
 
@@ -21,7 +21,7 @@ def prune(
     older_than_days: Annotated[float | None, Parameter(help="Every job that ended at least this long ago.")] = None,
     only_payloads: Annotated[Switch, Parameter(help="Erase records and state, and keep outcomes and history.")] = False,
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> None:
     """Erase ended jobs for good. What remains still verifies.
 
@@ -35,16 +35,18 @@ def prune(
     if bool(jobs) == (older_than_days is not None):
         raise Invalid("Say what to prune: either name the jobs, or give --older-than-days.")
     with connect(where, writable=True) as (client, _), err.status("Pruning"):
-        named = [full_id(job) for job in jobs] or None
-        pruned = client.prune(jobs=named, older_than_days=older_than_days, only_payloads=only_payloads)
+        job_ids = [full_id(job) for job in jobs] or None
+        pruned = client.prune(jobs=job_ids, older_than_days=older_than_days, only_payloads=only_payloads)
     if as_json:
         print_json(pruned)
     else:
         cut = f" The log now begins after position {pruned.cut}." if pruned.cut else ""
-        say(f"Erased {'the payloads of ' * only_payloads}{pruned.jobs:,} job{'s' * (pruned.jobs != 1)}.{cut}")
+        what = "the payloads of " if only_payloads else ""
+        noun = "job" if pruned.jobs == 1 else "jobs"
+        say(f"Erased {what}{pruned.jobs:,} {noun}.{cut}")
 
 
-def rebuild(*, where: Local = Local()) -> None:
+def rebuild(*, where: LedgerFlags = LedgerFlags()) -> None:
     """Drop every stored view, and fold it again from the events. No job code runs. Stop the service first.
 
     Example: batchwright rebuild
@@ -62,12 +64,12 @@ async def _rebuild(settings: "Settings") -> None:
 
     async with open_ledger_writer(settings) as store:
         head = await store.head()
-        with progress_of("Rebuilding", head.position) as progress:
+        with show_progress("Rebuilding", head.position) as progress:
             await rebuild(store, progress)
     say(f"Rebuilt the views up to position {head.position}.")
 
 
-def backup(file: Path, /, *, where: Local = Local()) -> int:
+def backup(file: Path, /, *, where: LedgerFlags = LedgerFlags()) -> int:
     """Copy the ledger to one consistent file and verify it, also while the service runs.
 
     Example: batchwright backup monday.ledger
@@ -88,7 +90,7 @@ def backup(file: Path, /, *, where: Local = Local()) -> int:
     return verify(file=file)
 
 
-def restore(file: Path, /, *, where: Local = Local()) -> None:
+def restore(file: Path, /, *, where: LedgerFlags = LedgerFlags()) -> None:
     """Make a new data folder from a backup. Its unfinished jobs wait for you.
 
     Example: batchwright restore monday.ledger --data-dir restored
@@ -130,7 +132,7 @@ def migrate(url: str, /, *, data_dir: Annotated[str | None, Parameter(help="The 
     settings = settings_in_folder({"data_dir": data_dir, "ledger": url})
     folder = Folder(settings.data_dir)
     with err.status("Copying") as status:
-        head = anyio.run(move_to_postgres, folder, url, lambda at: status.update(f"Copied {at:,} events"))
+        head = anyio.run(move_to_postgres, folder, url, lambda count: status.update(f"Copied {count:,} events"))
     folder.remember(settings)
     print(f"head {head.hash.hex()} at position {head.position}")
     say("Moved. From now on, give `serve` and `run` the setting `ledger`.")

@@ -1,4 +1,4 @@
-"""The commands, and how each way of ending becomes a message and an exit code."""
+"""The entry point of the command line: the list of commands, and the exit codes."""
 
 import os
 import sys
@@ -9,11 +9,12 @@ from cyclopts import App, CycloptsError, Group
 
 from batchwright import __version__
 from batchwright.cli import admin, audit, control, demo, inspect, run, schedule, serve, token
-from batchwright.cli.terminal import complain
+from batchwright.cli.terminal import print_error
 from batchwright.refusal import Refusal
 from batchwright_events.event import LedgerError
 
-REFUSED, INTERRUPTED = 2, 130
+EXIT_REFUSED = 2
+EXIT_INTERRUPTED = 130
 
 app = App(
     name="batchwright",
@@ -64,29 +65,30 @@ _COMMANDS: dict[str, list[Any]] = {
 }
 for title, commands in _COMMANDS.items():
     group = Group.create_ordered(title)
-    for place, command in enumerate(commands):
+    for position, command in enumerate(commands):
         if isinstance(command, App):
-            command.group, command.sort_key = (group,), place
+            command.group, command.sort_key = (group,), position
             app.command(command)
         else:
-            app.command(command, group=group, sort_key=place)
+            app.command(command, group=group, sort_key=position)
 
 
 def main() -> None:
+    """Run the command in `sys.argv` and exit. An expected error is printed as one message, without a traceback."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(exit_on_error=False, print_error=False, result_action="return_value")
         sys.stdout.flush()
     except (CycloptsError, Refusal, LedgerError) as refusal:
-        code = REFUSED
-        complain(str(refusal))
-    except BrokenPipeError:  # as under `| head`
+        code = EXIT_REFUSED
+        print_error(str(refusal))
+    except BrokenPipeError:  # The reader has gone, as `| head` does, which is not an error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 0
     except OSError as error:
-        code = REFUSED
-        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        code = EXIT_REFUSED
+        print_error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except KeyboardInterrupt:
-        code = INTERRUPTED
+        code = EXIT_INTERRUPTED
     sys.exit(code)

@@ -1,4 +1,4 @@
-"""Finding the service that a command is for. Where none owns the data folder, the command hosts one itself."""
+"""Finds the service that a command should talk to, or hosts one if none is running."""
 
 import time
 from collections.abc import Iterator
@@ -6,40 +6,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchwright.cli.flags import Source, Where
+from batchwright.cli.flags import ReadFlags, ServiceFlags
 from batchwright.refusal import Invalid, Unavailable
 
 if TYPE_CHECKING:
     from batchwright.app.folder import Folder
     from batchwright.client.client import Client
 
-_STARTING_S = 30
+_STARTUP_TIMEOUT_S = 30
 
 
 class Connected(NamedTuple):
     client: "Client"
-    is_own: bool  # the service lives only as long as this command
+    is_hosted_here: bool  # True if the service runs in this process, and so stops when the command ends.
 
 
 @contextmanager
-def connect(where: Where, *, writable: bool = False, job: str | None = None) -> Iterator[Connected]:
+def connect(where: ServiceFlags, *, writable: bool = False, job: str | None = None) -> Iterator[Connected]:
+    """Yield a client for the service that the flags point to.
+
+    If no service is running, one is hosted in this process until the block ends. It is read-only unless `writable` is
+    set. With a `job` id, it uses the settings that the data folder remembers for that job.
+    """
     import anyio
 
     from batchwright.app.folder import Folder, settings_in_folder
     from batchwright.client.client import Client
     from batchwright.logs import configure_logs
 
-    if isinstance(where, Source) and where.file:
-        with _from_export(Path(where.file)) as client:
+    if isinstance(where, ReadFlags) and where.file:
+        with _client_for_export(Path(where.file)) as client:
             yield Connected(client, True)
         return
     settings = settings_in_folder(where.given(), job)
     folder = Folder(settings.data_dir)
-    url = settings.url or (None if where.ledger else owner_of(folder))
-    # The folder's token is for the folder's service, and is sent to no other.
+    url = settings.url or (None if where.ledger else _owner_url(folder))
+    # The token in the data folder must never be sent to any service but the folder's own.
     token = folder.token() if url and url.rstrip("/") == folder.url() else None
     if settings.ledger and not url:
-        url, token = anyio.run(_leader_of, settings.ledger, folder, bool(settings.token))
+        url, token = anyio.run(_leader_url_and_token, settings.ledger, folder, bool(settings.token))
     if url:
         if not (token := settings.token or token):
             raise Invalid(f"The service at {url} needs a token. Set BATCHWRIGHT_TOKEN.")
@@ -56,20 +61,22 @@ def connect(where: Where, *, writable: bool = False, job: str | None = None) -> 
 
 
 @contextmanager
-def _from_export(file: Path) -> Iterator["Client"]:
-    from batchwright.cli.exports import loaded
+def _client_for_export(file: Path) -> Iterator["Client"]:
+    """Yield a client for a temporary, read-only service that shows an export file."""
+    from batchwright.cli.exports import load_export
     from batchwright.cli.hosting import host
     from batchwright.settings import Settings, load_settings
 
     timezone = load_settings({}).timezone
     with (
-        loaded(file) as (folder, _),
+        load_export(file) as (folder, _),
         host(Settings(data_dir=str(folder.path), timezone=timezone), writable=False) as hosted,
     ):
         yield hosted.client
 
 
-async def _leader_of(ledger: str, folder: "Folder", has_token: bool) -> tuple[str | None, str | None]:
+async def _leader_url_and_token(ledger: str, folder: "Folder", has_token: bool) -> tuple[str | None, str | None]:
+    """Return the URL of a shared ledger's leader, if any, and the admin token unless the caller has a token."""
     from batchwright.app.folder import new_token
     from batchwright.app.ledgers import open_shared_ledger
 
@@ -77,14 +84,18 @@ async def _leader_of(ledger: str, folder: "Folder", has_token: bool) -> tuple[st
         return await shared.leader(), None if has_token else await shared.admin_token(folder.token() or new_token())
 
 
-def owner_of(folder: "Folder") -> str | None:
+def _owner_url(folder: "Folder") -> str | None:
+    """Return the URL of the process that owns the data folder, or None if no process does.
+
+    If the owner is still starting, wait until it publishes its URL.
+    """
     from batchwright_events.sqlite import has_writer
 
-    gives_up_at = time.monotonic() + _STARTING_S
+    deadline = time.monotonic() + _STARTUP_TIMEOUT_S
     while has_writer(folder.ledger):
         if url := folder.url():
             return url
-        if time.monotonic() > gives_up_at:
+        if time.monotonic() > deadline:
             raise Unavailable(f"A process owns the data folder {folder.path}, and is not taking commands yet.")
         time.sleep(0.05)
     return None

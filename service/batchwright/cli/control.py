@@ -1,4 +1,4 @@
-"""Commands that submit and steer jobs. With no service running, the job then runs in the foreground."""
+"""Commands that submit and control jobs. If no service is running, they run the job in the foreground."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import ChangeFlags, JobFlags, JobId, Json, Switch, Toggle, Where
+from batchwright.cli.flags import ChangeFlags, JobFlags, JobId, Json, ServiceFlags, Switch, Toggle
 from batchwright.cli.options import parse_options
 from batchwright.cli.progress import follow, follow_to_end
 from batchwright.cli.render import show_job
@@ -32,7 +32,7 @@ def submit(
     idempotency_key: Annotated[str | None, Parameter(help="Submitting with it again gives the same job.")] = None,
     as_json: Json = False,
     job: JobFlags = JobFlags(),
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> int:
     """Submit a job to the service.
 
@@ -43,10 +43,10 @@ def submit(
     name
         The job's class.
     """
-    from batchwright.cli.submissions import submission_of
+    from batchwright.cli.submissions import build_submission
 
     def send(client: "Client") -> "JobView":
-        fields = submission_of(name, job, client.job_classes())
+        fields = build_submission(name, job, client.job_classes())
         return client.submit(
             **fields,
             start=start,
@@ -56,15 +56,15 @@ def submit(
             idempotency_key=idempotency_key,
         )
 
-    return _set_going(send, None, where, wait, as_json)
+    return _send_and_follow(send, None, where, wait, as_json)
 
 
-def start(job: JobId, /, *, wait: Wait = False, as_json: Json = False, where: Where = Where()) -> int:
+def start(job: JobId, /, *, wait: Wait = False, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> int:
     """Start a New job.
 
     Example: batchwright start JOB-000001
     """
-    return _set_going(lambda client: client.start(job), job, where, wait, as_json)
+    return _send_and_follow(lambda client: client.start(job), job, where, wait, as_json)
 
 
 def resume(
@@ -75,13 +75,13 @@ def resume(
     allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> int:
     """Go on with a job that is Paused, Aborted or Failed.
 
     Example: batchwright resume JOB-000001 --retry-failed
     """
-    return _set_going(
+    return _send_and_follow(
         lambda client: client.resume(job, retry_failed=retry_failed, allow_repeats=allow_repeats),
         job,
         where,
@@ -104,7 +104,7 @@ def retry(
     allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> int:
     """Run a Completed job's failed requests again, with its code as it is now.
 
@@ -118,23 +118,23 @@ def retry(
         "finish": finish,
         "allow_repeats": allow_repeats,
     }
-    return _set_going(lambda client: client.retry(job, **options), job, where, wait, as_json)
+    return _send_and_follow(lambda client: client.retry(job, **options), job, where, wait, as_json)
 
 
-def pause(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> None:
+def pause(job: JobId, /, *, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> None:
     """Pause a job once its work in flight is recorded.
 
     Example: batchwright pause JOB-000001
     """
-    _adjust(lambda client: client.pause(job), job, where, as_json)
+    _send_and_show(lambda client: client.pause(job), job, where, as_json)
 
 
-def abort(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> None:
+def abort(job: JobId, /, *, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> None:
     """End a job once its work in flight is recorded. What it has committed stays.
 
     Example: batchwright abort JOB-000001
     """
-    _adjust(lambda client: client.abort(job), job, where, as_json)
+    _send_and_show(lambda client: client.abort(job), job, where, as_json)
 
 
 def move(
@@ -145,7 +145,7 @@ def move(
     before: Annotated[str | None, Parameter(help="Another job in it.")] = None,
     after: Annotated[str | None, Parameter(help="Another job in it.")] = None,
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> None:
     """Give a job another place in the flex queue.
 
@@ -154,7 +154,7 @@ def move(
     if [to, before, after].count(None) != 2:
         raise Invalid("Say where to, with one of --to, --before and --after.")
     place = {"to": to, "before": before and full_id(before), "after": after and full_id(after)}
-    _adjust(lambda client: client.move(job, **place), job, where, as_json)
+    _send_and_show(lambda client: client.move(job, **place), job, where, as_json)
 
 
 def change(
@@ -163,7 +163,7 @@ def change(
     *,
     options: ChangeFlags = ChangeFlags(),
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> None:
     """Change a job's options, also while it runs.
 
@@ -172,10 +172,12 @@ def change(
     changes = parse_options(options.given())
     if not changes:
         raise Invalid("Say what to change, as in --threads 4.")
-    _adjust(lambda client: client.change(job, **changes), job, where, as_json)
+    _send_and_show(lambda client: client.change(job, **changes), job, where, as_json)
 
 
-def correct(job: JobId, number: int, /, *fields: str, as_json: Json = False, where: Where = Where()) -> None:
+def correct(
+    job: JobId, number: int, /, *fields: str, as_json: Json = False, where: ServiceFlags = ServiceFlags()
+) -> None:
     """Correct the input of a failed request, for its next retry.
 
     Example: batchwright correct JOB-000001 17 city=Oslo
@@ -188,14 +190,15 @@ def correct(job: JobId, number: int, /, *fields: str, as_json: Json = False, whe
         Each as name=text, or one JSON value to replace the whole input.
     """
     with connect(where, writable=True, job=job) as (client, _):
-        request = client.correct(job, number, _corrected(client.request(job, number).input, fields))
+        request = client.correct(job, number, _corrected_input(client.request(job, number).input, fields))
     if as_json:
         print_json(request)
     else:
         say(f"Corrected. `batchwright retry {job}` runs it again.")
 
 
-def _corrected(input: Any, fields: tuple[str, ...]) -> Any:
+def _corrected_input(input: Any, fields: tuple[str, ...]) -> Any:
+    """Return a request's input with the `name=text` fields applied, or replaced by a single JSON value."""
     from batchwright.refusal import suggest
     from batchwright.validation import parse_json
 
@@ -208,24 +211,30 @@ def _corrected(input: Any, fields: tuple[str, ...]) -> Any:
             raise Invalid(
                 f"The input has no field {name!r}. {suggest(name, input)} To add one, give the whole input as JSON."
             )
-        input[name] = (
-            value if isinstance(input[name], str | None) else parse_json(value.encode(), f"The value of {name}")
-        )
+        is_text = isinstance(input[name], str | None)
+        input[name] = value if is_text else parse_json(value.encode(), f"The value of {name}")
     return input
 
 
-def _set_going(act: Callable[["Client"], "JobView"], id: str | None, where: Where, wait: bool, as_json: bool) -> int:
-    with connect(where, writable=True, job=id) as (client, is_own):
-        job = act(client)
-        if is_own and job.waiting_for and not wait:
+def _send_and_follow(
+    send: Callable[["Client"], "JobView"], id: str | None, where: ServiceFlags, wait: bool, as_json: bool
+) -> int:
+    """Send a command that lets a job run, and return the exit code.
+
+    The job is followed to its end if `wait` is set, or if the service is hosted by this process.
+    """
+    with connect(where, writable=True, job=id) as (client, is_hosted_here):
+        job = send(client)
+        if is_hosted_here and job.waiting_for and not wait:
             say("No service is running. The job waits for `batchwright serve`.")
-        elif (wait or is_own) and job.status is not Status.NEW:
-            return follow_to_end(client, job.id, as_json=as_json, is_own=is_own)
+        elif (wait or is_hosted_here) and job.status is not Status.NEW:
+            return follow_to_end(client, job.id, as_json=as_json, is_hosted_here=is_hosted_here)
         show_job(None, job, as_json=as_json)
         return 0
 
 
-def _adjust(act: Callable[["Client"], "JobView"], id: str, where: Where, as_json: bool) -> None:
-    with connect(where, writable=True, job=id) as (client, is_own):
-        job = act(client)
-        show_job(None, follow(client, id) if is_own and job.stopping else job, as_json=as_json)
+def _send_and_show(send: Callable[["Client"], "JobView"], id: str, where: ServiceFlags, as_json: bool) -> None:
+    """Send a command and show the job. A service hosted by this process is kept up until the job has stopped."""
+    with connect(where, writable=True, job=id) as (client, is_hosted_here):
+        job = send(client)
+        show_job(None, follow(client, id) if is_hosted_here and job.stopping else job, as_json=as_json)

@@ -40,9 +40,11 @@ def demo(
         jobs = ["batchwright.demo.account_tiers", "batchwright.demo.jobs"]
         settings = Settings(data_dir=f"{folder}/data", jobs=jobs, databases={"default": str(database)}, stop_grace_s=2)
         with host(settings, checked=True, runs_all_jobs=True) as hosted:
-            code = follow_to_end(hosted.client, hosted.client.submit("AccountTiers").id, as_json=False, is_own=True)
+            code = follow_to_end(
+                hosted.client, hosted.client.submit("AccountTiers").id, as_json=False, is_hosted_here=True
+            )
             if not code and (out.is_terminal if dashboard is None else dashboard):
-                _liven_up(hosted.client)
+                _submit_more_jobs(hosted.client)
                 link = hosted.sign_in_link()
                 say(f"\nMore jobs are running. This link signs you in once; Ctrl-C ends the demo.\n\n    {link}\n")
                 with suppress(KeyboardInterrupt):
@@ -51,7 +53,8 @@ def demo(
             return code
 
 
-def _liven_up(client: "Client") -> None:
+def _submit_more_jobs(client: "Client") -> None:
+    """Submit several jobs and a schedule, so that the dashboard has something to show."""
     from batchwright.demo.jobs import contacts
 
     client.submit("CheckEmails", records=contacts(300), threads=2, batch_size=20)

@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from batchwright.cli.options import with_option_flags
 from batchwright_projections.job_ids import full_id
 
+# A Switch is off unless it is given. A Toggle also has a --no-x form, and is None unless one of the two is given.
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Toggle = Annotated[bool | None, Parameter(show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False, help="Print the view as JSON.")]
@@ -18,12 +19,17 @@ JobId = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Flags:
+    """The base of a group of flags. The docstring under each field is that flag's help text."""
+
     def given(self) -> dict[str, Any]:
+        """Return the flags whose value is not None, by name."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Ledger(Flags):
+class _LedgerLocation(Flags):
+    """The flags that say where the ledger is."""
+
     data_dir: str | None = None
     """The data folder. Default: .batchwright"""
     ledger: str | None = None
@@ -32,27 +38,33 @@ class _Ledger(Flags):
 
 @Parameter(name="*", group="Which service")
 @dataclass(frozen=True, kw_only=True)
-class Local(_Ledger):
-    pass
+class LedgerFlags(_LedgerLocation):
+    """The flags of a command that opens the ledger itself, and not through a service."""
 
 
 @Parameter(name="*", group="Which service")
 @dataclass(frozen=True, kw_only=True)
-class Where(_Ledger):
+class ServiceFlags(_LedgerLocation):
+    """The flags of a command that talks to a service."""
+
     url: str | None = None
     """A service elsewhere. Its token comes from BATCHWRIGHT_TOKEN."""
 
 
 @Parameter(name="*", group="Which service")
 @dataclass(frozen=True, kw_only=True)
-class Source(Where):
+class ReadFlags(ServiceFlags):
+    """The flags of a read-only command, which can also read an export."""
+
     file: str | None = None
     """An export, to look at with no service and no data folder."""
 
 
 @Parameter(name="*", group="Settings")
 @dataclass(frozen=True, kw_only=True)
-class Setup(_Ledger):
+class SettingsFlags(_LedgerLocation):
+    """The flags of a command that starts a service. They override the settings file."""
+
     db: str | None = None
     """The default database: a SQLite file, or postgresql://user@host/name."""
     cluster: str | None = None
@@ -64,7 +76,7 @@ class Setup(_Ledger):
     hooks: str | None = None
     """Hooks for every job, as hooks.py:Audit."""
     timezone: str | None = None
-    """For times without an offset. Default: UTC"""
+    """The time zone of times without an offset. Default: UTC"""
     attempt_timeout_s: float | None = None
     """How long a chunk may run. Default: 600"""
     stop_grace_s: float | None = None
@@ -72,7 +84,7 @@ class Setup(_Ledger):
     worker_memory_mb: int | None = None
     """The memory that a worker may use. Default: 2048"""
     log_level: Literal["debug", "info", "warning", "error"] | None = None
-    """Default: info"""
+    """The least severe level that is logged. Default: info"""
 
 
 @Parameter(name="*", group="The job")
@@ -88,7 +100,7 @@ class JobFlags(Flags):
     sheet: str | None = None
     """The sheet of a workbook that has several."""
     encoding: str | None = None
-    """Of a text file that is not UTF-8, UTF-16 or Windows-1252, such as cp1250."""
+    """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252, such as cp1250."""
     query: str | None = None
     """A SELECT that gives the records, with --key or --snapshot."""
     soql: str | None = None

@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Commands that show jobs and their requests, and change nothing."""
 
 import sys
 from itertools import islice
@@ -8,9 +8,9 @@ from cyclopts import Parameter, validators
 from rich.text import Text
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import JobId, Json, Source, Switch, Where
+from batchwright.cli.flags import JobId, Json, ReadFlags, ServiceFlags, Switch
 from batchwright.cli.progress import follow_to_end
-from batchwright.cli.render import describe_change, exit_code, show_job, show_threads, standing
+from batchwright.cli.render import describe_change, exit_code, show_job, show_threads, status_text
 from batchwright.cli.terminal import out, print_json, print_table, say, text
 from batchwright.refusal import NotFound
 from batchwright_events.statuses import ENDED
@@ -31,7 +31,7 @@ def jobs(
     queue: Annotated[Switch, Parameter(help="Show the flex queue instead, the next job first.")] = False,
     limit: Limit = 50,
     as_json: Json = False,
-    where: Source = Source(),
+    where: ReadFlags = ReadFlags(),
 ) -> None:
     """List jobs, the newest first.
 
@@ -50,7 +50,8 @@ def jobs(
 
 def _job_row(job: "JobView") -> tuple[object, ...]:
     counts = f"{job.requests:,}", f"{job.failed:,}", f"{int(job.percent_completed)}%"
-    return job.id, job.job + " (dry run)" * bool(job.dry_run), standing(job), *counts, job.created_at, job.created_by
+    name = f"{job.job} (dry run)" if job.dry_run else job.job
+    return job.id, name, status_text(job), *counts, job.created_at, job.created_by
 
 
 def status(
@@ -59,31 +60,31 @@ def status(
     *,
     threads: Annotated[Switch, Parameter(help="Show its threads instead.")] = False,
     as_json: Json = False,
-    where: Source = Source(),
+    where: ReadFlags = ReadFlags(),
 ) -> int:
     """Show a job. Exits 1 if it ended without Success.
 
     Example: batchwright status JOB-000001
     """
-    with connect(where) as (client, is_own):
+    with connect(where) as (client, is_hosted_here):
         view = client.job(job)
         if not threads:
             show_job(client, view, as_json=as_json)
         else:
             show_threads(list(client.threads(job)), as_json=as_json)
-    if is_own and not where.file and view.status not in (*ENDED, "Paused", "New"):
+    if is_hosted_here and not where.file and view.status not in (*ENDED, "Paused", "New"):
         say("No service is running. `batchwright serve`, or the same `batchwright run`, goes on with it.")
     return exit_code(view)
 
 
-def watch(job: JobId, /, *, as_json: Json = False, where: Where = Where()) -> int:
+def watch(job: JobId, /, *, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> int:
     """Follow a job until it ends or pauses, and exit by its outcome.
 
     Example: batchwright watch JOB-000001
     """
-    with connect(where) as (client, is_own):
-        if not is_own or (view := client.job(job)).status in ENDED:
-            return follow_to_end(client, job, as_json=as_json, is_own=False)
+    with connect(where) as (client, is_hosted_here):
+        if not is_hosted_here or (view := client.job(job)).status in ENDED:
+            return follow_to_end(client, job, as_json=as_json, is_hosted_here=False)
         show_job(client, view, as_json=as_json)
     say("No service is running, so it will not move.")
     return 1
@@ -100,7 +101,7 @@ def requests(
     format: Annotated[Literal["csv", "jsonl"] | None, Parameter(help="Write all of them, as a file.")] = None,
     limit: Limit = 50,
     as_json: Json = False,
-    where: Source = Source(),
+    where: ReadFlags = ReadFlags(),
 ) -> None:
     """List a job's requests.
 
@@ -115,13 +116,15 @@ def requests(
     if as_json:
         print_json(found[:limit])
     elif found:
-        rows = ((r.number, r.status, r.attempts, _cut(r.input), _cut(_message(r), 200)) for r in found[:limit])
+        rows = (
+            (r.number, r.status, r.attempts, _truncate(r.input), _truncate(_message(r), 200)) for r in found[:limit]
+        )
         print_table(("NUMBER ", "STATUS", "ATTEMPTS ", "INPUT", "MESSAGE"), rows)
     if len(found) > limit or not found:
         say("There are more. Use --limit, or --format csv for all." if found else "There are no such requests.")
 
 
-def errors(job: JobId, /, *, as_json: Json = False, where: Source = Source()) -> None:
+def errors(job: JobId, /, *, as_json: Json = False, where: ReadFlags = ReadFlags()) -> None:
     """Show a job's failures by cause, each with a traceback.
 
     Example: batchwright errors JOB-000001
@@ -139,7 +142,7 @@ def errors(job: JobId, /, *, as_json: Json = False, where: Source = Source()) ->
         say("There are no failures.")
 
 
-def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: Source = Source()) -> None:
+def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: ReadFlags = ReadFlags()) -> None:
     """List the rows that a dry run would have written, with their values before and after.
 
     Example: batchwright changes JOB-000001
@@ -164,7 +167,7 @@ def history(
     key: Annotated[str | None, Parameter(help="Tell of the request with this key instead.")] = None,
     chunks: Annotated[Switch, Parameter(help="A line for every chunk.")] = False,
     as_json: Json = False,
-    where: Source = Source(),
+    where: ReadFlags = ReadFlags(),
 ) -> None:
     """Tell who did what to a job, and when.
 
@@ -172,7 +175,9 @@ def history(
     """
     with connect(where) as (client, _):
         if key is not None or request is not None:
-            _request_history(client, job, _number_of(client, job, key) if request is None else request, as_json)
+            _show_request_history(
+                client, job, _request_number(client, job, key) if request is None else request, as_json
+            )
         elif as_json:
             print_json(list(client.history(job, chunks=chunks)))
         else:
@@ -182,7 +187,8 @@ def history(
                 )
 
 
-def _number_of(client: "Client", job: str, key: str | None) -> int:
+def _request_number(client: "Client", job: str, key: str | None) -> int:
+    """Return the number of the job's request that has this key."""
     if found := next(client.requests(job, key=key, limit=1), None):
         return found.number
     raise NotFound(
@@ -191,21 +197,22 @@ def _number_of(client: "Client", job: str, key: str | None) -> int:
     )
 
 
-def _request_history(client: "Client", job: str, number: int, as_json: bool) -> None:
+def _show_request_history(client: "Client", job: str, number: int, as_json: bool) -> None:
     lines = client.request_history(job, number)
     if as_json:
         print_json(lines)
         return
     request = client.request(job, number)
-    out.print(text(f"Request {number} of {job} is {request.status}. Input: ") + _cut(request.input, 500))
+    out.print(text(f"Request {number} of {job} is {request.status}. Input: ") + _truncate(request.input, 500))
     rows = ((line.position, line.at, line.actor, line.type, line.status, _message(line)) for line in lines)
     print_table(("POSITION ", "AT", "BY", "EVENT", "STATUS", "MESSAGE"), rows)
 
 
-def _message(about: "RequestView | RequestEvent") -> str:
-    return ": ".join(filter(None, (about.error_type, about.message)))
+def _message(item: "RequestView | RequestEvent") -> str:
+    return ": ".join(filter(None, (item.error_type, item.message)))
 
 
-def _cut(value: object, width: int = 60) -> Text:
-    (shown := text(value)).truncate(width, overflow="ellipsis")
+def _truncate(value: object, width: int = 60) -> Text:
+    shown = text(value)
+    shown.truncate(width, overflow="ellipsis")
     return shown

@@ -1,4 +1,4 @@
-"""Following a job to its end, with a progress bar on a terminal and a line now and then elsewhere."""
+"""Follows a job to its end, with a progress bar on a terminal and with occasional lines elsewhere."""
 
 import os
 import time
@@ -17,23 +17,26 @@ if TYPE_CHECKING:
     from batchwright.client.client import Client
     from batchwright_projections.views.types import JobView
 
-_LINE_EVERY_S = 10
-_AT_REST = (*ENDED, Status.PAUSED, Status.NEW)
+_LINE_INTERVAL_S = 10
+_IDLE_STATUSES = (*ENDED, Status.PAUSED, Status.NEW)
 
 
-def follow_to_end(client: "Client", id: str, *, as_json: bool, is_own: bool) -> int:
-    """Follow a job, then show it. In a service of our own, the jobs that it chains run too, and Ctrl-C pauses."""
+def follow_to_end(client: "Client", id: str, *, as_json: bool, is_hosted_here: bool) -> int:
+    """Follow a job until it ends or pauses, show it, and return the exit code.
+
+    If the service is hosted by this process, also follow the jobs that this one chains, and pause on Ctrl-C.
+    """
     waiting, code = [id], 0
     while waiting:
         current = waiting.pop(0)
         try:
             job = follow(client, current)
         except KeyboardInterrupt:
-            if not is_own:
+            if not is_hosted_here:
                 raise
             job, waiting = _pause(client, current), []
         else:
-            children = list(client.jobs(parent=current)) if is_own else []
+            children = list(client.jobs(parent=current)) if is_hosted_here else []
             waiting += [child.id for child in reversed(children) if _runs_soon(child)]
         if current == id or not as_json:
             show_job(client, job, as_json=as_json)
@@ -42,15 +45,17 @@ def follow_to_end(client: "Client", id: str, *, as_json: bool, is_own: bool) -> 
 
 
 def follow(client: "Client", id: str) -> "JobView":
-    with _bar() if err.is_terminal else _lines() as show:
+    """Show a job's progress until it has ended, is paused or is New, and return its last view."""
+    with _progress_bar() if err.is_terminal else _progress_lines() as show:
         for job in client.watch(id):
             show(job)
-            if job.status in _AT_REST and not job.stopping:
+            if job.status in _IDLE_STATUSES and not job.stopping:
                 break
     return job
 
 
 def _runs_soon(job: "JobView") -> bool:
+    """Tell whether a chained job is worth following. If it waits for a time or another job, tell the user so."""
     if job.waiting_for and job.waiting_for.reason in ("date", "after", "window"):
         say(f"{job.id} is left for `batchwright serve`. {job.waiting_for.detail}")
         return False
@@ -68,7 +73,7 @@ def _pause(client: "Client", id: str) -> "JobView":
 
 
 @contextmanager
-def _bar() -> Iterator[Callable[["JobView"], None]]:
+def _progress_bar() -> Iterator[Callable[["JobView"], None]]:
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -82,25 +87,26 @@ def _bar() -> Iterator[Callable[["JobView"], None]]:
             description=f"{job.id} {job.job}",
             total=job.requests or None,
             completed=job.requests - job.pending,
-            detail=_detail(job),
+            detail=_describe_progress(job),
         )
 
 
 @contextmanager
-def _lines() -> Iterator[Callable[["JobView"], None]]:
+def _progress_lines() -> Iterator[Callable[["JobView"], None]]:
+    """Yield a function that prints a job's progress at intervals, and whenever it waits for something new."""
     shown_at, waited_for = time.monotonic(), None
 
     def show(job: "JobView") -> None:
         nonlocal shown_at, waited_for
         is_new_wait = job.waiting_for is not None and job.waiting_for.detail != waited_for
-        if is_new_wait or time.monotonic() - shown_at > _LINE_EVERY_S:
+        if is_new_wait or time.monotonic() - shown_at > _LINE_INTERVAL_S:
             shown_at, waited_for = time.monotonic(), job.waiting_for.detail if job.waiting_for else waited_for
-            say(f"{job.id} {_detail(job)}")
+            say(f"{job.id} {_describe_progress(job)}")
 
     yield show
 
 
-def _detail(job: "JobView") -> str:
+def _describe_progress(job: "JobView") -> str:
     if job.waiting_for:
         return text(job.waiting_for.detail).plain
     if job.status is Status.PREPARING and job.records_read and not job.stopping:

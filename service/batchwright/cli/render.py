@@ -1,4 +1,4 @@
-"""A job and its failures, for a person."""
+"""Formats jobs, threads and failures for the terminal."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -20,30 +20,37 @@ _CAUSES_SHOWN, _CHANGES_SHOWN = 5, 3
 
 
 def exit_code(job: "JobView") -> int:
+    """Return 1 if the job ended with an outcome other than Success, and 0 otherwise."""
     return int(job.outcome not in (Outcome.SUCCESS, None))
 
 
-def standing(job: "JobView") -> Text:
-    words = f"{job.status} / {job.outcome}" if job.outcome else f"{job.status}{', stopping' * job.stopping}"
+def status_text(job: "JobView") -> Text:
+    """Return the job's status and outcome as coloured text."""
+    if job.outcome:
+        words = f"{job.status} / {job.outcome}"
+    else:
+        words = f"{job.status}, stopping" if job.stopping else str(job.status)
     return text(words, _STYLES[job.outcome])
 
 
 def show_job(client: "Client | None", job: "JobView", *, as_json: bool) -> None:
-    """With a client, also why it failed and what to do next."""
+    """Print a summary of a job. Given a client, also print why requests failed and what to do next."""
     if as_json:
         print_json(job)
         return
-    out.print(text(f"{job.id}  {job.job}  ") + standing(job) + text("  (dry run)" * bool(job.dry_run)))
-    rows = list(_facts(job))
+    out.print(text(f"{job.id}  {job.job}  ") + status_text(job) + text("  (dry run)" if job.dry_run else ""))
+    rows = list(_summary_rows(job))
     if client and (job.failed or job.status is Status.FAILED):
         errors = client.errors(job.id)
         rows += [
-            ("" if place else "failures", describe_error(error)) for place, error in enumerate(errors[:_CAUSES_SHOWN])
+            ("" if index else "failures", describe_error(error)) for index, error in enumerate(errors[:_CAUSES_SHOWN])
         ]
-        rows += [("", f"and {len(errors) - _CAUSES_SHOWN} more causes")] * (len(errors) > _CAUSES_SHOWN)
+        if len(errors) > _CAUSES_SHOWN:
+            rows.append(("", f"and {len(errors) - _CAUSES_SHOWN} more causes"))
     if job.dry_run and job.status in ENDED:
         rows += _dry_run_results(job.dry_run, list(islice(client.changes(job.id), _CHANGES_SHOWN)) if client else [])
-    rows += [("next", step) for step in _next_steps(job)] if client else []
+    if client:
+        rows += [("next", step) for step in _next_steps(job)]
     print_table(("", ""), ((text(f"  {name}", "dim"), value) for name, value in rows))
 
 
@@ -57,7 +64,7 @@ def show_threads(threads: "list[ThreadView]", *, as_json: bool) -> None:
     )
 
 
-def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
+def _summary_rows(job: "JobView") -> Iterator[tuple[str, Any]]:
     counts = f"{job.succeeded:,} succeeded, {job.failed:,} failed, {job.skipped:,} skipped"
     yield "requests", f"{job.requests:,}: {counts}" + (f", {job.pending:,} pending" if job.pending else "")
     chunks = f"{job.job_items_processed:,} of {job.total_job_items:,}"
@@ -83,31 +90,32 @@ def _facts(job: "JobView") -> Iterator[tuple[str, Any]]:
 
 
 def describe_error(error: "ErrorView") -> str:
-    where = f"{'as in ' * (error.count > 1)}request {error.example}" if error.example else f"in {error.phase}"
+    where = f"{'as in ' if error.count > 1 else ''}request {error.example}" if error.example else f"in {error.phase}"
     return f"{error.count:,} × {error.error_type}: {error.message[:300]} ({where})"
 
 
 def describe_change(change: "Change") -> tuple[str, str]:
-    place = " ".join([change.table, *(f"{name}={text(value).plain}" for name, value in change.key.items())])
+    """Return two texts for a change in a dry run: which row it is, and what would happen to it."""
+    row = " ".join([change.table, *(f"{name}={text(value).plain}" for name, value in change.key.items())])
     if change.before is None or change.after is None:
-        return place, f"{change.action} {text(change.after or change.before).plain}"
-    return place, ", ".join(f"{name}: {change.before.get(name)!r} → {value!r}" for name, value in change.after.items())
+        return row, f"{change.action} {text(change.after or change.before).plain}"
+    return row, ", ".join(f"{name}: {change.before.get(name)!r} → {value!r}" for name, value in change.after.items())
 
 
 def _dry_run_results(view: "DryRunView", changes: "list[Change]") -> Iterator[tuple[str, Any]]:
-    def listed(rows: dict[str, dict[str, int]]) -> list[str]:
+    def describe_tables(rows: dict[str, dict[str, int]]) -> list[str]:
         return [
             f"{table}: {', '.join(f'{n:,} {verb}' for verb, n in counts.items())}" for table, counts in rows.items()
         ]
 
     others = [f"{count:,} {what}" for what, count in (("emails", view.emails), ("jobs", view.jobs)) if count]
-    yield "would write", "; ".join([*listed(view.rows), *others]) or "nothing"
+    yield "would write", "; ".join([*describe_tables(view.rows), *others]) or "nothing"
     yield from (
-        ("" if place else "such as", "  ".join(describe_change(each))[:300]) for place, each in enumerate(changes)
+        ("" if index else "such as", "  ".join(describe_change(each))[:300]) for index, each in enumerate(changes)
     )
-    if whole := view.estimate:
-        size = f"{whole.requests:,} requests in about {duration(whole.seconds)}, {whole.failed:,} failing"
-        yield "whole job", "; ".join([size, *listed(whole.rows)])
+    if estimate := view.estimate:
+        size = f"{estimate.requests:,} requests in about {duration(estimate.seconds)}, {estimate.failed:,} failing"
+        yield "whole job", "; ".join([size, *describe_tables(estimate.rows)])
     yield "note", view.caveat
 
 

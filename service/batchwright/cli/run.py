@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from batchwright.cli.flags import JobFlags, Json, Setup, Switch
+from batchwright.cli.flags import JobFlags, Json, SettingsFlags, Switch
 from batchwright.cli.terminal import say
 from batchwright.refusal import Invalid
 from batchwright.supervisor import forkserver
@@ -20,7 +20,7 @@ def run(
     new: Annotated[Switch, Parameter(help="Start afresh, whatever became of the same job last time.")] = False,
     as_json: Json = False,
     job: JobFlags = JobFlags(),
-    setup: Setup = Setup(),
+    setup: SettingsFlags = SettingsFlags(),
 ) -> int:
     """Run a job to its end, with no server.
 
@@ -37,29 +37,30 @@ def run(
     from batchwright.app.intake import Upload
     from batchwright.cli.hosting import host, user_name
     from batchwright.cli.progress import follow_to_end
-    from batchwright.cli.submissions import choose_class, submission_of
+    from batchwright.cli.submissions import build_submission, choose_class
     from batchwright.logs import configure_logs
     from batchwright.protocol.formats import format_of_file
     from batchwright.settings import load_settings
 
-    source, name = _split(target)
+    source, name = _split_target(target)
     settings = load_settings(setup.given() | {"jobs": [source] if source else None})
     if not settings.jobs:
         raise Invalid(f"Say where {name} is, as in jobs.py:{name}, or list the file under `jobs` in batchwright.toml.")
     configure_logs(settings.log_level)
     with host(settings, checked=True) as (service, client, portal, _):
         classes = client.job_classes()
-        submission = submission_of(choose_class(name, classes), job, classes)
+        submission = build_submission(choose_class(name, classes), job, classes)
         file = Upload(Path(job.input), format_of_file(Path(job.input)), job.encoding, job.sheet) if job.input else None
         id = portal.call(partial(service.run, submission, user_name(), file, afresh=new, say=say))
-        code = follow_to_end(client, id, as_json=as_json, is_own=True)
+        code = follow_to_end(client, id, as_json=as_json, is_hosted_here=True)
         has_unfinished_chain = code and client.job(id).outcome is Outcome.SUCCESS
     if not has_unfinished_chain:
         service.mark_finished(id)
     return code
 
 
-def _split(target: str) -> tuple[str | None, str | None]:
+def _split_target(target: str) -> tuple[str | None, str | None]:
+    """Split "file.py:Class" into the file or module and the class name. A part that is missing is None."""
     source, _, name = target.rpartition(":")
     if target.endswith(".py"):
         return target, None

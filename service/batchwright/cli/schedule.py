@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import JobFlags, Json, Switch, Where
+from batchwright.cli.flags import JobFlags, Json, ServiceFlags, Switch
 from batchwright.cli.terminal import print_json, print_table, say
 from batchwright.refusal import Invalid
 from batchwright_events.types import MissedPolicy
@@ -28,7 +28,7 @@ def create(
     overlap: Annotated[Switch, Parameter(help="Submit even while the last job is unfinished.")] = False,
     as_json: Json = False,
     job: JobFlags = JobFlags(),
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> None:
     """Create a schedule.
 
@@ -43,31 +43,37 @@ def create(
     job_class
         The job's class.
     """
-    from batchwright.cli.submissions import submission_of
+    from batchwright.cli.submissions import build_submission
 
     if job.input:
         raise Invalid("A schedule cannot take --input. Give it --query, or read the file in the job's start.")
-    with connect(where, writable=True) as (client, is_own):
-        submission = submission_of(job_class, job, client.job_classes())
+    with connect(where, writable=True) as (client, is_hosted_here):
+        submission = build_submission(job_class, job, client.job_classes())
         schedule = client.create_schedule(name, cron, submission, timezone=timezone, missed=missed, overlap=overlap)
-    print_json(schedule) if as_json else _show([schedule])
-    if is_own:
+    if as_json:
+        print_json(schedule)
+    else:
+        _show([schedule])
+    if is_hosted_here:
         say("No service is running. Schedules fire under `batchwright serve`.")
 
 
 @app.command(name="list")
-def list_(*, as_json: Json = False, where: Where = Where()) -> None:
+def list_(*, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> None:
     """List the schedules, with their next runs.
 
     Example: batchwright schedule list
     """
     with connect(where) as (client, _):
         schedules = client.schedules()
-    print_json(schedules) if as_json else _show(schedules)
+    if as_json:
+        print_json(schedules)
+    else:
+        _show(schedules)
 
 
 @app.command
-def delete(name: str, /, *, where: Where = Where()) -> None:
+def delete(name: str, /, *, where: ServiceFlags = ServiceFlags()) -> None:
     """Delete a schedule. The jobs that it has submitted go on.
 
     Example: batchwright schedule delete nightly

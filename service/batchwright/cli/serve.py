@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from batchwright.cli.flags import Setup
+from batchwright.cli.flags import SettingsFlags
 from batchwright.cli.terminal import err, say
 from batchwright.refusal import Invalid
 from batchwright.supervisor import forkserver
@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from batchwright.app.service import Service
 
 
-def serve(*files: str, host: str | None = None, port: int | None = None, setup: Setup = Setup()) -> None:
+def serve(
+    *files: str, host: str | None = None, port: int | None = None, setup: SettingsFlags = SettingsFlags()
+) -> None:
     """Run the service, until Ctrl-C or SIGTERM.
 
     Example: batchwright serve jobs.py --db crm.sqlite
@@ -24,7 +26,7 @@ def serve(*files: str, host: str | None = None, port: int | None = None, setup: 
     host
         The address to listen on. Default: 127.0.0.1
     port
-        Default: 8420
+        The port to listen on. Default: 8420
     """
     forkserver.warm_up()
     from batchwright.cli.hosting import serve_until_stopped
@@ -45,5 +47,5 @@ def _announce(service: "Service", access: "Access", url: str) -> None:
     import structlog
 
     structlog.get_logger().info("listening", url=url, data_dir=str(service.folder.path))
-    if err.is_terminal:  # and so not into a log file
+    if err.is_terminal:  # The link gives admin access, so it must not end up in a log file.
         say(f"\nThe dashboard, with a link that signs you in once:\n\n    {access.sign_in_link(url)}\n")

@@ -1,4 +1,4 @@
-"""Turning flags, which are all text, into a submission."""
+"""Builds a submission from the flags of a command."""
 
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from batchwright.cli.options import parse_options
 from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid, suggest
 
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def submission_of(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[str, Any]:
-    """Without the file of `--input`."""
+def build_submission(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[str, Any]:
+    """Return the submission of the job class `name`. The file of `--input` is checked, but the caller sends it."""
     fields = parse_options(flags.given())
     pairs, sql, key, snapshot = (fields.pop(flag, None) for flag in ("param", "query", "key", "snapshot"))
     file, sheet, encoding = (fields.pop(flag, None) for flag in ("input", "sheet", "encoding"))
@@ -33,35 +33,40 @@ def submission_of(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[s
     if soql := fields.pop("soql", None):
         fields["query"] = fields.get("query", {}) | {"soql": soql}
     schema = next((cls.params for cls in classes if cls.name == name), {})
-    return {"job": name, "params": dict(_parameter(pair, schema) for pair in pairs or ()), **fields}
+    return {"job": name, "params": dict(_parse_parameter(pair, schema) for pair in pairs or ()), **fields}
 
 
 def choose_class(name: str | None, classes: list[JobClass]) -> str:
+    """Return `name`, or the name of the only job class if none was given."""
     names = [cls.name for cls in classes]
     if name is None and len(names) != 1:
         raise Invalid(f"Name the job's class, as in jobs.py:MyJob. {suggest('', names)}")
     return name or names[0]
 
 
-def _parameter(pair: str, schema: dict[str, Any]) -> tuple[str, Any]:
-    """The value stays text where the field takes text, so 00123 keeps its zeros."""
+def _parse_parameter(pair: str, schema: dict[str, Any]) -> tuple[str, Any]:
+    """Split "name=value", and convert the value to the type that the parameters' schema asks for.
+
+    The value stays text if the parameter takes text, so that 00123 keeps its zeros.
+    """
     name, has_value, text = pair.partition("=")
     if not has_value:
         raise Invalid(f"A parameter is written name=value, not {pair!r}.")
-    types = _types(schema.get("properties", {}).get(name, {}), schema)
+    types = _json_types(schema.get("properties", {}).get(name, {}), schema)
     if "string" in types and not (text == "null" and "null" in types):
         return name, text
-    if "boolean" in types and text.lower() in _TRUTHS:
-        return name, _TRUTHS[text.lower()]
+    if "boolean" in types and text.lower() in _BOOLEANS:
+        return name, _BOOLEANS[text.lower()]
     try:
         return name, msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return name, text
 
 
-def _types(field: dict[str, Any], schema: dict[str, Any]) -> set[str]:
+def _json_types(field: dict[str, Any], schema: dict[str, Any]) -> set[str]:
+    """Return the names of the JSON types that a field of `schema` allows."""
     if "$ref" in field:
         field = schema["$defs"][field["$ref"].rpartition("/")[2]]
     if any(isinstance(choice, str) for choice in field.get("enum", ())):
         return {"string"}
-    return {field.get("type", "")}.union(*(_types(member, schema) for member in field.get("anyOf", ())))
+    return {field.get("type", "")}.union(*(_json_types(member, schema) for member in field.get("anyOf", ())))

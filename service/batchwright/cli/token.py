@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import Json, Where
+from batchwright.cli.flags import Json, ServiceFlags
 from batchwright.cli.terminal import print_json, print_table, say
 
 app = App(name="token", help="Give people and programs their own access.\n\nExample: batchwright token list")
@@ -18,7 +18,7 @@ def create(
     *,
     role: Annotated[Literal["viewer", "operator", "admin"], Parameter(help="What it may do.")] = "viewer",
     as_json: Json = False,
-    where: Where = Where(),
+    where: ServiceFlags = ServiceFlags(),
 ) -> None:
     """Create a token and print it. It cannot be shown again.
 
@@ -26,11 +26,14 @@ def create(
     """
     with connect(where, writable=True) as (client, _):
         issued = client.create_token(name, role)
-    print_json(issued) if as_json else print(issued.token)
+    if as_json:
+        print_json(issued)
+    else:
+        print(issued.token)
 
 
 @app.command(name="list")
-def list_(*, as_json: Json = False, where: Where = Where()) -> None:
+def list_(*, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> None:
     """List the named tokens.
 
     Example: batchwright token list
@@ -44,7 +47,7 @@ def list_(*, as_json: Json = False, where: Where = Where()) -> None:
 
 
 @app.command
-def revoke(name: str, /, *, where: Where = Where()) -> None:
+def revoke(name: str, /, *, where: ServiceFlags = ServiceFlags()) -> None:
     """Revoke a token, and close its streams.
 
     Example: batchwright token revoke nightly-import

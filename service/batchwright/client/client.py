@@ -1,4 +1,4 @@
-"""One method for each route."""
+"""The client, which has one method for each route of the HTTP API."""
 
 import math
 import os
@@ -33,13 +33,13 @@ from batchwright_projections.views.types import (
 )
 
 File = str | os.PathLike[str]
-AsOf = int | datetime | str | None  # a position or a time
+AsOf = int | datetime | str | None  # A point in the past is a ledger position or a time.
 
-_WAIT_S = 30
+_LONG_POLL_S = 30
 
 
 class Client:
-    """A Batchwright service, over HTTP. What it refuses is raised as a `Refusal`, with a `code` and a `detail`.
+    """A client of a Batchwright service. A refused call raises a `Refusal`, which has a `code` and a `detail`.
 
     While the service cannot be reached, calls that are safe to repeat are tried again for `retry_s` seconds.
     """
@@ -69,7 +69,11 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> JobView:
-        """`fields` are those of a submission. `records` is short for `requests` that have only an input."""
+        """Submit a job of the class `job`.
+
+        `fields` are any other fields of a submission, such as options. `records` is shorthand for `requests` that have
+        only an input, and `file` uploads the records from a file.
+        """
         submission = {"job": job, "params": dict(params or {}), **fields}
         if records is not None:
             submission["requests"] = [{"input": record} for record in records]
@@ -79,23 +83,23 @@ class Client:
         query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet, "encoding": encoding}
         return self._call(JobView, "POST", "/v1/uploads", Path(file), params=query, headers=headers, timeout_s=None)
 
-    def add_requests(self, id: str, records: File | Iterable[Any], **reading: str) -> JobView:
-        """Add a file, or these records, to a New job. A file takes `sheet` and `encoding`."""
+    def add_requests(self, id: str, records: File | Iterable[Any], **file_options: str) -> JobView:
+        """Add records, or a file of them, to a New job. For a file, `sheet` and `encoding` may be given."""
         body = Path(records) if isinstance(records, str | os.PathLike) else [{"input": record} for record in records]
-        return self._call(JobView, "POST", _path(id, "requests"), body, params=reading, timeout_s=None)
+        return self._call(JobView, "POST", _path(id, "requests"), body, params=file_options, timeout_s=None)
 
     def job(self, id: str, *, as_of: AsOf = None) -> JobView:
         return self._call(JobView, "GET", _path(id), params={"as_of": as_of})
 
     def jobs(self, **filters: Any) -> Iterator[JobView]:
-        """The newest first. Filters are `status`, `outcome`, `job`, `created_by` and `parent`."""
+        """Yield jobs, the newest first. The filters are `status`, `outcome`, `job`, `created_by` and `parent`."""
         return self._pages(JobView, "/v1/jobs", **filters)
 
     def wait(self, id: str, timeout_s: float = math.inf) -> JobView:
-        """The job once it has ended. Raises TimeoutError if it has not by then."""
+        """Return the job once it has ended. Raise TimeoutError if that takes longer than `timeout_s`."""
         deadline = time.monotonic() + timeout_s
         while True:
-            seconds = round(min(max(deadline - time.monotonic(), 0), _WAIT_S), 3)
+            seconds = round(min(max(deadline - time.monotonic(), 0), _LONG_POLL_S), 3)
             job = self._call(JobView, "GET", _path(id), params={"wait": seconds}, timeout_s=seconds)
             if job.status in ENDED:
                 return job
@@ -103,9 +107,10 @@ class Client:
                 raise TimeoutError(f"{id} is still {job.status} after {timeout_s:g} seconds.")
 
     def watch(self, id: str) -> Iterator[JobView]:
-        """The job now, then as it changes, until it has ended. It carries on through a restart of the service."""
+        """Yield the job now and as it changes, until it has ended. This survives a restart of the service."""
         for data in self._transport.events(_path(id, "stream")):
-            yield (job := msgspec.json.decode(data, type=JobView))
+            job = msgspec.json.decode(data, type=JobView)
+            yield job
             if job.status in ENDED:
                 return
 
@@ -119,19 +124,22 @@ class Client:
         return self._call(JobView, "POST", _path(id, "pause"))
 
     def resume(self, id: str, **options: Any) -> JobView:
-        """Takes `retry_failed` and `allow_repeats`."""
+        """Resume a job that is Paused, Aborted or Failed. The options are `retry_failed` and `allow_repeats`."""
         return self._call(JobView, "POST", _path(id, "resume"), options)
 
     def retry(self, id: str, **options: Any) -> JobView:
-        """Takes `requests`, `error_type`, `isolate`, `batch_size`, `finish` and `allow_repeats`."""
+        """Run a Completed job's failed requests again.
+
+        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish` and `allow_repeats`.
+        """
         return self._call(JobView, "POST", _path(id, "retry"), options)
 
     def move(self, id: str, **where: str | None) -> JobView:
-        """Takes one of `to="front"`, `to="end"`, `before=id` and `after=id`."""
+        """Move a job in the flex queue. Give one of `to="front"`, `to="end"`, `before=id` and `after=id`."""
         return self._call(JobView, "POST", _path(id, "move"), where)
 
     def change(self, id: str, **options: Any) -> JobView:
-        """Takes `threads`, `concurrency`, `rate_limit` and `time_limit`."""
+        """Change a job's options, such as `threads` or `rate_limit`, also while it runs."""
         return self._call(JobView, "PATCH", _path(id), options)
 
     def threads(self, id: str, *, as_of: AsOf = None) -> Iterator[ThreadView]:
@@ -141,14 +149,14 @@ class Client:
         return self._pages(EndedAttempt, _path(id, "attempts"), limit=1000)
 
     def changes(self, id: str) -> Iterator[Change]:
-        """The rows that a dry run would have written."""
+        """Yield the rows that a dry run would have written."""
         return self._pages(Change, _path(id, "changes"), limit=1000)
 
     def errors(self, id: str, *, as_of: AsOf = None) -> list[ErrorView]:
         return list(self._pages(ErrorView, _path(id, "errors"), as_of=as_of))
 
     def requests(self, id: str, **filters: Any) -> Iterator[RequestView]:
-        """Filters are `status`, `key`, `repeated` and `search`. It also takes `as_of`."""
+        """Yield a job's requests. The filters are `status`, `key`, `repeated`, `search` and `as_of`."""
         return self._pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
 
     def download(self, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any) -> None:
@@ -159,6 +167,7 @@ class Client:
         return self._call(RequestView, "GET", _path(id, "requests", number), params={"as_of": as_of})
 
     def correct(self, id: str, number: int, input: Any) -> RequestView:
+        """Replace a failed request's input, for its next retry."""
         return self._call(RequestView, "PATCH", _path(id, "requests", number), {"input": input})
 
     def request_history(self, id: str, number: int) -> list[RequestEvent]:
@@ -170,15 +179,15 @@ class Client:
     def report(self, id: str) -> JobReport:
         return self._call(JobReport, "GET", _path(id, "report"))
 
-    def prune(self, **what: Any) -> PruneResult:
-        """Takes `jobs` or `older_than_days`, and `only_payloads`."""
-        return self._call(PruneResult, "POST", "/v1/prune", what, timeout_s=None)
+    def prune(self, **options: Any) -> PruneResult:
+        """Erase ended jobs. Give either `jobs` or `older_than_days`, and optionally `only_payloads`."""
+        return self._call(PruneResult, "POST", "/v1/prune", options, timeout_s=None)
 
     def events(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
         return self._pages(EventView, "/v1/events", job=job, after=after, limit=1000)
 
     def follow(self, *, job: str | None = None, after: int | None = None) -> Iterator[EventView]:
-        """Every event once, in order and without end, through restarts of the service."""
+        """Yield every event once and in order, and keep waiting for more. This survives a restart of the service."""
         for data in self._transport.events("/v1/events/stream", job=job, after=after):
             yield msgspec.json.decode(data, type=EventView)
 
@@ -226,5 +235,5 @@ class Client:
         self._transport.open("DELETE", f"/v1/tokens/{quote(name, safe='')}")
 
 
-def _path(id: str, *more: object) -> str:
-    return "/".join(["/v1/jobs", *(quote(str(part), safe="") for part in (id, *more))])
+def _path(id: str, *segments: object) -> str:
+    return "/".join(["/v1/jobs", *(quote(str(part), safe="") for part in (id, *segments))])

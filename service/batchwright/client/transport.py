@@ -1,4 +1,4 @@
-"""Requests to a service: typed answers, typed refusals, and retries where repeating is safe."""
+"""Sends HTTP requests to a service, decodes its answers and refusals, and retries where that is safe."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -16,8 +16,8 @@ from batchwright_projections.views.types import Listing
 
 T = TypeVar("T")
 
-_PASSING = (502, 503, 504)
-_QUIET_S = 60  # a stream has a keep-alive four times in this
+_TRANSIENT_STATUSES = (502, 503, 504)
+_STREAM_TIMEOUT_S = 60  # The service sends four keep-alives in this time.
 
 
 class Unreachable(Unavailable):
@@ -34,18 +34,21 @@ class Transport:
         self._http = httpx2.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token.strip()}"},
-            verify=url.startswith("https"),  # loading certificates takes longer than most commands
-            trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for this machine
+            verify=url.startswith("https"),  # Loading certificates takes longer than most commands do.
+            # A proxy from the environment must not be used for this machine.
+            trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
         )
 
     def close(self) -> None:
         self._http.close()
 
-    def call(self, kind: type[T], method: str, path: str, body: Any = None, **more: Any) -> T:
-        with closing(self.open(method, path, body, **more)) as response:
+    def call(self, kind: type[T], method: str, path: str, body: Any = None, **options: Any) -> T:
+        """Send a request, and decode its JSON response as `kind`."""
+        with closing(self.open(method, path, body, **options)) as response:
             return msgspec.json.decode(response.content or b"null", type=kind)
 
     def pages(self, kind: type[T], path: str, **params: Any) -> Iterator[T]:
+        """Yield the items of a listing, fetching one page after another."""
         while True:
             page = self.call(Listing[kind], "GET", path, params=params)  # type: ignore[valid-type]
             yield from page.items
@@ -61,10 +64,10 @@ class Transport:
                 raise Unreachable(f"The download from {self.url} was cut short: {error}.") from None
 
     def events(self, path: str, **params: Any) -> Iterator[str]:
-        """Each event's data. When the stream ends or breaks it connects again, and goes on after the last event."""
+        """Yield the data of each server-sent event. If the stream ends, reconnect and go on after the last event."""
         headers: dict[str, str] = {}
         while True:
-            response = self.open("GET", path, params=params, headers=headers, stream=True, timeout_s=_QUIET_S)
+            response = self.open("GET", path, params=params, headers=headers, stream=True, timeout_s=_STREAM_TIMEOUT_S)
             with closing(response):
                 if response.status_code == 204:
                     return
@@ -88,35 +91,39 @@ class Transport:
         stream: bool = False,
         timeout_s: float | None = 0,
     ) -> httpx2.Response:
-        """`body` is a Path for a file, else JSON. `timeout_s` is added to the usual time-out; None is no limit."""
+        """Send a request and return its successful response, or raise its refusal.
+
+        A `body` that is a Path is sent as a file, and any other as JSON. `timeout_s` is added to the usual time-out,
+        and None means no limit.
+        """
         query = {name: msgspec.to_builtins(value) for name, value in (params or {}).items() if value is not None}
-        sent = {
+        all_headers = {
             "Content-Type": format_of_file(body) if isinstance(body, Path) else "application/json",
             **(headers or {}),
         }
         timeout = httpx2.Timeout(None if timeout_s is None else self.timeout_s + timeout_s, connect=self.timeout_s)
-        can_repeat = method == "GET" or "Idempotency-Key" in sent
-        gives_up_at, pause_s = time.monotonic() + self.retry_s, 0.05
+        can_repeat = method == "GET" or "Idempotency-Key" in all_headers
+        deadline, pause_s = time.monotonic() + self.retry_s, 0.05
         while True:
             try:
                 with _content(body) as content:
                     request = self._http.build_request(
-                        method, path, params=query, headers=sent, content=content, timeout=timeout
+                        method, path, params=query, headers=all_headers, content=content, timeout=timeout
                     )
                     response = self._http.send(request, stream=stream)
                     if response.is_success:
                         return response
-                    refusal = self._refusal_in(response)
-                is_passing = can_repeat and response.status_code in _PASSING
+                    refusal = self._read_refusal(response)
+                is_transient = can_repeat and response.status_code in _TRANSIENT_STATUSES
             except httpx2.TransportError as error:
                 refusal = Unreachable(f"The service at {self.url} does not answer: {error or type(error).__name__}.")
-                is_passing = can_repeat or isinstance(error, httpx2.ConnectError)
-            if not is_passing or time.monotonic() + pause_s > gives_up_at:
+                is_transient = can_repeat or isinstance(error, httpx2.ConnectError)
+            if not is_transient or time.monotonic() + pause_s > deadline:
                 raise refusal
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 1)
 
-    def _refusal_in(self, response: httpx2.Response) -> Refusal:
+    def _read_refusal(self, response: httpx2.Response) -> Refusal:
         with closing(response):
             try:
                 problem = msgspec.json.decode(response.read(), type=Problem)

@@ -1,4 +1,4 @@
-// The HTTP API. Paths are relative, so the dashboard also works under a proxy's prefix.
+// Calls to the HTTP API. Paths are relative, so that the dashboard also works under a proxy's prefix.
 
 export class Refusal extends Error {
   constructor(problem) {
@@ -28,46 +28,55 @@ export async function send(method, path, body, headers = {}) {
 
 export const get = (path, query) => send("GET", url(path, query));
 
-/** A `get` for one page. Once the page is left it asks nothing and never answers, so the page's code stops there. */
+/**
+ * Return a `get` for one page. Once `signal` aborts, it sends nothing and never resolves, so the code of a page that
+ * the user has left stops at its next call.
+ */
 export const getUntil = (signal) => (path, query) => (signal.aborted ? new Promise(() => {}) : get(path, query));
 
-/** An id beyond 2^53 keeps its digits, so that showing or correcting a record does not change it. */
+/** Parse JSON. An integer beyond 2^53 keeps its digits, so that showing or correcting a record does not change it. */
 export function parse(text) {
   return JSON.parse(text, (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context?.source ? JSON.rawJSON(context.source) : value,
   );
 }
 
-/** Calls `heard` for each event until the signal aborts or it returns true, connecting again when the stream breaks. */
-export function listen(path, type, signal, heard) {
+/**
+ * Call `onEvent` for each server-sent event, until `signal` aborts or `onEvent` returns true. Reconnect when the stream
+ * breaks.
+ */
+export function listen(path, type, signal, onEvent) {
   const source = new EventSource(path);
-  const tell = (isConnected) => dispatchEvent(new CustomEvent("connection", { detail: isConnected }));
-  signal.addEventListener("abort", () => (source.close(), tell(true)));
+  const reportConnection = (isConnected) => dispatchEvent(new CustomEvent("connection", { detail: isConnected }));
+  signal.addEventListener("abort", () => (source.close(), reportConnection(true)));
   source.addEventListener(type, (event) => {
-    tell(true);
-    if (heard(parse(event.data)) === true) source.close();
+    reportConnection(true);
+    if (onEvent(parse(event.data)) === true) source.close();
   });
   source.onerror = () => {
     source.close();
-    tell(false);
+    reportConnection(false);
     setTimeout(async () => {
       const session = await get("session").catch(() => null);
       if (session && !session.role) dispatchEvent(new Event("signed-out"));
-      else if (!signal.aborted) listen(path, type, signal, heard);
+      else if (!signal.aborted) listen(path, type, signal, onEvent);
     }, 1500);
   };
 }
 
-/** A function that runs `work` one at a time, a pause apart. Calls that come meanwhile cause one more run. */
+/**
+ * Return a function that runs `work`, never twice at once and with a pause after each run. Any calls made during a run
+ * or its pause cause one more run.
+ */
 export function paced(work, pauseMs = 0) {
   let isRunning = false;
-  let isWanted = false;
+  let isPending = false;
   return async () => {
-    isWanted = true;
+    isPending = true;
     if (isRunning) return;
     isRunning = true;
-    while (isWanted) {
-      isWanted = false;
+    while (isPending) {
+      isPending = false;
       await work();
       await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }

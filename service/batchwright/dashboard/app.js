@@ -12,7 +12,7 @@ const main = document.getElementById("main");
 const PAGES = { "": overviewPage, jobs: jobPage, new: newJobPage, schedules: schedulesPage };
 let session = {};
 let isConnected = true;
-let leaving = new AbortController();
+let pageLifetime = new AbortController();
 
 function drawHeader() {
   const link = (href, text) => h("a", { href, "aria-current": href === (location.hash || "#/") && "page" }, text);
@@ -73,18 +73,19 @@ async function signIn(token) {
 }
 
 async function signOut() {
-  leaving.abort();
+  pageLifetime.abort();
   await send("DELETE", "session").finally(start);
 }
 
+/** Show the page that the URL's fragment names, or the sign-in page with `problem` if nobody is signed in. */
 function open(problem) {
   const [name = "", argument] = location.hash.slice(2).split("/");
   if (name === "sign-in") {
     history.replaceState(null, "", "#/");
     return signIn(argument);
   }
-  leaving.abort();
-  const { signal } = (leaving = new AbortController());
+  pageLifetime.abort();
+  const { signal } = (pageLifetime = new AbortController());
   main.replaceChildren(loading());
   drawHeader();
   if (!session.role) return signInPage(problem);
@@ -95,11 +96,12 @@ function open(problem) {
     show(title, ...content) {
       if (signal.aborted) return;
       document.title = `${title} · Batchwright`;
-      const around = document.activeElement.closest("tr, main > *");
+      const focusedPart = document.activeElement.closest("tr, main > *");
       patch(main, content);
-      // The button that was pressed may be gone, or disabled. The keyboard stays near it.
-      if (!around?.isConnected || (around.contains(document.activeElement) && !document.activeElement.disabled)) return;
-      around.querySelector("button:enabled, input, a")?.focus({ preventScroll: true });
+      // The button that was pressed may now be gone or disabled, so move the focus to a control near it.
+      const keptFocus = focusedPart?.contains(document.activeElement) && !document.activeElement.disabled;
+      if (!focusedPart?.isConnected || keptFocus) return;
+      focusedPart.querySelector("button:enabled, input, a")?.focus({ preventScroll: true });
     },
   };
   (Object.hasOwn(PAGES, name) ? PAGES[name] : overviewPage)(page, argument);

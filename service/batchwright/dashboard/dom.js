@@ -1,9 +1,12 @@
-// Elements are built from data, and text only ever becomes a text node. Nothing here parses HTML.
+// Builds and updates DOM elements. Nothing here parses HTML, so users' text cannot inject markup.
 
 const SVG = new Set(["svg", "rect", "title"]);
 const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
 
-/** h("a.button.primary", {href: "#/"}, "text", child, [children]); null and false are left out. */
+/**
+ * Create an element, as in h("a.button.primary", {href: "#/"}, "text", child, [children]). Children and attributes that
+ * are null or false are left out.
+ */
 export function h(selector, ...content) {
   const [tag, ...classes] = selector.split(".");
   const element = SVG.has(tag)
@@ -25,7 +28,10 @@ function nodes(content) {
   return shown.map((each) => (each instanceof Node ? each : document.createTextNode(String(each))));
 }
 
-/** Make an element's children look like these, in place, so that focus, typing and open details survive. */
+/**
+ * Update the children of `parent` in place to match `content`, so that focus, typed text and open details survive.
+ * Children are matched by their data-key, or else by position.
+ */
 export function patch(parent, ...content) {
   const wanted = nodes(content);
   const keyed = new Map([...parent.children].map((child) => [child.dataset.key, child]));

@@ -1,4 +1,4 @@
-// The buttons that a job's status allows.
+// The buttons for the actions that a job's status allows.
 
 import { send } from "./api.js";
 import { h } from "./dom.js";
@@ -6,7 +6,7 @@ import { number } from "./format.js";
 import { act, confirmed } from "./parts.js";
 import { changeForm, loadOptionSchemas } from "./submission-form.js";
 
-/** A job from a backup goes on only once its user has accepted what that means. */
+/** Post a command for a job. If the job was restored from a backup, first have the user accept repeats. */
 export async function steer(path, body) {
   try {
     return await send("POST", path, body);

@@ -1,10 +1,10 @@
-// What a dry run would have changed.
+// The panel that shows what a dry run would have changed.
 
 import { h } from "./dom.js";
 import { duration, number, plain } from "./format.js";
 import { card, facts, pager, table } from "./parts.js";
 
-const listed = (counts) =>
+const describeCounts = (counts) =>
   Object.entries(counts)
     .map(([action, count]) => `${number(count)} ${action}`)
     .join(", ");
@@ -28,13 +28,15 @@ export function dryRunPanel({ path, get, job, reload }) {
         facts([
           ...Object.entries(view.rows).map(([name, counts]) => [
             h("code", name),
-            `${listed(counts)}${estimate ? `; in the whole job, about ${listed(estimate.rows[name])}` : ""}`,
+            describeCounts(counts) +
+              (estimate ? `; in the whole job, about ${describeCounts(estimate.rows[name])}` : ""),
           ]),
           view.emails > 0 && ["Emails", number(view.emails)],
           view.jobs > 0 && ["Jobs", number(view.jobs)],
           estimate && [
             "The whole job",
-            `${number(estimate.requests)} requests in about ${duration(estimate.seconds)}, ${number(estimate.failed)} failing`,
+            `${number(estimate.requests)} requests in about ${duration(estimate.seconds)}, ` +
+              `${number(estimate.failed)} failing`,
           ],
         ]),
         table(

@@ -1,4 +1,4 @@
-// A job's requests: a list to search, and one request with its history, to correct and retry.
+// The panel that lists and searches a job's requests, and the dialog that shows, corrects and retries one of them.
 
 import { parse, send, url } from "./api.js";
 import { h, patch } from "./dom.js";
@@ -7,19 +7,19 @@ import { steer } from "./job-controls.js";
 import { badge, banner, card, facts, field, loading, pager, select, table } from "./parts.js";
 
 const messageOf = (item) => [item.error_type, item.message].filter(Boolean).join(": ");
-const briefly = (input) => (isRecord(input) ? Object.values(input).map(plain).join(" · ") : plain(input));
+const summarize = (input) => (isRecord(input) ? Object.values(input).map(plain).join(" · ") : plain(input));
 
 export function requestsPanel(shared) {
   const { path, get, asOf, reload } = shared;
   const filters = {};
   const cursors = [];
-  const open = (number) => requestDialog({ ...shared, reload: () => ((searched = null), reload()) }, number);
-  let page, searched;
+  const open = (number) => requestDialog({ ...shared, reload: () => ((loadedQueryKey = null), reload()) }, number);
+  let page, loadedQueryKey;
 
-  function narrow(changes) {
+  function applyFilters(changes) {
     Object.assign(filters, changes);
     cursors.length = 0;
-    searched = null;
+    loadedQueryKey = null;
     reload();
   }
 
@@ -27,7 +27,7 @@ export function requestsPanel(shared) {
     event.preventDefault();
     const text = event.target.elements.text.value.trim();
     if (/^#\d+$/.test(text)) open(text.slice(1));
-    else narrow({ search: text });
+    else applyFilters({ search: text });
   }
 
   return {
@@ -35,16 +35,17 @@ export function requestsPanel(shared) {
 
     async load() {
       const query = { ...filters, limit: 15, after: cursors.at(-1), as_of: asOf() };
-      const same = JSON.stringify(query);
-      if (filters.search && same === searched) return; // a search is too slow to repeat at every change
-      searched = null;
+      const queryKey = JSON.stringify(query);
+      // A search is too slow to repeat at every change of the job.
+      if (filters.search && queryKey === loadedQueryKey) return;
+      loadedQueryKey = null;
       page = await get(`${path}/requests`, query);
       while (!page.items.length && page.next && asOf() === query.as_of) {
         if (filters.search !== query.search || filters.status !== query.status) return;
         shared.draw();
         page = await get(`${path}/requests`, { ...query, after: page.next });
       }
-      searched = same;
+      loadedQueryKey = queryKey;
     },
 
     draw(job) {
@@ -71,10 +72,10 @@ export function requestsPanel(shared) {
               type: "search",
               placeholder: "Search, or #number",
               "aria-label": "Search requests",
-              oninput: (event) => event.target.value || narrow({ search: "" }),
+              oninput: (event) => event.target.value || applyFilters({ search: "" }),
             }),
             select(
-              { "aria-label": "Request status", onchange: (event) => narrow({ status: event.target.value }) },
+              { "aria-label": "Request status", onchange: (event) => applyFilters({ status: event.target.value }) },
               statuses,
               filters.status,
             ),
@@ -93,7 +94,7 @@ export function requestsPanel(shared) {
                 ),
             ],
             ["Status", badge],
-            ["Input", (each) => [briefly(each.input), h("small.phone", messageOf(each))], "text"],
+            ["Input", (each) => [summarize(each.input), h("small.phone", messageOf(each))], "text"],
             ["Message", messageOf, "text.optional"],
             ["Attempts", (each) => each.attempts, "number.optional"],
             ["Ended", (each) => moment(each.ended_at), "optional"],
@@ -213,7 +214,7 @@ function editor(input) {
   );
 }
 
-/** Text stays text, and a cell that was not touched keeps its very value. */
+/** Return the input as edited in the form. Text stays text, and an untouched field keeps its exact value. */
 function edited(input, form) {
   const cells = cellsOf(input).map(([name, value], place) => {
     const control = form.elements[`cell${place}`];

@@ -1,3 +1,5 @@
+// The page of one job, with a slider that shows the job as it was at an earlier position.
+
 import { listen, paced } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent, plain } from "./format.js";
@@ -24,8 +26,8 @@ export function jobPage(page, id) {
   const { get } = page;
   const path = `v1/jobs/${encodeURIComponent(id)}`;
   let live, past, pastEvent, errors, limits, problem;
-  let asOf = null; // the position that the slider is at, unless it is at now
-  let detailsAsOf = null; // and the one that the errors, threads and requests are of
+  let asOf = null; // The slider's ledger position, or null for the present.
+  let detailsAsOf = null; // The position at which the errors, threads and requests were loaded.
   let stream = new AbortController();
 
   const shared = {
@@ -50,7 +52,7 @@ export function jobPage(page, id) {
         [pastEvent] = (await get("v1/events", { job: id, after: past.position - 1, limit: 1 })).items;
         draw();
       }
-      if (query.as_of !== asOf) return; // the slider has moved on
+      if (query.as_of !== asOf) return; // The slider has moved meanwhile.
       [{ items: errors }] = await Promise.all([
         get(`${path}/errors`, query),
         dryRun.load(),
@@ -64,7 +66,10 @@ export function jobPage(page, id) {
     draw();
   }
 
-  /** A job's stream closes at its end. After that, any change in the ledger may be a retry by somebody else. */
+  /**
+   * Keep the job up to date. Its own stream closes when it ends, so after that the job is fetched again at every change
+   * in the ledger, in case somebody retries it.
+   */
   function watch() {
     stream.abort();
     const signal = AbortSignal.any([page.signal, (stream = new AbortController()).signal]);
@@ -165,7 +170,7 @@ export function jobPage(page, id) {
           .filter(Boolean)
           .join(" "),
       ),
-      card("Progress", standing(job)),
+      card("Progress", progressDetails(job)),
       slider(),
       ...details,
       h("div.columns", { "data-key": "about" }, card("Set-up", setUp(job)), card("Governor usage", usage(job, limits))),
@@ -178,7 +183,7 @@ export function jobPage(page, id) {
   );
 }
 
-function standing(job) {
+function progressDetails(job) {
   const took = job.started_at && job.ended_at && duration((new Date(job.ended_at) - new Date(job.started_at)) / 1000);
   const stale = job.result_run !== null && job.result_run !== job.run ? ` (from run ${job.result_run})` : "";
   return [

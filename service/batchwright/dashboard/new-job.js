@@ -1,3 +1,5 @@
+// The page that submits a job.
+
 import { send, url } from "./api.js";
 import { h } from "./dom.js";
 import { banner, card, field, select } from "./parts.js";
@@ -15,7 +17,8 @@ const MEDIA_TYPES = {
 };
 
 export async function newJobPage(page) {
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-"); // so that a second click makes no second job
+  // The idempotency key keeps a second click from submitting a second job.
+  const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
   let classes, optionSchemas, chosen, problem, isSending;
 
   async function onsubmit(event) {
@@ -32,7 +35,7 @@ export async function newJobPage(page) {
       draw();
       const upload = file?.files[0];
       const headers = {
-        "Idempotency-Key": key,
+        "Idempotency-Key": idempotencyKey,
         "Content-Type": upload
           ? (MEDIA_TYPES[upload.name.toLowerCase().split(".").at(-1)] ?? "text/csv")
           : "application/json",
@@ -121,7 +124,10 @@ export async function newJobPage(page) {
 
   try {
     if (!page.canAct) throw new Error("A viewer cannot submit jobs.");
-    [{ items: classes }, optionSchemas] = await Promise.all([page.get("v1/job-classes"), loadOptionSchemas(page.get)]);
+    [{ items: classes }, optionSchemas] = await Promise.all([
+      page.get("v1/job-classes"),
+      loadOptionSchemas(page.get),
+    ]);
     chosen = classes[0];
     if (!chosen) throw new Error("The service has no job classes. Name a file that has some to “batchwright serve”.");
     draw();

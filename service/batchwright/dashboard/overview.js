@@ -1,3 +1,5 @@
+// The overview page: slots, throughput, the flex queue, recent jobs and limits.
+
 import { listen, paced, send } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, label, moment, number, percent } from "./format.js";
@@ -96,7 +98,7 @@ export function overviewPage(page) {
   ];
 
   listen("v1/changes", "message", page.signal, () => void reload());
-  const ticking = setInterval(reload, 30_000); // the chart moves on while nothing happens
+  const ticking = setInterval(reload, 30_000); // The chart must move on even while nothing happens.
   page.signal.addEventListener("abort", () => clearInterval(ticking));
   reload();
 }
@@ -135,7 +137,7 @@ const activeJobs = (jobs) =>
   );
 
 function flexQueue(jobs, reload) {
-  const mover = (job, text, title, where) => {
+  const moveButton = (job, text, title, where) => {
     const onclick = act(() => send("POST", `v1/jobs/${job.id}/move`, where).then(reload));
     return h(
       "button.small",
@@ -144,11 +146,11 @@ function flexQueue(jobs, reload) {
     );
   };
   const moves = (job, place = jobs.indexOf(job)) => [
-    mover(job, "First", "to the front", { to: place > 0 && "front" }),
+    moveButton(job, "First", "to the front", { to: place > 0 && "front" }),
     " ",
-    mover(job, "↑", "up", { before: jobs[place - 1]?.id }),
+    moveButton(job, "↑", "up", { before: jobs[place - 1]?.id }),
     " ",
-    mover(job, "↓", "down", { after: jobs[place + 1]?.id }),
+    moveButton(job, "↓", "down", { after: jobs[place + 1]?.id }),
   ];
   const columns = [
     ["#", (job) => jobs.indexOf(job) + 1],

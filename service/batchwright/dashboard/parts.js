@@ -1,4 +1,4 @@
-// The parts that pages are made of.
+// The components that the pages share.
 
 import { h, patch } from "./dom.js";
 import { number } from "./format.js";
@@ -33,6 +33,7 @@ export function progress(item, size = "") {
   );
 }
 
+/** Return a titled section. `title` is a heading, or an array of a heading and the controls to show beside it. */
 export function card(title, ...content) {
   const [heading, ...tools] = [title].flat();
   return h(
@@ -43,7 +44,7 @@ export function card(title, ...content) {
   );
 }
 
-/** Columns are [heading, cell(item), classes]. */
+/** Return a table of items, or a placeholder while they load. Each column is [heading, cell(item), classes]. */
 export function table(columns, items, keyOf, whenEmpty) {
   if (!items) return loading();
   if (!items.length) return h("p.empty", whenEmpty);
@@ -103,7 +104,7 @@ export function select(attributes, choices, chosen) {
   );
 }
 
-/** Newer and older pages of a list. `cursors` holds the one of each page that led here. */
+/** Return the buttons that page through a list. `cursors` is the stack of cursors that led to this page. */
 export function pager(cursors, next, reload, [back, on] = ["Previous", "Next"]) {
   if (!cursors.length && !next) return null;
   return h(
@@ -113,16 +114,16 @@ export function pager(cursors, next, reload, [back, on] = ["Previous", "Next"]) 
   );
 }
 
-let fading;
+let noticeTimer;
 
 export function notify(tone, text) {
   const notice = document.getElementById("notice");
   patch(notice, banner(tone, text));
-  clearTimeout(fading);
-  fading = setTimeout(() => patch(notice), 8000);
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => patch(notice), 8000);
 }
 
-/** An event handler whose refusal is shown. */
+/** Wrap `work` as an event handler that prevents the default action and shows any error as a notice. */
 export const act = (work) => async (event) => {
   event.preventDefault();
   try {
@@ -132,6 +133,7 @@ export const act = (work) => async (event) => {
   }
 };
 
+/** Ask a question in a dialog, and resolve to true if the user presses the button labelled `verb`. */
 export function confirmed(question, verb) {
   return new Promise((resolve) => {
     const onclose = () => (resolve(dialog.returnValue === "yes"), dialog.remove());

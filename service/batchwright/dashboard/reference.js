@@ -1,4 +1,4 @@
-// The API reference, drawn from openapi.json.
+// The API reference page, which is generated from openapi.json.
 
 import { get } from "./api.js";
 import { h, patch } from "./dom.js";

@@ -1,3 +1,5 @@
+// The page that lists, creates and deletes schedules.
+
 import { listen, paced, send } from "./api.js";
 import { h } from "./dom.js";
 import { moment, number } from "./format.js";
@@ -46,7 +48,7 @@ export function schedulesPage(page) {
     reload();
   });
 
-  function creation() {
+  function newScheduleForm() {
     const form = submissionForm(chosen, optionSchemas);
     const onchange = (event) => ((chosen = classes.find((cls) => cls.name === event.target.value)), draw());
     return card(
@@ -115,7 +117,7 @@ export function schedulesPage(page) {
           "There are no schedules.",
         ),
       ),
-      chosen && creation(),
+      chosen && newScheduleForm(),
     );
   }
 
