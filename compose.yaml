@@ -1,4 +1,4 @@
-# Two instances on one PostgreSQL ledger, with their chunks on a Dask cluster. See docs/scaling.md.
+# Two instances on one PostgreSQL ledger, with their chunks on a Dask cluster. See docs/how-to/scale-out.md.
 x-image: &image
   image: batchwright
   build: .

@@ -50,7 +50,7 @@ def without(spans: Spans, removed: Spans) -> Spans:
     return left
 
 
-def common(spans: Spans, others: Spans) -> Spans:
+def intersection(spans: Spans, others: Spans) -> Spans:
     """Return the intersection of two sets."""
     return without(spans, without(spans, others))
 

@@ -28,6 +28,6 @@ def megabytes(size: int) -> str:
     return f"{size / MB:,.4g} MB"
 
 
-def cut(text: str, limit: int = MESSAGE_CHARS) -> str:
+def truncate(text: str, limit: int = MESSAGE_CHARS) -> str:
     """Shorten the text to `limit` characters, followed by a remark that says how long it was."""
     return text if len(text) <= limit else f"{text[:limit]}… [cut from {len(text):,} characters]"

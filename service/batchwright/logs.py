@@ -73,8 +73,8 @@ class _StructlogHandler(logging.Handler):
         structlog.get_logger().log(min(record.levelno, logging.ERROR), record.getMessage(), exc_info=record.exc_info)
 
 
-def clean(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
+def sanitize(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
     """Make text fit to store or show: printable, free of secrets, and cut to the limit."""
     # Only the start is kept, so only that is processed. The margin catches a secret that lies across the cut.
     end = limit + 500
-    return bounds.cut(redact(printable(text[:end])) + text[end:], limit)
+    return bounds.truncate(redact(printable(text[:end])) + text[end:], limit)

@@ -11,7 +11,7 @@ import anyio
 import msgspec
 import pytest
 
-from batchwright.databases.records import read_of
+from batchwright.databases.records import read_row_of
 from batchwright.databases.stored import Restorer
 from batchwright_events import values
 from batchwright_events.bodies import BODY_TYPES
@@ -78,4 +78,4 @@ def test_the_notes_beside_a_stored_row_of_format_2_are_restored():
     layout = RowLayout("default", ["id", "doc", "period"], [("t", "id", "/0"), None, None])
     row = Restorer([layout]).decode(stored)
     assert row == values.decode(stored) == {"id": 1, "doc": None, "period": timedelta(days=30)}
-    assert [cell.text for cell in read_of(row)[1][1:]] == ["null", "1 mon"]
+    assert [cell.text for cell in read_row_of(row)[1][1:]] == ["null", "1 mon"]

@@ -18,13 +18,13 @@ from tests.support.services import command, verified
 def record_live_views(service):
     """Return a dict that fills with the job's live view after each event, by position."""
     views, feeds = {}, service.service.feeds
-    note = feeds.note
+    record_change = feeds.record_change
 
     def remember(event, job):
         views[event.position] = job_view(job)
-        note(event, job)
+        record_change(event, job)
 
-    feeds.note = remember
+    feeds.record_change = remember
     return views
 
 

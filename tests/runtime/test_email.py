@@ -1,5 +1,6 @@
 import email
 import queue
+import ssl
 from email.policy import default
 
 import pytest
@@ -80,3 +81,19 @@ def test_headers_cannot_be_injected(local, mail):
         {"to": "a@example.com, spy@example.com", "subject": "Hi"},
     ]
     assert local(smtp=mail.settings).run("Mail", records=records).failed == 3
+
+
+def test_an_email_waits_while_the_servers_certificate_is_refused(local, mail, monkeypatch):
+    tried = queue.Queue()
+
+    def refuse(self, context):
+        tried.put(None)
+        raise ssl.SSLCertVerificationError("certificate has expired")
+
+    monkeypatch.setattr("smtplib.SMTP.starttls", refuse)
+    mail.start()
+    service = local(smtp=mail.settings | {"security": "starttls"})
+    service.run("Mail", records=[{"to": "a@example.com", "subject": "Hi"}])
+    tried.get(timeout=30)
+    service.restart(smtp=mail.settings)
+    assert mail.handler.get(timeout=30)[0] == ["a@example.com"]

@@ -28,7 +28,7 @@ class _RoutineEvents:
     def __init__(self) -> None:
         self.last: Event | None = None
         self._counts = dict.fromkeys(
-            ("records stored", "requests reopened", "threads started", "emails queued", "times rebuffed"), 0
+            ("records stored", "requests reopened", "threads started", "emails queued", "times told to try later"), 0
         )
         self._chunks = self._succeeded = self._failed = self._skipped = 0
         self._error = ""
@@ -50,7 +50,7 @@ class _RoutineEvents:
             case e.ThreadStarted():
                 self._counts["threads started"] += 1
             case e.JobSlowed(dependency=str()):
-                self._counts["times rebuffed"] += 1
+                self._counts["times told to try later"] += 1
             case e.JobSlowed() | e.DryRunRecorded():
                 pass
             case e.EmailQueued():
@@ -113,9 +113,9 @@ def _describe_job_event(body: e.Body) -> str | None:
         case e.JobHeld(wait=wait):
             return f"held: {wait.detail}"
         case e.JobSlowed(wait=wait, dependency=dependency):
-            return f"slowed: {wait.detail}" if wait else f"rebuffed by {dependency}"
+            return f"slowed: {wait.detail}" if wait else f"told to try later by {dependency}"
         case e.DryRunRecorded():
-            return "rolled back what it had rehearsed"
+            return "rolled back the dry run's writes"
         case e.JobMoved(place=place):
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
@@ -178,7 +178,7 @@ def _describe_work_event(body: e.Body) -> str | None:
 def _describe_outcomes(ended: e.RequestsEnded) -> str:
     statuses, parts = ended.outcomes.statuses, []
     if statuses:
-        words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"), (PENDING, "rebuffed"))
+        words = ((SUCCEEDED, "succeeded"), (FAILED, "failed"), (SKIPPED, "skipped"), (PENDING, "postponed"))
         counts = ", ".join(f"{statuses.count(letter):,} {word}" for letter, word in words if letter in statuses)
         parts.append(f"requests {_format_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
     if ended.returned:

@@ -51,7 +51,7 @@ def _lines_of(event: Event, wanted: spans.Spans, histories: dict[int, list[Reque
 
     def lines_for(numbers: spans.Spans, type: str, status: RequestStatus, **more: Any) -> _Lines:
         line = RequestEvent(position=event.position, at=event.at, actor=event.actor, type=type, status=status, **more)
-        return ((number, structs.replace(line)) for number in spans.unpack(spans.common(numbers, wanted)))
+        return ((number, structs.replace(line)) for number in spans.unpack(spans.intersection(numbers, wanted)))
 
     match body := event.body:
         case e.AttemptStarted():

@@ -83,7 +83,7 @@ class Folder:
         """Return the URL at which the process that owns the folder listens, if there is one."""
         return self._url.read_text().strip() if self._url.is_file() else None
 
-    def announce(self, url: str | None) -> None:
+    def record_url(self, url: str | None) -> None:
         """Record the URL at which this process listens, or remove the record if `url` is None."""
         if url:
             self._write_atomically(self._url, url)
@@ -131,7 +131,7 @@ class Folder:
 
     def clear_leftovers(self) -> None:
         """Delete what a killed process may have left: its recorded URL and its scratch directories."""
-        self.announce(None)
+        self.record_url(None)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _write_atomically(self, path: Path, text: str) -> None:

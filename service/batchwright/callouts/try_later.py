@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 import httpx2
 
 from batchwright.authoring.errors import Retry
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.report import TryLater
 
 NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
@@ -40,9 +40,9 @@ def try_later_of(error: BaseException) -> TryLater | None:
     if isinstance(error, TryLaterError):
         return error.reason
     if isinstance(error, Retry):
-        return TryLater("what it depends on", clean(str(error)), _valid_wait(error.after))
+        return TryLater("what it depends on", sanitize(str(error)), _valid_wait(error.after))
     if isinstance(error, _CONNECTION_ERRORS) and getattr(error, "_request", None):
-        return TryLater(_host(error.request), clean(f"It cannot be reached: {error or type(error).__name__}."))
+        return TryLater(_host(error.request), sanitize(f"It cannot be reached: {error or type(error).__name__}."))
     return None
 
 

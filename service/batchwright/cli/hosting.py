@@ -132,12 +132,12 @@ class _HttpServer:
         self.access = Access(service, service.admin_token, self._admin_name)
         async with serving(service, self._listener, self.access):
             if is_owner:
-                service.folder.announce(url_of(self._listener))
+                service.folder.record_url(url_of(self._listener))
             try:
                 yield
             finally:
                 if is_owner:
-                    service.folder.announce(None)
+                    service.folder.record_url(None)
 
 
 async def _check_setup(service: Service, *, needs_databases: bool) -> None:

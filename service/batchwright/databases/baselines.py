@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from batchwright.databases.originals import is_same, original_of
 from batchwright.databases.reads import Reads
-from batchwright.databases.records import Layout, read_of
+from batchwright.databases.records import Layout, read_row_of
 from batchwright.databases.types import Carried, Cells, Origin, Write
 
 
@@ -67,7 +67,7 @@ def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, orig
     baselines: list[Baseline | None] = []
     split = len(write.columns)
     for row, values in zip(rows, write.rows, strict=True):
-        key, read = values[split:], read_of(row)
+        key, read = values[split:], read_row_of(row)
         for mention in mentions[read[0]] if read else ():
             if read and _has_key(read[1], mention.key, key):
                 baselines.append((mention, read[1]))

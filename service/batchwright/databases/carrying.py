@@ -11,7 +11,7 @@ from typing import Any
 
 from batchwright.databases.originals import is_same, is_unchanged, original_of
 from batchwright.databases.reads import Reads, is_json_null
-from batchwright.databases.records import UNKNOWN, ReadRow, Record, assigned_in, read_of
+from batchwright.databases.records import UNKNOWN, ReadRow, Record, assigned_in, read_row_of
 from batchwright.databases.types import Carried, Original
 
 _Row = Mapping[str, Any]
@@ -25,7 +25,7 @@ def carry(reads: Reads, rows: Sequence[_Row], field: str) -> list[Any]:
 
 def carry_binds(reads: Reads, params: Sequence[_Row]) -> Sequence[_Row]:
     """Return a statement's sets of parameters, with each value wrapped with its database text where that is known."""
-    if not (reads.has_originals or any(read_of(each) or any(map(original_of, each.values())) for each in params)):
+    if not (reads.has_originals or any(read_row_of(each) or any(map(original_of, each.values())) for each in params)):
         return params
     carried = [{name: _peek(each, name) for name in each} for each in params]
     for name in {name for each in params for name in each}:
@@ -52,7 +52,7 @@ class _FieldTracer:
         if original := original_of(value):
             return Carried(value, original, not is_unchanged(value, original))
         may_have_one = self._reads.json_null_fields if value is None else self._reads.has_originals
-        if not (may_have_one or read_of(self._rows[place])):
+        if not (may_have_one or read_row_of(self._rows[place])):
             return value
         cell = self._cell(place)
         if value is None:
@@ -71,7 +71,7 @@ class _FieldTracer:
 
         The result is UNKNOWN if there is no such cell, and _UNCLEAR if the cell may or may not be a JSON null.
         """
-        is_own = read_of(self._rows[place]) is not None
+        is_own = read_row_of(self._rows[place]) is not None
         sources = [each for each in self._sources(place) if is_own or _was_accessed(self._name, each)]
         cells = {_cell_named(self._name, source) for source in sources} - {UNKNOWN}
         if len(cells) == 1:

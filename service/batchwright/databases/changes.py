@@ -20,7 +20,7 @@ from batchwright.databases.baselines import Baseline, is_as_read, is_shared, is_
 from batchwright.databases.dialect import Connection
 from batchwright.databases.history import Found, History, WriteBack, current_rows
 from batchwright.databases.originals import is_same, plain
-from batchwright.databases.records import UNKNOWN, Layout, ReadRow, assigned_in, read_of
+from batchwright.databases.records import UNKNOWN, Layout, ReadRow, assigned_in, read_row_of
 from batchwright.databases.types import Carried, Cells, Write
 from batchwright.databases.writes import Matched
 
@@ -88,7 +88,7 @@ def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> 
     if len(write.columns) != 1 or not write.columns[0].has_originals:
         return write
     rows = [
-        (None, *values[1:]) if baseline and not read_of(row) and row[matched.fields[0]] is None else values
+        (None, *values[1:]) if baseline and not read_row_of(row) and row[matched.fields[0]] is None else values
         for row, values, baseline in zip(matched.rows, write.rows, baselines, strict=True)
     ]
     return write._replace(rows=rows)
@@ -118,7 +118,7 @@ def _note_assigned(matched: Matched, baselines: list[Baseline | None], places: l
     A record tracks its own assignments, so this is needed only for plain dicts and for values that can change in place.
     """
     columns = matched.write.columns
-    if read_of(matched.rows[0]) is None or any(column.has_originals for column in columns):
+    if read_row_of(matched.rows[0]) is None or any(column.has_originals for column in columns):
         for baseline, each in zip(baselines, places, strict=True):
             if baseline:
                 history.assigned[id(baseline[1])].update([columns[place].id for place in each])
@@ -191,7 +191,7 @@ class _ColumnChooser:
         mention, cells = baseline
         earlier = self._circumstances.history.assigned.get(id(cells), ())
         written = {at for at in same if columns[at].id in earlier}
-        if read_of(row):
+        if read_row_of(row):
             assigned = {at for at in same if self._fields[at] in assigned_in(row)}
             return assigned | {at for at in written if columns[at].has_originals}, set()
         if len(columns) == 1 or not mention.layout.positions.keys() <= {str(field).lower() for field in row}:

@@ -6,13 +6,10 @@ A `Dialect` builds SQL and reads the catalogue, and a `Connection` wraps the dri
 2. In its `connection.py`, subclass `Connection`. Mix `Guarded`, from `driver_guard.py`, into the driver's own
    connection class, so that job code cannot commit through it.
 3. In its `dialect.py`, subclass `Dialect`, and assign an instance to `DIALECT`. The methods that are not abstract write
-   the SQL that SQLite and PostgreSQL share, so override those that differ: for MySQL, at least `quote` and `write_sql`.
+   the SQL that SQLite and PostgreSQL share, so override those that differ: for MySQL, `quote`, `write_sql` and
+   `insert_void_sql`.
 4. Add an entry to `_DIALECTS` in `databases/registry.py`, and the driver as an extra in `pyproject.toml`.
 5. Add a fixture for the database to `any_db` in `tests/conftest.py`, and run `tests/databases/test_conformance.py`.
-
-The shared code still assumes some SQL that MySQL lacks, which must first move behind this interface: numbered
-placeholders that may appear twice in a statement (`binding.py`), `RELEASE name` for a savepoint (`session.py`), and
-`ON CONFLICT DO NOTHING` (`receipts.py`).
 """
 
 from abc import ABC, abstractmethod
@@ -82,7 +79,11 @@ class Dialect(ABC):
 
     @abstractmethod
     def placeholder(self, number: int) -> str:
-        """Return the placeholder for the argument with this number, counting from 1."""
+        """Return the placeholder for the argument with this number, counting from 1.
+
+        A placeholder may appear twice in a statement. For a driver with no numbered ones, return a named one, such as
+        `%(p1)s`, and have the connection pass its arguments by those names.
+        """
 
     @abstractmethod
     def bind_value(self, where: Bind, value: Any, statement: Parsed) -> tuple[str, Any]:
@@ -185,6 +186,11 @@ class Dialect(ABC):
         New receipts go into the first. With `create`, a table is created if there is none.
         """
 
+    def insert_void_sql(self, table: str) -> str:
+        """Return the statement that inserts a `ReceiptRow`, and does nothing if its key is taken."""
+        values = ", ".join(self.placeholder(number) for number, _ in enumerate(ReceiptRow._fields, 1))
+        return f"INSERT INTO {table} ({', '.join(ReceiptRow._fields)}) VALUES ({values}) ON CONFLICT DO NOTHING"
+
     @abstractmethod
     def receipts_definition(self, table: str) -> str:
         """Return the CREATE TABLE statement for receipts, whose primary key must be (attempt, part)."""
@@ -250,7 +256,7 @@ class Connection(ABC):
         """End the transaction, if there is one, and leave nothing of it on the connection."""
 
     def roll_back_to(self, savepoint: str) -> None:
-        self.fetch(f"ROLLBACK TO {savepoint}")
+        self.fetch(f"ROLLBACK TO SAVEPOINT {savepoint}")
 
     @property
     @abstractmethod

@@ -12,7 +12,7 @@ from typing import Any
 from batchwright import bounds
 from batchwright.databases.dialect import size_of
 from batchwright.databases.originals import is_same, original_of
-from batchwright.databases.records import Layout, ReadRow, read_of
+from batchwright.databases.records import Layout, ReadRow, read_row_of
 from batchwright.databases.types import Cells, Original
 
 _GENERATION_BYTES = 16 * bounds.MB
@@ -72,7 +72,7 @@ class Reads:
 
         With `needs_evidence`, a weak resemblance, such as one value under another name, is not enough.
         """
-        if read := read_of(row):
+        if read := read_row_of(row):
             return [read]
         fields = {str(field).lower(): value for field, value in row.items()}
         candidates = [(layout, cells) for layout, group in self._groups() for cells in group.candidates(layout, fields)]

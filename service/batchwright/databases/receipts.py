@@ -23,13 +23,12 @@ from batchwright.databases.types import ReceiptRow
 
 def settle(pool: Pool, voids: Sequence[ReceiptRow]) -> list[bytes]:
     """Insert void receipts so that an attempt can commit nothing more, and return the reports of what it did commit."""
-    marks, reports = [pool.dialect.placeholder(number) for number in range(1, 6)], []
+    attempt, reports = pool.dialect.placeholder(1), []
     with pool.borrow() as connection:
         connection.begin(write=True)
         for table in pool.dialect.receipt_tables(connection, create=True):
-            columns = f"{table} ({', '.join(ReceiptRow._fields)})"
-            connection.run_many(f"INSERT INTO {columns} VALUES ({', '.join(marks)}) ON CONFLICT DO NOTHING", voids)
-            sql = f"SELECT report FROM {table} WHERE attempt = {marks[0]} AND report IS NOT NULL"
+            connection.run_many(pool.dialect.insert_void_sql(table), voids)
+            sql = f"SELECT report FROM {table} WHERE attempt = {attempt} AND report IS NOT NULL"
             reports += [report for (report,) in connection.fetch(sql, [voids[0].attempt]).rows]
         connection.commit()
     return reports

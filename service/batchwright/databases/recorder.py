@@ -124,4 +124,4 @@ def _cell(cell: Any) -> Any:
         shown = values.to_json(value)
     except values.UnstorableValue:
         shown = str(value)
-    return bounds.cut(shown) if isinstance(shown, str) else shown
+    return bounds.truncate(shown) if isinstance(shown, str) else shown

@@ -31,7 +31,7 @@ class Layout:
     @classmethod
     def of(cls, database: str, query: Parsed, result: Result, reader: object = None) -> "Layout":
         """Return the layout of a query's result. Its table columns are worked out later, if a write needs them."""
-        fields = [query.spellings.get(column.lower(), column) for column in result.columns]
+        fields = [query.column_names.get(column.lower(), column) for column in result.columns]
         check_distinct(fields)
         layout = cls(database, fields, reader=reader, has_originals=bool(result.originals))
         layout.query = query, result.columns, result.sources
@@ -65,12 +65,12 @@ class Record(dict[str, Any]):
         return self.copy().__ior__(other) if isinstance(other, dict) else NotImplemented
 
     def copy(self) -> "Record":
-        return as_record(self, read_of(self), assigned_in(self))
+        return as_record(self, read_row_of(self), assigned_in(self))
 
     __copy__ = copy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Record":
-        return as_record(deepcopy(dict(dict.items(self)), memo), read_of(self), assigned_in(self))
+        return as_record(deepcopy(dict(dict.items(self)), memo), read_row_of(self), assigned_in(self))
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
@@ -109,7 +109,7 @@ class _WatchedRecord(Record):
         return dict.values(self)
 
     def _mark_seen(self, fields: Iterable[str]) -> None:
-        if read := read_of(self):
+        if read := read_row_of(self):
             read[0].fields_seen.update(fields)
 
 
@@ -124,7 +124,7 @@ def as_record(fields: dict[str, Any], read: ReadRow | None, assigned: tuple[str,
     return record
 
 
-def read_of(row: Any) -> ReadRow | None:
+def read_row_of(row: Any) -> ReadRow | None:
     """Return the layout and cells that a record was read with, or None if `row` is not such a record."""
     return getattr(row, "_read", None) if isinstance(row, Record) else None
 
@@ -154,7 +154,7 @@ def read_rows_in(value: Any, depth: int = 0) -> Iterator[ReadRow]:
 
     It may hold several, as an order holds its lines.
     """
-    if read := read_of(value):
+    if read := read_row_of(value):
         yield read
         if not read[0].is_stored:
             return

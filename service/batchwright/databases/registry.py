@@ -36,7 +36,9 @@ def dialect_named(name: str) -> Dialect:
     """Import and return a dialect, raising Invalid if its driver is not installed."""
     try:
         dialect: Dialect = importlib.import_module(f"batchwright.databases.dialects.{name}.dialect").DIALECT
-    except ImportError:
+    except ImportError as error:
+        if (error.name or "").startswith("batchwright"):  # The dialect itself is at fault, and not its driver.
+            raise
         title = _DIALECTS[name].title
         raise Invalid(f"{title} needs its driver: install batchwright with the extra [{name}].") from None
     return dialect

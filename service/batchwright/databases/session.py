@@ -126,7 +126,7 @@ class Session:
         """Release the current request's savepoint, keeping its writes."""
         if self.connection and self._has_savepoint:
             self.check_usable()
-            self.connection.fetch(f"RELEASE {_SAVEPOINT}")
+            self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
             self._has_savepoint = False
 
     def undo_request(self) -> None:
@@ -135,7 +135,7 @@ class Session:
             self.bridge.forget_changes()
         if self.connection and self._has_savepoint:
             self.connection.roll_back_to(_SAVEPOINT)
-            self.connection.fetch(f"RELEASE {_SAVEPOINT}")
+            self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
             self._has_savepoint = False
             if self.bridge:
                 self.connection.prepare_to_lend()

@@ -43,7 +43,7 @@ class Parsed(NamedTuple):
     text: str
     binds: list[Bind]
     effect: Effect
-    spellings: Mapping[str, str]  # A result column's lower-case name maps to the name as the statement writes it.
+    column_names: Mapping[str, str]  # A result column's lower-case name maps to the name as the statement writes it.
     names: frozenset[str]  # The statement's words and quoted names are kept in lower case.
     verb: str
     may_change_settings: bool
@@ -69,7 +69,7 @@ def parse(sql: str, tokenize: Tokenizer) -> Parsed:
         text=sql[: tokens[-1].end],
         binds=list(_binds(tokens)),
         effect=_effect(words, {token.text for token in tokens}),
-        spellings=_spellings(tokens),
+        column_names=_spellings(tokens),
         names=names,
         verb=words[0],
         may_change_settings=words[0] not in _ON_DATA or _calls_a_function(tokens),
@@ -152,9 +152,9 @@ def _spellings(tokens: list[Token]) -> dict[str, str]:
 
     A column's name is taken to be the last word of its item after SELECT or RETURNING.
     """
-    spellings: dict[str, str] = {}
+    column_names: dict[str, str] = {}
     for token, following in pairwise([*tokens, NO_TOKEN]):
         ends_item = following.text in ("", ",") or following.word == "FROM"
         if token.word and ends_item and not token.depth and token.clause in ("SELECT", "RETURNING"):
-            spellings.setdefault(token.text.lower(), token.text)
-    return spellings
+            column_names.setdefault(token.text.lower(), token.text)
+    return column_names

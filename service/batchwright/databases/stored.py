@@ -21,7 +21,7 @@ from typing import Any
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.originals import is_json_text_of, is_same, is_unchanged, load, original_of
 from batchwright.databases.reads import Reads, is_json_null
-from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_of
+from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_row_of
 from batchwright.databases.types import Origin, Original
 from batchwright_events import values
 from batchwright_events.types import RowLayout
@@ -75,7 +75,7 @@ class Annotator:
             for name, item in plain.items():
                 same_kind[name] = item
             return same_kind
-        if read := read_of(value):
+        if read := read_row_of(value):
             return Annotated(plain, self._row_note(fields, read, assigned_in(value)))
         if original or not (reads := self._reads()):
             return plain
@@ -167,7 +167,7 @@ class Restorer:
             return wanted
         alike = {name for name, value in wanted.items() if name in shown and is_same(value, shown[name])}
         fields = {name: record[name] if name in alike else value for name, value in wanted.items()}
-        if not (read := read_of(record)):
+        if not (read := read_row_of(record)):
             return fields
         layout, cells = read
         known = tuple(cell if field in alike else UNKNOWN for field, cell in zip(layout.fields, cells, strict=True))
@@ -201,7 +201,7 @@ def _stored_layout(stored: RowLayout) -> Layout:
 
 def check_survives_json(value: Any, depth: int = 0, *, is_in_document: bool = False) -> None:
     """Raise UsageError if the value holds something from a database that a round trip through JSON would alter."""
-    read, original = read_of(value), original_of(value)
+    read, original = read_row_of(value), original_of(value)
     lost = [cell for cell in read[1] if is_json_null(cell)] if read else []
     if original and (
         (isinstance(value, str) and not is_in_document)

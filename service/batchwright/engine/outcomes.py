@@ -33,7 +33,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
             returned = spans.without(returned, suspects)
     # These requests will run again, and the callouts that they may have made cannot be rolled back.
-    if repeated := spans.common(returned, report.called_out):
+    if repeated := spans.intersection(returned, report.called_out):
         outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, repeated]))
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)

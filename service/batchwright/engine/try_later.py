@@ -49,7 +49,7 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     suspect = numbers[0] if len(numbers) == 1 and not reason.is_blameless else None
     if suspect and _is_to_blame(state, job, requests[suspect], strikes[suspect]):
         times = requests[suspect].try_laters + 1
-        message = f"It was rebuffed {times} times, though other requests succeeded. {reason.detail}"
+        message = f"It was told to try later {times} times, though other requests succeeded. {reason.detail}"
         outcomes.statuses = outcomes.statuses.replace(PENDING, FAILED)
         outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
         outcomes.messages.pop(suspect, None)

@@ -67,7 +67,7 @@ class Chunk(Struct, omit_defaults=True):
     rows: dict[int, int] = {}  # A request that came from a file has its row number here.
     faults: dict[int, str] = {}  # A row that does not fit its file's header has the reason here.
     # Each entry gives the column formats that apply from that request number on.
-    spellings: list[tuple[int, dict[str, ColumnFormat]]] = []
+    column_formats: list[tuple[int, dict[str, ColumnFormat]]] = []
     prior_attempts: dict[int, PriorAttempts] = {}
     corrections: dict[int, bytes] = {}
     size: int | None = None  # The size of one chunk is set only if the requests are a group of several chunks.

@@ -62,7 +62,7 @@ def chunks_of(numbers: Spans, size: int | None) -> dict[int, list[int]]:
     }
 
 
-def possible_parts(kind: Kind, numbers: Spans, size: int | None) -> list[int]:
+def possible_transactions(kind: Kind, numbers: Spans, size: int | None) -> list[int]:
     """Return the number of every transaction that the attempt might commit."""
     chunks = chunks_of(numbers, size)
     if chunks and kind is Kind.REQUEST_JOB:  # A RequestJob's first chunk may commit one request at a time.

@@ -174,7 +174,7 @@ class CommitLoop:
                 state.rows.pending.payloads.append((event.position, draft.payload))
             self._scheduler.observe(event)
             if event.job:
-                self._feeds.note(event, state.rows.get(JOBS, event.job))
+                self._feeds.record_change(event, state.rows.get(JOBS, event.job))
                 if state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
                     state.runnable_jobs.add(event.job)
             events.append(event)

@@ -42,7 +42,7 @@ class _AttemptCall(WorkerCall):
         self._dispatcher = dispatcher
         self.grace = anyio.CancelScope()  # Its deadline is set when the attempt is asked to stop.
 
-    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
+    async def handle_notice(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
         match notice:
             case p.StorePages():
@@ -154,7 +154,7 @@ class Dispatcher:
                 call.code, plan.order.code_time = pinned.code, pinned.time
                 reply = await self._workers.send_order(call)
                 assert isinstance(reply, report.Report)
-                self._code.saw(job, reply)
+                self._code.unpin_if_never_ran(job, reply)
                 ending = reports.RecordReport(job, attempt, reply)
         except WorkerDied as death:
             loss = Loss.CONNECTION if isinstance(death, WorkerGone) else Loss.CRASH

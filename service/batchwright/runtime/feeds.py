@@ -69,7 +69,7 @@ class Feeds:
         """Return whether the ledger has grown within the last second."""
         return time.monotonic() - self._published_at < 1
 
-    def note(self, event: Event, job: Job) -> None:
+    def record_change(self, event: Event, job: Job) -> None:
         """Keep a view of a watched job whose status is changing, to be published once the event is committed."""
         if job.id in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
             self._uncommitted.append(Snapshot(job_view(job)))

@@ -113,8 +113,8 @@ class Orders:
                 chunk.rows |= rows
                 if origin.faults:
                     chunk.faults |= {n: origin.faults[row] for n, row in rows.items() if row in origin.faults}
-                if not chunk.spellings or chunk.spellings[-1][1] != origin.spellings:
-                    chunk.spellings.append((number, origin.spellings))
+                if not chunk.column_formats or chunk.column_formats[-1][1] != origin.spellings:
+                    chunk.column_formats.append((number, origin.spellings))
         for number in spans.unpack(chunk.numbers) if chunk.prior_attempts else ():
             if (prior := chunk.prior_attempts.get(number)) and prior.corrected_at:
                 chunk.corrections[number] = await self._payload(prior.corrected_at)

@@ -28,7 +28,7 @@ from itertools import count
 from batchwright.engine.commands import reports
 from batchwright.engine.state import Command
 from batchwright.protocol import messages as p
-from batchwright.protocol.receipt import possible_parts
+from batchwright.protocol.receipt import possible_transactions
 from batchwright.supervisor.pool import NoWorker, WorkerCall, Workers
 from batchwright.supervisor.processes import WorkerDied
 from batchwright_events import bodies as e
@@ -89,7 +89,7 @@ class Recovery:
 def settle_order(job: Job, id: str) -> p.Settle:
     """Build the order that says which receipts a lost attempt could have left, and in which databases."""
     attempt = job.attempts[id]
-    parts = possible_parts(job.spec.kind, attempt.numbers, attempt.chunk_size)
+    parts = possible_transactions(job.spec.kind, attempt.numbers, attempt.chunk_size)
     databases = {} if attempt.phase is Phase.START else _written_databases(job)
     return p.Settle(id, job.uid, attempt.position, parts, databases)
 

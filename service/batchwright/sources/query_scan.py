@@ -62,7 +62,7 @@ class Scan:
         # SQLite adds ":1" to a column name that comes twice.
         check_distinct([name.removesuffix(":1") for name in columns])
         self._columns = [_find_column(name, columns) for name in key_columns(query.key)]
-        self.key = [self._statement.parsed.spellings.get(name.lower(), name) for name in self._columns]
+        self.key = [self._statement.parsed.column_names.get(name.lower(), name) for name in self._columns]
         self.source: KeyedSource | None = None
 
     def records(self) -> Iterator[list[Any]]:

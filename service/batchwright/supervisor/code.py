@@ -44,7 +44,7 @@ class CodePins:
                     self._by_job[job] = PinnedCode(await self._load_from_disk(), allowed_at, time.time())
         return self._by_job[job]
 
-    def saw(self, job: str, report: Report) -> None:
+    def unpin_if_never_ran(self, job: str, report: Report) -> None:
         """Drop the job's pin if the report shows that its code has never run, so that the job picks up a fixed file."""
         if pinned := self._by_job.get(job):
             pinned.has_run |= not (isinstance(report.end, Unavailable) and report.end.is_about_code)

@@ -33,7 +33,7 @@ class WorkerCall:
         if self.worker:
             await self.worker.send(p.Stop())
 
-    async def heard(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
+    async def handle_notice(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         """Handle pages to store or a question from the worker. Only attempts send these, so a subclass does it."""
 
     async def run_on(self, worker: Worker) -> p.Reply:
@@ -53,7 +53,7 @@ class WorkerCall:
                         continue
                     case p.StorePages() | p.Declare() | p.Permit():
                         timer.deadline = math.inf
-                        await self.heard(message, worker)
+                        await self.handle_notice(message, worker)
                     case p.Ready(fingerprint=fingerprint):
                         worker.fingerprint = fingerprint
                     case p.Progress():

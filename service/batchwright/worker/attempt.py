@@ -22,7 +22,7 @@ from batchwright.databases.errors import (
     Superseded,
 )
 from batchwright.databases.types import ReceiptRow
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.messages import Permit, RunAttempt
 from batchwright.protocol.receipt import WHOLE, encode_receipt
 from batchwright.protocol.report import (
@@ -90,9 +90,9 @@ class Attempt:
                 self.has_begun_to_call_out = isinstance(error, CallsOut)
                 return Done()
             case Outage():
-                return Unavailable(clean(str(error)), is_about_code=isinstance(error, CodeUnfit))
+                return Unavailable(sanitize(str(error)), is_about_code=isinstance(error, CodeUnfit))
             case CommitInDoubt():
-                return InDoubt(clean(str(error)))
+                return InDoubt(sanitize(str(error)))
             case Fatal():
                 return Failed(traced_failure_of(error), "job")
             case MemoryError():

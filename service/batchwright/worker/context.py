@@ -189,7 +189,7 @@ class JobContext:
         try:
             unit.effects.add(unit.scope.review(fields, unit.scope.view.created_by))
         except Refusal as refusal:
-            raise UsageError(bounds.cut(refusal.detail)) from None
+            raise UsageError(bounds.truncate(refusal.detail)) from None
 
 
 def call_process(unit: UnitOfWork, request: Any) -> Any:

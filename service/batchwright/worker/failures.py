@@ -7,7 +7,7 @@ from pathlib import Path
 from types import FrameType
 
 from batchwright import bounds
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright_events.types import Failure
 from batchwright_events.values import printable
 
@@ -43,7 +43,7 @@ def traceback_of(error: BaseException) -> str:
         link = link.__cause__ or link.__context__
     if not report.stack:
         return ""
-    text = "".join(clean(part) for part in report.format())
+    text = "".join(sanitize(part) for part in report.format())
     return text if len(text) <= bounds.TRACEBACK_CHARS else "…" + text[-bounds.TRACEBACK_CHARS :]
 
 
@@ -57,7 +57,7 @@ def failure_at(caller: FrameType, message: str) -> Failure:
     """Return the Failure for a call of `ctx.fail`, whose cause is the calling line."""
     place = (caller.f_code.co_filename, caller.f_lineno)
     trace = f'  File "{place[0]}", line {place[1]}, in {caller.f_code.co_name}\n'
-    return Failure(cause_of("RecordFailed", place), "RecordFailed", clean(message), printable(trace))
+    return Failure(cause_of("RecordFailed", place), "RecordFailed", sanitize(message), printable(trace))
 
 
 def cause_of(*traits: object) -> str:
@@ -75,7 +75,7 @@ def describe_briefly(error: BaseException) -> str:
 
 def _message(error: BaseException) -> str:
     try:
-        return clean(str(error))
+        return sanitize(str(error))
     except Exception:
         return "(its message cannot be shown, because its __str__ raises)"
 

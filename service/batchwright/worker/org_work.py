@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from batchwright.authoring.errors import SalesforceError
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.salesforce.session import OrgSession
 from batchwright.worker.failures import cause_of
 from batchwright.worker.unit_of_work import UnitOfWork
@@ -40,7 +40,7 @@ class _OrgWork:
     def reject(self, number: int | None, cause: object, message: str) -> None:
         if number is None or self._unit.scope.spec.kind is not Kind.BATCHABLE:
             raise SalesforceError(message)
-        self._unit.fail_request(number, Failure(cause_of(cause), "SalesforceError", clean(message)))
+        self._unit.fail_request(number, Failure(cause_of(cause), "SalesforceError", sanitize(message)))
 
     def occurrences(self, write: str) -> Iterator[int]:
         return self._unit.external_writes[write]

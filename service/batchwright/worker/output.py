@@ -8,7 +8,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from batchwright import bounds
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.messages import Log
 from batchwright.worker.link import Link
 
@@ -17,7 +17,7 @@ def logger_over(link: Link) -> FilteringBoundLogger:
     """Return a logger that sends each line over the link to the service."""
 
     def forward(_logger: Any, level: str, line: MutableMapping[str, Any]) -> NoReturn:
-        event = clean(str(line.pop("event", "")))
+        event = sanitize(str(line.pop("event", "")))
         link.send(Log("error" if level == "exception" else level, event, {str(k): _plain(v) for k, v in line.items()}))
         raise structlog.DropEvent
 
@@ -29,7 +29,7 @@ def logger_over(link: Link) -> FilteringBoundLogger:
 def _plain(value: Any) -> Any:
     if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
         return value
-    return clean(str(value), bounds.TRACEBACK_CHARS)
+    return sanitize(str(value), bounds.TRACEBACK_CHARS)
 
 
 class PrintedLines(io.TextIOBase):
@@ -41,7 +41,7 @@ class PrintedLines(io.TextIOBase):
     def write(self, text: str) -> int:
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
-            self._link.send(Log("info", clean(line), {"stream": self._stream}))
+            self._link.send(Log("info", sanitize(line), {"stream": self._stream}))
         if len(self._partial) > bounds.MESSAGE_CHARS:
             self.flush()
         return len(text)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.records import Layout, read_of
+from batchwright.databases.records import Layout, read_row_of
 
 
 def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
@@ -30,7 +30,7 @@ def without_failed(
     is_job_key = [name.lower() for name in key] == [name.lower() for name in job_key]
     for record in failed if key else ():
         alike = [row for row in kept if _has_same_key(record, row, key) and (is_job_key or record.keys() <= row.keys())]
-        read = read_of(record)
+        read = read_row_of(record)
         if not (all(_is_from_same_row(record, row) for row in alike) or (read and is_from_table(read[0]))):
             return None
         kept = [row for row in kept if not any(row is each for each in alike)] if alike else kept
@@ -38,7 +38,7 @@ def without_failed(
 
 
 def _is_from_same_row(record: Any, copy: Any) -> bool:
-    first, second = read_of(record), read_of(copy)
+    first, second = read_row_of(record), read_row_of(copy)
     return first is not None and second is not None and first[1] is second[1]
 
 

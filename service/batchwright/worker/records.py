@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Any
 
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.sources.inputs import InvalidInput
 from batchwright.sources.source import BadKey, StoredChunk
 from batchwright.worker.cursor import ChunkCursor
@@ -29,17 +29,17 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
     unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
     if not converter and not chunk.faults:
         return records
-    usable, firsts = {}, [first for first, _ in chunk.spellings]
+    usable, firsts = {}, [first for first, _ in chunk.column_formats]
     for number, record in records.items():
         row = chunk.rows.get(number)
         try:
             if number in chunk.faults:
                 raise InvalidInput(row, None, chunk.faults[number])
             if converter:
-                spellings = None if row is None else chunk.spellings[bisect_right(firsts, number) - 1][1]
-                record = converter.convert(record, row, spellings)
+                column_formats = None if row is None else chunk.column_formats[bisect_right(firsts, number) - 1][1]
+                record = converter.convert(record, row, column_formats)
         except InvalidInput as error:
-            results.fail(number, Failure(cause_of("InvalidInput", error.column), "InvalidInput", clean(str(error))))
+            results.fail(number, Failure(cause_of("InvalidInput", error.column), "InvalidInput", sanitize(str(error))))
         except Exception as error:  # The `__post_init__` of the job's Input class raised this.
             results.raised(number, error)
         else:

@@ -18,7 +18,7 @@ from batchwright.authoring.errors import Retry, Skip, UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import CommitInDoubt, Interruption
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
@@ -228,7 +228,7 @@ def _process(unit: UnitOfWork, number: int, record: Any) -> None:
     returned = call_process(unit, request)
     if unit.must_read_again:  # Job code has swallowed the ReadAgain.
         raise ReadAgain
-    if returned is not None and (message := clean(_text_of(returned))):
+    if returned is not None and (message := sanitize(_text_of(returned))):
         unit.results.messages[number] = message
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.report import TransactionResult, TryLater
 from batchwright.worker.failures import failure_of, traceback_of
 from batchwright_events import spans
@@ -28,7 +28,7 @@ class Results:
         return number in self._causes
 
     def skip(self, number: int, message: str) -> None:
-        self.status_letters[number], self.messages[number] = SKIPPED, clean(message)
+        self.status_letters[number], self.messages[number] = SKIPPED, sanitize(message)
 
     def postpone(self, number: int, reason: TryLater) -> None:
         self.status_letters[number], self.messages[number], self.try_later = PENDING, reason.detail, reason

@@ -9,7 +9,7 @@ from batchwright.databases import receipts
 from batchwright.databases.errors import Interruption, Outage
 from batchwright.databases.history import WriteBack
 from batchwright.databases.types import ReceiptRow
-from batchwright.logs import clean, register_secrets
+from batchwright.logs import register_secrets, sanitize
 from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
 from batchwright.protocol.report import Report, Unavailable
@@ -120,7 +120,7 @@ class WorkerRuntime:
                             receipts.sweep(self._environment.pool(name, url), order.uid, order.before)
                     return p.Settled()
         except Refusal as refusal:
-            return p.Refused(refusal.status, refusal.code, clean(refusal.detail))
+            return p.Refused(refusal.status, refusal.code, sanitize(refusal.detail))
 
     def _outages(self) -> dict[str, str]:
         """Ping every database, and return the error for each one that cannot be reached."""
@@ -130,7 +130,7 @@ class WorkerRuntime:
                 with pool.borrow() as connection:
                     connection.ping()
             except Outage as outage:
-                outages[name] = clean(str(outage))
+                outages[name] = sanitize(str(outage))
         return outages
 
     def _attempt(self, order: p.RunAttempt) -> Report:
@@ -140,7 +140,7 @@ class WorkerRuntime:
             cls = registry.find(name)
         except Refusal as refusal:
             detail = f"The code {registry.fingerprint} cannot run this job. {refusal.detail}"
-            return Report(end=Unavailable(clean(detail), is_about_code=True))
+            return Report(end=Unavailable(sanitize(detail), is_about_code=True))
         if cls.KIND is not kind:
             detail = f"{name} was a {kind} when it was submitted, and is now a {cls.KIND}."
             return Report(end=Unavailable(detail, is_about_code=True))
@@ -191,6 +191,6 @@ class WorkerRuntime:
             pools = [self._environment.pool(name, url) for name, url in order.databases.items()]
             return p.Settled([decode_receipt(body) for pool in pools for body in receipts.settle(pool, voids)])
         except Interruption as interruption:
-            return p.Settled(outage=clean(str(interruption)) or "Another transaction holds a lock on its receipt.")
+            return p.Settled(outage=sanitize(str(interruption)) or "Another transaction holds a lock on its receipt.")
         except Exception as error:
             return p.Settled(outage=describe_briefly(error))

@@ -11,7 +11,7 @@ from batchwright.authoring.jobs import AllowsCallouts
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import Interruption
 from batchwright.databases.mode import TransactionMode
-from batchwright.logs import clean
+from batchwright.logs import sanitize
 from batchwright.protocol.submission import NewJob
 from batchwright.refusal import Invalid, Unavailable
 from batchwright.worker import submissions
@@ -38,7 +38,9 @@ def review(environment: Environment, fields: Any, actor: str, *, has_file: bool 
             _validate(_scope_of(environment, job, actor))
         except BaseException as error:
             if isinstance(error, Interruption) or try_later_of(error):
-                raise Unavailable(f"{job.spec.job} cannot validate the submission now. {clean(str(error))}") from None
+                raise Unavailable(
+                    f"{job.spec.job} cannot validate the submission now. {sanitize(str(error))}"
+                ) from None
             message = failure_of(error).message
             raise Invalid(f"{job.spec.job} refused the submission: {message}", "rejected_by_job") from None
     return job
