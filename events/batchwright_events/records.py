@@ -14,6 +14,7 @@ class ColumnFormat(Struct, omit_defaults=True):
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_mark: Literal[".", ","] | None = None
     point_is_usual: bool = False  # If set, nothing in the file suggests a decimal comma.
+    keeps_spaces: bool = False  # Spaces around a JSON string are part of it, unlike those around a typed cell.
 
 
 class Origin(Struct, omit_defaults=True):

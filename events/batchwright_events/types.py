@@ -69,21 +69,22 @@ class KeyedSource(StoredStruct):
     params: bytes  # The bind parameters are encoded by `values.encode`, so that they keep their types.
     key: list[str]
     key_types: list[str] = []
-    is_soql: bool = False
+    is_soql: bool = False  # Format 1 has this in place of `loader`.
+    loader: str = ""
 
     @classmethod
     def of_soql(cls, text: str) -> "KeyedSource":
-        return cls(_ORG, text, b"", ["Id"], is_soql=True)
+        return cls(_ORG, text, b"", ["Id"], loader="soql")
 
     @property
     def kind(self) -> str:
         """The name of the source that loads these keys."""
-        return "soql" if self.is_soql else "sql"
+        return self.loader or ("soql" if self.is_soql else "sql")
 
     @property
     def calls_out(self) -> bool:
         """Whether loading a chunk is a call to another service."""
-        return self.is_soql
+        return self.kind == "soql"
 
 
 class RowLayout(StoredStruct):

@@ -540,3 +540,17 @@ def test_a_correction_leaves_the_rest_of_the_row_as_it_was_read(local, documents
     client.correct(id, 1, client.request(id, 1).input | {"list": [7]})
     assert client.wait(client.retry(id).id).outcome == "Success"
     assert documents.execute("SELECT doc::text, period::text, list FROM t WHERE id = 0") == [("null", "1 mon", [7])]
+
+
+@pytest.mark.parametrize("source", [KEYED, STORED["snapshot"]], ids=["keyed", "snapshot"])
+@pytest.mark.parametrize("verb", ["update", "delete"])
+@pytest.mark.parametrize("step", [1, 10], ids=["another row's key", "no row's key"])
+def test_a_record_whose_key_was_edited_is_not_written_to_another_row(people, source, verb, step):
+    def renumber(ctx, records):
+        records[0]["id"] += step
+        getattr(ctx.db, verb)("person", records[:1], key="id")
+
+    before = people.execute(ALL)
+    ran = run_over(people, source, renumber)
+    assert (outcomes(ran), people.execute(ALL)) == (["UsageError"] * 3, before)
+    assert "The job changed id in a record" in ran.requests[0].message

@@ -97,3 +97,13 @@ def test_an_email_waits_while_the_servers_certificate_is_refused(local, mail, mo
     tried.get(timeout=30)
     service.restart(smtp=mail.settings)
     assert mail.handler.get(timeout=30)[0] == ["a@example.com"]
+
+
+def test_an_email_that_is_too_large_for_the_server_holds_up_no_other(local, mail):
+    mail.SMTP_kwargs["data_size_limit"] = 1_000
+    mail.start()
+    service = local(smtp=mail.settings)
+    service.run(
+        "Mail", records=[{"to": "a@example.com", "subject": "Hi " * 500}, {"to": "b@example.com", "subject": "Hi"}]
+    )
+    assert mail.handler.get(timeout=30)[0] == ["b@example.com"]

@@ -206,3 +206,22 @@ def test_a_request_s_own_date_is_read_as_people_write_it(read, due):
 def test_a_request_s_own_date_is_not_guessed(read):
     with pytest.raises(Refusal, match="Row 2, column scheduled_at: '01/02/2099' could have its day or its month first"):
         read("input,scheduled_at\nx,01/02/2099\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "code"),
+    [
+        ("a.jsonl", '{"code": " pad "}', " pad "),
+        ("a.json", '[{"input": {"code": " pad "}}]', " pad "),
+        ("a.csv", "code,n\n pad ,1", "pad"),
+    ],
+)
+def test_spaces_around_text_are_kept_from_json_and_dropped_from_a_cell(read, name, content, code):
+    class Coded(RequestJob):
+        class Input(Struct):
+            code: str
+
+        def process(self, ctx, request):
+            return repr(request.input.code)
+
+    assert [request.message for request in read(content, name, Coded)] == [repr(code)]

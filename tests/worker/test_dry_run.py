@@ -111,3 +111,19 @@ def test_no_way_round_the_rollback_on_sqlite(sqlite, act):
 
     run(Sly, records=[1], db=sqlite.with_items(1).url, dry_run=True)
     assert (sqlite.names(), sqlite.value("PRAGMA user_version")) == ({"item": 1}, 0)
+
+
+@pytest.mark.parametrize(
+    ("sql", "action"),
+    [
+        ("-- update the log\nDELETE FROM item", "deleted"),
+        ("REPLACE INTO item (id) VALUES (9)", "inserted"),
+    ],
+)
+def test_a_dry_run_names_the_table_of_a_statement(sqlite, sql, action):
+    class Raw(Batchable):
+        def execute(self, ctx, records):
+            ctx.db.execute(sql)
+
+    rows = run(Raw, records=[1], db=sqlite.with_items(1).url, dry_run=True).job.dry_run.rows
+    assert rows == {"item": {action: 1}}

@@ -133,6 +133,7 @@ class Output(Struct, omit_defaults=True):
     usage: Usage = {}
     peak_usage: Usage = {}
     written_databases: list[str] = []  # The receipts of a lost attempt are looked for in these databases.
+    queued_messages: int = 0
     unsent_messages: int = 0
     dry_run: DryRunTotals | None = None
     warnings: list[str] = []

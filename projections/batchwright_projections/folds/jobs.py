@@ -43,6 +43,7 @@ def fold_job(rows: Rows, event: Event) -> None:
             if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
                 job.allowed_at = event.position
         case e.MessageQueued() | e.MessageEnded():
+            job.output.queued_messages += isinstance(event.body, e.MessageQueued)
             job.output.unsent_messages += 1 if isinstance(event.body, e.MessageQueued) else -1
         case e.PayloadsErased():
             rows.erase_payloads(job.id, job.first_position, event.position)

@@ -126,9 +126,7 @@ async def _unfinished_job(reader: Reader, name: str) -> Job | None:
 def _may_have_acted(job: Job) -> bool:
     """Tell whether the job may have written to a database, called out, or queued an email or a queueable."""
     may_call = job.code.callouts or job.spec.org_url is not None
-    has_effects = bool(
-        job.output.written_databases or job.output.usage.get("emails") or job.output.usage.get("queueables")
-    )
+    has_effects = bool(job.output.written_databases or job.output.queued_messages or job.output.usage.get("queueables"))
     return not job.options.dry_run and (has_effects or (may_call and job.records.is_prepared))
 
 

@@ -60,7 +60,7 @@ class Role:
 
 class ReadOnly(Role):
     def __init__(self) -> None:
-        pass
+        """Take no workers, since this role runs no job code."""
 
     @property
     def workers(self) -> Workers:

@@ -185,7 +185,7 @@ def correct(
     Parameters
     ----------
     number
-        The request.
+        The request's number within the job, from 1.
     fields
         Each as name=text, or one JSON value to replace the whole input.
     """

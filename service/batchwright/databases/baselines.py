@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from batchwright.authoring.errors import UsageError
 from batchwright.databases.originals import is_same, original_of
 from batchwright.databases.reads import Reads
-from batchwright.databases.records import Layout, read_row_of
+from batchwright.databases.records import Layout, assigned_in, read_row_of
 from batchwright.databases.types import Carried, Cells, Origin, Write
 
 
@@ -73,9 +74,22 @@ def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, orig
                 baselines.append((mention, read[1]))
                 break
         else:
+            if read and write.verb in ("update", "delete") and assigned_in(row):
+                _check_key_is_not_edited(write, row, mentions[read[0]])
             found = [(each, cells) for each in searched for cells in reads.with_key(each.layout, each.key, key)]
             baselines.append(found[0] if len(found) == 1 else _closest(found, values))
     return baselines
+
+
+def _check_key_is_not_edited(write: Write, row: Mapping[str, Any], mentions: list[Mention]) -> None:
+    """Refuse a record whose key job code has changed, since its write would go to another row, or to none."""
+    key_fields = {mention.layout.fields[position] for mention in mentions for position in mention.key}
+    if edited := sorted(key_fields.intersection(assigned_in(row))):
+        raise UsageError(
+            f"The job changed {edited[0]} in a record, and {write.verb} finds the row in {write.table.name} by that "
+            "column. To change it, pass another column as key, or use ctx.db.execute. To write to the row that has the "
+            "new value, pass a new dict."
+        )
 
 
 def _has_key(cells: Cells, positions: tuple[int, ...], key: Cells) -> bool:

@@ -27,7 +27,7 @@ from batchwright.databases.writes import Matched, as_mappings, match_rows
 if TYPE_CHECKING:
     import sqlalchemy
 
-PAGE_ROWS = 250  # Pages stay short, since a page's rows may be far wider than those before it.
+PAGE_ROWS = 250  # Few rows are fetched at once, to bound memory: later rows may be far wider than earlier ones.
 
 
 class SqlDatabase:

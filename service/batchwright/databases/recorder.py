@@ -15,6 +15,7 @@ from batchwright.databases.dialect import Connection, Dialect
 from batchwright.databases.lineage import syntax_tree
 from batchwright.databases.originals import plain
 from batchwright.databases.sql import Parsed, without_binds
+from batchwright.databases.tokens import NO_TOKEN
 from batchwright.databases.types import Carried, Cells, Column, Write
 from batchwright_events import values
 from batchwright_events.types import Change
@@ -92,13 +93,28 @@ def change_of(table: str, key: dict[str, Any], before: dict[str, Any] | None, af
 
 
 def _target_of(statement: Parsed, dialect: Dialect) -> _Target:
-    """Find the table that a statement writes to, and what it does there."""
+    """Find the first table that a statement writes to, and what it does there."""
     # sqlglot knows SQLite's REPLACE only in its long form.
-    sql = "INSERT OR " * (statement.verb == "REPLACE") + without_binds(statement)
+    sql = without_binds(statement)
+    words = [token for token in dialect.tokenize(sql) if not token.depth]
+    if short := next(
+        (
+            b
+            for a, b, c in zip([NO_TOKEN, *words], words, words[1:], strict=False)
+            if (b.word, c.word) == ("REPLACE", "INTO") and a.word != "OR"
+        ),
+        None,
+    ):
+        sql = f"{sql[: short.start]}INSERT OR {sql[short.start :]}"
     tree = syntax_tree(sql, dialect.sqlglot_name, lenient=True)
-    write = tree and tree.find(*_ACTIONS)
-    if not write or not write.this or not (table := write.this.find(exp.Table)):
+    targets = [
+        (table, write)
+        for write in (tree.find_all(*_ACTIONS) if tree else ())
+        if write.this and (table := write.this.find(exp.Table))
+    ]
+    if not targets:
         return _Target()
+    table, write = min(targets, key=lambda target: target[0].this.meta.get("start", 0))
     return _Target(".".join(part.name for part in table.parts), _ACTIONS[type(write)])
 
 

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from batchwright.protocol.submission import NewJob
+from batchwright_events.bodies import EmailQueued
 from batchwright_events.spans import Spans
 from batchwright_events.types import (
     Amount,
@@ -83,6 +84,17 @@ class Prepared(Struct, omit_defaults=True):
     layouts: list[RowLayout] = []
 
 
+class OutgoingMessage(Struct):
+    """A message for the outbox. `kind` is the KIND of its events, and only its sender reads the payload."""
+
+    kind: str
+    payload: bytes
+
+    @classmethod
+    def of_email(cls, email: Email) -> "OutgoingMessage":
+        return cls(EmailQueued.KIND, msgspec.msgpack.encode(email))
+
+
 class TransactionResult(Struct, omit_defaults=True):
     """What one transaction did. Receipts store this type, so its fields must never be renamed."""
 
@@ -92,7 +104,8 @@ class TransactionResult(Struct, omit_defaults=True):
     state: bytes | None = None
     counters: dict[str, Amount] = {}
     jobs: list[NewJob] = []
-    emails: list[Email] = []
+    messages: list[OutgoingMessage] = []
+    emails: list[Email] = []  # Only a receipt of version 1 has these. Reading it turns them into messages.
     result: Any = None
     prepared: Prepared | None = None
     rehearsed: DryRunTotals | None = None  # Only a dry run has these totals.

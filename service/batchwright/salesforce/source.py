@@ -25,7 +25,6 @@ class SoqlSource:
 
         The whole chunk is read from the org at once and remembered, even if its requests run one by one.
         """
-        assert stored.keyed is not None
         memory = self._session.memory
         with memory.reading:
             if any(id not in memory.read for id in stored.values):

@@ -140,7 +140,7 @@ class _Field:
         if not isinstance(cell, str):
             return _read_typed(cell, self._kind)
         text = cell.strip()
-        if self._is_text and not from_file:
+        if self._is_text and (not from_file or (column_format.keeps_spaces and cell)):
             return cell
         if self._is_text:
             return None if self._is_optional and not text else text

@@ -6,7 +6,7 @@ from typing import Any
 from batchwright.databases.stored import Annotator
 from batchwright.databases.transaction import Transaction
 from batchwright.protocol.report import Prepared
-from batchwright.sources.source import Loaded, RecordSink, StoredChunk
+from batchwright.sources.source import RecordSink
 
 WaitFor = Callable[[Coroutine[Any, Any, Any]], Any]
 
@@ -35,9 +35,6 @@ class IterableSource:
         records = records if is_plain else map(annotator.annotate, sink.with_heartbeat(records))
         count = sink.store(records, typed=self._typed, are_small=isinstance(given, range))
         return Prepared(count=count, layouts=annotator.layouts)
-
-    def load(self, stored: StoredChunk) -> Loaded:
-        return Loaded(stored.values)
 
     def _iterate_async(self, given: AsyncIterable[Any]) -> Iterator[Any]:
         records, end = aiter(given), object()

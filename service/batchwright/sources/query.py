@@ -37,8 +37,6 @@ class QuerySource:
 
     def load(self, stored: StoredChunk) -> Loaded:
         transaction, keyed = self._transaction, stored.keyed
-        if keyed is None:
-            return Loaded(stored.values)
         with transaction.using():
             session = transaction.session(keyed.database)
             statement = chunk_statement(session.dialect, keyed, stored.values)

@@ -1,7 +1,7 @@
 """The protocol that every source of records follows. `worker/sources.py` has the table of sources.
 
 While a job is Preparing, `prepare` fixes which records the job has, by storing either the records themselves or only
-their keys. For each chunk, `load` turns what was stored into the records that job code gets.
+their keys. For each chunk, `load` turns the keys into the records that job code gets.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -28,10 +28,10 @@ class RecordSink(Protocol):
 
 
 class StoredChunk(NamedTuple):
-    """The records or keys that `prepare` stored for the requests that are about to run."""
+    """The keys that `prepare` stored for the requests that are about to run."""
 
     values: list[Any]
-    keyed: KeyedSource | None  # The values are keys if this is set, and whole records otherwise.
+    keyed: KeyedSource
     # A chunk's requests may run one by one, so a source that wants to fetch them all at once calls this.
     whole_chunk: Callable[[], list[Any]]
 
@@ -48,5 +48,9 @@ class Source(Protocol):
     def prepare(self, given: Any, sink: RecordSink) -> Prepared:
         """Fix the job's records. `given` is what `start` returned, or the query of the submission."""
 
+
+class Loader(Protocol):
+    """The other half of a source that stores keys. The `KeyedSource` that it prepares names it as its `loader`."""
+
     def load(self, stored: StoredChunk) -> Loaded:
-        """Return a record for each stored value, in the same order."""
+        """Return a record for each key, in the same order."""

@@ -8,8 +8,9 @@ import msgspec
 
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
-from batchwright.protocol.report import TransactionResult
+from batchwright.protocol.report import OutgoingMessage, TransactionResult
 from batchwright.protocol.submission import NewJob
+from batchwright_events.bodies import EmailQueued
 from batchwright_events.types import Amount, Change, DryRunTotals, Email, add_amounts
 from batchwright_events.values import printable
 
@@ -18,7 +19,7 @@ class Effects:
     """The effects of one transaction. They are kept in a list, so that a failed request's can be cut off its end."""
 
     def __init__(self) -> None:
-        self.items: list[NewJob | Email | tuple[str, Amount] | DryRunTotals | Change] = []
+        self.items: list[NewJob | OutgoingMessage | tuple[str, Amount] | DryRunTotals | Change] = []
         self._bytes = 0
 
     def count(self, name: str, amount: Amount) -> None:
@@ -38,9 +39,10 @@ class Effects:
         addresses = [address for _, address in getaddresses(recipients)]
         if not recipients or len(addresses) != len(recipients) or not all("@" in address for address in addresses):
             raise UsageError(f"Each recipient must be one email address; give several as a list. Got {to!r:.100}.")
-        self.add(Email([printable(recipient) for recipient in recipients], printable(subject), printable(body)))
+        email = Email([printable(recipient) for recipient in recipients], printable(subject), printable(body))
+        self.add(OutgoingMessage.of_email(email))
 
-    def add(self, item: NewJob | Email) -> None:
+    def add(self, item: NewJob | OutgoingMessage) -> None:
         self._bytes += len(msgspec.msgpack.encode(item))
         if self._bytes > bounds.EFFECTS_BYTES:
             raise UsageError(
@@ -53,17 +55,18 @@ class Effects:
         for item in self.items:
             if isinstance(item, tuple):
                 add_amounts(part.counters, {item[0]: item[1]})
-            elif isinstance(item, Email):
-                part.emails.append(item)
+            elif isinstance(item, OutgoingMessage):
+                part.messages.append(item)
             elif isinstance(item, NewJob):
                 part.jobs.append(item)
 
     def dry_run_totals(self, part: TransactionResult, work_ms: float) -> DryRunTotals:
         """Return a dry run's totals. The result in `part` loses its emails and jobs, and gains a sample of changes."""
-        total = DryRunTotals({}, len(part.emails), len(part.jobs), work_ms)
+        emails = sum(message.kind == EmailQueued.KIND for message in part.messages)
+        total = DryRunTotals({}, emails, len(part.jobs), work_ms)
         for item in self.items:
             if isinstance(item, DryRunTotals):
                 total.add(item)
         changes = [item for item in self.items if isinstance(item, Change)]
-        part.emails, part.jobs, part.changes = [], [], changes[: bounds.CHANGES_SHOWN]
+        part.messages, part.jobs, part.changes = [], [], changes[: bounds.CHANGES_SHOWN]
         return total

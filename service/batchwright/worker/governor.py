@@ -1,4 +1,4 @@
-"""Counting what an attempt uses, and failing it when that passes a limit."""
+"""Counting what an attempt uses, and failing a chunk or step that passes a limit."""
 
 import threading
 import time

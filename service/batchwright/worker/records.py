@@ -24,8 +24,8 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
     scope, chunk, records = unit.scope, cursor.chunk, stored
     if scope.source and stored:
         keys = StoredChunk(list(stored.values()), scope.source, lambda: list(cursor.stored().values()))
-        rows, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
-        records = _without_missing(dict(zip(stored, rows, strict=True)), results)
+        loaded, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
+        records = _without_missing(dict(zip(stored, loaded, strict=True)), results)
     unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
     if not converter and not chunk.faults:
         return records

@@ -8,7 +8,7 @@ from batchwright.authoring.query import Query, Soql
 from batchwright.salesforce.source import SoqlSource
 from batchwright.sources.iterable import IterableSource, is_iterable_of_records
 from batchwright.sources.query import QuerySource
-from batchwright.sources.source import Source
+from batchwright.sources.source import Loader, Source
 from batchwright.worker.org_work import open_org_session
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events.types import KeyedSource
@@ -19,31 +19,34 @@ class _SourceKind(NamedTuple):
     open: Callable[[UnitOfWork], Source]
 
 
-_SOURCES = {
-    "sql": _SourceKind(
-        lambda given: isinstance(given, Query),
-        lambda unit: QuerySource(
-            unit.transaction, unit.scope.governor.close, is_trusted=unit.scope.spec.origin != "query"
-        ),
-    ),
-    "soql": _SourceKind(lambda given: isinstance(given, Soql), lambda unit: SoqlSource(open_org_session(lambda: unit))),
-    "iterable": _SourceKind(
-        is_iterable_of_records,
-        lambda unit: IterableSource(
-            unit.transaction, unit.worker_thread.wait_for, typed=hasattr(unit.scope.cls, "Input")
-        ),
-    ),
-}
+def _query(unit: UnitOfWork) -> QuerySource:
+    return QuerySource(unit.transaction, unit.scope.governor.close, is_trusted=unit.scope.spec.origin != "query")
+
+
+def _soql(unit: UnitOfWork) -> SoqlSource:
+    return SoqlSource(open_org_session(lambda: unit))
+
+
+def _iterable(unit: UnitOfWork) -> IterableSource:
+    return IterableSource(unit.transaction, unit.worker_thread.wait_for, typed=hasattr(unit.scope.cls, "Input"))
+
+
+_SOURCES = [
+    _SourceKind(lambda given: isinstance(given, Query), _query),
+    _SourceKind(lambda given: isinstance(given, Soql), _soql),
+    _SourceKind(is_iterable_of_records, _iterable),
+]
+_LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {"sql": _query, "soql": _soql}
 
 
 def source_to_prepare(unit: UnitOfWork, given: object) -> Source:
     """Open the source that can store `given`, which is what `start` returned or the submitted query."""
-    for kind in _SOURCES.values():
+    for kind in _SOURCES:
         if kind.accepts(given):
             return kind.open(unit)
     raise UsageError(f"start must return a Query or an iterable of records, not {type(given).__name__}.")
 
 
-def source_to_load(unit: UnitOfWork, keyed: KeyedSource) -> Source:
+def source_to_load(unit: UnitOfWork, keyed: KeyedSource) -> Loader:
     """Open the source that can read a chunk's records by their stored keys."""
-    return _SOURCES[keyed.kind].open(unit)
+    return _LOADERS[keyed.kind](unit)

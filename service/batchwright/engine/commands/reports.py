@@ -30,6 +30,8 @@ from batchwright_events.statuses import Loss, Phase
 from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts
 from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
 
+_QUEUED_EVENTS = {body.KIND: body for body in e.MessageQueued.__subclasses__()}
+
 MAX_CRASHES = 2
 _MAX_PROBE_S = 60
 _CLOSING_HOOKS = (Phase.ON_ERROR, Phase.ON_END)
@@ -222,7 +224,8 @@ def _effects(state: State, job: Job, parts: list[TransactionResult], now: dateti
     """Return the events for the emails and jobs that committed transactions asked for, or a dry run's results."""
     if job.options.dry_run:
         return _dry_run_results(job, parts)
-    drafts = [Draft(job.id, e.EmailQueued(), msgspec.msgpack.encode(email)) for part in parts for email in part.emails]
+    messages = (message for part in parts for message in part.messages)
+    drafts = [Draft(job.id, _QUEUED_EVENTS[message.kind](), message.payload) for message in messages]
     for index, new in enumerate(new for part in parts for new in part.jobs):
         drafts += create_job(state, new, now, created_before=index, parent=job.id, on_behalf_of=job.created_by)
     return drafts

@@ -15,7 +15,7 @@ from batchwright_events import bodies as e
 from batchwright_events.types import Email
 
 _TIMEOUT_S = 30
-_FIRST_PERMANENT_CODE = 500
+_FIRST_PERMANENT_CODE, _TOO_LARGE = 500, 552
 
 
 class EmailSender:
@@ -34,6 +34,10 @@ class EmailSender:
         except smtplib.SMTPDataError as error:
             if error.smtp_code < _FIRST_PERMANENT_CODE:
                 raise NotSentYet(error) from None
+            raise Undeliverable(redact(f"The mail server refused it: {error}")) from None
+        except smtplib.SMTPSenderRefused as error:
+            if error.smtp_code != _TOO_LARGE:  # Any other refusal of the sender holds for every email.
+                raise ReceiverDown(error) from None
             raise Undeliverable(redact(f"The mail server refused it: {error}")) from None
         except ssl.SSLError as error:  # A bad certificate is a ValueError too, and is no fault of the email.
             raise ReceiverDown(error) from None

@@ -25,11 +25,13 @@ if TYPE_CHECKING:
 _LENGTH = struct.Struct(">I")
 _GROUP_LINES = 20
 _BATCH_BYTES = 16 * bounds.MB
+_REQUEST_FIELDS = {"input", "scheduled_at"}
 
 
 def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> int:
     """Write the file's records to `target` as pages, and return the number of records."""
     lines, detector, count = file.lines(), FormatDetector(), 0
+    with_spaces: set[str] = set()
     # A column's format is known only at the file's end, so the pages are written twice.
     with TemporaryFile(dir=target.parent) as draft, target.open("wb") as spool:
         while batch := _next_lines(lines):
@@ -37,15 +39,31 @@ def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> 
             if count > max_records:
                 raise TooLarge(f"The file has more than {max_records:,} records, the most that a job can take.")
             detector.observe([line.record for line in batch])
+            with_spaces.update(_columns_with_spaces(batch) if file.is_json else ())
             for page in _pages_of_lines(batch, timezone, is_json=file.is_json):
                 _write_page(draft, page)
         draft.seek(0)
         column_formats = detector.column_formats(file.separator)
+        for column in with_spaces:
+            column_formats.setdefault(column, ColumnFormat()).keeps_spaces = True
         for page in read_spool(draft):
             records = decode_records(page.data)
             origin = records.origin and msgspec.structs.replace(records.origin, spellings=column_formats)
             _write_page(spool, page_of(page.count, bytes(records.values), origin, page.due))
     return count
+
+
+def _columns_with_spaces(lines: list[Line]) -> Iterator[str]:
+    """Yield the name of each field whose text begins or ends with a space."""
+    for line in lines:
+        record = line.record
+        record = (
+            record["input"]
+            if isinstance(record, dict) and record.keys() <= _REQUEST_FIELDS and "input" in record
+            else record
+        )
+        fields = record.items() if isinstance(record, dict) else ()
+        yield from (name for name, value in fields if isinstance(value, str) and value != value.strip())
 
 
 def _next_lines(lines: Iterator[Line]) -> list[Line]:
