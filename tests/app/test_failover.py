@@ -120,7 +120,7 @@ def test_a_sqlite_ledger_moves_into_postgres_with_its_head_and_backs_up_from_the
 
 
 def test_an_instance_rides_out_a_database_that_is_read_only_or_frozen(server, local, monkeypatch):
-    monkeypatch.setattr("batchwright_events.postgres.link._ANSWER_S", 1.5)
+    monkeypatch.setattr("batchwright_events.postgres.link._TIMEOUT_S", 1.5)
     ledger = server.create_database()
     service, others = local(ledger=ledger.url), "FROM pg_stat_activity WHERE application_name = 'batchwright ledger'"
     with ledger.connect() as admin:

@@ -510,8 +510,12 @@ def test_a_value_that_json_would_change_is_not_passed_to_another_job(documents):
     assert documents.column("SELECT payload::text FROM archive ORDER BY number") == [None, "[]"]
 
 
-def test_originals_outlast_a_long_stream_and_do_not_pile_up(postgres):
+def test_originals_outlast_a_long_stream_and_do_not_pile_up(postgres, monkeypatch):
     from batchwright.databases import originals
+
+    # The table is for the whole process, and earlier tests may have left it large.
+    monkeypatch.setattr(originals, "_entries", {})
+    monkeypatch.setattr(originals, "_bytes_until_sweep", 0)
 
     def act(ctx):
         [kept] = (row["doc"] for row in ctx.db.query("SELECT '[1.50]'::jsonb AS doc"))

@@ -56,10 +56,10 @@ class JobContext:
     Each request gets its own instance, which expires when the request ends.
     """
 
-    __slots__ = ("__dict__", "_expired", "_unit")
+    __slots__ = ("__dict__", "_unit", "is_expired")
 
     def __init__(self, unit: UnitOfWork) -> None:
-        self._unit, self._expired = unit, False
+        self._unit, self.is_expired = unit, False
 
     @property
     def job_id(self) -> str:
@@ -152,7 +152,7 @@ class JobContext:
 
     def _active_unit(self) -> UnitOfWork:
         """Return the unit of work, or raise UsageError if this ctx has outlived its request or transaction."""
-        if self._expired or self._unit.is_closed:
+        if self.is_expired or self._unit.is_closed:
             raise UsageError(
                 "This ctx belongs to a request or a transaction that has ended. Use the ctx that the method is given, "
                 "and finish with it before the method returns."
@@ -190,16 +190,3 @@ class JobContext:
             unit.effects.add(unit.scope.review(fields, unit.scope.view.created_by))
         except Refusal as refusal:
             raise UsageError(bounds.truncate(refusal.detail)) from None
-
-
-def call_process(unit: UnitOfWork, request: Any) -> Any:
-    """Call a RequestJob's `process` with a ctx that expires as soon as the call ends."""
-    ctx, transaction = JobContext(unit), unit.transaction
-    try:
-        returned = unit.worker_thread.call(unit.instance.process, ctx, request)  # type: ignore[attr-defined]
-    finally:
-        ctx._expired = True
-    if transaction.sessions or transaction.interruption:
-        transaction.flush()
-        transaction.check()
-    return returned

@@ -22,7 +22,7 @@ from batchwright.logs import sanitize
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
-from batchwright.worker.context import call_hook, call_process
+from batchwright.worker.context import JobContext, call_hook
 from batchwright.worker.job_fields import copy_of, describe_values, first_change, to_state
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
@@ -225,7 +225,14 @@ def _process(unit: UnitOfWork, number: int, record: Any) -> None:
     else:
         request = Request(record, number, 1, f"{scope.key_stem}-{number}")
     unit.records = {number: record}
-    returned = call_process(unit, request)
+    ctx, transaction = JobContext(unit), unit.transaction
+    try:
+        returned = unit.worker_thread.call(unit.instance.process, ctx, request)  # type: ignore[attr-defined]
+    finally:
+        ctx.is_expired = True
+    if transaction.sessions or transaction.interruption:
+        transaction.flush()
+        transaction.check()
     if unit.must_read_again:  # Job code has swallowed the ReadAgain.
         raise ReadAgain
     if returned is not None and (message := sanitize(_text_of(returned))):
