@@ -50,16 +50,15 @@ def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
         unit.transaction.check()
 
 
-class JobContext:
+class JobContext(msgspec.Struct, dict=True, eq=False):
     """The implementation of the `Context` protocol, which documents the methods.
 
     Each request gets its own instance, which expires when the request ends.
     """
 
-    __slots__ = ("__dict__", "_unit", "is_expired")
-
-    def __init__(self, unit: UnitOfWork) -> None:
-        self._unit, self.is_expired = unit, False
+    # One is made for every request, and a struct is several times quicker to make than a plain object.
+    _unit: UnitOfWork
+    is_expired: bool = False
 
     @property
     def job_id(self) -> str:
