@@ -262,6 +262,7 @@ class AttemptEnded(Body, kw_only=True):
     peak: Usage = {}  # If the attempt ran several chunks, this is the most that one of them used.
     loss: Loss | None = None  # Only an attempt that was lost, and settled from its receipts, has a loss.
     crashes: int = 0  # The unfinished work has killed this many workers so far.
+    warnings: list[str] = []  # Holds what the worker noticed about the job's code, if the job had not been told yet.
 
 
 class RequestsEnded(AttemptEnded, kw_only=True):

@@ -78,6 +78,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     advertise_url: str | None = None
     jobs: list[str] = []
     hooks: str | None = None
+    django_settings: str | None = None
     databases: dict[str, str] = {}
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8420
@@ -113,11 +114,16 @@ _TABLES = ("databases", "limits", "rate_limits", "smtp", "salesforce")
 _PREFIX = "BATCHWRIGHT_"
 _NAMES_A_SERVER = re.compile(r"://|(^|\s)(host|hostaddr|port|dbname|user|password|service)\s*=")
 
+# `manage.py batchwright` puts what the Django project says here. The other sources of settings override it.
+project_settings: dict[str, Any] = {}
+
 
 def load_settings(flags: Mapping[str, Any], fallback: Mapping[str, Any] | None = None) -> Settings:
     """Load the settings from every source. A flag that is None was not given. `fallback` ranks below all others."""
     given = {name: value for name, value in flags.items() if value is not None}
-    return merge_settings(fallback or {}, _from_file(Path("batchwright.toml")), _from_environment(), given)
+    return merge_settings(
+        fallback or {}, project_settings, _from_file(Path("batchwright.toml")), _from_environment(), given
+    )
 
 
 def merge_settings(*sources: Mapping[str, Any]) -> Settings:

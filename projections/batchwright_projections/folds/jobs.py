@@ -93,7 +93,8 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.spec = structs.replace(job.spec, origin="requests")
         case e.JobPrepared() as prepared:
             job.records.requests, job.records.staged_from, job.records.is_prepared = prepared.requests, None, True
-            job.records.source, job.records.key, job.output.warnings = prepared.source, prepared.key, prepared.warnings
+            job.records.source, job.records.key = prepared.source, prepared.key
+            job.output.warnings = [*job.output.warnings, *prepared.warnings]
             job.records.sampled_from, job.records.layouts = prepared.sampled_from or 0, prepared.layouts
 
 

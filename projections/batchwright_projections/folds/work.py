@@ -12,6 +12,7 @@ from batchwright_projections.folds.job_row import JOBS, Attempt, Counts, Job
 from batchwright_projections.folds.threads import THREADS, Piece, Thread
 from batchwright_projections.rows import Rows
 
+_WARNINGS_KEPT = 20
 _PACE_SAMPLES = 10
 
 
@@ -101,6 +102,8 @@ def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEn
             rows.erase_payloads(job.id, job.output.state_at, job.output.state_at)
         job.output.state_at = event.position
     add_amounts(job.output.counters, ended.counters)
+    if ended.warnings:
+        job.output.warnings = [*job.output.warnings, *ended.warnings][-_WARNINGS_KEPT:]
     for name, used in ended.usage.items():
         job.output.usage[name] = job.output.usage.get(name, 0) + used
         job.output.peak_usage[name] = max(job.output.peak_usage.get(name, 0), ended.peak.get(name, used))

@@ -103,7 +103,10 @@ class Folder:
         A database's password is stored nowhere else, in a file that only its owner can read.
         """
         self._setups.mkdir(exist_ok=True)
-        setup = {name: getattr(settings, name) for name in ("jobs", "databases", "hooks", "ledger", "cluster")}
+        setup = {
+            name: getattr(settings, name)
+            for name in ("jobs", "databases", "hooks", "django_settings", "ledger", "cluster")
+        }
         self._write_atomically(self._setups / f"{job}.json", msgspec.json.encode(setup).decode())
 
     def remember_input(self, input_key: str, job: str) -> None:

@@ -46,6 +46,7 @@ def worker_setup(settings: Settings) -> Setup:
         secrets=secrets,
         rate_limits=settings.rate_limits,
         salesforce=settings.salesforce,
+        django_settings=settings.django_settings,
     )
 
 

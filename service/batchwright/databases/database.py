@@ -1,13 +1,10 @@
 """The `ctx.db` that job code gets: one database, within the transaction of its chunk."""
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from batchwright import bounds
 from batchwright.authoring.context import Key, Params, Row
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import key_columns
@@ -16,16 +13,19 @@ from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
 from batchwright.databases.changes import Circumstances, plan_changes
 from batchwright.databases.dialect import Connection
+from batchwright.databases.foreign import DriverWatcher, note_rows_written, spool_pages
 from batchwright.databases.history import WriteBack
 from batchwright.databases.records import Layout, records_of
 from batchwright.databases.session import Session
-from batchwright.databases.sql import Effect, Parsed, Statement, parse
+from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.types import Result, Verb, Write
 from batchwright.databases.writes import Matched, as_mappings, match_rows
 
 if TYPE_CHECKING:
     import sqlalchemy
+    import sqlalchemy.ext.asyncio
+    import sqlalchemy.orm
 
 PAGE_ROWS = 250  # Few rows are fetched at once, to bound memory: later rows may be far wider than earlier ones.
 
@@ -54,22 +54,13 @@ class SqlDatabase:
         if parse(sql, self._dialect.tokenize).effect is not Effect.READS:
             yield from self.query(sql, params)
             return
-        # The rows wait on disk, so that no cursor is open, and no lock held, while job code goes through them.
-        with SpooledTemporaryFile(bounds.MB) as spool:
+        with self._using() as session:
+            [statement] = self._bind(sql, [params])
+            pages = spool_pages(self._transaction, session, statement, _fetch_pages)
+        for page in pages:
             with self._using() as session:
-                [statement], pages = self._bind(sql, [params]), 0
-                self._charge(queries=1)
-                for page in self._transaction.read(session, statement, _fetch_pages, is_long=True):
-                    self._charge(rows_read=len(page.rows))
-                    pickle.dump(page, spool)
-                    pages += 1
-                    if self._transaction.mode.is_read_only and not pages % 16:
-                        self._transaction.host.progress()
-            spool.seek(0)
-            for _ in range(pages):
-                with self._using() as session:
-                    records = self._records(session, statement, pickle.load(spool))
-                yield from records
+                records = self._records(session, statement, page)
+            yield from records
 
     def execute(self, sql: str, params: Params | Sequence[Mapping[str, Any]] = None) -> int:
         every = [params] if params is None or isinstance(params, Mapping) else list(params)
@@ -83,7 +74,7 @@ class SqlDatabase:
                     changed = connection.run_each(statements)
                 else:
                     changed = sum(connection.run(statement).changed for statement in statements)
-            _note_rows_written(self._transaction, session, statements[0].parsed, changed)
+            note_rows_written(self._transaction, session, statements[0].parsed, changed)
             return changed
 
     def insert(self, table: str, rows: Iterable[Any]) -> int:
@@ -107,8 +98,26 @@ class SqlDatabase:
             if session.bridge is None:
                 connection.lent_to = self._transaction.job
                 connection.prepare_to_lend()
-                session.bridge = Bridge(connection, _DriverWatcher(self._transaction, session))
-            return session.bridge.connection
+                session.bridge = Bridge(connection, DriverWatcher(self._transaction, session))
+            lent: sqlalchemy.Connection = session.bridge.connection
+            return lent
+
+    @property
+    def session(self) -> "sqlalchemy.orm.Session":
+        from batchwright.databases.orm.sqlalchemy_sessions import session_of
+
+        with self._using():
+            return session_of(
+                self._transaction,
+                self._name,
+                SqlDatabase(self._transaction, self._name, self._transaction.check_not_ended),
+            )
+
+    @property
+    def async_session(self) -> "sqlalchemy.ext.asyncio.AsyncSession":
+        from batchwright.databases.orm.sqlalchemy_sessions import as_async
+
+        return as_async(self.session)
 
     def commit(self) -> NoReturn:
         raise UsageError(
@@ -141,7 +150,7 @@ class SqlDatabase:
         if statement.parsed.effect is Effect.ADJUSTS:
             return self._transaction.open(session, statement.parsed).run(statement)
         result = self._transaction.open_to_write(session, statement.parsed).run(statement)
-        _note_rows_written(self._transaction, session, statement.parsed, result.changed)
+        note_rows_written(self._transaction, session, statement.parsed, result.changed)
         return result
 
     def _write_rows(self, verb: Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
@@ -195,51 +204,9 @@ class SqlDatabase:
         return table is not None and tables == {table.id}
 
 
-class _DriverWatcher:
-    """A watcher that applies the checks and limits of `ctx.db` to statements from the driver or an ORM."""
-
-    def __init__(self, transaction: Transaction, session: Session) -> None:
-        self._transaction, self._session = transaction, session
-        self.writes = 0
-
-    @contextmanager
-    def statement(self, sql: str, cursor: Any) -> Iterator[None]:
-        transaction, session = self._transaction, self._session
-        parsed = parse(sql, session.dialect.tokenize)
-        with transaction.using():
-            if parsed.effect is Effect.WRITES:
-                self.writes += 1
-                connection = transaction.open_to_write(session, parsed)
-            else:
-                connection = transaction.open(session, parsed)
-                transaction.host.charge(queries=parsed.effect is Effect.READS)
-            with connection.translating_errors():
-                yield
-            if parsed.effect is Effect.WRITES:  # SQLite counts the rows of RETURNING only once they are fetched.
-                _note_rows_written(transaction, session, parsed, max(cursor.rowcount, "returning" in parsed.names))
-
-    def commit(self) -> NoReturn:
-        raise UsageError(
-            "Job code cannot commit the connection: Batchwright commits each chunk, with its receipt. "
-            "Leave the call out, or use a savepoint (begin_nested)."
-        )
-
-    def rollback(self) -> None:
-        # An ORM rolls back on its way to raising the database's error, and that error must not be hidden by ours.
-        with self._transaction.using():
-            if not self._session.is_aborted:
-                self._transaction.open(self._session)
-            self._session.is_rolled_back = True
-
-
 def fetch_whole(connection: Connection, statement: Statement) -> list[Result]:
     return [connection.run(statement)]
 
 
 def _fetch_pages(connection: Connection, statement: Statement) -> Iterator[Result]:
     return connection.pages(statement, PAGE_ROWS)
-
-
-def _note_rows_written(transaction: Transaction, session: Session, statement: Parsed, rows: int) -> None:
-    transaction.host.charge(rows_written=rows)
-    transaction.recorder.note_statement(session.dialect, statement, rows)

@@ -13,8 +13,8 @@ A `Dialect` builds SQL and reads the catalogue, and a `Connection` wraps the dri
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -48,6 +48,8 @@ class ConnectionOptions(NamedTuple):
     heartbeat: Heartbeat
     lock_folder: Path
     lock_timeout_s: float
+    # For a database that an ORM uses too, this gives a function that prepares each new connection as the ORM would.
+    orm_set_up: Callable[[Address], Callable[["Connection"], None] | None] = lambda address: None
 
 
 class Dialect(ABC):
@@ -210,6 +212,8 @@ class Connection(ABC):
         # This names the job whose code has used the driver's connection directly, and may have altered it.
         self.lent_to: str | None = None
         self.cache: dict[Any, Any] = {}
+        self.orm_connections: dict[str, Any] = {}  # An ORM keeps its own objects for this connection here.
+        self.is_retired = False  # The pool closes a retired connection when it gets it back.
         self._tables: dict[str, Table] = {}
 
     @abstractmethod
@@ -283,6 +287,14 @@ class Connection(ABC):
     @abstractmethod
     def reading_only(self) -> AbstractContextManager[None]:
         """Have the database refuse writes during the block, within a transaction that may otherwise write."""
+
+    @abstractmethod
+    def driver_for_orm(self, adapters: Any = None) -> Any:
+        """Return a driver's connection on this same session, which an ORM may configure without affecting `ctx.db`."""
+
+    def running_for_orm(self) -> AbstractContextManager[object]:
+        """Wrap a statement on the connection from `driver_for_orm`."""
+        return nullcontext()
 
     @abstractmethod
     def prepare_to_lend(self) -> None:

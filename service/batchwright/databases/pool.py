@@ -52,7 +52,7 @@ class Pool:
         is_kept = False
         try:
             connection.rollback()
-            is_kept = connection.is_reusable
+            is_kept = connection.is_reusable and not connection.is_retired
         finally:
             if is_kept:
                 self._idle.append(connection)

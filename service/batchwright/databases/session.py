@@ -11,20 +11,17 @@ A session is in one of two states:
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from hashlib import blake2b
-from typing import TYPE_CHECKING
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
 from batchwright.databases.errors import SerializationConflict, WriteInRead
 from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
+from batchwright.databases.participant import DriverLoan
 from batchwright.databases.pool import Pool
 from batchwright.databases.repeatable import repeatable
 from batchwright.databases.sql import Statement
 from batchwright.databases.types import Result
-
-if TYPE_CHECKING:
-    from batchwright.databases.orm.sqlalchemy import Bridge
 
 Fetch = Callable[[Connection, Statement], Iterable[Result]]
 
@@ -44,7 +41,7 @@ class Session:
     ) -> None:
         self.pool, self.dialect, self.opens_early = pool, pool.dialect, opens_early
         self.connection: Connection | None = None
-        self.bridge: Bridge | None = None
+        self.bridge: DriverLoan | None = None
         self.history = History()
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, Protocol
 
@@ -14,16 +15,20 @@ from batchwright.databases.errors import Interruption, WriteInRead
 from batchwright.databases.history import WriteBack
 from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
+from batchwright.databases.participant import Participant
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
 from batchwright.databases.recorder import NO_RECORDER, ChangeRecorder
 from batchwright.databases.records import Layout
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
-from batchwright.databases.types import Cells, Origin, ReceiptRow, Result
+from batchwright.databases.types import Address, Cells, Origin, ReceiptRow, Result
 from batchwright_events.types import Change
 
 _QUERIES_KEPT = 500
+
+# An ORM is not given a `ctx`, so it finds the transaction of the job code that is calling it here.
+current: ContextVar["Transaction | None"] = ContextVar("transaction", default=None)
 
 
 class Host(Protocol):
@@ -32,6 +37,9 @@ class Host(Protocol):
     write_backs: set[WriteBack]
 
     def pool(self, name: str) -> Pool: ...
+
+    def database_at(self, address: Address, preferred: str) -> str | None:
+        """Return the name that the settings give this database, or None. Among several, `preferred` comes first."""
 
     def charge(self, **amounts: float) -> None:
         """Count usage against the governor limits, and raise LimitExceeded if one is passed."""
@@ -73,6 +81,7 @@ class Transaction:
     def __init__(self, host: Host, mode: TransactionMode, job: str) -> None:
         self.mode, self.job = mode, job
         self.sessions: dict[str, Session] = {}
+        self.participants: dict[str, Participant] = {}
         self.writer: Session | None = None
         self.interruption: BaseException | None = None
         self.request = 0  # This is the number of the request whose statements run within a savepoint, or 0.
@@ -89,6 +98,10 @@ class Transaction:
         if self._host is None:
             raise UsageError(ENDED)
         return self._host
+
+    def check_not_ended(self) -> None:
+        if self._host is None:
+            raise UsageError(ENDED)
 
     @contextmanager
     def using(self) -> Iterator[None]:
@@ -240,12 +253,13 @@ class Transaction:
 
     @property
     def is_aborted(self) -> bool:
-        return any(session.is_aborted for session in self.sessions.values())
+        sessions, participants = self.sessions.values(), self.participants.values()
+        return any(each.is_aborted for each in sessions) or any(each.is_aborted for each in participants)
 
     @property
     def uses_orm(self) -> bool:
-        """Whether job code has used `ctx.db.connection` in this transaction."""
-        return any(session.bridge for session in self.sessions.values())
+        """Whether job code has used an ORM or `ctx.db.connection` in this transaction."""
+        return bool(self.participants) or any(session.bridge for session in self.sessions.values())
 
     @property
     def can_undo_request(self) -> bool:
@@ -259,6 +273,8 @@ class Transaction:
 
     def flush(self) -> None:
         """Write what an ORM still holds in memory."""
+        for participant in list(self.participants.values()):
+            participant.flush()
         for session in list(self.sessions.values()):
             if session.bridge and not session.is_aborted:
                 session.bridge.flush()
@@ -266,6 +282,8 @@ class Transaction:
     def end_request(self, *, keep: bool) -> None:
         """Keep or undo the current request's writes in every database."""
         with self.lock:
+            for participant in self.participants.values():
+                participant.end_request(keep=keep)
             for session in self.sessions.values():
                 session.keep_request() if keep else session.undo_request()
                 session.history.end_request()
@@ -307,7 +325,12 @@ class Transaction:
         with self.lock:
             # Without this the host and the transaction would keep each other, and the chunk's records, in memory.
             self._host, self._reads, self.recorder = None, None, NO_RECORDER
-            self.roll_back()
+            participants, self.participants = self.participants, {}
+            try:
+                for participant in participants.values():
+                    participant.close()
+            finally:
+                self.roll_back()
 
     def _become_writer(self, session: Session) -> None:
         """Make the session the transaction's one writer, or raise UsageError if it already has another."""

@@ -45,6 +45,7 @@ class Setup(Struct):
     secrets: list[str]
     rate_limits: dict[str, float]
     salesforce: Salesforce | None
+    django_settings: str | None = None
     code: CodeSnapshot | None = None  # If no snapshot is given, the worker loads the code that is on disk.
 
 

@@ -123,3 +123,4 @@ class Report(Struct, tag=True, omit_defaults=True):
     code: Code | None = None
     reached: int | None = None  # No request after this number can be to blame for a failure.
     called_out: Spans = []  # These requests made their callouts, though they have no outcome.
+    warnings: list[str] = []

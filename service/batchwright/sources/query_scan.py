@@ -88,7 +88,7 @@ class Scan:
         )
         by_key = not any(token.word == "ORDER" and not token.depth for token in dialect.tokenize(query.sql))
         sample: list[Any] = []
-        with closing(_KeyChecker(self.key, by_key)) as checker:
+        with closing(KeyChecker(self.key, by_key)) as checker:
             statement = self._selecting(listed, f"ORDER BY {listed}" if by_key else "")
             for page in connection.pages(statement, _KEY_PAGE_ROWS):
                 rows = _storable(page.rows) if page.originals else page.rows
@@ -119,7 +119,7 @@ class Scan:
             )
 
 
-class _KeyChecker:
+class KeyChecker:
     """A check for NULL and duplicate keys that uses constant memory.
 
     Sorted keys are compared with their neighbours. Unsorted keys go into a temporary SQLite file.

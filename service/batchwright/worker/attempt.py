@@ -81,7 +81,8 @@ class Attempt:
             self.governor.close()
         reached = self.cursor.numbers[-1] if self.cursor.numbers else None
         usage, peak = self.governor.usage()
-        return Report(self.parts, end, usage, peak, self.scope.code, reached, spans.pack(sorted(self.called_out)))
+        called_out = spans.pack(sorted(self.called_out))
+        return Report(self.parts, end, usage, peak, self.scope.code, reached, called_out, self.scope.warnings)
 
     def _end_for(self, error: BaseException) -> End:
         """Translate the error that cut the attempt short into the end that is reported to the service."""
@@ -196,6 +197,7 @@ class Attempt:
         self.add(part, receipted=in_receipt if wrote else [])
         with suppress(Exception):  # The transaction has committed, so an error here must not make it look failed.
             unit.close()
+        unit.run_after_commit()
         return part
 
     def add(self, part: TransactionResult, receipted: list[TransactionResult] | None = None) -> None:

@@ -14,12 +14,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from batchwright.authoring.errors import UsageError
+from batchwright.databases.transaction import Transaction
+from batchwright.databases.transaction import current as current_transaction
 from batchwright.worker.importer import is_installed
 
 GRACE_S = 5.0
@@ -152,6 +154,27 @@ def _keep_error_of(thread: threading.Thread) -> None:
     vars(thread)["run"] = run_and_keep_error
 
 
+def _call_within(transaction: Transaction, task: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call the task in another thread so that an ORM there works in the transaction of the code that started it."""
+    token = current_transaction.set(transaction)
+    try:
+        return task(*args, **options)
+    finally:
+        current_transaction.reset(token)
+
+
+def _run_within(transaction: Transaction, thread: threading.Thread) -> None:
+    run = thread.run
+
+    def run_within() -> None:
+        try:
+            _call_within(transaction, run)
+        finally:
+            vars(thread).pop("run", None)
+
+    vars(thread)["run"] = run_within
+
+
 def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
@@ -173,11 +196,16 @@ def _wrap_threads() -> None:
     def start_and_track(thread: threading.Thread) -> None:
         if (background := current.get()) and background.track(thread, sys._getframe(1)):
             _keep_error_of(thread)
+        # A pool's thread serves many transactions, so each of its tasks is given the right one by `submit`.
+        if (transaction := current_transaction.get()) and _package_of(sys._getframe(1)) != "concurrent":
+            _run_within(transaction, thread)
         start(thread)
 
     @wraps(submit)
-    def submit_and_track(*args: Any, **options: Any) -> concurrent.futures.Future[Any]:
-        future = submit(*args, **options)
+    def submit_and_track(pool: Any, task: Any, /, *args: Any, **options: Any) -> concurrent.futures.Future[Any]:
+        if transaction := current_transaction.get():
+            task = partial(_call_within, transaction, task)
+        future = submit(pool, task, *args, **options)
         if (background := current.get()) and background.track(future, _first_caller(sys._getframe(1))):
             future.__class__ = _Future
         return future

@@ -1,6 +1,7 @@
 """Loading the job classes from the operator's files and modules."""
 
 import inspect
+import os
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -34,6 +35,15 @@ class Registry:
         hooks_source, _, hooks_name = (setup.hooks or "").rpartition(":")
         modules = (source for source in (*setup.sources, hooks_source) if not source.endswith(".py"))
         registry = cls(importer=(importer := Importer(setup.code, {name.partition(".")[0] for name in modules})))
+        if setup.django_settings:
+            try:
+                importer.import_source(setup.django_settings)
+                os.environ["DJANGO_SETTINGS_MODULE"] = setup.django_settings
+                importer.import_source("django").setup()
+            except BaseException as error:
+                registry.problems.append(
+                    f"Django cannot be set up from {setup.django_settings}: {describe_briefly(error)}"
+                )
         for source in setup.sources:
             try:
                 registry._register(importer.import_source(source))

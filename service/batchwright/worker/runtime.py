@@ -43,6 +43,7 @@ class _JobCache:
     def __init__(self, cls: type[Job]) -> None:
         self.has_called_out = False
         self.write_backs: set[WriteBack] = set()
+        self.rebuilt_queries: list[object] = []
         self._cls = cls
         self._threads: list[WorkerThread] = []
 
@@ -173,6 +174,7 @@ class WorkerRuntime:
             key=order.source.key if order.source else order.key,
             writes=set(order.writes),
             write_backs=job.write_backs,
+            rebuilt_queries=job.rebuilt_queries,
             prior_attempts=order.chunk.prior_attempts,
         )
 

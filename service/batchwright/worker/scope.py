@@ -16,6 +16,7 @@ from batchwright.databases.errors import Outage, Superseded
 from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
+from batchwright.logs import sanitize
 from batchwright.protocol.messages import Declare, PriorAttempts, RunAttempt
 from batchwright.protocol.submission import NewJob
 from batchwright.salesforce.work import OrgMemory
@@ -25,6 +26,8 @@ from batchwright.worker.job_fields import from_params, from_state
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
+
+_WARNINGS_AN_ATTEMPT = 5
 
 
 class CodeUnfit(Outage):
@@ -66,6 +69,8 @@ class JobScope:
     key: list[str] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
     write_backs: set[WriteBack] = field(default_factory=set)
+    # A worker keeps here what `start` returned when it was called again, for the job's later attempts.
+    rebuilt_queries: list[Any] = field(default_factory=list)
     prior_attempts: dict[int, PriorAttempts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -74,6 +79,7 @@ class JobScope:
         self.org_memory = OrgMemory()
         # This is set once job code has seen something that would be out of date in the next chunk.
         self.needs_new_attempt = False
+        self.warnings: list[str] = []
         self._counters: set[str] = set()
         self._declaring = threading.Lock()
 
@@ -97,6 +103,11 @@ class JobScope:
                 if not self.environment.link.ask(Declare(pool.name, url)).granted:
                     raise Superseded
                 self.writes.add(pool.name)
+
+    def warn(self, text: str) -> None:
+        """Add a warning to the job's view. The same text is shown only once."""
+        if (text := sanitize(text)) not in self.warnings and len(self.warnings) < _WARNINGS_AN_ATTEMPT:
+            self.warnings.append(text)
 
     def note_counter(self, name: str) -> None:
         """Register a counter's name, raising UsageError if the job would then have too many counters."""

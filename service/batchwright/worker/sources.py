@@ -1,16 +1,28 @@
-"""The table of the kinds of source that a job's records can come from: SQL, SOQL, and iterables."""
+"""The table of the kinds of source that a job's records can come from: SQL, an ORM's query, SOQL, and iterables."""
 
+import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import Query, Soql
+from batchwright.callouts.try_later import try_later_of
 from batchwright.salesforce.source import SoqlSource
 from batchwright.sources.iterable import IterableSource, is_iterable_of_records
+from batchwright.sources.orm import OrmSource, QueryChanged
 from batchwright.sources.query import QuerySource
 from batchwright.sources.source import Loader, Source
+from batchwright.worker.context import call_hook, call_method
+from batchwright.worker.failures import describe_briefly
 from batchwright.worker.org_work import open_org_session
+from batchwright.worker.scope import JobScope
 from batchwright.worker.unit_of_work import UnitOfWork
+from batchwright.worker.worker_thread import WorkerThread
+from batchwright_events.statuses import Phase
 from batchwright_events.types import KeyedSource
 
 
@@ -31,12 +43,55 @@ def _iterable(unit: UnitOfWork) -> IterableSource:
     return IterableSource(unit.transaction, unit.worker_thread.wait_for, typed=hasattr(unit.scope.cls, "Input"))
 
 
+class _OrmKind(NamedTuple):
+    package: str  # Job code has imported this if it uses the ORM, and nobody else should pay for importing it.
+    module: str  # This module implements `Orm`.
+
+
+_ORMS = {"django": _OrmKind("django.db.models", "batchwright.sources.queryset")}
+
+
+def _is_query_of(orm: str, given: object) -> bool:
+    return _ORMS[orm].package in sys.modules and import_module(_ORMS[orm].module).accepts(given)
+
+
+def _orm(orm: str, unit: UnitOfWork) -> OrmSource:
+    module: Any = import_module(_ORMS[orm].module)
+    return OrmSource(module, orm, unit.transaction, unit.scope.governor.close, partial(_start_again, unit.scope))
+
+
+def _start_again(scope: JobScope) -> object:
+    """Call `start` in a read-only transaction of its own, once for each worker, and drop whatever else it does."""
+    if not scope.rebuilt_queries:
+        reading = replace(scope, phase=Phase.START, mode=scope.mode._replace(is_read_only=True))
+        with (
+            closing(WorkerThread(scope.cls)) as worker_thread,
+            closing(UnitOfWork(reading, worker_thread, reading.new_instance())) as unit,
+        ):
+            try:
+                call_hook(unit, "before_prepare")
+                scope.rebuilt_queries.append(call_method(unit, "start"))
+            except Exception as error:
+                if try_later_of(error):
+                    raise
+                raise QueryChanged(
+                    f"start was called again to learn how to load a chunk, and raised {describe_briefly(error)}. "
+                    "Make it return the same query each time, and resume the job."
+                ) from error
+    return scope.rebuilt_queries[0]
+
+
 _SOURCES = [
+    *(_SourceKind(partial(_is_query_of, orm), partial(_orm, orm)) for orm in _ORMS),
     _SourceKind(lambda given: isinstance(given, Query), _query),
     _SourceKind(lambda given: isinstance(given, Soql), _soql),
     _SourceKind(is_iterable_of_records, _iterable),
 ]
-_LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {"sql": _query, "soql": _soql}
+_LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {
+    "sql": _query,
+    "soql": _soql,
+    **{orm: partial(_orm, orm) for orm in _ORMS},
+}
 
 
 def source_to_prepare(unit: UnitOfWork, given: object) -> Source:

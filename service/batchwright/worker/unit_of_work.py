@@ -14,14 +14,17 @@ from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import NEVER_SENT_ERRORS
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
+from batchwright.databases.orm import hooks
 from batchwright.databases.pool import Pool
 from batchwright.databases.records import Layout, read_rows_in
 from batchwright.databases.transaction import Transaction
-from batchwright.databases.types import Cells, ReceiptRow
+from batchwright.databases.transaction import current as current_transaction
+from batchwright.databases.types import Address, Cells, ReceiptRow
 from batchwright.protocol.report import TransactionResult
+from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker import background
 from batchwright.worker.effects import Effects
-from batchwright.worker.failures import cause_of
+from batchwright.worker.failures import cause_of, describe_briefly
 from batchwright.worker.record_identity import number_of, without_failed
 from batchwright.worker.results import Results
 from batchwright.worker.scope import JobScope
@@ -55,6 +58,9 @@ class UnitOfWork:
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
         self._background_token = background.current.set(worker_thread.background)
+        self._transaction_token = current_transaction.set(self.transaction)
+        self._after_commit: list[Callable[[], object]] = []
+        hooks.before_job_code()
         worker_thread.restore_cached(instance)
         worker_thread.guard = self._http_call
 
@@ -116,12 +122,28 @@ class UnitOfWork:
         if not self.scope.mode.commits:
             work_ms = (time.monotonic() - self._began_s) * 1000 if part.outcomes.statuses else 0
             part.rehearsed = self.effects.dry_run_totals(part, work_ms)
+        elif not self.scope.mode.is_read_only:
+            self._after_commit = [
+                call for each in self.transaction.participants.values() for call in each.after_commit()
+            ]
         return wrote
+
+    def run_after_commit(self) -> None:
+        """Call an ORM's commit hooks. An error can no longer fail the work, so it becomes a warning."""
+        for call in self._after_commit:
+            try:
+                call()
+            except BaseException as error:
+                self.scope.warn(
+                    f"A callback failed after its chunk had committed, and is not run again: {describe_briefly(error)}"
+                )
+            self.progress()
 
     def close(self) -> None:
         self.is_closed = True
         self.worker_thread.abandon_background()
         background.current.reset(self._background_token)
+        current_transaction.reset(self._transaction_token)
         self.worker_thread.guard = None
         self.worker_thread.save_cached(self.instance)
         self.transaction.end()
@@ -130,6 +152,11 @@ class UnitOfWork:
 
     def pool(self, name: str) -> Pool:
         return self.scope.pool(name)
+
+    def database_at(self, address: Address, preferred: str) -> str | None:
+        pools = self.scope.environment.pools
+        names = [name for name, pool in pools.items() if pool.address.identity == address.identity]
+        return min(names, key=lambda name: (name != preferred, name != DEFAULT_DATABASE), default=None)
 
     def charge(self, **amounts: float) -> None:
         self.spent.update(amounts)

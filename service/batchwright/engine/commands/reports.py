@@ -150,6 +150,7 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
         runs_again = not ended.done and not ended.failure
         parts = parts if ended.done else []
     ended.thread, ended.usage, ended.peak = attempt.thread, report.usage, report.peak
+    ended.warnings = [warning for warning in report.warnings if warning not in job.output.warnings]
     ended.crashes = crashes if runs_again else 0
     ended.loss = attempt.lost.loss if attempt.lost else None
     ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)

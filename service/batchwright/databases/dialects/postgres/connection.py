@@ -25,7 +25,7 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
-from batchwright.databases.dialects.postgres.driver import Cursor, Driver
+from batchwright.databases.dialects.postgres.driver import Cursor, Driver, SecondDriver
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
 from batchwright.databases.errors import (
@@ -61,12 +61,7 @@ class PostgresConnection(Connection):
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
         super().__init__(dialect, address)
-        try:
-            settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(address.target) | {"client_encoding": "UTF8"}
-            conninfo = psycopg.conninfo.make_conninfo("", **settings)
-            self.driver = Driver.connect(conninfo, autocommit=True, prepare_threshold=None, cursor_factory=Cursor)
-        except psycopg.Error as error:
-            raise self._outage(error) from None
+        self.driver = self._connect()
         self.driver.adapters.register_dumper(dict, DictDumper)
         loading.remember_originals(self.driver.adapters)
         set_json_dumps(to_json_text, self.driver)
@@ -77,12 +72,23 @@ class PostgresConnection(Connection):
         self._receipts: str | None = None
         self._parameter_types: dict[tuple[Any, ...], list[int]] = {}
         self._tables_by_path: dict[str, dict[str, Table]] = {}
+        if set_up := options.orm_set_up(address):  # This comes first, so that the ORM's own settings are kept.
+            with self.translating_errors():
+                set_up(self)
         self._settings = setting_up(self, options.lock_timeout_s)
         self._reset = f"{clearing_up(self)}; {self._settings}"
         self.begin(write=False)
         self._usual_path: str = self.fetch(_SEARCH_PATH).rows[0][0]
         self._path: str | None = self._usual_path  # None means that a statement may have changed the search_path.
         self.rollback()
+
+    def _connect(self) -> Driver:
+        try:
+            settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self.address.target) | {"client_encoding": "UTF8"}
+            conninfo = psycopg.conninfo.make_conninfo("", **settings)
+            return Driver.connect(conninfo, autocommit=True, prepare_threshold=None, cursor_factory=Cursor)
+        except psycopg.Error as error:
+            raise self._outage(error) from None
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
         cursor = self._cursor
@@ -279,6 +285,9 @@ class PostgresConnection(Connection):
         self.fetch("SAVEPOINT batchwright_read; SET LOCAL transaction_read_only = on")
         yield
         self.fetch("ROLLBACK TO batchwright_read; RELEASE batchwright_read")
+
+    def driver_for_orm(self, adapters: Any = None) -> SecondDriver:
+        return SecondDriver.on(self.driver, adapters)
 
     def prepare_to_lend(self) -> None:
         self._traps += 1

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg.adapt import AdaptersMap
 from psycopg.sql import Composable
 
 from batchwright.databases.driver_guard import Guarded
@@ -12,6 +13,23 @@ from batchwright.databases.driver_guard import Guarded
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
     """A psycopg connection whose transaction job code cannot end."""
+
+
+class SecondDriver(Guarded, psycopg.Connection[Any]):
+    """A second psycopg connection on the session of a `Driver`, with adapters and a cursor class of its own."""
+
+    @classmethod
+    def on(cls, first: psycopg.Connection[Any], adapters: AdaptersMap | None) -> "SecondDriver":
+        session = first.pgconn
+        handlers = session.notice_handler, session.notify_handler
+        second = cls(session)
+        session.notice_handler, session.notify_handler = handlers
+        second.lock, second.prepare_threshold = first.lock, None
+        second._adapters, second._autocommit = AdaptersMap(adapters or psycopg.adapters), True
+        return second
+
+    def __del__(self, *_: Any) -> None:
+        """Do not warn that the session is open, since it belongs to the first connection."""
 
 
 class Cursor(psycopg.Cursor[Any]):

@@ -1,7 +1,7 @@
 """A connection to a user's SQLite file. We never create the file, and leave its journal mode alone."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -15,8 +15,9 @@ from batchwright.databases.dialect import (
     Dialect,
     next_page_rows,
 )
+from batchwright.databases.dialects.sqlite import converters
 from batchwright.databases.dialects.sqlite.write_lock import WriteLock
-from batchwright.databases.driver_guard import Guarded
+from batchwright.databases.driver_guard import Guarded, Refusing, Unwatched
 from batchwright.databases.errors import (
     CommitInDoubt,
     DatabaseNotWritable,
@@ -36,7 +37,7 @@ class _Cursor(sqlite3.Cursor):
     connection: "_Driver"
 
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
-        with self.connection.watcher.statement(sql, self):
+        with self.connection.watcher.statement(sql, self), self.connection.as_stored():
             return super().execute(sql, parameters)
 
     def executemany(self, sql: str, rows: Any, /) -> Self:
@@ -48,6 +49,8 @@ class _Cursor(sqlite3.Cursor):
 
 
 class _Driver(Guarded, sqlite3.Connection):
+    as_stored: Callable[[], AbstractContextManager[None]] = nullcontext
+
     def cursor(self, factory: Any = _Cursor) -> Any:
         return super().cursor(factory)
 
@@ -72,15 +75,30 @@ class SqliteConnection(Connection):
         self._changes_at_begin = 0
         self._refusal = ""  # The authorizer leaves its reason here when it denies a statement.
         self._attached_writes: set[str] = set()
-        path = Path(address.target)
-        if not path.is_file():
-            raise Outage(f"The SQLite database {path} does not exist.")
-        with self.translating_errors():
-            uri = f"{path.as_uri()}?mode=rw"
-            self.driver = _Driver(uri, uri=True, timeout=0.1, isolation_level=None, check_same_thread=False)
-            self._execute("PRAGMA foreign_keys = ON")
+        self._connect(options)
         self.driver.set_authorizer(self._authorize)
         self._lock = WriteLock(options.lock_folder, address.target)
+
+    def _connect(self, options: ConnectionOptions) -> None:
+        path = Path(self.address.target)
+        if not path.is_file():
+            raise Outage(f"The SQLite database {path} does not exist.")
+        set_up = options.orm_set_up(self.address)
+        with self.translating_errors():
+            uri = f"{path.as_uri()}?mode=rw"
+            self.driver = _Driver(
+                uri,
+                uri=True,
+                timeout=0.1,
+                isolation_level=None,
+                check_same_thread=False,
+                detect_types=sqlite3.PARSE_DECLTYPES if set_up else 0,
+            )
+            self._execute("PRAGMA foreign_keys = ON")
+            if set_up:
+                self.driver.watcher = Unwatched()
+                set_up(self)
+                self.driver.watcher, self.driver.as_stored = Refusing(), converters.without_converters
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
         with self.translating_errors():
@@ -177,6 +195,12 @@ class SqliteConnection(Connection):
     def reading_only(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def driver_for_orm(self, adapters: Any = None) -> sqlite3.Connection:
+        return self.driver
+
+    def running_for_orm(self) -> AbstractContextManager[object]:
+        return converters.lock
+
     def prepare_to_lend(self) -> None:
         """Do nothing, since the authorizer already refuses a COMMIT from job code."""
 
@@ -257,7 +281,8 @@ class SqliteConnection(Connection):
         """Run a statement, trying again for as long as the file is busy and no stop has been requested."""
         while True:
             try:
-                return sqlite3.Cursor(self.driver).execute(sql, args)
+                with self.driver.as_stored():
+                    return sqlite3.Cursor(self.driver).execute(sql, args)
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or self._heartbeat.stop_requested():
                     raise

@@ -64,7 +64,9 @@ class SqliteDialect(Dialect):
 
     def bind_column(self, column: Column, values: Sequence[Any]) -> Sequence[Any]:
         is_text = decimals.is_text_type(column.type)
-        return [str(value) if is_text and isinstance(value, Decimal) else _as_json_if_nested(value) for value in values]
+        # A Decimal is converted here, since Django replaces the driver's adapter for it.
+        convert = str if is_text else decimals.as_number_if_exact
+        return [convert(value) if isinstance(value, Decimal) else _as_json_if_nested(value) for value in values]
 
     def bind_rows(self, write: Write) -> list[Cells]:
         """Return the rows as arguments, skipping the conversion if they hold only types that the driver takes."""

@@ -1,0 +1,101 @@
+"""Statements from an ORM or on the driver, which get the same checks and limits as those of `ctx.db`."""
+
+import pickle
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import Any, NoReturn
+
+from batchwright import bounds
+from batchwright.authoring.errors import UsageError
+from batchwright.databases.dialect import Connection
+from batchwright.databases.session import Fetch, Session
+from batchwright.databases.sql import Effect, Parsed, Statement, parse
+from batchwright.databases.transaction import Transaction
+from batchwright.databases.types import Result
+
+Execute = Callable[[Connection, str], Result]
+
+
+def run_foreign(transaction: Transaction, session: Session, statement: Statement, execute: Execute) -> Result:
+    """Run a statement in the transaction, by calling `execute` with a connection and the SQL. Call it within `using`.
+
+    A query may be executed again later, on another connection, to check that its rows are still the same.
+    """
+    parsed = statement.parsed
+    if parsed.effect is Effect.READS:
+        transaction.host.charge(queries=1)
+        [result] = transaction.read(session, statement, lambda connection, read: [execute(connection, read.sql)])
+        transaction.host.charge(rows_read=len(result.rows))
+        return result
+    if parsed.effect is Effect.ADJUSTS:
+        return execute(transaction.open(session, parsed), statement.sql)
+    result = execute(transaction.open_to_write(session, parsed), statement.sql)
+    note_rows_written(transaction, session, parsed, result.changed)
+    return result
+
+
+def spool_pages(transaction: Transaction, session: Session, statement: Statement, fetch: Fetch) -> Iterator[Result]:
+    """Read all of a query's pages now, and return them one by one. Call it within `using`.
+
+    The pages wait on disk, so that no cursor is open, and no lock held, while job code goes through them.
+    """
+    spool, pages = SpooledTemporaryFile(bounds.MB), 0  # noqa: SIM115 - The iterator closes it.
+    try:
+        transaction.host.charge(queries=1)
+        for page in transaction.read(session, statement, fetch, is_long=True):
+            transaction.host.charge(rows_read=len(page.rows))
+            pickle.dump(page, spool)
+            pages += 1
+            if transaction.mode.is_read_only and not pages % 16:
+                transaction.host.progress()
+    except BaseException:
+        spool.close()
+        raise
+    spool.seek(0)
+    unspooled = (pickle.load(spool) for _ in range(pages))
+    weakref.finalize(unspooled, spool.close)
+    return unspooled
+
+
+class DriverWatcher:
+    """A watcher that applies the checks and limits of `ctx.db` to statements from the driver or an ORM."""
+
+    def __init__(self, transaction: Transaction, session: Session) -> None:
+        self._transaction, self._session = transaction, session
+        self.writes = 0
+
+    @contextmanager
+    def statement(self, sql: str, cursor: Any) -> Iterator[None]:
+        transaction, session = self._transaction, self._session
+        parsed = parse(sql, session.dialect.tokenize)
+        with transaction.using():
+            if parsed.effect is Effect.WRITES:
+                self.writes += 1
+                connection = transaction.open_to_write(session, parsed)
+            else:
+                connection = transaction.open(session, parsed)
+                transaction.host.charge(queries=parsed.effect is Effect.READS)
+            with connection.translating_errors():
+                yield
+            if parsed.effect is Effect.WRITES:  # SQLite counts the rows of RETURNING only once they are fetched.
+                note_rows_written(transaction, session, parsed, max(cursor.rowcount, "returning" in parsed.names))
+
+    def commit(self) -> NoReturn:
+        raise UsageError(
+            "Job code cannot commit the connection: Batchwright commits each chunk, with its receipt. "
+            "Leave the call out, or use a savepoint (begin_nested)."
+        )
+
+    def rollback(self) -> None:
+        # An ORM rolls back on its way to raising the database's error, and that error must not be hidden by ours.
+        with self._transaction.using():
+            if not self._session.is_aborted:
+                self._transaction.open(self._session)
+            self._session.is_rolled_back = True
+
+
+def note_rows_written(transaction: Transaction, session: Session, statement: Parsed, rows: int) -> None:
+    transaction.host.charge(rows_written=rows)
+    transaction.recorder.note_statement(session.dialect, statement, rows)

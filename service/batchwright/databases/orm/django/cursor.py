@@ -1,0 +1,132 @@
+"""The cursor that Django gets within a job. It runs each statement in the transaction, and holds the rows itself."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any, Protocol
+
+from batchwright.databases.dialect import FIRST_PAGE_ROWS, Connection, next_page_rows
+from batchwright.databases.foreign import run_foreign, spool_pages
+from batchwright.databases.orm.django.backend import create_cursor
+from batchwright.databases.session import Session
+from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.transaction import Transaction
+from batchwright.databases.types import Cells, Result
+
+_PAGE_ROWS = 2_000
+
+
+class Database(Protocol):
+    """One of Django's databases, as the current transaction reaches it."""
+
+    def use(self, work: Callable[[Transaction, Session], Any]) -> Any:
+        """Do some work on the database, with the transaction locked."""
+
+    def backend_on(self, connection: Connection) -> Any: ...
+
+    def lend_backend(self) -> Any:
+        """Open the transaction, and return Django's backend on its connection for job code to use directly."""
+
+
+class Cursor:
+    """A DB-API cursor. `is_streamed` says that Django expects more rows than fit in memory."""
+
+    arraysize = 1
+
+    def __init__(self, database: Database, *, is_streamed: bool) -> None:
+        self._database, self._is_streamed = database, is_streamed
+        self._rows: Iterator[Cells] = iter(())
+        self._native: Any = None
+        self.rowcount = -1
+
+    @property
+    def description(self) -> Any:
+        return self._native.description if self._native else None
+
+    @property
+    def lastrowid(self) -> Any:
+        return self._native.lastrowid
+
+    def execute(self, sql: Any, params: Any = None) -> "Cursor":
+        params = None if params is None else _copied(params)
+        self._database.use(lambda transaction, session: self._run(transaction, session, sql, "execute", params))
+        return self
+
+    def executemany(self, sql: Any, every: Iterable[Any]) -> "Cursor":
+        params = list(map(_copied, every))
+        self._database.use(lambda transaction, session: self._run(transaction, session, sql, "executemany", params))
+        return self
+
+    def fetchone(self) -> Cells | None:
+        return next(self._rows, None)
+
+    def fetchmany(self, size: int | None = None) -> list[Cells]:
+        return list(islice(self._rows, size or self.arraysize))
+
+    def fetchall(self) -> list[Cells]:
+        return list(self._rows)
+
+    def __iter__(self) -> Iterator[Cells]:
+        return self._rows
+
+    def close(self) -> None:
+        self._rows = iter(())
+
+    def __getattr__(self, name: str) -> Any:
+        """Pass what only the driver has, such as psycopg's `copy`, to a cursor of its own in the transaction."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._native = create_cursor(self._database.lend_backend())
+        return getattr(self._native, name)
+
+    def _run(self, transaction: Transaction, session: Session, sql: Any, method: str, params: Any) -> None:
+        sql = sql if isinstance(sql, str) else sql.decode() if isinstance(sql, bytes) else sql.as_string()
+        statement, backend_on, used = (
+            Statement(sql, [], parse(sql, session.dialect.tokenize)),
+            self._database.backend_on,
+            [],
+        )
+        if session.dialect.is_local_file and params:
+            params = (
+                list(map(_with_decimals_as_text, params)) if method == "executemany" else _with_decimals_as_text(params)
+            )
+
+        # These two may be called again when the read is checked, so they leave this cursor alone.
+        def execute(connection: Connection, text: str) -> Result:
+            used.append(native := create_cursor(backend_on(connection)))
+            with connection.translating_errors():
+                with connection.running_for_orm():
+                    getattr(native, method)(text, params)
+                rows = native.fetchall() if native.description else []
+            return Result([], rows, max(native.rowcount, 0))
+
+        def fetch_pages(connection: Connection, read: Statement) -> Iterator[Result]:
+            used.append(native := create_cursor(backend_on(connection), "batchwright_django_rows"))
+            with connection.translating_errors(), closing(native):
+                with connection.running_for_orm():
+                    native.execute(read.sql, params)
+                size = FIRST_PAGE_ROWS
+                while rows := native.fetchmany(size):
+                    size = next_page_rows(rows, _PAGE_ROWS)
+                    yield Result([], rows)
+
+        if self._is_streamed and statement.parsed.effect is Effect.READS:
+            pages = spool_pages(transaction, session, statement, fetch_pages)
+            self._rows, self.rowcount = chain.from_iterable(page.rows for page in pages), -1
+        else:
+            self._rows = iter(run_foreign(transaction, session, statement, execute).rows)
+            self.rowcount = used[-1].rowcount
+        self._native = used[-1]
+
+
+def _copied(params: Any) -> Any:
+    """Copy a statement's parameters, since a query may be run again after its caller has changed them."""
+    return dict(params) if isinstance(params, Mapping) else list(params)
+
+
+def _with_decimals_as_text(params: Any) -> Any:
+    """Do what Django's adapter for SQLite would, which Batchwright's own may have replaced in this process."""
+    if isinstance(params, dict):
+        return dict(zip(params, _with_decimals_as_text(list(params.values())), strict=True))
+    return [str(value) if type(value) is Decimal else value for value in params]
