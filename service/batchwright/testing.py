@@ -4,12 +4,10 @@ The job runs on a real service with a temporary ledger. Job code runs in threads
 and breakpoints reach it, and the time-out and memory limit do not apply. The clock skips every wait.
 """
 
-import socket
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from functools import partial
 from os import PathLike
@@ -18,51 +16,29 @@ from typing import Any
 
 import anyio
 import msgspec
-from anyio.abc import UNIXSocketStream
-from msgspec import Struct, structs
+from msgspec import structs
 
 from batchwright.app.intake import Upload
-from batchwright.app.service import Service
+from batchwright.app.results import NO_LIMIT, Run, collect
 from batchwright.app.startup import open_service
 from batchwright.authoring.jobs import Hooks, Job
 from batchwright.engine.state import NEVER
 from batchwright.protocol.formats import format_of_file
 from batchwright.protocol.messages import Setup
-from batchwright.refusal import Unavailable
 from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings, merge_settings
 from batchwright.sources.pages import pages_of
 from batchwright.supervisor.processes import Worker
+from batchwright.supervisor.threads import ThreadWorker, descendants
 from batchwright.worker.code import Registry
 from batchwright.worker.job_fields import params_to_submit
-from batchwright.worker.link import Link
-from batchwright.worker.runtime import WorkerRuntime
 from batchwright_events.bodies import EmailQueued
-from batchwright_events.statuses import ENDED, Status
-from batchwright_events.types import Change, Email
+from batchwright_events.types import Email
 from batchwright_projections.folds.outbox import OUTBOX
-from batchwright_projections.views.dry_run import changes_of
-from batchwright_projections.views.requests import RequestFilter
-from batchwright_projections.views.types import ErrorView, JobView, RequestView, ThreadView
 
-_NO_LIMIT = 2**31
+__all__ = ["Run", "run"]
+
 _ACTOR = "test"
-
-
-class Run(Struct):
-    """The result of `run`: the views of a job that has ended or paused."""
-
-    job: JobView
-    requests: list[RequestView]
-    threads: list[ThreadView]
-    errors: list[ErrorView]
-    children: list["Run"]  # Children are the jobs that this job submitted or enqueued.
-    changes: list[Change]  # Only a dry run records its changes.
-    emails: list[Email] = []  # The emails of the job and its children are collected here, and none is sent.
-
-    @property
-    def result(self) -> Any:
-        return self.job.result
 
 
 def run(
@@ -100,46 +76,17 @@ async def _run(
     records: Iterable[Any] | None,
     file: Upload | None,
 ) -> Run:
-    start_worker = partial(_ThreadWorker.start, Registry([*_descendants(Job), cls], hooks))
+    start_worker = partial(_start_worker, Registry([*descendants(Job), cls], hooks))
     async with open_service(
         settings, runs_all_jobs=False, clock=_SkippingClock(), start_worker=start_worker
     ) as service:
         new = await service.intake.review(msgspec.json.encode(submission), _ACTOR, file)
         if records is not None:  # The records bypass JSON, so that they keep their types.
             new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))
-        ran = await _collect(service, await service.intake.create(new, _ACTOR, file))
-        for position in await service.store.scan(OUTBOX.name, EmailQueued.KIND, None, _NO_LIMIT):
+        ran = await collect(service, await service.intake.create(new, _ACTOR, file))
+        for position in await service.store.scan(OUTBOX.name, EmailQueued.KIND, None, NO_LIMIT):
             ran.emails.append(msgspec.msgpack.decode(await service.store.payload(position) or b"", type=Email))
         return ran
-
-
-async def _collect(service: Service, id: str) -> Run:
-    """Wait until the job stops making progress, and gather its views and those of its children."""
-    job = await service.feeds.wait_until(id, _is_at_rest)
-    if job.waiting_for:
-        raise Unavailable(job.waiting_for.detail)
-    reader = service.reader()
-    children = (await reader.jobs({"parent": id}, None, _NO_LIMIT)).items
-    return Run(
-        job,
-        (await reader.requests(id, RequestFilter(), 0, _NO_LIMIT)).items,
-        (await reader.threads(id, 0, _NO_LIMIT)).items,
-        (await reader.errors(id)).items,
-        [await _collect(service, child.id) for child in reversed(children)],
-        (await changes_of(service.store, id, 0, _NO_LIMIT))[0],
-    )
-
-
-def _is_at_rest(job: JobView) -> bool:
-    is_stuck = job.waiting_for is not None and job.waiting_for.reason == "unavailable"
-    return is_stuck or job.status in (*ENDED, Status.PAUSED, Status.NEW)
-
-
-def _descendants(cls: type[Job]) -> Iterator[type[Job]]:
-    """Yield every subclass that has been imported, since the job under test may chain any of them."""
-    for child in cls.__subclasses__():
-        yield child
-        yield from _descendants(child)
 
 
 class _SkippingClock(Clock):
@@ -157,21 +104,6 @@ class _SkippingClock(Clock):
         return super().until(moment, is_idle=is_idle)
 
 
-class _ThreadWorker(Worker):
-    """A worker that runs in a thread of the calling process."""
-
-    @classmethod
-    async def start(cls, registry: Registry, setup: Setup) -> "_ThreadWorker":
-        ours, theirs = socket.socketpair()
-        # Job code may queue emails. No mail server is set, so they stay in the outbox.
-        setup = structs.replace(setup, can_email=True)
-        threading.Thread(target=_serve_orders, args=(theirs, setup, registry), daemon=True).start()
-        return cls(await UNIXSocketStream.from_socket(ours))
-
-    async def cause_of_death(self) -> str:
-        return "ended"
-
-
-def _serve_orders(connection: socket.socket, setup: Setup, registry: Registry) -> None:
-    with connection, closing(WorkerRuntime(Link(connection), setup, registry)) as runtime:
-        runtime.serve()
+async def _start_worker(registry: Registry, setup: Setup) -> Worker:
+    # Job code may queue emails. No mail server is set, so they stay in the outbox.
+    return await ThreadWorker.start(registry, structs.replace(setup, can_email=True))

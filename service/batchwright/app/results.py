@@ -1,0 +1,53 @@
+"""What a Python caller gets back from running a job: its views, and those of the jobs that it chained."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from batchwright.app.service import Service
+from batchwright.refusal import Unavailable
+from batchwright_events.statuses import ENDED, Status
+from batchwright_events.types import Change, Email
+from batchwright_projections.views.dry_run import changes_of
+from batchwright_projections.views.requests import RequestFilter
+from batchwright_projections.views.types import ErrorView, JobView, RequestView, ThreadView
+
+NO_LIMIT = 2**31
+
+
+class Run(Struct):
+    """The result of `run`: the views of a job that has ended or paused."""
+
+    job: JobView
+    requests: list[RequestView]
+    threads: list[ThreadView]
+    errors: list[ErrorView]
+    children: list["Run"]  # Children are the jobs that this job submitted or enqueued.
+    changes: list[Change]  # Only a dry run records its changes.
+    emails: list[Email] = []  # The emails of the job and its children are collected here, and none is sent.
+
+    @property
+    def result(self) -> Any:
+        return self.job.result
+
+
+async def collect(service: Service, id: str) -> Run:
+    """Wait until the job stops making progress, and gather its views and those of its children."""
+    job = await service.feeds.wait_until(id, is_at_rest)
+    if job.waiting_for:
+        raise Unavailable(job.waiting_for.detail)
+    reader = service.reader()
+    children = (await reader.jobs({"parent": id}, None, NO_LIMIT)).items
+    return Run(
+        job,
+        (await reader.requests(id, RequestFilter(), 0, NO_LIMIT)).items,
+        (await reader.threads(id, 0, NO_LIMIT)).items,
+        (await reader.errors(id)).items,
+        [await collect(service, child.id) for child in reversed(children)],
+        (await changes_of(service.store, id, 0, NO_LIMIT))[0],
+    )
+
+
+def is_at_rest(job: JobView) -> bool:
+    is_stuck = job.waiting_for is not None and job.waiting_for.reason == "unavailable"
+    return is_stuck or job.status in (*ENDED, Status.PAUSED, Status.NEW)
