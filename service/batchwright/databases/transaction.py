@@ -231,15 +231,11 @@ class Transaction:
     def check_may_call(self) -> None:
         """Refuse a call to another service while the transaction holds locks that would keep others waiting."""
         with self.using():
-            keeps_others_waiting = (
-                session.dialect.has_one_writer or (session.bridge and not self.mode.is_read_only)
-                for session in self.sessions.values()
-                if session.connection
-            )
-            if any(keeps_others_waiting) or self.has_written():
+            holds_write_lock = any(each.connection and each.dialect.has_one_writer for each in self.sessions.values())
+            if holds_write_lock or self.has_written():
                 raise UsageError(
-                    "A callout cannot follow a write, or a use of ctx.db.connection, in the same transaction: the lock "
-                    "would be held while it waits. Call first, then write."
+                    "A callout cannot follow a write, or a use of ctx.db.connection on SQLite, in the same "
+                    "transaction: the lock would be held while it waits. Call first, then write."
                 )
 
     def has_written(self) -> bool:
