@@ -2,13 +2,14 @@
 
 import sys
 
-from benchmarks import beyond, databases, parallel, queues, scale, watching
+from benchmarks import beyond, databases, orm_django, parallel, queues, scale, watching
 
 BENCHMARKS = {
     "throughput": queues.throughput,
     "latency": queues.latency,
     "sqlite": databases.sqlite,
     "postgres": databases.postgres,
+    "django": orm_django.django,
     "cpu": parallel.cpu,
     "waiting": parallel.waiting,
     "concurrency": parallel.concurrency,

@@ -4,15 +4,16 @@ The job runs on a real service with a temporary ledger. Job code runs in threads
 and breakpoints reach it, and the time-out and memory limit do not apply. The clock skips every wait.
 """
 
+import sys
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime, timedelta
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
@@ -36,6 +37,9 @@ from batchwright_events.bodies import EmailQueued
 from batchwright_events.types import Email
 from batchwright_projections.folds.outbox import OUTBOX
 
+if TYPE_CHECKING:
+    import sqlalchemy
+
 __all__ = ["Run", "run"]
 
 _ACTOR = "test"
@@ -46,7 +50,7 @@ def run(
     *,
     records: Iterable[Any] | None = None,
     file: str | PathLike[str] | None = None,
-    db: str | PathLike[str] | None = None,
+    db: "str | PathLike[str] | sqlalchemy.Engine | sqlalchemy.Connection | None" = None,
     hooks: Hooks | None = None,
     settings: dict[str, Any] | None = None,
     **fields: Any,
@@ -54,7 +58,7 @@ def run(
     """Run a job, and the jobs that it chains, and return the result.
 
     `fields` are the fields of a submission, such as `batch_size`. `settings` are settings of the service, such as
-    `limits`.
+    `limits`. Given a SQLAlchemy Connection as `db`, or within a Django test, the job works in the test's transaction.
     """
     cls = job if isinstance(job, type) else type(job)
     params = {} if isinstance(job, type) else params_to_submit(job)
@@ -62,10 +66,31 @@ def run(
     if records is not None:
         submission["requests"] = []
     # The service gets a thread of its own, since the caller may already be running an event loop.
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as thread:
-        merged = merge_settings(settings or {}, {"data_dir": folder}, {"db": str(db)} if db else {})
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as loans, ThreadPoolExecutor(1) as thread:
+        merged = merge_settings(
+            {"databases": _django_databases(Path(folder), loans)},
+            settings or {},
+            {"data_dir": f"{folder}/data"},
+            {"db": _address_of(db, Path(folder), loans)} if db else {},
+        )
         upload = Upload(Path(file), format_of_file(Path(file))) if file else None
         return thread.submit(anyio.run, _run, cls, hooks, merged, submission, records, upload).result()
+
+
+def _django_databases(folder: Path, loans: ExitStack) -> dict[str, str]:
+    if "django.db.backends" not in sys.modules:
+        return {}
+    from batchwright.databases.orm.django.lending import databases_of_test
+
+    return loans.enter_context(databases_of_test(folder))
+
+
+def _address_of(db: Any, folder: Path, loans: ExitStack) -> str:
+    if not hasattr(db, "engine"):
+        return str(db)
+    from batchwright.databases.orm.lending_sqlalchemy import database_of_test  # SQLAlchemy is slow to import.
+
+    return loans.enter_context(database_of_test(db, folder))
 
 
 async def _run(

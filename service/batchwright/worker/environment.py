@@ -6,6 +6,7 @@ from pathlib import Path
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import ConnectionOptions
 from batchwright.databases.errors import Outage
+from batchwright.databases.loans import pool_for
 from batchwright.databases.orm import hooks
 from batchwright.databases.pool import Pool, Pools
 from batchwright.databases.registry import is_same_database
@@ -23,7 +24,7 @@ class Environment:
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
         options = ConnectionOptions(link, Path(setup.locks), min(10, setup.attempt_timeout_s / 4), hooks.set_up_for)
-        self.pools = Pools({name: Pool(name, address, options) for name, address in setup.databases.items()})
+        self.pools = Pools({name: pool_for(name, address, options) for name, address in setup.databases.items()})
         self._is_same_database = cache(is_same_database)
         self._org: Org | None = None
 

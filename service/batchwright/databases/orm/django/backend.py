@@ -12,6 +12,7 @@ from django.db import connections
 from django.db.utils import load_backend
 
 from batchwright.databases.dialect import Connection
+from batchwright.databases.orm.django.lending import lent
 
 # Batchwright pools the connections, and chooses their isolation level.
 _REPLACED_OPTIONS = ("pool", "isolation_level")
@@ -40,13 +41,16 @@ def _connect(connection: Connection, alias: str) -> Any:
     backend = backend_class(alias)(database | {"OPTIONS": options, "AUTOCOMMIT": True}, alias)
     params = backend.get_connection_params()
     driver = connection.driver_for_orm(params.get("context"))
+    backend.inc_thread_sharing()
+    if backend.vendor == "sqlite" and alias in lent:  # Django has set this very connection up already.
+        backend.connection = driver
+        return backend
     if backend.vendor == "sqlite":
         backend.get_connection_params = lambda: params | {"factory": lambda *_, **__: driver}
     else:
         driver.cursor_factory = params["cursor_factory"]
         backend.get_new_connection = lambda _: driver
     backend._set_autocommit = lambda _: None  # Our connections are in autocommit mode already.
-    backend.inc_thread_sharing()
     connections[alias] = backend  # Receivers of the signal may look it up there. This lasts as long as the thread.
     try:
         backend.connect()

@@ -11,6 +11,7 @@ from django.db import connections
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
 from batchwright.databases.orm.django import addresses, backend
+from batchwright.databases.orm.django.lending import lent
 from batchwright.databases.orm.django.stand_in import JoinedDatabase, StandIn, stand_in_class
 from batchwright.databases.registry import dialect_named, parse_address
 from batchwright.databases.sql import Effect, parse
@@ -20,8 +21,6 @@ from batchwright.databases.types import Address
 _PARTICIPANT = "django"
 
 _parse_address = cache(parse_address)
-# A test may stand its own connection in for a database, under an address that leads nowhere.
-lent_addresses: dict[str, Address] = {}
 
 
 def before_job_code() -> None:
@@ -45,8 +44,8 @@ def database_of(transaction: Transaction, alias: str) -> str | None:
 
 
 def _address_of(alias: str) -> Address | None:
-    if alias in lent_addresses:
-        return lent_addresses[alias]
+    if alias in lent:
+        return lent[alias].address
     return _parse_address(text) if (text := addresses.address_of(alias)) else None
 
 
@@ -128,7 +127,9 @@ class _DjangoWork:
         self._hooks_kept = len(self._commit_hooks)
 
     def after_commit(self) -> list[Callable[[], object]]:
-        return self._commit_hooks
+        # Within a test's transaction nothing has really committed, so the hooks wait there, as Django's own do.
+        test = next((each.connection for each in lent.values() if each.connection.in_atomic_block), None)
+        return [partial(test.on_commit, hook) for hook in self._commit_hooks] if test else self._commit_hooks
 
     def close(self) -> None:
         for database in filter(None, self._databases.values()):
