@@ -173,6 +173,16 @@ def test_on_commit_runs_only_for_what_committed(django_capture_on_commit_callbac
     assert seen == expected
 
 
+def test_a_callback_that_fails_after_the_commit_is_a_warning():
+    def act(ctx, order):
+        raise_price(ctx, order)
+        transaction.on_commit(lambda: 1 / 0)
+
+    job = over(by_cents, act).job
+    assert (job.outcome, cents()) == ("Success", [11, 12, 13])
+    assert ["ZeroDivisionError" in warning for warning in job.warnings] == [True] * (not connection.in_atomic_block)
+
+
 def test_threads_and_the_async_orm_are_in_the_transaction():
     class Threaded(Batchable):
         def start(self, ctx):
