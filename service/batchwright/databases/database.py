@@ -13,13 +13,13 @@ from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
 from batchwright.databases.changes import Circumstances, plan_changes
 from batchwright.databases.dialect import Connection
-from batchwright.databases.foreign import DriverWatcher, note_rows_written, spool_pages
+from batchwright.databases.foreign import DriverWatcher, spool_pages
 from batchwright.databases.history import WriteBack
 from batchwright.databases.records import Layout, records_of
 from batchwright.databases.session import Session
-from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.sql import Effect, Parsed, Statement, parse
 from batchwright.databases.transaction import Transaction
-from batchwright.databases.types import Result, Verb, Write
+from batchwright.databases.types import Cells, Result, Verb, Write
 from batchwright.databases.writes import Matched, as_mappings, match_rows
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import sqlalchemy.orm
 
 PAGE_ROWS = 250  # Few rows are fetched at once, to bound memory: later rows may be far wider than earlier ones.
+_SAVEPOINT_VERBS = ("SAVEPOINT", "RELEASE", "ROLLBACK")
 
 
 class SqlDatabase:
@@ -43,7 +44,7 @@ class SqlDatabase:
     def query(self, sql: str, params: Params = None) -> list[Row]:
         with self._using() as session:
             [statement] = self._bind(sql, [params])
-            if statement.parsed.effect is Effect.WRITES:
+            if statement.parsed.effect is Effect.WRITES or statement.parsed.verb in _SAVEPOINT_VERBS:
                 return self._records(session, statement, self._write(session, statement))
             self._charge(queries=1)
             [result] = self._transaction.read(session, statement, fetch_whole)
@@ -71,10 +72,13 @@ class SqlDatabase:
             connection = self._transaction.open_to_write(session, statements[0].parsed)
             with connection.all_or_nothing():
                 if len({statement.sql for statement in statements}) == 1:
-                    changed = connection.run_each(statements)
+                    changed = 0
+                    probes = (partial(_probe, connection, statement) for statement in statements)
+                    with session.recorder.statement(_as_sent(statements[0]), probes, lambda: changed):
+                        changed = connection.run_each(statements)
                 else:
-                    changed = sum(connection.run(statement).changed for statement in statements)
-            note_rows_written(self._transaction, session, statements[0].parsed, changed)
+                    changed = sum(_run(session, connection, statement).changed for statement in statements)
+            self._charge(rows_written=changed)
             return changed
 
     def insert(self, table: str, rows: Iterable[Any]) -> int:
@@ -148,9 +152,9 @@ class SqlDatabase:
 
     def _write(self, session: Session, statement: Statement) -> Result:
         if statement.parsed.effect is Effect.ADJUSTS:
-            return self._transaction.open(session, statement.parsed).run(statement)
-        result = self._transaction.open_to_write(session, statement.parsed).run(statement)
-        note_rows_written(self._transaction, session, statement.parsed, result.changed)
+            return _run(session, self._transaction.open(session, statement.parsed), statement)
+        result = _run(session, self._transaction.open_to_write(session, statement.parsed), statement)
+        self._charge(rows_written=result.changed)
         return result
 
     def _write_rows(self, verb: Verb, table: str, rows: Iterable[Any], key: Key | None) -> int:
@@ -167,7 +171,7 @@ class SqlDatabase:
             groups = list(match_rows(connection, transaction.reads, verb, table, mappings, key_columns(key)))
             with connection.all_or_nothing():
                 return sum(
-                    transaction.recorder.write(connection, table, write)
+                    session.recorder.write(connection, table, write)
                     for group in groups
                     for write in self._narrowed(session, connection, table, group)
                 )
@@ -202,6 +206,22 @@ class SqlDatabase:
         table = self._transaction.open(session).table(name)
         tables = {origin.table for origin in self._transaction.origins_in(self._name, layout) if origin}
         return table is not None and tables == {table.id}
+
+
+def _run(session: Session, connection: Connection, statement: Statement) -> Result:
+    probes = [partial(_probe, connection, statement)]
+    with session.recorder.statement(_as_sent(statement), probes, lambda: result.changed):
+        result: Result = connection.run(statement)
+    return result
+
+
+def _as_sent(statement: Statement) -> Parsed:
+    """Return the statement with the driver's placeholders in place of its binds."""
+    return statement.parsed._replace(text=statement.sql)
+
+
+def _probe(connection: Connection, statement: Statement, query: str) -> list[Cells]:
+    return connection.run(statement._replace(sql=query)).rows
 
 
 def fetch_whole(connection: Connection, statement: Statement) -> list[Result]:

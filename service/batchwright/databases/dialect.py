@@ -24,6 +24,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.errors import DatabaseNotWritable, Interruption
+from batchwright.databases.observer import Observer
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Cells, Column, Origin, Original, ReceiptRow, Result, Table, Write
@@ -75,6 +76,10 @@ class Dialect(ABC):
     @abstractmethod
     def connect(self, address: Address, options: ConnectionOptions) -> "Connection":
         """Open a connection, or raise Outage if the database cannot be reached."""
+
+    def observer(self, connection: "Connection") -> Observer:
+        """Begin to observe the changes of a transaction that has just begun, and that will be rolled back."""
+        return Observer()
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

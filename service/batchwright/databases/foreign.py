@@ -11,7 +11,7 @@ from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
 from batchwright.databases.session import Fetch, Session
-from batchwright.databases.sql import Effect, Parsed, Statement, parse
+from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.types import Result
 
@@ -21,7 +21,8 @@ Execute = Callable[[Connection, str], Result]
 def run_foreign(transaction: Transaction, session: Session, statement: Statement, execute: Execute) -> Result:
     """Run a statement in the transaction, by calling `execute` with a connection and the SQL. Call it within `using`.
 
-    A query may be executed again later, on another connection, to check that its rows are still the same.
+    A query may be executed again later, on another connection, to check that its rows are still the same. In a dry run,
+    `execute` may first be given a query that takes the same arguments as the statement.
     """
     parsed = statement.parsed
     if parsed.effect is Effect.READS:
@@ -29,10 +30,12 @@ def run_foreign(transaction: Transaction, session: Session, statement: Statement
         [result] = transaction.read(session, statement, lambda connection, read: [execute(connection, read.sql)])
         transaction.host.charge(rows_read=len(result.rows))
         return result
-    if parsed.effect is Effect.ADJUSTS:
-        return execute(transaction.open(session, parsed), statement.sql)
-    result = execute(transaction.open_to_write(session, parsed), statement.sql)
-    note_rows_written(transaction, session, parsed, result.changed)
+    writes = parsed.effect is Effect.WRITES
+    connection = transaction.open_to_write(session, parsed) if writes else transaction.open(session, parsed)
+    with session.recorder.statement(parsed, [lambda query: execute(connection, query).rows], lambda: result.changed):
+        result = execute(connection, statement.sql)
+    if writes:
+        transaction.host.charge(rows_written=result.changed)
     return result
 
 
@@ -77,10 +80,15 @@ class DriverWatcher:
             else:
                 connection = transaction.open(session, parsed)
                 transaction.host.charge(queries=parsed.effect is Effect.READS)
-            with connection.translating_errors():
+
+            def row_count() -> int:  # SQLite counts the rows of RETURNING only once they are fetched.
+                return int(max(cursor.rowcount, "returning" in parsed.names))
+
+            probes = getattr(cursor, "probes", ())  # Only a dialect whose observer needs probes has them.
+            with session.recorder.statement(parsed, probes, row_count), connection.translating_errors():
                 yield
-            if parsed.effect is Effect.WRITES:  # SQLite counts the rows of RETURNING only once they are fetched.
-                note_rows_written(transaction, session, parsed, max(cursor.rowcount, "returning" in parsed.names))
+            if parsed.effect is Effect.WRITES:
+                transaction.host.charge(rows_written=row_count())
 
     def commit(self) -> NoReturn:
         raise UsageError(
@@ -94,8 +102,3 @@ class DriverWatcher:
             if not self._session.is_aborted:
                 self._transaction.open(self._session)
             self._session.is_rolled_back = True
-
-
-def note_rows_written(transaction: Transaction, session: Session, statement: Parsed, rows: int) -> None:
-    transaction.host.charge(rows_written=rows)
-    transaction.recorder.note_statement(session.dialect, statement, rows)

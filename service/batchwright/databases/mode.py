@@ -6,7 +6,7 @@ from typing import NamedTuple
 class TransactionMode(NamedTuple):
     is_read_only: bool = False
     commits: bool = True  # A dry run rolls each transaction back where a real run would commit it.
-    records_changes: bool = False  # Rows are read before and after each write, to record what changed.
+    records_changes: bool = False  # Each open session has a `ChangeRecorder`.
     calls_out: bool = False  # Job code may wait for another service, so it must hold no lock until it writes.
     commits_each_request: bool = False
 

@@ -19,6 +19,7 @@ from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import DriverLoan
 from batchwright.databases.pool import Pool
+from batchwright.databases.recorder import NO_RECORDER, ChangeRecorder
 from batchwright.databases.repeatable import repeatable
 from batchwright.databases.sql import Statement
 from batchwright.databases.types import Result
@@ -43,6 +44,7 @@ class Session:
         self.connection: Connection | None = None
         self.bridge: DriverLoan | None = None
         self.history = History()
+        self.recorder = NO_RECORDER
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding
         self._has_savepoint = False
@@ -54,11 +56,14 @@ class Session:
             self.connection = self.pool.take(self._job, is_holding=self._is_holding())
             self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)
+            if self._mode.records_changes and not self._mode.is_read_only:
+                self.recorder = ChangeRecorder(self.connection)
         elif self.is_rolled_back or not self.connection.is_in_transaction:
             self.check_usable()  # Otherwise later statements would commit at once, with no receipt.
         if in_request and not self._has_savepoint:
             self.connection.fetch(f"SAVEPOINT {_SAVEPOINT}")
             self._has_savepoint = True
+            self.recorder.savepoint(_SAVEPOINT)
         return self.connection
 
     def borrow(self) -> AbstractContextManager[Connection]:
@@ -124,6 +129,7 @@ class Session:
         if self.connection and self._has_savepoint:
             self.check_usable()
             self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+            self.recorder.released(_SAVEPOINT)
             self._has_savepoint = False
 
     def undo_request(self) -> None:
@@ -132,7 +138,9 @@ class Session:
             self.bridge.forget_changes()
         if self.connection and self._has_savepoint:
             self.connection.roll_back_to(_SAVEPOINT)
+            self.recorder.rolled_back_to(_SAVEPOINT)
             self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+            self.recorder.released(_SAVEPOINT)
             self._has_savepoint = False
             if self.bridge:
                 self.connection.prepare_to_lend()
@@ -142,6 +150,7 @@ class Session:
         """Roll back what is open, and give the connection back."""
         connection, bridge = self.connection, self.bridge
         self.connection = self.bridge = None
+        self.recorder = NO_RECORDER
         self.opens_early = self._has_savepoint = self.is_rolled_back = False
         try:
             if bridge:

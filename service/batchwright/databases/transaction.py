@@ -18,7 +18,6 @@ from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import Participant
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
-from batchwright.databases.recorder import NO_RECORDER, ChangeRecorder
 from batchwright.databases.records import Layout
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
@@ -54,7 +53,7 @@ class Host(Protocol):
     def note_changes(
         self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
     ) -> None:
-        """Record what one write did to a table's rows. `spent_s` is the time that it took to find that out."""
+        """Record what was done to a table's rows. `spent_s` is the time that it took to find that out."""
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
         """Return the rows of a write without those that stand for records which job code has failed."""
@@ -88,7 +87,6 @@ class Transaction:
         self.has_redirected_session = False
         self.lock = threading.RLock()
         self._host: Host | None = host
-        self.recorder = ChangeRecorder(host.note_changes) if mode.records_changes else NO_RECORDER
         self._reader_token = object()
         self._layouts: dict[tuple[Any, ...], Layout] = {}
         self._reads: tuple[int, Reads] | None = None
@@ -288,7 +286,7 @@ class Transaction:
     def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
         """Commit with a receipt if anything was written, and return whether it was.
 
-        A dry run only checks the constraints, and returns False.
+        A dry run only checks the constraints and reports its changes, and returns False.
         """
         with self.using():
             opened = [(each, each.connection) for each in self.sessions.values() if each.connection]
@@ -299,8 +297,10 @@ class Transaction:
                         self._become_writer(session)
             writing = self.writer.connection if self.writer else None
             if not self.mode.commits or self.mode.is_read_only:
-                if writing:
-                    writing.check_constraints()
+                if self.writer and writing:
+                    writing.check_constraints()  # This comes first, since deferred triggers may write.
+                    self.writer.recorder.report(self.host.note_changes)
+                    self.writer.recorder.check_deferred_keys()
                 return False
             if writing:
                 writing.commit(receipt())
@@ -320,7 +320,7 @@ class Transaction:
     def end(self) -> None:
         with self.lock:
             # Without this the host and the transaction would keep each other, and the chunk's records, in memory.
-            self._host, self._reads, self.recorder = None, None, NO_RECORDER
+            self._host = self._reads = None
             participants, self.participants = self.participants, {}
             try:
                 for participant in participants.values():

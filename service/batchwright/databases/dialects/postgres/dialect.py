@@ -10,6 +10,7 @@ from batchwright.databases.dialects.postgres.address import parse_address
 from batchwright.databases.dialects.postgres.arrays import are_distinct, array_literal, array_of
 from batchwright.databases.dialects.postgres.connection import PostgresConnection
 from batchwright.databases.dialects.postgres.dumping import to_argument
+from batchwright.databases.dialects.postgres.observer import PostgresObserver
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Carried, Column, Origin, Original, Table, Write
@@ -43,6 +44,9 @@ class PostgresDialect(Dialect):
 
     def connect(self, address: Address, options: ConnectionOptions) -> Connection:
         return PostgresConnection(self, address, options)
+
+    def observer(self, connection: Connection) -> PostgresObserver:
+        return PostgresObserver(connection)
 
     def placeholder(self, number: int) -> str:
         return f"${number}"

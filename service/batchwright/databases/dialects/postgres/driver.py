@@ -1,7 +1,8 @@
 """psycopg's connection and cursors, as job code gets them through `ctx.db.connection`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -9,6 +10,7 @@ from psycopg.adapt import AdaptersMap
 from psycopg.sql import Composable
 
 from batchwright.databases.driver_guard import Guarded
+from batchwright.databases.observer import Probe
 
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
@@ -35,13 +37,16 @@ class SecondDriver(Guarded, psycopg.Connection[Any]):
 class Cursor(psycopg.Cursor[Any]):
     """A psycopg cursor that runs every statement past its connection's watcher."""
 
-    def execute(self, query: Any, *args: Any, **options: Any) -> Any:
-        with self._watched(query):
-            return super().execute(query, *args, **options)
+    probes: Iterable[Probe] = ()  # The change recorder may use these before the statement runs.
 
-    def executemany(self, query: Any, *args: Any, **options: Any) -> None:
-        with self._watched(query):
-            super().executemany(query, *args, **options)
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+        with self._watched(query, [params]):
+            return super().execute(query, params, **options)
+
+    def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
+        # An iterator can be read only once, and the statement needs it.
+        with self._watched(query, params_seq if isinstance(params_seq, list | tuple) else ()):
+            super().executemany(query, params_seq, **options)
 
     def stream(self, query: Any, *args: Any, **options: Any) -> Iterator[Any]:
         with self._watched(query):
@@ -52,8 +57,14 @@ class Cursor(psycopg.Cursor[Any]):
         with self._watched(statement), super().copy(statement, *args, **options) as copy:
             yield copy
 
-    def _watched(self, query: Any) -> Any:
+    def _watched(self, query: Any, every: Iterable[Any] = ()) -> Any:
         driver = self.connection
+        self.probes = (partial(_probe, driver, params) for params in every)
         assert isinstance(driver, Driver)
         sql = query.as_string(driver) if isinstance(query, Composable) else query
         return driver.watcher.statement(sql.decode() if isinstance(sql, bytes) else str(sql), self)
+
+
+def _probe(driver: psycopg.Connection[Any], params: Any, query: str) -> list[Any]:
+    with psycopg.Cursor(driver) as cursor:
+        return cursor.execute(query.encode(), params).fetchall()

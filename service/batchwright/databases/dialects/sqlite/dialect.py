@@ -15,6 +15,7 @@ from uuid import UUID
 from batchwright.databases.dialect import RECEIPTS, Connection, ConnectionOptions, Dialect
 from batchwright.databases.dialects.sqlite import decimals
 from batchwright.databases.dialects.sqlite.connection import SqliteConnection
+from batchwright.databases.dialects.sqlite.observer import SqliteObserver
 from batchwright.databases.json_text import to_json_text
 from batchwright.databases.records import RECORD_TYPES
 from batchwright.databases.sql import Bind, Parsed, Statement
@@ -54,6 +55,9 @@ class SqliteDialect(Dialect):
 
     def connect(self, address: Address, options: ConnectionOptions) -> Connection:
         return SqliteConnection(self, address, options)
+
+    def observer(self, connection: Connection) -> SqliteObserver:
+        return SqliteObserver(connection)
 
     def placeholder(self, number: int) -> str:
         return f"?{number}"
