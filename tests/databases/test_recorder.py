@@ -47,6 +47,7 @@ def test_a_flush_is_counted_and_shown_row_by_row(db):
     assert ran.job.dry_run.rows == {"item": {"updated": 100, "deleted": 1, "inserted": 1}}
     assert ("updated", {"id": 100}, {"name": "item"}, {"name": "n100"}) in shown(ran)
     assert ("deleted", {"id": 101}, {"id": 101, "name": "item", "done": 0}, None) in shown(ran)
+    assert ("inserted", {"id": 500}, None, {"id": 500, "name": "new", "done": 0}) in shown(ran)
 
 
 def test_a_statement_gives_job_code_its_usual_result(db):
@@ -112,6 +113,17 @@ def test_the_schema_may_change_between_writes(db):
 def test_a_function_that_writes_is_counted(postgres):
     postgres.with_items(4).execute("CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'UPDATE item SET done = 1'")
     assert dry_run(postgres, lambda database: database.query("SELECT f()")).job.dry_run.rows == {"item": {"updated": 4}}
+
+
+def test_a_block_that_psycopg_rolls_back_is_not_counted(postgres):
+    def act(database):
+        driver = database.connection.connection.driver_connection
+        with driver.transaction():
+            driver.execute("DELETE FROM item WHERE id = 1")
+            with driver.transaction(force_rollback=True):
+                driver.execute("DELETE FROM item")
+
+    assert dry_run(postgres.with_items(4), act).job.dry_run.rows == {"item": {"deleted": 1}}
 
 
 def test_partitions_are_reported_as_their_table(postgres):

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
+from batchwright.databases.recorder import Recorder
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
@@ -68,6 +69,10 @@ class DriverWatcher:
     def __init__(self, transaction: Transaction, session: Session) -> None:
         self._transaction, self._session = transaction, session
         self.writes = 0
+
+    @property
+    def recorder(self) -> Recorder:
+        return self._session.recorder
 
     @contextmanager
     def statement(self, sql: str, cursor: Any) -> Iterator[None]:

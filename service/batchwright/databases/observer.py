@@ -61,6 +61,10 @@ class Observer:
         """Read the rows that a statement is about to write. Return a function that then tells what became of them."""
         return list
 
+    def written_rows(self, table: str) -> list[RowChange]:
+        """Return the rows that the transaction has inserted or updated, as if all were new, where that is cheap."""
+        return []
+
     def changing_schema(self) -> AbstractContextManager[None]:
         """Wrap a statement that may create, alter or drop a table."""
         return nullcontext()

@@ -145,7 +145,7 @@ class ChangeRecorder(Recorder):
         shown: list[Change] = []
         with self._timed():
             logged = (each for row in self._observer.logged_rows() for each in (_Count(row.table, row.action, 1), row))
-            for entry in chain(logged, self._entries):
+            for entry in chain(logged, self._entries, self._unseen_inserts()):
                 table = self._spellings.get(entry.table, entry.table)
                 if isinstance(entry, _Count):
                     counts[table][entry.action] += entry.rows
@@ -207,6 +207,22 @@ class ChangeRecorder(Recorder):
             for key, (table, rows) in self._tallies.items():
                 if (added := rows - (earlier[key].rows if key in earlier else 0)) > 0:
                     self._entries.append(_Count(table, key[1], added))
+
+    def _unseen_inserts(self) -> Iterator[RowChange]:
+        """Yield the inserted rows that were only counted, for each table where the counts prove which they are."""
+        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        seen: defaultdict[str, list[RowChange]] = defaultdict(list)
+        for entry in self._entries:
+            if isinstance(entry, _Count):
+                counts[entry.table][entry.action] += entry.rows
+            else:
+                seen[entry.table].append(entry)
+        for table, counted in counts.items():
+            unseen = counted - Counter(change.action for change in seen[table])
+            if set(unseen) == {"inserted"}:
+                known = {repr(change.after) for change in seen[table]}
+                rows = [row for row in self._observer.written_rows(table) if repr(row.after) not in known]
+                yield from rows if len(rows) == unseen["inserted"] else ()
 
     def _key_of(self, change: RowChange) -> dict[str, Any]:
         """Identify a row by the key that job code gave to a write helper, if it gave one."""

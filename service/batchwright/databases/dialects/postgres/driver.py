@@ -11,10 +11,27 @@ from psycopg.sql import Composable
 
 from batchwright.databases.driver_guard import Guarded
 from batchwright.databases.observer import Probe
+from batchwright.databases.recorder import NO_RECORDER
 
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
     """A psycopg connection whose transaction job code cannot end."""
+
+    @contextmanager
+    def transaction(
+        self, savepoint_name: str | None = None, force_rollback: bool = False
+    ) -> Iterator[psycopg.Transaction]:
+        """Tell the change recorder of the block's savepoint, which psycopg sets without a cursor."""
+        recorder, name, is_kept = getattr(self.watcher, "recorder", NO_RECORDER), "psycopg's block", False
+        recorder.savepoint(name)
+        try:
+            with super().transaction(savepoint_name, force_rollback) as block:
+                yield block
+                is_kept = not force_rollback
+        finally:
+            if not is_kept and self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+                recorder.rolled_back_to(name)
+            recorder.released(name)
 
 
 class SecondDriver(Guarded, psycopg.Connection[Any]):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from batchwright import bounds
 from batchwright.databases.dialect import RECEIPTS, Connection
 from batchwright.databases.errors import Interruption
 from batchwright.databases.observer import Coverage, Observer, Probe, RowChange, Tally
@@ -17,6 +18,7 @@ from batchwright.databases.targets import Target, target_of
 from batchwright.databases.types import Cells, Table
 
 _MOST_ROWS = 10_000  # A statement's further rows are only counted.
+_MOST_BYTES_SCANNED = 64 * bounds.MB
 # A partition is reported as the table that it is part of.
 _ROOT = """
 JOIN pg_class AS root ON root.oid = coalesce(pg_partition_root(own.oid), own.oid)
@@ -39,6 +41,9 @@ FROM pg_class AS own {_ROOT} WHERE own.oid = $1::oid
 _PRIMARY_KEY = """
 SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
 WHERE indrelid = $1::oid AND indisprimary ORDER BY attnum
+"""
+_SIZE = """
+SELECT greatest(pg_relation_size($1::oid), sum(pg_relation_size(relid))) FROM pg_partition_tree($1::oid)
 """
 # currtid2 follows a row from an earlier version to its latest, even if the row has no key or its key has changed.
 _LATEST = """
@@ -82,19 +87,36 @@ class PostgresObserver(Observer):
         self._try_reading(read)
         return partial(self._changes_since, table, before) if before else list
 
+    def written_rows(self, table: str) -> list[RowChange]:
+        fetch = self._connection.fetch
+        changes: list[RowChange] = []
+
+        def read() -> None:
+            found = self._connection.table(table)
+            if found and fetch(_SIZE, [found.id]).rows[0][0] <= _MOST_BYTES_SCANNED:
+                # The snapshot hides other transactions that are newer than ours, so these versions are our own.
+                result = fetch(f"SELECT * FROM {found.quoted} WHERE age(xmin) <= 0 LIMIT {_MOST_ROWS}")
+                rows = (dict(zip(result.columns, row, strict=True)) for row in result.rows)
+                changes.extend(RowChange(table, self._key_of(found, row), None, row) for row in rows)
+
+        self._try_reading(read)
+        return changes
+
+    def _key_of(self, table: Table, row: dict[str, Any]) -> dict[str, Any]:
+        if table.id not in self._keys:
+            self._keys[table.id] = [column for (column,) in self._connection.fetch(_PRIMARY_KEY, [table.id]).rows]
+        return {column: row[column] for column in self._keys[table.id]}
+
     def _changes_since(self, table: Table, before: dict[_Place, dict[str, Any]]) -> list[RowChange]:
         fetch, name = self._connection.fetch, self.coverage(table)[0]
         changes: list[RowChange] = []
 
         def read() -> None:
-            if table.id not in self._keys:
-                self._keys[table.id] = [column for (column,) in fetch(_PRIMARY_KEY, [table.id]).rows]
             latest = fetch(_LATEST, _arrays(before)).rows
             after = self._rows_at(table, latest)
             for (place, old), now in zip(before.items(), latest, strict=True):
                 if now != place or now not in after:  # Otherwise the statement has passed this row by.
-                    key = {column: old[column] for column in self._keys[table.id]}
-                    changes.append(RowChange(name, key, old, after.get(now)))
+                    changes.append(RowChange(name, self._key_of(table, old), old, after.get(now)))
 
         self._try_reading(read)
         return changes
