@@ -10,6 +10,8 @@ from batchwright_events.statuses import Kind
 if TYPE_CHECKING:
     import httpx2
     import sqlalchemy
+    import sqlalchemy.ext.asyncio
+    import sqlalchemy.orm
     from structlog.typing import FilteringBoundLogger
 
     from batchwright_events.types import Amount
@@ -89,6 +91,17 @@ class Database(Protocol):
 
         Batchwright commits the transaction, so job code does not.
         """
+
+    @property
+    def session(self) -> "sqlalchemy.orm.Session":
+        """The SQLAlchemy session of the chunk's transaction, which holds the instances of a `select` source.
+
+        It is flushed when the method returns, so job code need not flush or commit.
+        """
+
+    @property
+    def async_session(self) -> "sqlalchemy.ext.asyncio.AsyncSession":
+        """`session` for `async def` methods, with the same instances. It needs the package greenlet."""
 
 
 class Salesforce(Protocol):

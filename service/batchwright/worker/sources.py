@@ -22,13 +22,14 @@ from batchwright.worker.org_work import open_org_session
 from batchwright.worker.scope import JobScope
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
-from batchwright_events.statuses import Phase
+from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource
 
 
 class _SourceKind(NamedTuple):
     accepts: Callable[[object], bool]  # The predicate is given what `start` returned.
     open: Callable[[UnitOfWork], Source]
+    check_for_requests: Callable[[object], None] = lambda given: None  # It refuses what a RequestJob cannot use.
 
 
 def _query(unit: UnitOfWork) -> QuerySource:
@@ -48,11 +49,19 @@ class _OrmKind(NamedTuple):
     module: str  # This module implements `Orm`.
 
 
-_ORMS = {"django": _OrmKind("django.db.models", "batchwright.sources.queryset")}
+_ORMS = {
+    "django": _OrmKind("django.db.models", "batchwright.sources.queryset"),
+    "sqlalchemy": _OrmKind("sqlalchemy", "batchwright.sources.select"),
+}
 
 
 def _is_query_of(orm: str, given: object) -> bool:
     return _ORMS[orm].package in sys.modules and import_module(_ORMS[orm].module).accepts(given)
+
+
+def _check_for_requests(orm: str, given: object) -> None:
+    if check := getattr(import_module(_ORMS[orm].module), "check_for_requests", None):
+        check(given)
 
 
 def _orm(orm: str, unit: UnitOfWork) -> OrmSource:
@@ -82,7 +91,7 @@ def _start_again(scope: JobScope) -> object:
 
 
 _SOURCES = [
-    *(_SourceKind(partial(_is_query_of, orm), partial(_orm, orm)) for orm in _ORMS),
+    *(_SourceKind(partial(_is_query_of, orm), partial(_orm, orm), partial(_check_for_requests, orm)) for orm in _ORMS),
     _SourceKind(lambda given: isinstance(given, Query), _query),
     _SourceKind(lambda given: isinstance(given, Soql), _soql),
     _SourceKind(is_iterable_of_records, _iterable),
@@ -98,6 +107,8 @@ def source_to_prepare(unit: UnitOfWork, given: object) -> Source:
     """Open the source that can store `given`, which is what `start` returned or the submitted query."""
     for kind in _SOURCES:
         if kind.accepts(given):
+            if unit.scope.spec.kind is Kind.REQUEST_JOB:
+                kind.check_for_requests(given)
             return kind.open(unit)
     raise UsageError(f"start must return a Query or an iterable of records, not {type(given).__name__}.")
 

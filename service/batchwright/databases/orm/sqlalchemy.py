@@ -5,7 +5,8 @@ forgotten. So every Session on our connection is flushed before it closes, and b
 """
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy
@@ -27,9 +28,7 @@ class Bridge:
         self._sessions: dict[Session, int] = {}  # Each maps to the count of writes when its transaction last began.
         self._driver.watcher = Unwatched()
         try:
-            if "engine" not in connection.cache:
-                connection.cache["engine"] = _engine_on(connection)
-            self.connection: sqlalchemy.Connection = connection.cache["engine"].connect()
+            self.connection: sqlalchemy.Connection = engine_of(connection).connect()
             self.connection.begin()
         except BaseException:
             self._driver.watcher = Refusing()
@@ -97,6 +96,25 @@ def _keep(session: Session) -> None:
         session.commit()
     finally:
         session.expire_on_commit = expires
+
+
+@contextmanager
+def unwatched(connection: Connection) -> Iterator[None]:
+    """Let statements reach the driver uncounted, because they are SQLAlchemy's own or have been checked already."""
+    watcher, connection.driver.watcher = connection.driver.watcher, Unwatched()
+    try:
+        yield
+    finally:
+        connection.driver.watcher = watcher
+
+
+def engine_of(connection: Connection) -> sqlalchemy.Engine:
+    """Return the connection's engine, which has made its first connection and so knows the server."""
+    if "engine" not in connection.cache:
+        with unwatched(connection), connection.translating_errors(), _engine_on(connection).connect() as first:
+            connection.cache["engine"] = first.engine
+    engine: sqlalchemy.Engine = connection.cache["engine"]
+    return engine
 
 
 def _engine_on(connection: Connection) -> sqlalchemy.Engine:
