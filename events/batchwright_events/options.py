@@ -85,6 +85,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sample: Annotated[
         Positive | None, Meta(description=f"How many records a dry run takes. Default: {DEFAULT_SAMPLE}")
     ] = None
+    allow_outside_effects: Annotated[
+        bool, Meta(description="Let a dry run's code use connections and programs of its own, which really act.")
+    ] = False
     pause_after: Annotated[
         Positive | None, Meta(description="Run this many requests for real, then wait for resume.")
     ] = None

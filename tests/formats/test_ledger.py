@@ -25,6 +25,8 @@ from tests.support.services import JOBS, command, verified
 
 FORMATS = Path(__file__).parent
 EXPECTED = json.loads((FORMATS / "1/views.json").read_text())
+for _job in EXPECTED["jobs"]:
+    (_job["dry_run"] or {}).pop("caveat", None)  # This fixed text was never stored, and views no longer have it.
 
 
 def includes(found, expected):

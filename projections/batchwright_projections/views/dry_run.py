@@ -10,11 +10,6 @@ from batchwright_events.store import Store, walk
 from batchwright_events.types import Change, DryRunTotals
 from batchwright_projections.folds.job_row import Job
 
-CAVEAT = (
-    "Nothing that went through ctx was kept. What job code did outside ctx, such as writing a file or using a "
-    "connection of its own, cannot be held back, and has happened."
-)
-
 
 class Estimate(Struct):
     """A dry run's sample, scaled to the whole job. It is rough, since the first records may be unlike the rest."""
@@ -30,7 +25,6 @@ class DryRunView(Struct):
     emails: int
     jobs: int
     estimate: Estimate | None
-    caveat: str = CAVEAT
 
 
 def dry_run_view(job: Job) -> DryRunView | None:

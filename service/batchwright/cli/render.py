@@ -116,7 +116,6 @@ def _dry_run_results(view: "DryRunView", changes: "list[Change]") -> Iterator[tu
     if estimate := view.estimate:
         size = f"{estimate.requests:,} requests in about {duration(estimate.seconds)}, {estimate.failed:,} failing"
         yield "whole job", "; ".join([size, *describe_tables(estimate.rows)])
-    yield "note", view.caveat
 
 
 def _next_steps(job: "JobView") -> Iterator[str]:

@@ -51,7 +51,6 @@ export function dryRunPanel({ path, get, job, reload }) {
           "No row would change through the write helpers.",
         ),
         pager(cursors, changes?.next, reload),
-        h("small", view.caveat),
       );
     },
   };

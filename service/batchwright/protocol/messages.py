@@ -29,6 +29,10 @@ class CodeSnapshot(Struct):
     sources: dict[str, str] = {}  # A file that the settings name maps to the path that it resolved to.
 
 
+# A worker logs this event before job code writes to the job's database through a connection of its own.
+OWN_WRITE = "job.own_connection"
+
+
 class Setup(Struct):
     """What a worker knows from the settings."""
 

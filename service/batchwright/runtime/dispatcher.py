@@ -162,7 +162,10 @@ class Dispatcher:
         except TimeoutError:
             limit = f"attempt_timeout_s = {self._settings.attempt_timeout_s:g}"
             ending = reports.LoseAttempt(
-                job, attempt, Loss.TIMEOUT, f"It passed the time limit of an attempt, {limit}."
+                job,
+                attempt,
+                Loss.TIMEOUT,
+                f"It passed the time limit of an attempt, {limit}. {call.own_write}".rstrip(),
             )
         except (NoWorker, LedgerUnreachable) as problem:  # The order was not sent, so nothing is in doubt.
             ending = reports.RecordReport(job, attempt, report.Report(end=report.Unavailable(str(problem))))

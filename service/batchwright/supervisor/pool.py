@@ -26,6 +26,8 @@ class WorkerCall:
         self.order, self._timeout_s, self._log_fields = order, timeout_s, log_fields
         self.worker: Worker | None = None
         self.code: p.CodeSnapshot | None = None  # If no code is set, any worker will do.
+        self.dry_run = order.uid if isinstance(order, p.RunAttempt) and order.spec.options.dry_run else None
+        self.own_write = ""  # This is the worker's warning that job code writes through a connection of its own.
         self._stopping = False
 
     async def stop(self) -> None:
@@ -47,6 +49,8 @@ class WorkerCall:
                 match message := await worker.receive():
                     case p.Log(level=level, event=event, fields=fields):
                         getattr(log.bind(**fields | self._log_fields), level, log.info)(event)
+                        if event == p.OWN_WRITE:
+                            self.own_write = str(fields.get("detail", ""))
                         continue
                     case p.Waiting(seconds=seconds):
                         timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
@@ -77,9 +81,10 @@ class Workers:
         """
         while True:
             try:
-                worker = self._take_idle(call.code) or await self._start(call.code)
+                worker = self._take_idle(call) or await self._start(call.code)
             except (OSError, EOFError) as error:
                 raise NoWorker(f"A worker process cannot be started: {error}.") from None
+            worker.dry_run = call.dry_run
             reply: p.Reply = p.Stale()
             try:
                 if worker.is_alive():
@@ -94,9 +99,11 @@ class Workers:
             if not isinstance(reply, p.Stale):
                 return reply
 
-    def _take_idle(self, code: p.CodeSnapshot | None) -> Worker | None:
+    def _take_idle(self, call: WorkerCall) -> Worker | None:
+        """Take a worker that has the call's code. A dry run shares no worker, or open client, with other jobs."""
+        code = call.code
         for worker in reversed(self._idle):
-            if code is None or worker.fingerprint == code.fingerprint:
+            if worker.dry_run == call.dry_run and (code is None or worker.fingerprint == code.fingerprint):
                 self._idle.remove(worker)
                 return worker
         return None

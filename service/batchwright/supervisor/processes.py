@@ -37,6 +37,7 @@ class Worker(ABC):
         self._stream, self._buffer = stream, BufferedByteReceiveStream(stream)
         self._sending = anyio.Lock(fast_acquire=True)
         self.fingerprint: str | None = None  # The worker reports the fingerprint once it has loaded its code.
+        self.dry_run: str | None = None  # A worker that was started for a dry run serves only the job with this uid.
 
     async def send(self, message: p.Message) -> None:
         async with self._sending:

@@ -22,6 +22,7 @@ from weakref import WeakKeyDictionary
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.transaction import current as current_transaction
+from batchwright.worker import outside_effects
 from batchwright.worker.importer import is_installed
 
 GRACE_S = 5.0
@@ -154,21 +155,29 @@ def _keep_error_of(thread: threading.Thread) -> None:
     vars(thread)["run"] = run_and_keep_error
 
 
-def _call_within(transaction: Transaction, task: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """Call the task in another thread so that an ORM there works in the transaction of the code that started it."""
-    token = current_transaction.set(transaction)
+def _call_within(
+    transaction: Transaction,
+    watch: outside_effects.Watch | None,
+    task: Callable[..., Any],
+    /,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """Call the task in another thread with the transaction and the watch of the job code that started it."""
+    token, watch_token = current_transaction.set(transaction), outside_effects.current.set(watch)
     try:
         return task(*args, **options)
     finally:
         current_transaction.reset(token)
+        outside_effects.current.reset(watch_token)
 
 
 def _run_within(transaction: Transaction, thread: threading.Thread) -> None:
-    run = thread.run
+    run, watch = thread.run, outside_effects.current.get()
 
     def run_within() -> None:
         try:
-            _call_within(transaction, run)
+            _call_within(transaction, watch, run)
         finally:
             vars(thread).pop("run", None)
 
@@ -204,7 +213,7 @@ def _wrap_threads() -> None:
     @wraps(submit)
     def submit_and_track(pool: Any, task: Any, /, *args: Any, **options: Any) -> concurrent.futures.Future[Any]:
         if transaction := current_transaction.get():
-            task = partial(_call_within, transaction, task)
+            task = partial(_call_within, transaction, outside_effects.current.get(), task)
         future = submit(pool, task, *args, **options)
         if (background := current.get()) and background.track(future, _first_caller(sys._getframe(1))):
             future.__class__ = _Future

@@ -15,6 +15,7 @@ import msgspec
 import batchwright.databases.dialects.sqlite.dialect
 from batchwright.bounds import MB
 from batchwright.protocol.messages import Setup
+from batchwright.worker import own_connections
 from batchwright.worker.code import Registry
 from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.output import PrintedLines
@@ -45,6 +46,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     link = Link(connection)
     os.dup2(2, 1)  # The service's standard output is reserved for results.
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")
+    own_connections.install_in_worker_process()
     with suppress(ServiceGone):
         with link.waiting(_LOADING_S):
             registry = Registry.load(setup)

@@ -17,7 +17,7 @@ from batchwright.refusal import Refusal
 from batchwright.sources.files.readers import File
 from batchwright.sources.files.spool import write_spool
 from batchwright.validation import parse_json
-from batchwright.worker import submissions
+from batchwright.worker import own_connections, submissions
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.batches import run_batch
 from batchwright.worker.code import Registry
@@ -59,6 +59,7 @@ class _JobCache:
 class WorkerRuntime:
     def __init__(self, link: Link, setup: p.Setup, registry: Registry) -> None:
         register_secrets(setup.secrets)
+        own_connections.install()
         self._link, self._setup, self._registry = link, setup, registry
         self._environment = Environment(link, setup, registry)
         self._jobs: dict[tuple[str, int], _JobCache] = {}
@@ -183,6 +184,8 @@ class WorkerRuntime:
             if len(self._jobs) == _JOBS_KEPT:
                 self._jobs.pop(next(iter(self._jobs))).close()
             self._jobs[key] = _JobCache(cls)
+            if order.spec.options.dry_run:
+                own_connections.watch_open_connections()
             self._environment.disconnect()  # A table, or the whole file, may have been replaced since the last job.
         return self._jobs[key]
 

@@ -80,6 +80,8 @@ class JobScope:
         # This is set once job code has seen something that would be out of date in the next chunk.
         self.needs_new_attempt = False
         self.warnings: list[str] = []
+        self.own_writes: set[str] = set()  # These lines of job code have written through connections of their own.
+        self.holds_back_effects = self.spec.options.dry_run and not self.spec.options.allow_outside_effects
         self._counters: set[str] = set()
         self._declaring = threading.Lock()
 

@@ -22,7 +22,7 @@ from batchwright.databases.transaction import current as current_transaction
 from batchwright.databases.types import Address, Cells, ReceiptRow
 from batchwright.protocol.report import TransactionResult
 from batchwright.settings import DEFAULT_DATABASE
-from batchwright.worker import background
+from batchwright.worker import background, outside_effects, own_calls
 from batchwright.worker.effects import Effects
 from batchwright.worker.failures import cause_of, describe_briefly
 from batchwright.worker.record_identity import number_of, without_failed
@@ -57,6 +57,10 @@ class UnitOfWork:
         self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
+        self._watch = outside_effects.Watch(scope)
+        if self._watch.holds_back:
+            own_calls.install()
+        self._watch_token = outside_effects.current.set(self._watch)
         self._background_token = background.current.set(worker_thread.background)
         self._transaction_token = current_transaction.set(self.transaction)
         self._after_commit: list[Callable[[], object]] = []
@@ -90,9 +94,11 @@ class UnitOfWork:
         self.has_failed_after_write = self.has_failed_after_write or transaction.uses_orm or transaction.has_written()
 
     def check(self) -> None:
-        """Raise any interruption or exceeded limit, even if job code has already caught it."""
+        """Raise any interruption, exceeded limit or refused outside effect, even if job code has already caught it."""
         self.transaction.check()
         self.scope.governor.check()
+        if self._watch.refusal:
+            raise self._watch.refusal
 
     def check_may_call(self) -> None:
         """Raise unless the transaction may wait for another service now.
@@ -144,6 +150,7 @@ class UnitOfWork:
         self.worker_thread.abandon_background()
         background.current.reset(self._background_token)
         current_transaction.reset(self._transaction_token)
+        outside_effects.current.reset(self._watch_token)
         self.worker_thread.guard = None
         self.worker_thread.save_cached(self.instance)
         self.transaction.end()
@@ -231,10 +238,12 @@ class UnitOfWork:
             )
         self.charge(callouts=1)
         began = time.monotonic()
+        watch_token = outside_effects.current.set(None)  # The call is allowed, and so are its sockets.
         try:
             with self.calling_out():
                 yield
         finally:
+            outside_effects.current.reset(watch_token)
             self.charge(callout_s=time.monotonic() - began)
 
 
