@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import sqlalchemy
 from sqlalchemy.orm import Load, Query, Session
+from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.sql.util import unwrap_order_by
 
 from batchwright.authoring.errors import UsageError
@@ -112,11 +113,11 @@ class BoundSelect:
         # The order of a join decides the order within a collection that contains_eager fills.
         select = self._unlimited if self._select._setup_joins else self._unlimited.order_by(None)
         matching = _as_one(self._columns).in_(self._matching(keys, filter_sql))
-        select, width = select.where(_among(self._columns, keys), matching), len(self._selected)
+        select, width = select.where(matching), len(self._selected)
         options = {"yield_per": None, "stream_results": False}
         if width == 1 and not self._expressions:
             instances = self._session.scalars(select, execution_options=options).unique()
-            return [(sqlalchemy.inspect(each).identity, each) for each in instances]
+            return [(instance_state(each).identity or (), each) for each in instances]
         result = self._session.execute(select.add_columns(*self._labels), execution_options=options)
         if len(self._expressions) == width:
             names = list(result.keys())[: -len(self.key)]
@@ -240,4 +241,6 @@ def _as_one(columns: list[Any]) -> Any:
 
 
 def _among(columns: list[Any], keys: list[Key]) -> Any:
-    return _as_one(columns).in_(keys if len(columns) > 1 else [key[0] for key in keys])
+    first = columns[0].in_(list(dict.fromkeys(key[0] for key in keys)))
+    # SQLite uses no index for a list of tuples, so the first column is tested by itself too.
+    return first & _as_one(columns).in_(keys) if len(columns) > 1 else first
