@@ -82,6 +82,11 @@ class KeyedSource(StoredStruct):
         return self.loader or ("soql" if self.is_soql else "sql")
 
     @property
+    def loads_objects(self) -> bool:
+        """Whether records are an ORM's objects, which are saved whole and so must never be out of date."""
+        return self.kind not in ("sql", "soql")
+
+    @property
     def calls_out(self) -> bool:
         """Whether loading a chunk is a call to another service."""
         return self.kind == "soql"

@@ -233,6 +233,8 @@ def fields_of(value: Any) -> dict[Any, Any] | None:
 
 
 def _unstorable_message(value: Any) -> str:
+    if hasattr(value, "_meta") or hasattr(value, "_sa_instance_state"):
+        return f"an instance of {type(value).__name__} cannot be stored; use its key, or have start return the query"
     return (
         f"a value of type {type(value).__name__} cannot be stored; use numbers, text, bytes, dates and times, "
         "Decimal, UUID, or lists, tuples, sets and dicts of them"

@@ -82,3 +82,27 @@ def test_without_the_app_the_orm_is_covered_on_the_jobs_database_and_refused_on_
     assert sqlite.column("SELECT name FROM shop_customer") == []
     assert "Success" in run("--db", sqlite.url)
     assert sqlite.column("SELECT name FROM shop_customer") == ["late"]
+
+
+EARLY_THREADS = """
+from multiprocessing.pool import ThreadPool
+from batchwright import Batchable
+from shop.models import Customer
+
+pool = ThreadPool(1)
+
+class Early(Batchable):
+    def start(self, ctx):
+        return ["a"]
+
+    def execute(self, ctx, names):
+        pool.map(lambda name: Customer.objects.create(name=name), names)
+"""
+
+
+def test_a_write_from_a_thread_that_was_started_at_import_is_refused(sqlite, tmp_path):
+    shop = Shop(tmp_path, sqlite)
+    (shop.folder / "early.py").write_text(EARLY_THREADS)
+    with shop.start("batchwright", "run", "early.py") as process:
+        assert "its thread was not started by the job" in " ".join(process.communicate()[0].split())
+    assert sqlite.column("SELECT name FROM shop_customer") == []

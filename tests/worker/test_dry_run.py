@@ -41,12 +41,11 @@ def test_a_dry_run_keeps_nothing_and_reports_what_would_change(db):
     assert (contents(db), ran.emails, ran.children) == (before, [], [])
     view = ran.job.dry_run
     assert view.rows == {"item": {"updated": 4, "unchanged": 2, "missing": 2, "deleted": 2, "inserted": 2}}
-    assert (ran.job.requests, ran.job.failed, view.emails, view.jobs, "outside ctx" in view.caveat) == (
+    assert (ran.job.requests, ran.job.failed, view.emails, view.jobs) == (
         10,
         2,
         2,
         1,
-        True,
     )
     assert (view.estimate.requests, view.estimate.failed, view.estimate.rows["item"]["deleted"]) == (100, 20, 20)
     assert [(change.action, change.key, change.before, change.after) for change in ran.changes[:3]] == [

@@ -23,6 +23,10 @@ from batchwright_events.types import KeyedSource
 Key = tuple[Any, ...]
 
 _KEYS_AT_ONCE = 5_000
+_SUBQUERY = (
+    "The filter has a subquery, which is run again for each chunk. If the job changes what that reads, later rows may "
+    "be skipped as no longer matching. To fix the rows once, filter by a list of their keys."
+)
 _DRIFTED = (
     "The row still matches the query that the job began with, but not the query that start returns now. Make start "
     "return the same query each time, for instance by taking its cut-off as a parameter, and retry."
@@ -42,6 +46,12 @@ class OrmQuery(Protocol):
 
     def describe(self) -> dict[str, Any]:
         """Return data about the query. Its entry `records` is equal for queries that make the same records."""
+
+    def keep_values_of(self, description: dict[str, Any]) -> None:
+        """Make records with the values that the described query had, such as a total that `start` worked out.
+
+        Raise QueryChanged if this query has other values, and they cannot be replaced.
+        """
 
     def keys(self) -> Iterator[Key]:
         """Yield the key of each row, in the query's order and within its limits."""
@@ -88,14 +98,16 @@ class OrmSource:
         self._lift_limits()  # The scan is Batchwright's own work, so it counts against none of the job's limits.
         query = self._orm.bind(given, self._transaction)
         filter_sql = query.filter_sql()
-        if part := random_part(self._transaction.session(query.database).dialect.tokenize(filter_sql)):
+        tokens = self._transaction.session(query.database).dialect.tokenize(filter_sql)
+        if part := random_part(tokens):
             raise UsageError(
                 f"The query's filter has {part}, which would choose other rows for every chunk. "
                 "To draw a sample once, order the query at random and limit it."
             )
         count = sink.store(_checked_keys(query), are_small=True)
         keyed = KeyedSource(query.database, filter_sql, values.encode(query.describe()), query.key, loader=self._loader)
-        return Prepared(keyed, count=count)
+        has_subquery = any(token.word == "SELECT" and token.depth for token in tokens)
+        return Prepared(keyed, warnings=[_SUBQUERY] if has_subquery else [], count=count)
 
     def load(self, stored: StoredChunk) -> Loaded:
         keyed = stored.keyed
@@ -121,6 +133,8 @@ class OrmSource:
                 f"start was called again to learn how to load a chunk, and no longer returns a query of "
                 f"{description['records']}. Make it return that query each time, and resume the job."
             )
+        if hasattr(query, "keep_values_of"):
+            query.keep_values_of(description)
         return query, False
 
 

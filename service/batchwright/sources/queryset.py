@@ -1,12 +1,15 @@
 """A Django QuerySet as a source of records. This module implements `Orm`, and `orm.py` says how it is used."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import EmptyResultSet
+from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import connections, router
-from django.db.models import F, Manager, QuerySet
+from django.db.models import DateTimeField, F, Manager, QuerySet, Value
+from django.db.models.functions import Now
 from django.db.models.query import (
     FlatValuesListIterable,
     ModelIterable,
@@ -14,11 +17,12 @@ from django.db.models.query import (
     ValuesIterable,
 )
 from django.db.models.utils import create_namedtuple_class
+from django.utils import timezone
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.orm.django.routing import database_of
 from batchwright.databases.transaction import Transaction
-from batchwright.sources.orm import Key
+from batchwright.sources.orm import Key, QueryChanged
 
 _QUOTED_AT_ONCE = 500
 
@@ -63,6 +67,7 @@ class BoundQuerySet:
                 "as in filter(pk__in=…), or return list(queryset.values(…)) to store its rows as they are."
             )
         self._unlimited = self._queryset.all()
+        self._unlimited._known_related_objects = {}  # These are instances from `start`, which would be out of date.
         self._unlimited.query.clear_limits()
         self._unlimited.query.clear_ordering(force=True)
 
@@ -72,6 +77,7 @@ class BoundQuerySet:
         records = label + (f" with {', '.join(sorted(map(str, names)))}" if names else "")
         is_simple = (
             queryset._iterable_class is ModelIterable
+            and getattr(queryset, "_fetch_mode", None) == getattr(QuerySet(self._model), "_fetch_mode", None)
             and type(queryset)._fetch_all is QuerySet._fetch_all
             and not (query.annotation_select or query.extra or query._filtered_relations or query.select_for_update)
             and all(isinstance(lookup, str) for lookup in queryset._prefetch_related_lookups)
@@ -82,18 +88,63 @@ class BoundQuerySet:
             "fields": sorted(query.deferred_loading[0]),
             "defers": query.deferred_loading[1],
         }
-        return {"records": records, "model": label, "alias": self._alias, "loading": loading if is_simple else None}
+        annotations: dict[str, str] = {}
+        for name, annotation in query.annotation_select.items():
+            with suppress(EmptyResultSet, FullResultSet):
+                sql, params = self._compiler(queryset).compile(annotation)
+                annotations |= {name: self._with_values(sql, params)} if params else {}
+        return {
+            "records": records,
+            "model": label,
+            "alias": self._alias,
+            "loading": loading if is_simple else None,
+            "annotations": annotations,
+            "prefetch_values": self._prefetch_values(),
+        }
+
+    def keep_values_of(self, description: dict[str, Any]) -> None:
+        if self._prefetch_values() != description["prefetch_values"]:
+            raise QueryChanged(
+                "start was called again to learn how to load a chunk, and a Prefetch now filters by other values. "
+                "Take such a value, for instance a cut-off time, as a parameter of the job."
+            )
+        query, vendor = self._unlimited.query, connections[self._alias].vendor
+        for name, sql in description["annotations"].items():
+            # The copy keeps the expression's converters, and compiles to the SQL that it had at the start.
+            annotation = query.annotations[name] = query.annotations[name].copy()
+            setattr(annotation, f"as_{vendor}", lambda *_, sql=sql, **__: (sql.replace("%", "%%"), []))
+        query._annotation_select_cache = None
+
+    def _prefetch_values(self) -> str:
+        """Return a digest of the values in the queries of the Prefetch objects."""
+        found = []
+        for lookup in self._queryset._prefetch_related_lookups:
+            if (queryset := getattr(lookup, "queryset", None)) is not None:
+                with suppress(EmptyResultSet):
+                    found += [repr(getattr(value, "obj", value)) for value in self._compiler(queryset).as_sql()[1]]
+        return sha256(repr(sorted(found)).encode()).hexdigest()
+
+    def _compiler(self, queryset: Any) -> Any:
+        return queryset.query.chain().get_compiler(connection=connections[self._alias])
 
     def keys(self) -> Iterator[Key]:
         keys = self._only_keys(self._queryset)
-        yield from (keys.order_by(*self.key) if self.is_in_key_order else keys).iterator()
+        yield from map(self._plain, (keys.order_by(*self.key) if self.is_in_key_order else keys).iterator())
 
     def filter_sql(self) -> str:
-        connection = connections[self._alias]
+        compiler = self._compiler(self._only_keys(self._unlimited))
         try:
-            sql, params = self._only_keys(self._unlimited).query.get_compiler(connection=connection).as_sql()
+            sql, params = compiler.as_sql()
         except EmptyResultSet:
             return "SELECT NULL WHERE 1 = 0"
+        clock = compiler.compile(Now())[0]
+        if clock in sql:  # The database's present time is written in too.
+            now = self._with_values(*compiler.compile(Value(timezone.now(), DateTimeField())))
+            sql = sql.replace(clock, now)
+        return self._with_values(sql, params)
+
+    def _with_values(self, sql: str, params: Any) -> str:
+        connection = connections[self._alias]
         if connection.vendor != "sqlite":
             return str(connection.ops.compose_sql(sql, params))
         literals: list[str] = []
@@ -105,7 +156,14 @@ class BoundQuerySet:
         return str(sql % tuple(f" {literal}" for literal in literals))
 
     def fetch(self, keys: list[Key], filter_sql: str) -> list[tuple[Key, Any]]:
-        queryset = self._within(self._unlimited, keys, filter_sql)
+        records = self._records(self._within(self._unlimited, keys, filter_sql))
+        return [(self._plain(key), record) for key, record in records]
+
+    def _plain(self, key: Key) -> Key:
+        """Return a key in plain values, since a custom field may give objects that cannot be stored."""
+        return tuple([field.get_prep_value(part) for field, part in zip(self._key_fields, key, strict=True)])
+
+    def _records(self, queryset: Any) -> list[tuple[Key, Any]]:
         if queryset._fields is None:
             return [(tuple(getattr(each, name) for name in self.key), each) for each in queryset]
         kind, names = queryset._iterable_class, [f"batchwright_key_{place}" for place in range(len(self.key))]
@@ -124,7 +182,8 @@ class BoundQuerySet:
         return [(row[len(fields) :], make(row[: len(fields)])) for row in rows.values_list(*fields, *names)]
 
     def matching(self, keys: list[Key], filter_sql: str) -> list[Key]:
-        return list(self._within(QuerySet(self._model, using=self._alias), keys, filter_sql).values_list(*self.key))
+        found = self._within(QuerySet(self._model, using=self._alias), keys, filter_sql).values_list(*self.key)
+        return list(map(self._plain, found))
 
     def without_filter(self) -> "BoundQuerySet | None":
         query = self._unlimited.query
@@ -155,7 +214,9 @@ class BoundQuerySet:
         listed = f"SELECT * FROM (VALUES {rows}) AS given" if len(fields) > 1 else ", ".join(["%s"] * len(keys))
         matching = f"WITH matching ({names}) AS ({filter_sql.replace('%', '%%')}) SELECT * FROM matching"
         params = [
-            field.get_db_prep_value(part, connection) for key in keys for field, part in zip(fields, key, strict=True)
+            field.get_db_prep_value(part, connection, prepared=True)
+            for key in keys
+            for field, part in zip(fields, key, strict=True)
         ]
         return queryset.extra(where=[f"({columns}) IN ({matching} WHERE ({names}) IN ({listed}))"], params=params)
 

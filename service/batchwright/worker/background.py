@@ -123,6 +123,22 @@ class _Future(concurrent.futures.Future[Any]):
         self.is_asked = True
         return super().exception(timeout)
 
+    def add_done_callback(self, fn: Callable[[concurrent.futures.Future[Any]], object]) -> None:
+        """Track job code's callback as work of its own, since it runs only after this future counts as done."""
+        background, transaction, called = current.get(), current_transaction.get(), _Future()
+        if not (background and transaction and background.track(called, sys._getframe(1))):
+            return super().add_done_callback(fn)
+        watch = outside_effects.current.get()
+
+        def call(future: concurrent.futures.Future[Any]) -> None:
+            if called.set_running_or_notify_cancel():
+                try:
+                    called.set_result(_call_within(transaction, watch, fn, future))
+                except BaseException as error:
+                    called.set_exception(error)
+
+        return super().add_done_callback(call)
+
 
 def _is_running(work: _Work) -> bool:
     return work.is_alive() if isinstance(work, threading.Thread) else not work.done()

@@ -1,6 +1,6 @@
 """What a worker offers every job: the link to the service, the job classes, the databases and the Salesforce org."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from batchwright.authoring.errors import UsageError
@@ -23,8 +23,13 @@ class Environment:
         self.link, self.setup, self.registry, self.log = link, setup, registry, logger_over(link)
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
-        options = ConnectionOptions(link, Path(setup.locks), min(10, setup.attempt_timeout_s / 4), hooks.set_up_for)
-        self.pools = Pools({name: pool_for(name, address, options) for name, address in setup.databases.items()})
+        options = ConnectionOptions(link, Path(setup.locks), min(10, setup.attempt_timeout_s / 4))
+        self.pools = Pools(
+            {
+                name: pool_for(name, address, options._replace(orm_set_up=partial(hooks.set_up_for, name)))
+                for name, address in setup.databases.items()
+            }
+        )
         self._is_same_database = cache(is_same_database)
         self._org: Org | None = None
 

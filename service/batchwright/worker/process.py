@@ -14,6 +14,7 @@ import msgspec
 
 import batchwright.databases.dialects.sqlite.dialect
 from batchwright.bounds import MB
+from batchwright.databases.orm import hooks
 from batchwright.protocol.messages import Setup
 from batchwright.worker import own_connections
 from batchwright.worker.code import Registry
@@ -43,6 +44,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     sys.dont_write_bytecode = True
     gc.freeze()  # What the fork server loaded stays in shared memory if the collector never visits it.
     gc.set_threshold(10_000)  # Reference counting frees a chunk's records, so frequent collections are wasted.
+    hooks.owns_process = True
     link = Link(connection)
     os.dup2(2, 1)  # The service's standard output is reserved for results.
     sys.stdout, sys.stderr = PrintedLines(link, "stdout"), PrintedLines(link, "stderr")

@@ -56,7 +56,11 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
     state = to_state(unit.instance) if stateful else None
     now_ms, began_s = attempt.elapsed_ms(), attempt.began_s
     marks_ms, deadline_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # Each request ends as the next starts.
+    loads_objects, has_undone = scope.source is not None and scope.source.loads_objects, False
     for number in attempt.cursor.numbers:
+        # An earlier request may have changed this row, or an object that the two share, so it is read again.
+        if loads_objects and (transaction.writer or has_undone) and records.pop(number, None) is not None:
+            records |= load_records(unit, attempt.cursor, {number: attempt.cursor.stored_one(number)}, results)
         if number in records:
             kept, transaction.request = len(effects), number
             try:
@@ -72,6 +76,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                     raise
                 transaction.end_request(keep=False)
                 del effects[kept:]
+                has_undone = True
                 if stateful:
                     unit.replace_instance(scope.new_instance(state))
                 if unit.must_read_again and len(marks_ms) > 1:

@@ -1,5 +1,6 @@
 """Each test runs twice: with real commits, and within the test's own transaction."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
@@ -7,8 +8,8 @@ from decimal import Decimal
 
 import pytest
 from django.db import IntegrityError, close_old_connections, connection, transaction
-from django.db.models import Count, F, Prefetch, Sum, Window
-from django.db.models.functions import RowNumber, TruncMonth
+from django.db.models import Count, F, Prefetch, Sum, Value, Window
+from django.db.models.functions import Now, RowNumber, TruncMonth
 from django.utils import timezone
 from shop.batch_jobs import Reprice
 from shop.models import Customer, Order, PriceChange
@@ -285,3 +286,102 @@ def test_the_filter_of_the_start_decides_what_is_skipped(annotations):
 def test_a_queryset_without_a_key_for_each_row_is_refused(source, cause):
     job = over(source, raise_price).job
     assert (job.status, cause in job.extended_status) == ("Failed", True)
+
+
+def test_a_request_gets_its_instance_as_earlier_requests_left_it():
+    def act(ctx, order):
+        Order.objects.filter(cents=2).delete()
+        order.customer.discount += order.cents
+        order.customer.save()
+        raise_price(ctx, order)
+
+    ran = over(lambda: by_cents().select_related("customer"), act, RequestJob)
+    assert (outcomes(ran), cents()) == (["Succeeded", "Skipped", "Succeeded"], [11, 13])
+    assert Customer.objects.get().discount == Decimal("4.10")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: by_cents().prefetch_related("customer"),
+        lambda: Customer.objects.get().orders.annotate(one=Value(1)).order_by("cents"),
+    ],
+    ids=["prefetched", "known"],
+)
+def test_a_failed_requests_change_to_a_shared_object_is_not_saved_by_the_next(source):
+    def act(ctx, order):
+        order.customer.discount += order.cents
+        assert order.cents != 1
+        order.customer.save()
+
+    assert (over(source, act, RequestJob).job.failed, Customer.objects.get().discount) == (1, Decimal("5.10"))
+
+
+def test_annotations_and_the_clock_keep_their_values_from_the_start():
+    seen = []
+
+    def source():
+        total = Order.objects.aggregate(total=Sum("cents"))["total"]
+        return by_cents().annotate(rest=Value(total) - F("cents"), at=Value(PLACED)).filter(placed_at__lt=Now())
+
+    def before():
+        Order.objects.filter(cents=3).update(placed_at=timezone.now())
+        Order.objects.filter(cents=2).update(cents=50)
+
+    over(source, lambda ctx, order: seen.append((order.rest, order.at)), before=before)
+    assert seen == [(5, PLACED), (-44, PLACED)]
+
+
+def test_a_prefetch_whose_values_have_changed_fails_the_job():
+    def source():
+        return Customer.objects.prefetch_related(Prefetch("orders", by_cents().filter(placed_at__lt=timezone.now())))
+
+    job = over(source, print).job
+    assert (job.status, "a Prefetch now filters by other values" in job.extended_status) == ("Failed", True)
+
+
+@pytest.mark.parametrize(("error", "expected"), [(None, "Succeeded"), (KeyError, "UsageError")])
+def test_threads_work_within_the_jobs_atomic_block_and_are_not_undone_unseen(error, expected):
+    def act(ctx, order):
+        with suppress(KeyError), transaction.atomic(), ThreadPoolExecutor(2) as threads:
+            list(threads.map(lambda name: Customer.objects.create(name=name), "ab"))
+            if error:
+                raise error
+
+    assert (outcomes(over(lambda: by_cents()[:1], act)), Customer.objects.count()) == ([expected], 1 if error else 3)
+
+
+class ReadsFromReplica:
+    def db_for_read(self, model, **hints):
+        return self.alias
+
+    def db_for_write(self, model, **hints):
+        return "default"
+
+    def allow_relation(self, *_, **hints):
+        return True
+
+
+@pytest.mark.parametrize("alias", ["replica", "memory"], ids=["the same database", "a copy"])
+def test_a_router_that_reads_from_a_replica_sees_the_chunks_own_writes(settings, alias):
+    Customer.objects.get().save(using="memory")
+    ReadsFromReplica.alias, settings.DATABASE_ROUTERS = alias, [ReadsFromReplica()]
+
+    def act(ctx, order):
+        order.customer.discount += order.cents
+        order.customer.save()
+
+    assert outcomes(over(by_cents, act)) == ["Succeeded"] * 3
+    assert Customer.objects.using("default").get().discount == Decimal("6.10")
+
+
+def test_a_futures_callback_is_in_the_transaction_and_is_waited_for():
+    with ThreadPoolExecutor(1) as threads:
+
+        def act(ctx, order):
+            is_added = threading.Event()
+            threads.submit(is_added.wait).add_done_callback(lambda _: raise_price(ctx, order))
+            is_added.set()
+
+        assert (outcomes(over(by_cents, act, RequestJob, dry_run=True)), cents()) == (["Succeeded"] * 3, [1, 2, 3])
+        assert (outcomes(over(by_cents, act, RequestJob)), cents()) == (["Succeeded"] * 3, [11, 12, 13])

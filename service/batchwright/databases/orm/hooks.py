@@ -13,18 +13,23 @@ from batchwright.databases.types import Address
 # Django imports this package once `django.db.connections` exists, and before it makes any connection.
 _BACKENDS = "django.db.backends"
 
+# A worker process sets this. There, every thread is job code's. In a test or a script, others are the caller's own.
+owns_process = False
+
 
 def before_job_code() -> None:
     """Make sure that Django's ORM, if job code uses it, works in the current transaction."""
     if _BACKENDS in sys.modules:
-        _routing().before_job_code()
+        _routing().before_job_code(owns_process=owns_process)
     else:
         _watch_imports()
 
 
-def set_up_for(address: Address) -> Callable[[Connection], None] | None:
+def set_up_for(name: str, address: Address) -> Callable[[Connection], None] | None:
     """Return what prepares a new connection to this database for Django, if Django uses it."""
-    set_up: Callable[[Connection], None] | None = _routing().set_up_for(address) if _BACKENDS in sys.modules else None
+    set_up: Callable[[Connection], None] | None = (
+        _routing().set_up_for(name, address) if _BACKENDS in sys.modules else None
+    )
     return set_up
 
 
@@ -44,4 +49,4 @@ class _ImportWatcher:
     def find_spec(self, name: str, *_: Any) -> None:
         if name == _BACKENDS and self in sys.meta_path:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-            _routing().before_job_code()
+            _routing().before_job_code(owns_process=owns_process)

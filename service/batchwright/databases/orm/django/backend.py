@@ -4,8 +4,10 @@ So the time zone, the role, SQLite's functions, `init_command` and the receivers
 """
 
 import inspect
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
+from contextvars import Context, ContextVar
+from functools import partial
 from typing import Any
 
 from django.db import connections
@@ -16,6 +18,17 @@ from batchwright.databases.orm.django.lending import lent
 
 # Batchwright pools the connections, and chooses their isolation level.
 _REPLACED_OPTIONS = ("pool", "isolation_level")
+
+may_write_alone = ContextVar("may_write_alone", default=False)
+
+
+def on_own_connections(call: Callable[[], object]) -> None:
+    """Call something that is meant to run outside the chunk's transaction, and let it write there."""
+    token = may_write_alone.set(True)
+    try:
+        call()
+    finally:
+        may_write_alone.reset(token)
 
 
 def set_up(connection: Connection, aliases: list[str]) -> None:
@@ -33,6 +46,18 @@ def backend_class(alias: str) -> Any:
 def create_cursor(backend: Any, name: str | None = None) -> Any:
     """Return the driver's cursor as the backend configures it, whether or not this thread has an event loop."""
     return inspect.unwrap(type(backend).create_cursor)(backend, name)
+
+
+def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> None:
+    """Run a statement on the driver's cursor, through the wrappers that `connection_created` has added."""
+
+    def execute(sql: str, params: Any, many: bool, context: Any) -> Any:
+        return cursor.executemany(sql, params) if many else cursor.execute(sql, params)
+
+    call: Callable[..., Any] = execute
+    for wrapper in reversed(backend.execute_wrappers):
+        call = partial(wrapper, call)
+    call(sql, params, many, {"connection": backend, "cursor": cursor})
 
 
 def _connect(connection: Connection, alias: str) -> Any:
@@ -53,7 +78,9 @@ def _connect(connection: Connection, alias: str) -> Any:
     backend._set_autocommit = lambda _: None  # Our connections are in autocommit mode already.
     connections[alias] = backend  # Receivers of the signal may look it up there. This lasts as long as the thread.
     try:
-        backend.connect()
+        own_wrappers = list(backend.execute_wrappers)
+        on_own_connections(backend.connect)
+        backend.execute_wrappers = [each for each in backend.execute_wrappers if each not in own_wrappers]
     finally:
         del connections[alias]
     return backend

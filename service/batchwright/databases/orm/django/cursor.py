@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from batchwright.databases.dialect import FIRST_PAGE_ROWS, Connection, next_page_rows
 from batchwright.databases.foreign import run_foreign, spool_pages
-from batchwright.databases.orm.django.backend import create_cursor
+from batchwright.databases.orm.django.backend import create_cursor, run
 from batchwright.databases.session import Session
-from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.sql import Effect, Parsed, Statement, parse
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.types import Cells, Result
 
@@ -24,6 +24,8 @@ class Database(Protocol):
         """Do some work on the database, with the transaction locked."""
 
     def backend_on(self, connection: Connection) -> Any: ...
+
+    def note_write(self, statement: Parsed) -> None: ...
 
     def lend_backend(self) -> Any:
         """Open the transaction, and return Django's backend on its connection for job code to use directly."""
@@ -58,6 +60,11 @@ class Cursor:
         self._database.use(lambda transaction, session: self._run(transaction, session, sql, "executemany", params))
         return self
 
+    def callproc(self, name: str, params: Any = None) -> Any:
+        quoted = '"' + name.replace('"', '""').replace("%", "%%") + '"'
+        self.execute(f"SELECT * FROM {quoted}({', '.join(['%s'] * len(params or ()))})", params or [])
+        return params
+
     def fetchone(self) -> Cells | None:
         return next(self._rows, None)
 
@@ -77,6 +84,8 @@ class Cursor:
         """Pass what only the driver has, such as psycopg's `copy`, to a cursor of its own in the transaction."""
         if name.startswith("_"):
             raise AttributeError(name)
+        if self._native is not None and not callable(value := getattr(self._native, name)):
+            return value
         self._native = create_cursor(self._database.lend_backend())
         return getattr(self._native, name)
 
@@ -97,7 +106,7 @@ class Cursor:
             used.append(native := create_cursor(backend_on(connection)))
             with connection.translating_errors():
                 with connection.running_for_orm():
-                    getattr(native, method)(text, params)
+                    run(backend_on(connection), native, text, params, many=method == "executemany")
                 rows = native.fetchall() if native.description else []
             return Result([], rows, max(native.rowcount, 0))
 
@@ -105,7 +114,7 @@ class Cursor:
             used.append(native := create_cursor(backend_on(connection), "batchwright_django_rows"))
             with connection.translating_errors(), closing(native):
                 with connection.running_for_orm():
-                    native.execute(read.sql, params)
+                    run(backend_on(connection), native, read.sql, params, many=False)
                 size = FIRST_PAGE_ROWS
                 while rows := native.fetchmany(size):
                     size = next_page_rows(rows, _PAGE_ROWS)
@@ -118,6 +127,8 @@ class Cursor:
             self._rows = iter(run_foreign(transaction, session, statement, execute).rows)
             self.rowcount = used[-1].rowcount
         self._native = used[-1]
+        if statement.parsed.effect is Effect.WRITES:
+            self._database.note_write(statement.parsed)
 
 
 def _copied(params: Any) -> Any:

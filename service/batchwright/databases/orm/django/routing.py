@@ -6,13 +6,13 @@ from functools import cache, partial
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections, router
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
 from batchwright.databases.orm.django import addresses, backend
 from batchwright.databases.orm.django.lending import lent
-from batchwright.databases.orm.django.stand_in import JoinedDatabase, StandIn, stand_in_class
+from batchwright.databases.orm.django.stand_in import JoinedDatabase, StandIn, job_thread, stand_in_class
 from batchwright.databases.registry import dialect_named, parse_address
 from batchwright.databases.sql import Effect, parse
 from batchwright.databases.transaction import Transaction, current
@@ -21,26 +21,58 @@ from batchwright.databases.types import Address
 _PARTICIPANT = "django"
 
 _parse_address = cache(parse_address)
+_refuses_every_thread = False
 
 
-def before_job_code() -> None:
+def before_job_code(*, owns_process: bool) -> None:
+    global _refuses_every_thread
+    _refuses_every_thread, job_thread.is_current = owns_process, True
     if not isinstance(connections._connections, _Connections):
         connections._connections = _Connections(connections._connections)
+        router.db_for_read = partial(_db_for_read, router.db_for_read)
     # Without this, the async ORM of all concurrent requests would share one thread, and wait there for each other.
     if SyncToAsync.thread_sensitive_context.get(None) is None:
         SyncToAsync.thread_sensitive_context.set(ThreadSensitiveContext())
 
 
-def set_up_for(address: Address) -> Callable[[Connection], None] | None:
-    found = {alias: _address_of(alias) for alias in addresses.aliases()}
-    aliases = [alias for alias, other in found.items() if other and other.identity == address.identity]
+def set_up_for(name: str, address: Address) -> Callable[[Connection], None] | None:
+    aliases = _aliases_on(name, address)
     return partial(backend.set_up, aliases=aliases) if aliases else None
 
 
 def database_of(transaction: Transaction, alias: str) -> str | None:
     """Return the name that Batchwright's settings give one of Django's databases, or None if they do not have it."""
-    address = _address_of(alias)
-    return transaction.host.database_at(address, alias) if address else None
+    if (address := _address_of(alias)) is None:
+        return None
+    # Aliases of one database share one connection where they can, so that each sees what the others have written.
+    alike = _aliases_on(alias, address)
+    for preferred in (DEFAULT_DB_ALIAS if DEFAULT_DB_ALIAS in alike else alike[0], alias):
+        if (name := transaction.host.database_at(address, preferred)) and alias in _aliases_on(name, address):
+            return name
+    return None
+
+
+def _db_for_read(usual: Callable[..., str], model: Any, **hints: Any) -> str:
+    """Read a table where the transaction has written to it, since no replica can have those writes yet."""
+    transaction = current.get()
+    work = transaction.participants.get(_PARTICIPANT) if transaction and router.routers else None
+    if isinstance(work, _DjangoWork) and (alias := work.alias_that_wrote(model._meta.db_table)):
+        return alias if alias == router.db_for_write(model, **hints) else usual(model, **hints)
+    return usual(model, **hints)
+
+
+def _aliases_on(name: str, address: Address) -> list[str]:
+    """Return the aliases that can share the connections of the database with this name.
+
+    A connection has one time zone and one role, so an alias that sets another cannot.
+    """
+    found = [alias for alias in addresses.aliases() if (at := _address_of(alias)) and at.identity == address.identity]
+    return [alias for alias in found if _session_of(alias) == _session_of(name if name in found else found[0])]
+
+
+def _session_of(alias: str) -> tuple[object, ...]:
+    database = connections.settings[alias]
+    return database["TIME_ZONE"], *map(database["OPTIONS"].get, ("assume_role", "init_command"))
 
 
 def _address_of(alias: str) -> Address | None:
@@ -106,21 +138,27 @@ class _DjangoWork:
                 self._stand_ins[key] = stand_in
         return self._stand_ins[key]
 
+    def alias_that_wrote(self, table: str) -> str | None:
+        databases = list(self._databases.items())
+        return next((alias for alias, each in databases if each and table.lower() in each.names_written), None)
+
     @property
     def is_aborted(self) -> bool:
         return any(each and each.needs_rollback for each in self._stand_ins.values())
 
     def flush(self) -> None:
-        for stand_in in list(self._stand_ins.values()):
-            if stand_in and stand_in.needs_rollback:
-                cause = f" ({stand_in.rollback_exc!r:.200})" if stand_in.rollback_exc else ""
-                raise UsageError(
-                    f"Django gave up the transaction, after set_rollback or an error that job code caught{cause}. "
-                    "Put what may fail in `with transaction.atomic():`, or call ctx.fail for its record."
-                )
+        if any(database and database.has_undone_other_threads for database in self._databases.values()):
+            raise UsageError(
+                "An atomic block was rolled back after other threads had written within it, which undid their writes "
+                "too. Let the error propagate, or use atomic within each thread."
+            )
+        for stand_in in filter(None, list(self._stand_ins.values())):
+            stand_in.validate_no_broken_transaction()
 
     def end_request(self, *, keep: bool) -> None:
         if not keep:
+            for database in filter(None, self._databases.values()):
+                database.has_undone_other_threads = False
             del self._commit_hooks[self._hooks_kept :]
             for stand_in in filter(None, self._stand_ins.values()):
                 stand_in.begin_afresh()
@@ -129,7 +167,11 @@ class _DjangoWork:
     def after_commit(self) -> list[Callable[[], object]]:
         # Within a test's transaction nothing has really committed, so the hooks wait there, as Django's own do.
         test = next((each.connection for each in lent.values() if each.connection.in_atomic_block), None)
-        return [partial(test.on_commit, hook) for hook in self._commit_hooks] if test else self._commit_hooks
+        return (
+            [partial(test.on_commit, hook) for hook in self._commit_hooks]
+            if test
+            else [partial(backend.on_own_connections, hook) for hook in self._commit_hooks]
+        )
 
     def close(self) -> None:
         for database in filter(None, self._databases.values()):
@@ -143,7 +185,13 @@ def _guard(connection: Any) -> None:
 
 def _refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
     """Keep job code from writing through one of Django's own connections, which commit by themselves."""
-    if (transaction := current.get()) and _writes(str(sql)):
+    transaction = current.get()
+    if not transaction and _refuses_every_thread and not backend.may_write_alone.get() and _writes(str(sql)):
+        raise UsageError(
+            "Django's write would not be in the chunk's transaction, since its thread was not started by the job's "
+            "method. Use a ThreadPoolExecutor, or start the thread within the method."
+        )
+    if transaction and _writes(str(sql)):
         alias, kind = context["connection"].alias, context["connection"].display_name
         if alias in connections.settings and database_of(transaction, alias):
             remedy = (

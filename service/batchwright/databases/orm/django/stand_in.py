@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
@@ -17,7 +17,17 @@ from batchwright.databases.foreign import DriverWatcher
 from batchwright.databases.orm.django.backend import backend_class
 from batchwright.databases.orm.django.cursor import Cursor
 from batchwright.databases.session import Session
+from batchwright.databases.sql import Parsed
 from batchwright.databases.transaction import Transaction
+
+_TURN_WAIT_S = 30
+
+
+class _JobThread(threading.local):
+    is_current = False  # This is true in a thread that calls the job's methods, and false in those that they start.
+
+
+job_thread = _JobThread()
 
 
 class JoinedDatabase:
@@ -27,16 +37,34 @@ class JoinedDatabase:
         self._transaction, self._alias, self._name = transaction, alias, name
         self._process = os.getpid()
         self._lent: Connection | None = None
-        # A thread holds this within an atomic block, since rolling that back would also undo other threads' writes.
+        # A thread that job code has started holds this within an atomic block, whose rollback would otherwise undo
+        # other threads' writes. The job's own thread does not, since it may be waiting for those threads.
         self.turn = threading.RLock()
+        self.names_written: set[str] = set()  # These are the words of its writes, among them the tables' names.
+        self.other_threads_writes, self.has_undone_other_threads = 0, False
         transaction.session(name)
 
     def use(self, work: Callable[[Transaction, Session], Any]) -> Any:
         if os.getpid() != self._process:
             raise UsageError("A process that job code has forked cannot use the chunk's transaction. Use threads.")
         transaction = self._transaction
-        with self.turn, transaction.using():
-            return work(transaction, transaction.session(self._name))
+        self.take_turn()
+        try:
+            with transaction.using():
+                return work(transaction, transaction.session(self._name))
+        finally:
+            self.turn.release()
+
+    def take_turn(self) -> None:
+        if not self.turn.acquire(timeout=_TURN_WAIT_S):
+            raise UsageError(
+                f"Another thread has been in an atomic block for {_TURN_WAIT_S} seconds, and a chunk has only one "
+                "transaction. Do not wait for other threads within the block."
+            )
+
+    def note_write(self, statement: Parsed) -> None:
+        self.names_written |= statement.names
+        self.other_threads_writes += not job_thread.is_current
 
     def backend_on(self, connection: Connection) -> Any:
         if (backend := connection.orm_connections.get(self._alias)) is None:
@@ -72,6 +100,14 @@ class _Driver:
         return getattr(self._database.lend_backend().connection, name)
 
 
+class _Savepoint(NamedTuple):
+    """How much had happened when a savepoint was made."""
+
+    commit_hooks: int
+    other_threads_writes: int
+    holds_turn: bool
+
+
 class StandIn:
     """A mixin for Django's DatabaseWrapper. An instance belongs to one thread, and serves one transaction at a time."""
 
@@ -83,7 +119,7 @@ class StandIn:
         self._database, self._commit_hooks = database, commit_hooks
         self.connection = _Driver(database)
         self.in_atomic_block = True
-        self._hooks_before: dict[str, int] = {}  # Each open savepoint maps to the number of hooks that came before it.
+        self._savepoints: dict[str, _Savepoint] = {}
         self.begin_afresh()
 
     def begin_afresh(self) -> None:
@@ -113,6 +149,14 @@ class StandIn:
     def is_usable(self) -> bool:
         return True
 
+    def validate_no_broken_transaction(self) -> None:
+        if self.needs_rollback:
+            cause = f" ({self.rollback_exc!r:.200})" if self.rollback_exc else ""
+            raise UsageError(
+                f"Django gave up the transaction, after set_rollback or an error that job code caught{cause}. "
+                "Put what may fail in `with transaction.atomic():`, or call ctx.fail for its record."
+            )
+
     def validate_no_atomic_block(self) -> None:
         raise UsageError(
             "Job code cannot commit, roll back or set autocommit: Batchwright commits each chunk, with its receipt. "
@@ -120,30 +164,35 @@ class StandIn:
         )
 
     def _savepoint(self, sid: str) -> None:
-        self._database.turn.acquire()
+        database, holds_turn = self._database, not job_thread.is_current
+        if holds_turn:
+            database.take_turn()
+        self._savepoints[sid] = _Savepoint(len(self._commit_hooks), database.other_threads_writes, holds_turn)
         try:
             super()._savepoint(sid)  # type: ignore[misc]
         except BaseException:
-            self._database.turn.release()
+            self._forget(sid)
             raise
-        self._hooks_before[sid] = len(self._commit_hooks)
 
     def _savepoint_rollback(self, sid: str) -> None:
-        del self._commit_hooks[self._hooks_before.get(sid, len(self._commit_hooks)) :]
+        if before := self._savepoints.get(sid):
+            del self._commit_hooks[before.commit_hooks :]
         try:
             super()._savepoint_rollback(sid)  # type: ignore[misc]
         except BaseException:
-            self._let_go_of(sid)
+            self._forget(sid)
             raise
+        if before and not before.holds_turn and before.other_threads_writes != self._database.other_threads_writes:
+            self._database.has_undone_other_threads = True
 
     def _savepoint_commit(self, sid: str) -> None:
         try:
             super()._savepoint_commit(sid)  # type: ignore[misc]
         finally:
-            self._let_go_of(sid)
+            self._forget(sid)
 
-    def _let_go_of(self, sid: str) -> None:
-        if self._hooks_before.pop(sid, None) is not None:
+    def _forget(self, sid: str) -> None:
+        if (savepoint := self._savepoints.pop(sid, None)) and savepoint.holds_turn:
             self._database.turn.release()
 
 
