@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import beyond, databases, orm_django, parallel, queues, scale, watching
+from benchmarks import beyond, databases, orm_django, orm_sqlalchemy, parallel, queues, scale, watching
 
 BENCHMARKS = {
     "throughput": queues.throughput,
@@ -10,6 +10,8 @@ BENCHMARKS = {
     "sqlite": databases.sqlite,
     "postgres": databases.postgres,
     "django": orm_django.django,
+    "sqlalchemy_sqlite": orm_sqlalchemy.sqlite,
+    "sqlalchemy_postgres": orm_sqlalchemy.postgres,
     "cpu": parallel.cpu,
     "waiting": parallel.waiting,
     "concurrency": parallel.concurrency,

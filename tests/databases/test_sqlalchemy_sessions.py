@@ -262,3 +262,9 @@ def test_kills_leave_every_row_changed_once_by_each_job(process, db):
         assert service.client.wait(id).succeeded == rows
         assert "attempt.lost" in service.event_types(id)
     assert db.names() == {"item!!": rows}
+
+
+def test_a_selected_value_that_start_no_longer_gives_fails_the_job(sqlite):
+    totals = count(6)
+    job = run_over(sqlite.with_items(2), lambda ctx: select(Item.id, Item.id + next(totals)), print).job
+    assert (job.status, job.succeeded, "now hold other values" in job.extended_status) == ("Failed", 0, True)

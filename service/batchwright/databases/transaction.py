@@ -1,6 +1,7 @@
 """One transaction across a job's databases: which it may write to, when it may call out, and its commit."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -34,6 +35,7 @@ class Host(Protocol):
     """What a transaction needs from the unit of work that it belongs to."""
 
     write_backs: set[WriteBack]
+    spent: Counter[str]
 
     def pool(self, name: str) -> Pool: ...
 

@@ -133,8 +133,7 @@ class OrmSource:
                 f"start was called again to learn how to load a chunk, and no longer returns a query of "
                 f"{description['records']}. Make it return that query each time, and resume the job."
             )
-        if hasattr(query, "keep_values_of"):
-            query.keep_values_of(description)
+        query.keep_values_of(description)
         return query, False
 
 

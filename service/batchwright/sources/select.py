@@ -1,6 +1,7 @@
 """A SQLAlchemy select as a source of records. This module implements `Orm`, and `orm.py` says how it is used."""
 
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import Any, NoReturn
 
 import sqlalchemy
@@ -13,7 +14,7 @@ from batchwright.databases.database import SqlDatabase
 from batchwright.databases.orm.sqlalchemy_reads import open_reader
 from batchwright.databases.transaction import Transaction
 from batchwright.settings import DEFAULT_DATABASE
-from batchwright.sources.orm import Key
+from batchwright.sources.orm import Key, QueryChanged
 
 _KEYS_AT_ONCE = 5_000
 _AGGREGATES = {
@@ -80,7 +81,20 @@ class BoundSelect:
 
     def describe(self) -> dict[str, Any]:
         names = [each["name"] or "an expression" for each in self._selected]
-        return {"records": f"{', '.join(names)} by {', '.join(self.key)} on {self.database}"}
+        return {"records": f"{', '.join(names)} by {', '.join(self.key)} on {self.database}", "values": self._values()}
+
+    def keep_values_of(self, description: dict[str, Any]) -> None:
+        if self._values() != description["values"]:
+            raise QueryChanged(
+                "start was called again to learn how to load a chunk, and the select's columns or options now hold "
+                "other values. Take such a value, for instance a total or a cut-off time, as a parameter of the job."
+            )
+
+    def _values(self) -> str:
+        """Return a digest of the values that go into a record. Those of the filter are stored with it."""
+        keys = (part._generate_cache_key() for part in (*map(_element, self._expressions), *self._select._with_options))
+        found = [repr(bound.effective_value) for key in keys if key for bound in key.bindparams]
+        return sha256(repr(sorted(found)).encode()).hexdigest()
 
     def keys(self) -> Iterator[Key]:
         select = self._select
@@ -114,7 +128,7 @@ class BoundSelect:
         select = self._unlimited if self._select._setup_joins else self._unlimited.order_by(None)
         matching = _as_one(self._columns).in_(self._matching(keys, filter_sql))
         select, width = select.where(matching), len(self._selected)
-        options = {"yield_per": None, "stream_results": False}
+        options = {"yield_per": None, "stream_results": False, "populate_existing": True}
         if width == 1 and not self._expressions:
             instances = self._session.scalars(select, execution_options=options).unique()
             return [(instance_state(each).identity or (), each) for each in instances]

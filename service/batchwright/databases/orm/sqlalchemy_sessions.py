@@ -136,8 +136,7 @@ class _SessionParticipant:
             self._reader.close()
 
     def _count_writes(self) -> int:
-        unit: Any = self._transaction.host
-        return int(unit.spent["writes"])
+        return self._transaction.host.spent["writes"]
 
     def _bind_for(self, clause: Any) -> sqlalchemy.Connection:
         self._transaction.check_not_ended()
