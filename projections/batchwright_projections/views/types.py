@@ -8,6 +8,7 @@ from msgspec import Struct
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind, Outcome, RequestStatus, Status
 from batchwright_events.types import Amount, MissedPolicy, Usage, Wait
+from batchwright_projections.views.base import View
 from batchwright_projections.views.dry_run import DryRunView
 
 T = TypeVar("T")
@@ -20,17 +21,17 @@ class Listing(Struct, Generic[T]):
     next: str | None = None
 
 
-class Moment(Struct):
+class Moment(View):
     status: Status
     at: datetime
 
 
-class UsageView(Struct):
+class UsageView(View):
     total: Usage
     peak: Usage  # The peak is the most that one chunk or step used.
 
 
-class JobView(Struct, kw_only=True):
+class JobView(View, kw_only=True):
     id: str
     job: str
     kind: Kind
@@ -78,7 +79,7 @@ class JobView(Struct, kw_only=True):
     position: int
 
 
-class ThreadView(Struct, kw_only=True):
+class ThreadView(View, kw_only=True):
     id: int
     status: Status
     first: int
@@ -93,7 +94,7 @@ class ThreadView(Struct, kw_only=True):
     ended_at: datetime | None
 
 
-class RequestView(Struct, kw_only=True):
+class RequestView(View, kw_only=True):
     number: int
     key: Any = None
     thread: int | None = None
@@ -108,7 +109,7 @@ class RequestView(Struct, kw_only=True):
     ended_at: datetime | None = None
 
 
-class RequestEvent(Struct, kw_only=True):
+class RequestEvent(View, kw_only=True):
     """One line in a request's history."""
 
     position: int
@@ -124,7 +125,7 @@ class RequestEvent(Struct, kw_only=True):
     repeated: bool = False
 
 
-class ErrorView(Struct, kw_only=True):
+class ErrorView(View, kw_only=True):
     error_type: str
     count: int
     message: str
@@ -133,12 +134,12 @@ class ErrorView(Struct, kw_only=True):
     traceback: str
 
 
-class PruneResult(Struct):
+class PruneResult(View):
     jobs: int = 0
     cut: int | None = None  # The log now begins after this position.
 
 
-class ScheduleView(Struct):
+class ScheduleView(View):
     name: str
     cron: str
     timezone: str

@@ -1,7 +1,6 @@
 """The data folder: the ledger, the admin token, and what the folder remembers outside the ledger."""
 
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,8 @@ from typing import Any
 
 import msgspec
 
+from batchwright.folder_reader import FolderReader
+from batchwright.folder_reader import new_token as new_token
 from batchwright.refusal import Invalid, NotFound
 from batchwright.settings import Settings, load_settings
 
@@ -28,17 +29,11 @@ _OWN_FILE_NAMES = {
 }
 
 
-def new_token() -> str:
-    return f"bw_{secrets.token_urlsafe(32)}"
-
-
-class Folder:
+class Folder(FolderReader):
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self.ledger = self.path / "ledger.sqlite"
+        super().__init__(path)
         self.locks = self.path / "locks"
         self._scratch = self.path / "scratch"
-        self._token, self._url, self._setups = (self.path / name for name in ("token", "url", "setups"))
 
     def create(self) -> None:
         """Create the data folder, private to its owner. Refuse an existing folder that holds unrelated files."""
@@ -72,16 +67,9 @@ class Folder:
                 f"The ledger of {self.path} is in PostgreSQL. Name it with --ledger, or choose another --data-dir."
             )
 
-    def token(self) -> str | None:
-        return self._token.read_text().strip() if self._token.is_file() else None
-
     def keep_token(self, token: str) -> None:
         if token != self.token():
             self._write_atomically(self._token, token)
-
-    def url(self) -> str | None:
-        """Return the URL at which the process that owns the folder listens, if there is one."""
-        return self._url.read_text().strip() if self._url.is_file() else None
 
     def record_url(self, url: str | None) -> None:
         """Record the URL at which this process listens, or remove the record if `url` is None."""
@@ -89,13 +77,6 @@ class Folder:
             self._write_atomically(self._url, url)
         else:
             self._url.unlink(missing_ok=True)
-
-    def remembered(self, job: str | None = None) -> dict[str, Any]:
-        """Return the settings that `batchwright run` remembered for the job, or else the latest ones."""
-        for path in (self._setups / f"{Path(job or '').name}.json", self._setups / "latest.json"):
-            if path.is_file():
-                return msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        return {}
 
     def remember(self, settings: Settings, job: str = "latest") -> None:
         """Save the job files, databases and related settings, so that `retry` works after `run` with no service.

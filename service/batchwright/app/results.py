@@ -1,5 +1,6 @@
 """What a Python caller gets back from running a job: its views, and those of the jobs that it chained."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import Struct
@@ -24,7 +25,7 @@ class Run(Struct):
     errors: list[ErrorView]
     children: list["Run"]  # Children are the jobs that this job submitted or enqueued.
     changes: list[Change]  # Only a dry run records its changes.
-    emails: list[Email] = []  # The emails of the job and its children are collected here, and none is sent.
+    emails: list[Email] = []  # A test collects the emails of the job and its children here, and sends none.
 
     @property
     def result(self) -> Any:
@@ -36,14 +37,23 @@ async def collect(service: Service, id: str) -> Run:
     job = await service.feeds.wait_until(id, is_at_rest)
     if job.waiting_for:
         raise Unavailable(job.waiting_for.detail)
-    reader = service.reader()
+    return await _gather(service, job, collect)
+
+
+async def collect_now(service: Service, id: str) -> Run:
+    """Gather the views of the job and its children as they are, without waiting for any of them."""
+    return await _gather(service, await service.job(id), collect_now)
+
+
+async def _gather(service: Service, job: JobView, of_child: Callable[[Service, str], Awaitable[Run]]) -> Run:
+    reader, id = service.reader(), job.id
     children = (await reader.jobs({"parent": id}, None, NO_LIMIT)).items
     return Run(
         job,
         (await reader.requests(id, RequestFilter(), 0, NO_LIMIT)).items,
         (await reader.threads(id, 0, NO_LIMIT)).items,
         (await reader.errors(id)).items,
-        [await collect(service, child.id) for child in reversed(children)],
+        [await of_child(service, child.id) for child in reversed(children)],
         (await changes_of(service.store, id, 0, NO_LIMIT))[0],
     )
 

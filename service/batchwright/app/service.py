@@ -14,6 +14,7 @@ from batchwright.engine.commands.submissions import Start
 from batchwright.protocol.submission import NewJob
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
+from batchwright_events.types import Page
 from batchwright_projections.folds.job_row import JOBS, Job
 
 _ENDED_OR_PAUSED = (*ENDED, Status.PAUSED)
@@ -27,16 +28,26 @@ class Service(Instance):
         return Intake(self)
 
     async def run(
-        self, submission: dict[str, Any], actor: str, file: Upload | None, *, afresh: bool, say: Callable[[str], object]
+        self,
+        submission: dict[str, Any],
+        actor: str,
+        file: Upload | None,
+        *,
+        afresh: bool,
+        say: Callable[[str], object],
+        pages: list[Page] | None = None,
     ) -> str:
         """Continue the same job if it is unfinished, or else start a new one, and return its id.
 
         A job is the same if it has the same class, input, database and parameters. With `afresh`, a new job is always
         started. `say` shows a message to the user. The caller follows the job, and calls `mark_finished` once it has
-        shown how the job and its chain ended.
+        shown how the job and its chain ended. `pages` hold records that bypass JSON, so that they keep their types.
         """
         digest = await digest_of(file)
         new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
+        if pages is not None:
+            new.pages = pages
+            new.signature = new.signature and rerun.signature_of(new, digest)
         self.folder.remember(self.settings)
         last = await rerun.same_job(self.reader(), new, digest, submission.get("params", ())) if new.signature else None
         if last and not afresh and last.status is not Status.NEW and await self._continue(last, submission, actor, say):

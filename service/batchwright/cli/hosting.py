@@ -23,8 +23,10 @@ from batchwright.app.startup import open_for_reading, open_service
 from batchwright.client.client import Client
 from batchwright.databases.registry import is_file
 from batchwright.engine.commands.tokens import ADMIN
+from batchwright.protocol.messages import Setup
 from batchwright.refusal import Invalid
 from batchwright.settings import Settings
+from batchwright.supervisor.processes import ProcessWorker, Worker
 
 log = structlog.get_logger()
 
@@ -81,28 +83,43 @@ def host(
     It runs only the jobs that the command acts on, unless `runs_all_jobs` is set. With `checked`, it refuses to start
     if a job class or a database has a problem.
     """
+    with host_as_guest(settings, writable=writable, checked=checked, runs_all_jobs=runs_all_jobs) as hosted:
+        previous_handlers = {signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler)}
+        try:
+            yield hosted
+        finally:
+            previous_handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
+            for number in _STOP_SIGNALS:
+                signal.signal(number, _stop_at_once)
+    for number, handler in previous_handlers.items():
+        signal.signal(number, handler)
+
+
+@contextmanager
+def host_as_guest(
+    settings: Settings,
+    *,
+    writable: bool = True,
+    checked: bool = False,
+    runs_all_jobs: bool = False,
+    start_worker: Callable[[Setup], Awaitable[Worker]] = ProcessWorker.start,
+) -> Iterator[Hosted]:
+    """Host a service as `host` does, in a process that belongs to somebody else, whose signals are left alone."""
     with listen("127.0.0.1", 0) as listener, start_blocking_portal(backend_options=_BACKEND_OPTIONS) as portal:
         server = _HttpServer(
             listener, user_name(), check=partial(_check_setup, needs_databases=True) if checked else None
         )
+        url = advertised_url(settings, listener)
         opened = (
-            open_service(
-                settings, runs_all_jobs=runs_all_jobs, url=advertised_url(settings, listener), around=server.open
-            )
+            open_service(settings, runs_all_jobs=runs_all_jobs, url=url, around=server.open, start_worker=start_worker)
             if writable
             else _open_read_only(settings, server)
         )
-        with portal.wrap_async_context_manager(opened) as service:
-            previous_handlers = {signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler)}
-            try:
-                with Client(url_of(listener), service.admin_token, retry_s=1) as client:
-                    yield Hosted(service, client, portal, partial(server.access.sign_in_link, url_of(listener)))
-            finally:
-                previous_handlers[signal.SIGINT] = signal.getsignal(signal.SIGINT)
-                for number in _STOP_SIGNALS:
-                    signal.signal(number, _stop_at_once)
-        for number, handler in previous_handlers.items():
-            signal.signal(number, handler)
+        with (
+            portal.wrap_async_context_manager(opened) as service,
+            Client(url_of(listener), service.admin_token, retry_s=1) as client,
+        ):
+            yield Hosted(service, client, portal, partial(server.access.sign_in_link, url_of(listener)))
 
 
 @asynccontextmanager

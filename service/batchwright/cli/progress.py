@@ -36,8 +36,7 @@ def follow_to_end(client: "Client", id: str, *, as_json: bool, is_hosted_here: b
                 raise
             job, waiting = _pause(client, current), []
         else:
-            children = list(client.jobs(parent=current)) if is_hosted_here else []
-            waiting += [child.id for child in reversed(children) if _runs_soon(child)]
+            waiting += children_to_follow(client, current) if is_hosted_here else []
         if current == id or not as_json:
             show_job(client, job, as_json=as_json)
         code = max(code, exit_code(job) if job.status in ENDED else 1)
@@ -52,6 +51,11 @@ def follow(client: "Client", id: str) -> "JobView":
             if job.status in _IDLE_STATUSES and not job.stopping:
                 break
     return job
+
+
+def children_to_follow(client: "Client", id: str) -> list[str]:
+    """Return the ids of the jobs that a job has chained and that will run soon, the oldest first."""
+    return [child.id for child in reversed(list(client.jobs(parent=id))) if _runs_soon(child)]
 
 
 def _runs_soon(job: "JobView") -> bool:

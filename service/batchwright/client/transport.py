@@ -1,23 +1,23 @@
 """Sends HTTP requests to a service, decodes its answers and refusals, and retries where that is safe."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx2
 import msgspec
 
+from batchwright.client.calls import Call, Events, Pages, Plan
 from batchwright.protocol.formats import format_of_file
 from batchwright.protocol.http import Problem
 from batchwright.refusal import Invalid, Refusal, Unavailable, refusal_of
-from batchwright_projections.views.types import Listing
 
 T = TypeVar("T")
 
 _TRANSIENT_STATUSES = (502, 503, 504)
-_STREAM_TIMEOUT_S = 60  # The service sends four keep-alives in this time.
+RECONNECT_PAUSE_S = 0.1
 
 
 class Unreachable(Unavailable):
@@ -26,113 +26,122 @@ class Unreachable(Unavailable):
     code = "unreachable"
 
 
-class Transport:
+class Endpoint:
+    """A service's address, and the rules for calling it, which do not depend on whether the client blocks."""
+
     def __init__(self, url: str, token: str, timeout_s: float, retry_s: float) -> None:
         if not url.startswith(("http://", "https://")):
             raise Invalid(f"A service's URL looks like http://127.0.0.1:8420, not {url!r}.")
         self.url, self.timeout_s, self.retry_s = url, timeout_s, retry_s
-        self._http = httpx2.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {token.strip()}"},
-            verify=url.startswith("https"),  # Loading certificates takes longer than most commands do.
+        self.client_options: dict[str, Any] = {
+            "base_url": url,
+            "headers": {"Authorization": f"Bearer {token.strip()}"},
+            "verify": url.startswith("https"),  # Loading certificates takes longer than most commands do.
             # A proxy from the environment must not be used for this machine.
-            trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
-        )
+            "trust_env": httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+        }
+
+    def request_options(self, call: Call) -> dict[str, Any]:
+        """Return what the HTTP library needs to build the request, except its content."""
+        content_type = format_of_file(call.body) if isinstance(call.body, Path) else "application/json"
+        timeout_s = None if call.timeout_s is None else self.timeout_s + call.timeout_s
+        return {
+            "method": call.method,
+            "url": call.path,
+            "params": {name: msgspec.to_builtins(value) for name, value in call.params.items() if value is not None},
+            "headers": {"Content-Type": content_type, **call.headers},
+            "timeout": httpx2.Timeout(timeout_s, connect=self.timeout_s),
+        }
+
+    def cut_short(self, error: httpx2.TransportError) -> Unreachable:
+        return Unreachable(f"The download from {self.url} was cut short: {error}.")
+
+
+class Retries:
+    """Decides whether a call that has failed is tried again."""
+
+    def __init__(self, endpoint: Endpoint, call: Call) -> None:
+        self._url, self._deadline, self._pause_s = endpoint.url, time.monotonic() + endpoint.retry_s, 0.025
+        self._can_repeat = call.method == "GET" or "Idempotency-Key" in call.headers
+
+    def pause_after(self, failure: httpx2.Response | httpx2.TransportError) -> float:
+        """Return how many seconds to wait before the next try, or raise the refusal if there is to be none."""
+        if isinstance(failure, httpx2.Response):
+            is_transient = self._can_repeat and failure.status_code in _TRANSIENT_STATUSES
+        else:
+            is_transient = self._can_repeat or isinstance(failure, httpx2.ConnectError)
+        self._pause_s = min(2 * self._pause_s, 1)
+        if not is_transient or time.monotonic() + self._pause_s > self._deadline:
+            raise self._refusal(failure) from None
+        return self._pause_s
+
+    def _refusal(self, failure: httpx2.Response | httpx2.TransportError) -> Refusal:
+        if not isinstance(failure, httpx2.Response):
+            return Unreachable(f"The service at {self._url} does not answer: {str(failure) or type(failure).__name__}.")
+        try:
+            problem = msgspec.json.decode(failure.content, type=Problem)
+        except msgspec.DecodeError:
+            return Unreachable(f"{self._url} answered {failure.status_code}, and not as Batchwright does.")
+        return refusal_of(problem.status, problem.code, problem.detail)
+
+
+class Transport:
+    """Carries out the routes' calls, and blocks meanwhile."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._http = endpoint, httpx2.Client(**endpoint.client_options)
 
     def close(self) -> None:
         self._http.close()
 
-    def call(self, kind: type[T], method: str, path: str, body: Any = None, **options: Any) -> T:
-        """Send a request, and decode its JSON response as `kind`."""
-        with closing(self.open(method, path, body, **options)) as response:
-            return msgspec.json.decode(response.content or b"null", type=kind)
+    def result(self, plan: Plan[T]) -> T:
+        try:
+            call = next(plan)
+            while True:
+                call = plan.send(self._fetch(call))
+        except StopIteration as end:
+            return cast(T, end.value)
 
-    def pages(self, kind: type[T], path: str, **params: Any) -> Iterator[T]:
-        """Yield the items of a listing, fetching one page after another."""
-        while True:
-            page = self.call(Listing[kind], "GET", path, params=params)  # type: ignore[valid-type]
-            yield from page.items
-            if page.next is None:
-                return
-            params["after"] = page.next
-
-    def download(self, path: str, target: IO[bytes], **params: Any) -> None:
-        with closing(self.open("GET", path, params=params, stream=True, timeout_s=None)) as response:
-            try:
-                target.writelines(response.iter_bytes())
-            except httpx2.TransportError as error:
-                raise Unreachable(f"The download from {self.url} was cut short: {error}.") from None
-
-    def events(self, path: str, **params: Any) -> Iterator[str]:
-        """Yield the data of each server-sent event. If the stream ends, reconnect and go on after the last event."""
-        headers: dict[str, str] = {}
-        while True:
-            response = self.open("GET", path, params=params, headers=headers, stream=True, timeout_s=_STREAM_TIMEOUT_S)
-            with closing(response):
+    def items(self, source: Pages[T] | Events[T]) -> Iterator[T]:
+        while source.has_more:
+            if isinstance(source, Pages):
+                yield from self.result(source.next_page())
+                continue
+            with closing(self._open(source.call, stream=True)) as response, suppress(httpx2.TransportError):
                 if response.status_code == 204:
                     return
-                try:
-                    for event in httpx2.EventSource(response, max_event_size=None):
-                        if event.data:
-                            headers["Last-Event-ID"] = event.id
-                            yield event.data
-                except httpx2.TransportError:
-                    pass
-            time.sleep(0.1)
+                for event in httpx2.EventSource(response, max_event_size=None):
+                    if event.data:
+                        yield source.take(event.id, event.data)
+                        if not source.has_more:
+                            return
+            time.sleep(RECONNECT_PAUSE_S)
 
-    def open(
-        self,
-        method: str,
-        path: str,
-        body: Any = None,
-        *,
-        params: Mapping[str, Any] | None = None,
-        headers: Mapping[str, str] | None = None,
-        stream: bool = False,
-        timeout_s: float | None = 0,
-    ) -> httpx2.Response:
-        """Send a request and return its successful response, or raise its refusal.
+    def _fetch(self, call: Call) -> bytes:
+        with closing(self._open(call, stream=call.target is not None)) as response:
+            if call.target is None:
+                return response.content
+            try:
+                call.target.writelines(response.iter_bytes())
+            except httpx2.TransportError as error:
+                raise self._endpoint.cut_short(error) from None
+            return b""
 
-        A `body` that is a Path is sent as a file, and any other as JSON. `timeout_s` is added to the usual time-out,
-        and None means no limit.
-        """
-        query = {name: msgspec.to_builtins(value) for name, value in (params or {}).items() if value is not None}
-        all_headers = {
-            "Content-Type": format_of_file(body) if isinstance(body, Path) else "application/json",
-            **(headers or {}),
-        }
-        timeout = httpx2.Timeout(None if timeout_s is None else self.timeout_s + timeout_s, connect=self.timeout_s)
-        can_repeat = method == "GET" or "Idempotency-Key" in all_headers
-        deadline, pause_s = time.monotonic() + self.retry_s, 0.05
+    def _open(self, call: Call, *, stream: bool) -> httpx2.Response:
+        """Send a request and return its successful response, or raise its refusal."""
+        retries, options = Retries(self._endpoint, call), self._endpoint.request_options(call)
         while True:
             try:
-                with _content(body) as content:
-                    request = self._http.build_request(
-                        method, path, params=query, headers=all_headers, content=content, timeout=timeout
-                    )
-                    response = self._http.send(request, stream=stream)
-                    if response.is_success:
-                        return response
-                    refusal = self._read_refusal(response)
-                is_transient = can_repeat and response.status_code in _TRANSIENT_STATUSES
+                with call.body.open("rb") if isinstance(call.body, Path) else nullcontext(json_of(call)) as content:
+                    response = self._http.send(self._http.build_request(**options, content=content), stream=stream)
+                if response.is_success:
+                    return response
+                with closing(response):
+                    response.read()
+                time.sleep(retries.pause_after(response))
             except httpx2.TransportError as error:
-                refusal = Unreachable(f"The service at {self.url} does not answer: {error or type(error).__name__}.")
-                is_transient = can_repeat or isinstance(error, httpx2.ConnectError)
-            if not is_transient or time.monotonic() + pause_s > deadline:
-                raise refusal
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, 1)
-
-    def _read_refusal(self, response: httpx2.Response) -> Refusal:
-        with closing(response):
-            try:
-                problem = msgspec.json.decode(response.read(), type=Problem)
-            except msgspec.DecodeError:
-                return Unreachable(f"{self.url} answered {response.status_code}, and not as Batchwright does.")
-        return refusal_of(problem.status, problem.code, problem.detail)
+                time.sleep(retries.pause_after(error))
 
 
-def _content(body: Any) -> AbstractContextManager[Any]:
-    if isinstance(body, Path):
-        return body.open("rb")
-    return nullcontext(None if body is None else msgspec.json.encode(body))
+def json_of(call: Call) -> bytes | None:
+    return None if call.body is None else msgspec.json.encode(call.body)

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 from batchwright_events.options import Positive, declared_options
 from batchwright_events.statuses import Role
 from batchwright_events.types import MissedPolicy
+from batchwright_projections.views.base import View
 
 
 class RequestBody(Struct, forbid_unknown_fields=True):
@@ -78,7 +79,7 @@ class NewToken(RequestBody):
     role: Role
 
 
-class IssuedToken(Struct):
+class IssuedToken(View):
     name: str
     role: Role
     token: str
@@ -95,7 +96,7 @@ class Session(Struct):
     role: Role | None
 
 
-class EventView(Struct):
+class EventView(View):
     position: int
     job: str | None
     type: str
@@ -107,14 +108,14 @@ class EventView(Struct):
     data_hash: str | None
 
 
-class Allowance(Struct):
+class Allowance(View):
     """A limit, and how much of it is used."""
 
     used: float
     limit: float | None
 
 
-class LimitsView(Struct):
+class LimitsView(View):
     profile: str
     per_attempt: dict[str, float]
     daily_executions: Allowance

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 
 from batchwright.authoring.errors import DefinitionError
@@ -51,7 +51,9 @@ class Registry:
                 registry.problems.append(f"{source} cannot be loaded: {describe_briefly(error)}")
         if setup.hooks:
             try:
-                registry.hooks = _hooks_in(importer.import_source(hooks_source) if hooks_source else None, hooks_name)
+                registry.hooks = hooks_in(
+                    vars(importer.import_source(hooks_source)) if hooks_source else {}, hooks_name
+                )
             except BaseException as error:
                 registry.classes.clear()  # No job may run without the operator's hooks.
                 registry.problems.append(f"The hooks {setup.hooks} cannot be loaded: {describe_briefly(error)}")
@@ -96,8 +98,8 @@ class Registry:
                 raise DefinitionError(f"Two job classes are named {job.__name__}. Rename one.")
 
 
-def _hooks_in(module: ModuleType | None, name: str) -> Hooks:
-    found = getattr(module, name, None)
+def hooks_in(namespace: Mapping[str, object], name: str) -> Hooks:
+    found = namespace.get(name)
     if not inspect.isclass(found) or not issubclass(found, Hooks):
         raise DefinitionError("the setting must name a subclass of Hooks, as in hooks.py:Audit.")
     return found()

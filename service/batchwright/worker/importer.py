@@ -15,6 +15,7 @@ from types import CodeType, ModuleType
 
 from batchwright.databases.errors import Fatal
 from batchwright.protocol.messages import CodeSnapshot
+from batchwright.worker.packages import name_in_package, root_of
 
 _OUR_PACKAGES = ("batchwright", "batchwright_events", "batchwright_projections")
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
@@ -90,6 +91,29 @@ class Importer:
         for module in list(sys.modules.values()):  # Another jobs file may already have imported this one.
             if isinstance(module, ModuleType) and vars(module).get("__file__") == path:
                 return module
+        sys.path.append(str(Path.cwd()))
+        name = self._name_in_package(path)
+        return self._import_from_package(path, name) if name else self._import_plain_file(path)
+
+    def _name_in_package(self, path: str) -> str | None:
+        if not self._is_frozen:
+            return name_in_package(Path(path), self.snapshot.files[path])
+        # The folders may have changed since, so the snapshot says how the file was imported.
+        name = next((name for name, place in self.snapshot.modules.items() if place == path), None)
+        return None if name == Path(path).stem else name
+
+    def _import_from_package(self, path: str, name: str) -> ModuleType:
+        file = Path(path)
+        sys.path.insert(0, str(root_of(file, name)))
+        # Neighbours can still be imported by their bare names, but a `shop/email.py` must not hide Python's own.
+        sys.path.append(str(file.parent))
+        self.add(path, name)
+        module = importlib.import_module(name)
+        if (spec := self.find_on_disk(file.stem)) and spec.origin == path:
+            sys.modules.setdefault(file.stem, module)  # A neighbour that imports the bare name gets no second copy.
+        return module
+
+    def _import_plain_file(self, path: str) -> ModuleType:
         sys.path.insert(0, str(Path(path).parent))
         stem = Path(path).stem
         name = stem if stem not in sys.modules else f"{stem}_{sha256(path.encode()).hexdigest()[:8]}"

@@ -1,0 +1,268 @@
+"""Every route of the HTTP API, defined once for both clients."""
+
+import math
+import os
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any, Literal
+from urllib.parse import quote
+
+import msgspec
+
+from batchwright.authoring.jobs import Job
+from batchwright.client.calls import Call, Events, Pages, Plan, call
+from batchwright.client.methods import returns, yields
+from batchwright.protocol.http import EventView, IssuedToken, LimitsView, NewSchedule
+from batchwright.protocol.params import params_to_submit
+from batchwright.protocol.submission import JobClass
+from batchwright.refusal import Invalid
+from batchwright_events.statuses import ENDED
+from batchwright_events.types import Change, MissedPolicy
+from batchwright_projections.folds.tokens import TokenView
+from batchwright_projections.views.attempts import EndedAttempt, SlotsView
+from batchwright_projections.views.history import HistoryLine
+from batchwright_projections.views.report import JobReport
+from batchwright_projections.views.statistics import StatisticsView
+from batchwright_projections.views.types import (
+    ErrorView,
+    JobView,
+    PruneResult,
+    RequestEvent,
+    RequestView,
+    ScheduleView,
+    ThreadView,
+)
+
+File = str | os.PathLike[str]
+AsOf = int | datetime | str | None  # A point in the past is a ledger position or a time.
+
+_LONG_POLL_S = 30
+
+
+class Routes:
+    """Each method says what to ask of the service. Its decorator has the client's transport do the asking."""
+
+    @returns
+    def submit(
+        self,
+        /,
+        job: str | Job | type[Job],
+        params: Mapping[str, Any] | None = None,
+        *,
+        records: Iterable[Any] | None = None,
+        file: File | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Plan[JobView]:
+        """Submit a job: an instance, whose fields are its parameters, or a class or its name, with `params`.
+
+        `fields` are any other fields of a submission, such as options. `records` is shorthand for `requests` that have
+        only an input, and `file` uploads the records from a file.
+        """
+        if isinstance(job, Job):
+            if params:
+                raise Invalid("A job instance has its parameters in its fields. Set them there, and give no `params`.")
+            params = params_to_submit(job)
+            job = type(job)
+        submission = {"job": job.__name__ if isinstance(job, type) else job, "params": dict(params or {}), **fields}
+        if records is not None:
+            submission["requests"] = [{"input": record} for record in records]
+        headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+        if file is None:
+            return call(JobView, "POST", "/v1/jobs", submission, headers=headers)
+        query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet, "encoding": encoding}
+        return call(JobView, "POST", "/v1/uploads", Path(file), params=query, headers=headers, timeout_s=None)
+
+    @returns
+    def add_requests(self, /, id: str, records: File | Iterable[Any], **file_options: str) -> Plan[JobView]:
+        """Add records, or a file of them, to a New job. For a file, `sheet` and `encoding` may be given."""
+        body = Path(records) if isinstance(records, str | os.PathLike) else [{"input": record} for record in records]
+        return call(JobView, "POST", _path(id, "requests"), body, params=file_options, timeout_s=None)
+
+    @returns
+    def job(self, id: str, *, as_of: AsOf = None) -> Plan[JobView]:
+        return call(JobView, "GET", _path(id), params={"as_of": as_of})
+
+    @yields
+    def jobs(self, /, **filters: Any) -> Pages[JobView]:
+        """Yield jobs, the newest first. The filters are `status`, `outcome`, `job`, `created_by` and `parent`."""
+        return Pages(JobView, "/v1/jobs", **filters)
+
+    @returns
+    def wait(self, id: str, timeout_s: float = math.inf) -> Plan[JobView]:
+        """Return the job once it has ended. Raise TimeoutError if that takes longer than `timeout_s`."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            seconds = round(min(max(deadline - time.monotonic(), 0), _LONG_POLL_S), 3)
+            job = yield from call(JobView, "GET", _path(id), params={"wait": seconds}, timeout_s=seconds)
+            if job.status in ENDED:
+                return job
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{id} is still {job.status} after {timeout_s:g} seconds.")
+
+    @yields
+    def watch(self, id: str) -> Events[JobView]:
+        """Yield the job now and as it changes, until it has ended. This survives a restart of the service."""
+        return Events(JobView, _path(id, "stream"), until=lambda job: job.status in ENDED)
+
+    @returns
+    def start(self, id: str) -> Plan[JobView]:
+        return call(JobView, "POST", _path(id, "start"))
+
+    @returns
+    def abort(self, id: str) -> Plan[JobView]:
+        return call(JobView, "POST", _path(id, "abort"))
+
+    @returns
+    def pause(self, id: str) -> Plan[JobView]:
+        return call(JobView, "POST", _path(id, "pause"))
+
+    @returns
+    def resume(self, /, id: str, **options: Any) -> Plan[JobView]:
+        """Resume a job that is Paused, Aborted or Failed. The options are `retry_failed` and `allow_repeats`."""
+        return call(JobView, "POST", _path(id, "resume"), options)
+
+    @returns
+    def retry(self, /, id: str, **options: Any) -> Plan[JobView]:
+        """Run a Completed job's failed requests again.
+
+        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish` and `allow_repeats`.
+        """
+        return call(JobView, "POST", _path(id, "retry"), options)
+
+    @returns
+    def move(self, /, id: str, **where: str | None) -> Plan[JobView]:
+        """Move a job in the flex queue. Give one of `to="front"`, `to="end"`, `before=id` and `after=id`."""
+        return call(JobView, "POST", _path(id, "move"), where)
+
+    @returns
+    def change(self, /, id: str, **options: Any) -> Plan[JobView]:
+        """Change a job's options, such as `threads` or `rate_limit`, also while it runs."""
+        return call(JobView, "PATCH", _path(id), options)
+
+    @yields
+    def threads(self, id: str, *, as_of: AsOf = None) -> Pages[ThreadView]:
+        return Pages(ThreadView, _path(id, "threads"), as_of=as_of, limit=1000)
+
+    @yields
+    def attempts(self, id: str) -> Pages[EndedAttempt]:
+        return Pages(EndedAttempt, _path(id, "attempts"), limit=1000)
+
+    @yields
+    def changes(self, id: str) -> Pages[Change]:
+        """Yield the rows that a dry run would have written."""
+        return Pages(Change, _path(id, "changes"), limit=1000)
+
+    @returns
+    def errors(self, id: str, *, as_of: AsOf = None) -> Plan[list[ErrorView]]:
+        return Pages(ErrorView, _path(id, "errors"), as_of=as_of).whole()
+
+    @yields
+    def requests(self, /, id: str, **filters: Any) -> Pages[RequestView]:
+        """Yield a job's requests. The filters are `status`, `key`, `repeated`, `search` and `as_of`."""
+        return Pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
+
+    @returns
+    def download(
+        self, /, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any
+    ) -> Plan[None]:
+        """Write the requests that pass the filters to a binary file."""
+        yield Call("GET", _path(id, "requests"), params={"format": format, **filters}, timeout_s=None, target=target)
+
+    @returns
+    def request(self, id: str, number: int, *, as_of: AsOf = None) -> Plan[RequestView]:
+        return call(RequestView, "GET", _path(id, "requests", number), params={"as_of": as_of})
+
+    @returns
+    def correct(self, id: str, number: int, input: Any) -> Plan[RequestView]:
+        """Replace a failed request's input, for its next retry."""
+        return call(RequestView, "PATCH", _path(id, "requests", number), {"input": input})
+
+    @returns
+    def request_history(self, id: str, number: int) -> Plan[list[RequestEvent]]:
+        return Pages(RequestEvent, _path(id, "requests", number, "history")).whole()
+
+    @yields
+    def history(self, id: str, *, chunks: bool = False) -> Pages[HistoryLine]:
+        return Pages(HistoryLine, _path(id, "history"), chunks=chunks, limit=1000)
+
+    @returns
+    def report(self, id: str) -> Plan[JobReport]:
+        return call(JobReport, "GET", _path(id, "report"))
+
+    @returns
+    def prune(self, /, **options: Any) -> Plan[PruneResult]:
+        """Erase ended jobs. Give either `jobs` or `older_than_days`, and optionally `only_payloads`."""
+        return call(PruneResult, "POST", "/v1/prune", options, timeout_s=None)
+
+    @yields
+    def events(self, *, job: str | None = None, after: int | None = None) -> Pages[EventView]:
+        return Pages(EventView, "/v1/events", job=job, after=after, limit=1000)
+
+    @yields
+    def follow(self, *, job: str | None = None, after: int | None = None) -> Events[EventView]:
+        """Yield every event once and in order, and keep waiting for more. This survives a restart of the service."""
+        return Events(EventView, "/v1/events/stream", job=job, after=after)
+
+    @returns
+    def queue(self) -> Plan[list[JobView]]:
+        return Pages(JobView, "/v1/queue").whole()
+
+    @returns
+    def slots(self) -> Plan[SlotsView]:
+        return call(SlotsView, "GET", "/v1/slots")
+
+    @returns
+    def stats(self, minutes: int = 60, *, as_of: AsOf = None) -> Plan[StatisticsView]:
+        return call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes, "as_of": as_of})
+
+    @returns
+    def limits(self) -> Plan[LimitsView]:
+        return call(LimitsView, "GET", "/v1/limits")
+
+    @returns
+    def job_classes(self) -> Plan[list[JobClass]]:
+        return Pages(JobClass, "/v1/job-classes").whole()
+
+    @returns
+    def schedules(self) -> Plan[list[ScheduleView]]:
+        return Pages(ScheduleView, "/v1/schedules").whole()
+
+    @returns
+    def create_schedule(
+        self,
+        name: str,
+        cron: str,
+        submission: Mapping[str, Any],
+        *,
+        timezone: str | None = None,
+        missed: MissedPolicy = "latest",
+        overlap: bool = False,
+    ) -> Plan[ScheduleView]:
+        schedule = NewSchedule(name, cron, dict(submission), timezone, missed, overlap)
+        return call(ScheduleView, "POST", "/v1/schedules", schedule)
+
+    @returns
+    def delete_schedule(self, name: str) -> Plan[None]:
+        yield Call("DELETE", f"/v1/schedules/{quote(name, safe='')}")
+
+    @returns
+    def tokens(self) -> Plan[list[TokenView]]:
+        return Pages(TokenView, "/v1/tokens").whole()
+
+    @returns
+    def create_token(self, name: str, role: str) -> Plan[IssuedToken]:
+        return call(IssuedToken, "POST", "/v1/tokens", {"name": name, "role": role})
+
+    @returns
+    def revoke_token(self, name: str) -> Plan[None]:
+        yield Call("DELETE", f"/v1/tokens/{quote(name, safe='')}")
+
+
+def _path(id: str, *segments: object) -> str:
+    return "/".join(["/v1/jobs", *(quote(str(part), safe="") for part in (id, *segments))])
