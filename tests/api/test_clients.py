@@ -28,11 +28,11 @@ def served(process, sqlite, tmp_path):
 
 
 def test_the_async_client_has_every_kind_of_route(served, tmp_path):
-    (tmp_path / "in.csv").write_text("n\n1\n2\n3\n")
+    (tmp_path / "in.jsonl").write_text("1\n2\n3\n")
 
     async def use():
         async with AsyncClient() as client:
-            id = (await client.submit(Echo, file="in.csv")).id
+            id = (await client.submit(Echo, file="in.jsonl")).id
             assert [view.outcome async for view in client.watch(id)][-1] == "Success"
             assert [request.number async for request in client.requests(id, limit=2)] == [1, 2, 3]
             assert ((await client.wait(id)).succeeded, await client.errors(id)) == (3, [])
@@ -46,7 +46,7 @@ def test_the_async_client_has_every_kind_of_route(served, tmp_path):
 
 def test_a_client_finds_the_service_and_submits_an_instance(served, sqlite):
     with Client() as client:
-        client.wait(client.submit(Append(suffix="?")).id)
+        client.wait(client.submit(Append(word="?")).id)
         with pytest.raises(Invalid, match="fields"):
             client.submit(Append(), {"suffix": "?"})
     assert [name[-1] for name in sqlite.column("SELECT name FROM item")] == ["?"] * 3
