@@ -268,3 +268,15 @@ def test_a_selected_value_that_start_no_longer_gives_fails_the_job(sqlite):
     totals = count(6)
     job = run_over(sqlite.with_items(2), lambda ctx: select(Item.id, Item.id + next(totals)), print).job
     assert (job.status, job.succeeded, "now hold other values" in job.extended_status) == ("Failed", 0, True)
+
+
+@KINDS
+def test_commit_expires_instances_so_that_they_do_not_overwrite_a_statements_write(db, bases):
+    def act(ctx, items):
+        for item in items:
+            ctx.db.session.execute(text("UPDATE item SET done = done + 100 WHERE id = :id"), {"id": item.id})
+            ctx.db.session.commit()
+            item.done += 1
+
+    assert run_over(db.with_items(2), select(Item), act, *bases).job.outcome == "Success"
+    assert db.column("SELECT done FROM item") == [101, 101]

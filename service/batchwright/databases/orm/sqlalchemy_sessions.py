@@ -50,7 +50,7 @@ class JobSession(Session):
     """A session that lasts as long as the transaction, and opens a connection only when it first needs one."""
 
     def __init__(self, bind_for: Callable[[Any], sqlalchemy.Connection], count_writes: Callable[[], int]) -> None:
-        super().__init__(expire_on_commit=False)
+        super().__init__()
         self._bind_for, self._count_writes = bind_for, count_writes
         self.known_writes = count_writes()  # The instances reflect this many of the transaction's writes.
         self.wrapper: AsyncSession | None = None
