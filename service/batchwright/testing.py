@@ -26,13 +26,13 @@ from batchwright.authoring.jobs import Hooks, Job
 from batchwright.engine.state import NEVER
 from batchwright.protocol.formats import format_of_file
 from batchwright.protocol.messages import Setup
+from batchwright.protocol.params import params_to_submit
 from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings, merge_settings
 from batchwright.sources.pages import pages_of
 from batchwright.supervisor.processes import Worker
 from batchwright.supervisor.threads import ThreadWorker, descendants
 from batchwright.worker.code import Registry
-from batchwright.worker.job_fields import params_to_submit
 from batchwright_events.bodies import EmailQueued
 from batchwright_events.types import Email
 from batchwright_projections.folds.outbox import OUTBOX

@@ -74,11 +74,16 @@ def test_a_fastapi_endpoint_returns_views_as_the_api_does(service):
     def listed() -> list[RequestView]:
         return list(service.client.requests(job.id))
 
+    @app.get("/more")
+    def more():
+        return [service.client.report(job.id), service.client.stats(), *service.client.history(job.id)]
+
     async def get():
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://app") as http:
-            return [(await http.get(path)).json() for path in ("/plain", "/typed", "/list", "/openapi.json")]
+            return [(await http.get(path)).json() for path in ("/plain", "/typed", "/list", "/more", "/openapi.json")]
 
-    untyped, annotated, requests, contract = asyncio.run(get())
+    untyped, annotated, requests, (report, *_), contract = asyncio.run(get())
+    assert report == service.http.get(f"/v1/jobs/{job.id}/report").json()
     assert untyped == annotated
     assert (annotated["id"], annotated["options"]["threads"], requests[0]["input"]) == (job.id, 1, 1)
     assert "percent_completed" in str(contract)

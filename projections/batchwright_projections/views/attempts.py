@@ -12,6 +12,7 @@ from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.folds.queue import QUEUE
 from batchwright_projections.folds.statistics import OVERALL
 from batchwright_projections.rows import Rows
+from batchwright_projections.views.base import View
 from batchwright_projections.views.jobs import job_view
 from batchwright_projections.views.types import JobView, Listing
 
@@ -24,13 +25,13 @@ class RunningAttempt(Struct):
     started_at: datetime
 
 
-class SlotsView(Struct):
+class SlotsView(View):
     slots: int
     running: list[RunningAttempt]
     active: list[JobView]
 
 
-class EndedAttempt(Struct):
+class EndedAttempt(View):
     position: int
     thread: int | None
     started_at: datetime

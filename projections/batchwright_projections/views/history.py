@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator
 from datetime import datetime
 
 import msgspec
-from msgspec import Struct
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
@@ -12,9 +11,10 @@ from batchwright_events.event import Event
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEEDED, Phase, Status
 from batchwright_events.store import Store, walk
+from batchwright_projections.views.base import View
 
 
-class HistoryLine(Struct):
+class HistoryLine(View):
     position: int  # A line that sums up several events has the position of the last.
     at: datetime
     actor: str

@@ -9,6 +9,7 @@ from batchwright_events import spans
 from batchwright_events.event import SYSTEM, Event
 from batchwright_events.statuses import ENDED, Loss, Outcome, Status
 from batchwright_events.store import walk
+from batchwright_projections.views.base import View
 from batchwright_projections.views.history import HistoryLine, describe
 from batchwright_projections.views.jobs import job_view
 from batchwright_projections.views.reader import Reader
@@ -45,7 +46,7 @@ class Recovery(Struct):
     text: str
 
 
-class JobReport(Struct, kw_only=True):
+class JobReport(View, kw_only=True):
     """A job's completion report. A list that could be long holds only its first 1,000 items."""
 
     job: JobView

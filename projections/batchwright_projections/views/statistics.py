@@ -21,6 +21,7 @@ from batchwright_projections.folds.statistics import (
     percentile,
 )
 from batchwright_projections.rows import Rows
+from batchwright_projections.views.base import View
 from batchwright_projections.views.jobs import success_ratio
 
 
@@ -39,7 +40,7 @@ class Throughput(Struct):
     busy_s: float
 
 
-class Summary(Struct, kw_only=True):
+class Summary(View, kw_only=True):
     jobs: int
     statuses: dict[str, int]
     outcomes: dict[str, int]

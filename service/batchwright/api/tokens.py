@@ -1,8 +1,8 @@
 """Routes for named tokens."""
 
 from batchwright.api.routes import Call, Routes
-from batchwright.app.folder import new_token
 from batchwright.engine.commands.tokens import CreateToken, RevokeToken, digest_of
+from batchwright.folder_reader import new_token
 from batchwright.protocol.http import IssuedToken, NewToken
 from batchwright_events.statuses import Role
 from batchwright_projections.folds.tokens import TOKENS, TokenView

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from batchwright.app.folder import Folder, new_token
+from batchwright.app.folder import Folder
 from batchwright.app.ledgers import open_ledger_reader, open_shared_ledger
 from batchwright.engine.commands.reports import Settle
 from batchwright.engine.state import Policy, State
+from batchwright.folder_reader import new_token
 from batchwright.refusal import Invalid
 from batchwright.runtime.clock import Clock
 from batchwright.runtime.commit_loop import CommitLoop

@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from batchwright.folder_reader import FolderReader
-from batchwright.folder_reader import new_token as new_token
 from batchwright.refusal import Invalid, NotFound
 from batchwright.settings import Settings, load_settings
 

@@ -7,12 +7,13 @@ from functools import partial
 from msgspec import structs
 
 from batchwright.app.election import standing_for_election
-from batchwright.app.folder import Folder, new_token
+from batchwright.app.folder import Folder
 from batchwright.app.leader import leading
 from batchwright.app.ledgers import open_ledger_reader, open_ledger_writer, open_shared_ledger
 from batchwright.app.roles import Follower, ReadOnly, Starting
 from batchwright.app.service import Service
 from batchwright.databases.registry import dialect_named, parse_address
+from batchwright.folder_reader import new_token
 from batchwright.logs import register_secrets
 from batchwright.protocol.messages import Setup
 from batchwright.refusal import Invalid

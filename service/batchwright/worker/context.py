@@ -15,11 +15,11 @@ from batchwright.authoring.jobs import AllowsCallouts, Job, Queueable, defines
 from batchwright.databases.database import SqlDatabase
 from batchwright.databases.originals import has_read_any
 from batchwright.databases.stored import check_survives_json
+from batchwright.protocol.params import params_to_submit
 from batchwright.refusal import Refusal
 from batchwright.salesforce.session import OrgSession
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker.failures import failure_at
-from batchwright.worker.job_fields import params_to_submit
 from batchwright.worker.org_work import open_org_session
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread

@@ -10,8 +10,6 @@ from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.databases.originals import has_read_any
 from batchwright.databases.stored import Annotator, Restorer
-from batchwright.protocol.params import params_to_submit as params_to_submit
-from batchwright.protocol.params import to_params as to_params
 from batchwright_events import values
 
 J = TypeVar("J", bound=Job)

@@ -13,6 +13,7 @@ from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
 from batchwright.authoring.query import Query, Soql
 from batchwright.databases.registry import dialect_named
 from batchwright.protocol.messages import Described, Setup
+from batchwright.protocol.params import to_params
 from batchwright.protocol.submission import JobClass, NewJob, NewRequest, Submission, check_rate_limit, checked_options
 from batchwright.refusal import Invalid, TooLarge, suggest
 from batchwright.salesforce.soql import Select
@@ -21,7 +22,6 @@ from batchwright.sources.pages import BadRecord, pages_of
 from batchwright.sources.query_scan import check_query
 from batchwright.validation import convert, in_utc
 from batchwright.worker.code import Registry
-from batchwright.worker.job_fields import to_params
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind
 from batchwright_events.types import Page, Spec, SubmittedQuery
