@@ -12,7 +12,7 @@ from tests.support.databases import Database, Postgres
 from tests.support.services import Process
 from tests.support.sqlalchemy_jobs import Item
 
-ROWS = 200_000
+ROWS = 100_000
 
 
 def bare_loop(database):

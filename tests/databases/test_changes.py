@@ -158,9 +158,9 @@ def test_a_key_that_matches_several_rows_writes_them_all(people):
     assert people.column("SELECT name FROM person") == ["a"] * 3
 
 
-def test_a_record_that_is_given_another_key_is_written_in_full(people):
+def test_a_new_dict_with_another_key_is_written_in_full(people):
     def act(ctx, records):
-        ctx.db.update("person", [records[0] | {"id": 2}], key="id")
+        ctx.db.update("person", [{**records[0], "id": 2}], key="id")
 
     run_over(people, KEYED, act)
     assert people.column("SELECT email FROM person ORDER BY id") == ["a@", "a@", "c@"]

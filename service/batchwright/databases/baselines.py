@@ -88,7 +88,7 @@ def _check_key_is_not_edited(write: Write, row: Mapping[str, Any], mentions: lis
         raise UsageError(
             f"The job changed {edited[0]} in a record, and {write.verb} finds the row in {write.table.name} by that "
             "column. To change it, pass another column as key, or use ctx.db.execute. To write to the row that has the "
-            "new value, pass a new dict."
+            "new value, pass a plain dict, such as dict(record)."
         )
 
 
