@@ -8,7 +8,7 @@ from benchmarks.measuring import compare, scratch
 from tests.django.test_manage import Shop
 from tests.support.databases import Database, Postgres
 
-ORDERS = 10_000
+ORDERS = 50_000
 LOOP = """
 import time
 from django.conf import settings

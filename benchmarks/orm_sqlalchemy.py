@@ -34,6 +34,7 @@ def ours(database):
         scratch() as folder,
         closing(Process(folder / "data", jobs=[sqlalchemy_jobs.__file__], db=database)) as running,
     ):
+        running.run("Exclaim", requests=[])  # As in the other benchmarks, the service is warm.
         return rate(running, "Exclaim")
 
 

@@ -14,7 +14,7 @@ A `Dialect` builds SQL and reads the catalogue, and a `Connection` wraps the dri
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -332,14 +332,9 @@ class Connection(ABC):
     def _known_tables(self) -> dict[str, Table]:
         return self._tables
 
-    @contextmanager
-    def translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except self.DriverError as error:
-            if meaning := self.translate(error):
-                raise meaning from error
-            raise
+    def translating_errors(self) -> "_Translating":
+        """Raise what `translate` makes of a driver's error in the block."""
+        return _Translating(self)
 
     def receipts_unusable(self, error: Exception, remedy: str) -> DatabaseNotWritable:
         """Return the error that says that receipts cannot be written, with `remedy` as the SQL that would fix it."""
@@ -348,6 +343,20 @@ class Connection(ABC):
             f"The table {RECEIPTS}, which makes writes exactly-once, cannot be created or used in {self.address.url}: "
             f"{cause}. Nothing was written. Have the owner run this, then resume the job: {remedy}"
         )
+
+
+class _Translating:
+    __slots__ = ("_connection",)
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, self._connection.DriverError) and (meaning := self._connection.translate(error)):
+            raise meaning from error
 
 
 def size_of(rows: list[Cells]) -> int:

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, Protocol
@@ -103,16 +103,9 @@ class Transaction:
         if self._host is None:
             raise UsageError(ENDED)
 
-    @contextmanager
-    def using(self) -> Iterator[None]:
+    def using(self) -> "_Use":
         """Hold the transaction's lock, and remember any interruption so that job code cannot swallow it."""
-        with self.lock:
-            self.check()
-            try:
-                yield
-            except Interruption as interruption:
-                self.interruption = interruption
-                raise
+        return _Use(self)
 
     def check(self) -> None:
         """Raise what has interrupted the transaction, even if job code caught it."""
@@ -353,6 +346,27 @@ class Transaction:
         """
         others = (each for each in self.sessions.values() if each is not session and each.connection)
         return [each for each in others if each.dialect.has_one_writer and session.dialect.has_one_writer]
+
+
+class _Use:
+    """The block of `Transaction.using`. Every statement has one, and a class is much quicker than a generator."""
+
+    __slots__ = ("_transaction",)
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+
+    def __enter__(self) -> None:
+        transaction = self._transaction
+        transaction.lock.acquire()
+        if transaction.interruption:
+            transaction.lock.release()
+            raise transaction.interruption
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Interruption):
+            self._transaction.interruption = error
+        self._transaction.lock.release()
 
 
 def _is_holding(sessions: dict[str, Session]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import sqlalchemy
 from sqlalchemy.orm import Load, Query, Session
@@ -21,6 +22,7 @@ _AGGREGATES = {
     *("count", "sum", "total", "avg", "min", "max", "every", "bool_and", "bool_or", "stddev", "variance"),
     *("group_concat", "aggregate_strings", "json_group_array", "json_group_object"),
 }
+_filters: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # Each select maps to the SQL of its filter.
 
 
 class Columns(dict[str, Any]):
@@ -126,8 +128,13 @@ class BoundSelect:
     def fetch(self, keys: list[Key], filter_sql: str) -> list[tuple[Key, Any]]:
         # The order of a join decides the order within a collection that contains_eager fills.
         select = self._unlimited if self._select._setup_joins else self._unlimited.order_by(None)
-        matching = _as_one(self._columns).in_(self._matching(keys, filter_sql))
-        select, width = select.where(matching), len(self._selected)
+        if self._select not in _filters:
+            _filters[self._select] = self.filter_sql()
+        if _filters[self._select] == filter_sql:  # As a rule, start has returned the same filter again.
+            select = select.where(self._among(self._columns, keys))
+        else:
+            select = select.where(_as_one(self._columns).in_(self._matching(keys, filter_sql)))
+        width = len(self._selected)
         options = {"yield_per": None, "stream_results": False, "populate_existing": True}
         if width == 1 and not self._expressions:
             instances = self._session.scalars(select, execution_options=options).unique()
@@ -165,7 +172,17 @@ class BoundSelect:
         """
         columns = [sqlalchemy.column(label.name, label.type) for label in self._labels]
         stored = sqlalchemy.text(filter_sql.replace(":", r"\:")).columns(*columns).subquery("batchwright_matching")
-        return sqlalchemy.select(*stored.c).where(_among(list(stored.c), keys))
+        return sqlalchemy.select(*stored.c).where(self._among(list(stored.c), keys))
+
+    def _among(self, columns: list[Any], keys: list[Key]) -> Any:
+        column, firsts = columns[0], list(dict.fromkeys(key[0] for key in keys))
+        takes_arrays = self._transaction.session(self.database).dialect.writes_sets
+        if takes_arrays and isinstance(column.type, sqlalchemy.Integer | sqlalchemy.Uuid):
+            first = column == sqlalchemy.any_(sqlalchemy.literal(firsts, sqlalchemy.ARRAY(column.type)))
+        else:
+            first = column.in_(firsts)
+        # SQLite uses no index for a list of tuples, so the first column is tested by itself too.
+        return first & _as_one(columns).in_(keys) if len(columns) > 1 else first
 
     def _find_key(self) -> tuple[list[Any], bool]:
         """Return the columns of the key, and whether they are selected.
@@ -252,9 +269,3 @@ def _is_aggregate(part: Any) -> bool:
 
 def _as_one(columns: list[Any]) -> Any:
     return sqlalchemy.tuple_(*columns) if len(columns) > 1 else columns[0]
-
-
-def _among(columns: list[Any], keys: list[Key]) -> Any:
-    first = columns[0].in_(list(dict.fromkeys(key[0] for key in keys)))
-    # SQLite uses no index for a list of tuples, so the first column is tested by itself too.
-    return first & _as_one(columns).in_(keys) if len(columns) > 1 else first

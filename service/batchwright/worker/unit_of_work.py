@@ -166,7 +166,8 @@ class UnitOfWork:
         return min(names, key=lambda name: (name != preferred, name != DEFAULT_DATABASE), default=None)
 
     def charge(self, **amounts: float) -> None:
-        self.spent.update(amounts)
+        for name, amount in amounts.items():
+            self.spent[name] += amount  # type: ignore[assignment]
         self.scope.governor.charge(amounts)
 
     def progress(self) -> None:

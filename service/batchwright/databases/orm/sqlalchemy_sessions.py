@@ -141,7 +141,10 @@ class _SessionParticipant:
     def _bind_for(self, clause: Any) -> sqlalchemy.Connection:
         self._transaction.check_not_ended()
         if self.session.in_nested_transaction() or not self._is_query(clause):
-            return self._lender.connection
+            # A flush asks this for every instance, so a connection that is lent already is returned directly.
+            bridge = self._transaction.session(self._name).bridge
+            lent: sqlalchemy.Connection = bridge.connection if bridge else self._lender.connection
+            return lent
         if self._reader is None or self._reader.invalidated:
             self._reader = open_reader(self._transaction, self._name)
         return self._reader

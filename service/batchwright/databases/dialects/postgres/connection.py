@@ -25,7 +25,7 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
-from batchwright.databases.dialects.postgres.driver import Cursor, Driver, SecondDriver
+from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
 from batchwright.databases.errors import (
@@ -65,7 +65,7 @@ class PostgresConnection(Connection):
         self.driver.adapters.register_dumper(dict, DictDumper)
         loading.remember_originals(self.driver.adapters)
         set_json_dumps(to_json_text, self.driver)
-        self._cursor = psycopg.RawCursor(self.driver)
+        self._cursor = OwnCursor(self.driver)
         loading.read_originals(self._cursor.adapters)
         self._is_brief_read = self._has_changed_schema = False
         self._traps = 0

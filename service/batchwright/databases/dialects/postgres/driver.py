@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
+from psycopg._preparing import Prepare
 from psycopg.adapt import AdaptersMap
 from psycopg.sql import Composable
 
@@ -51,7 +52,34 @@ class SecondDriver(Guarded, psycopg.Connection[Any]):
         """Do not warn that the session is open, since it belongs to the first connection."""
 
 
-class Cursor(psycopg.Cursor[Any]):
+class _PreparingOnce(psycopg.Cursor[Any]):
+    """A cursor whose `executemany` has the server plan its statement once.
+
+    The statement is prepared without a name. So it lasts only until the next one, and is safe behind a pooler.
+    """
+
+    _is_repeating = False
+    _prepared_types: tuple[int, ...] | None = None
+
+    def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
+        self._is_repeating, self._prepared_types = True, None
+        try:
+            super().executemany(query, params_seq, **options)
+        finally:
+            self._is_repeating = False
+
+    def _get_prepared(self, pgq: Any, prepare: bool | None = None) -> tuple[Prepare, bytes]:
+        if not self._is_repeating:
+            return Prepare.NO, b""
+        earlier, self._prepared_types = self._prepared_types, pgq.types
+        return Prepare.YES if earlier == pgq.types else Prepare.SHOULD, b""
+
+
+class OwnCursor(_PreparingOnce, psycopg.RawCursor[Any]):
+    """The cursor for Batchwright's own statements, which have numbered placeholders."""
+
+
+class Cursor(_PreparingOnce):
     """A psycopg cursor that runs every statement past its connection's watcher."""
 
     probes: Iterable[Probe] = ()  # The change recorder may use these before the statement runs.

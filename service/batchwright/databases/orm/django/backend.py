@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from django.db import connections
@@ -19,6 +19,7 @@ from batchwright.databases.orm.django.lending import lent
 # Batchwright pools the connections, and chooses their isolation level.
 _REPLACED_OPTIONS = ("pool", "isolation_level")
 
+_unwrapped = cache(inspect.unwrap)
 may_write_alone = ContextVar("may_write_alone", default=False)
 
 
@@ -45,7 +46,7 @@ def backend_class(alias: str) -> Any:
 
 def create_cursor(backend: Any, name: str | None = None) -> Any:
     """Return the driver's cursor as the backend configures it, whether or not this thread has an event loop."""
-    return inspect.unwrap(type(backend).create_cursor)(backend, name)
+    return _unwrapped(type(backend).create_cursor)(backend, name)
 
 
 def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> None:

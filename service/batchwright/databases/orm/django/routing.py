@@ -119,9 +119,8 @@ class _DjangoWork:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
         self._databases: dict[str, JoinedDatabase | None] = {}
-        self._stand_ins: dict[
-            tuple[int, str], StandIn | None
-        ] = {}  # Each thread has its own, as it would outside a job.
+        # Each thread has stand-ins of its own, as it would have connections outside a job.
+        self._stand_ins: dict[tuple[int, str], StandIn | None] = {}
         self._commit_hooks: list[Callable[[], object]] = []
         self._hooks_kept = 0
 
@@ -206,9 +205,8 @@ def _refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: boo
 
 
 def _writes(sql: str) -> bool:
-    if (
-        sql.upper().startswith("BEGIN") and ";" not in sql
-    ):  # Django's atomic block on SQLite begins so, and has written nothing yet.
+    # Django's atomic block on SQLite begins so, and has written nothing yet.
+    if sql.upper().startswith("BEGIN") and ";" not in sql:
         return False
     try:
         return parse(sql, dialect_named("sqlite").tokenize).effect is Effect.WRITES
