@@ -250,7 +250,8 @@ def test_a_dry_run_changes_nothing(db):
     assert db.names() == {"item": 2}
 
 
-def test_kills_leave_every_row_changed_once_by_each_job(process, db):
+def test_kills_leave_every_row_changed_once_by_each_job(process, any_db):
+    db = any_db
     rows, kills = int(os.environ.get("KILL_ROWS", 2_000)), int(os.environ.get("KILLS", 1))
     service = process(jobs=[sqlalchemy_jobs.__file__], db=db.with_items(rows))
     for name in ("Exclaim", "ExclaimAsync"):

@@ -35,9 +35,9 @@ class Shop:
 def test_reprice_changes_nothing_as_a_dry_run_and_each_row_once_through_kills(db, tmp_path):
     shop = Shop(tmp_path, db)
     shop.manage("batchwright", "run", "AddOrders", "-p", f"count={ORDERS}")
-    before, untouched = db.execute("SELECT * FROM shop_order ORDER BY id"), db.execute(UNTOUCHED)
+    before, untouched = db.dump(), db.execute(UNTOUCHED)
     assert "100 → 101" in shop.manage("batchwright", "run", "Reprice", "--dry-run", "--sample", 10)
-    assert db.execute("SELECT * FROM shop_order ORDER BY id") == before
+    assert db.dump() == before
     for kill in range(1, KILLS + 1):
         with shop.start("batchwright", "run", "Reprice", "--batch-size", 50) as process:
             while db.value("SELECT count(*) FROM shop_pricechange") < kill * ORDERS // (2 * KILLS):

@@ -113,6 +113,18 @@ class Database:
         command = [find_program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", self.url]
         subprocess.run(command, input=script, check=True, stdout=subprocess.DEVNULL)
 
+    def dump(self):
+        """Return the database's own dump as sorted lines, without receipts and the positions of sequences."""
+        if not self.is_postgres:
+            with closing(self.connect()) as connection:
+                lines = list(connection.iterdump())
+        else:
+            command = [find_program("pg_dump"), "--data-only", "--inserts", self.url]
+            text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+            lines = [line for line in text.split(";\n") if "INSERT INTO" in line]
+            lines = [line[line.index("INSERT INTO") :] for line in lines]
+        return sorted(line for line in lines if "batchwright_receipts" not in line and "sqlite_sequence" not in line)
+
     def value(self, sql):
         return self.execute(sql)[0][0]
 

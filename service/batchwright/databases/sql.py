@@ -77,7 +77,7 @@ def parse(sql: str, tokenize: Tokenizer) -> Parsed:
 
 
 def may_change_schema(parsed: Parsed) -> bool:
-    return parsed.verb not in (*_ON_DATA, "SET", "RESET")
+    return parsed.verb not in _ON_DATA and parsed.verb not in ("SET", "RESET")
 
 
 def redirects_session(parsed: Parsed) -> bool:

@@ -1,7 +1,7 @@
 """One transaction across a job's databases: which it may write to, when it may call out, and its commit."""
 
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -35,7 +35,7 @@ class Host(Protocol):
     """What a transaction needs from the unit of work that it belongs to."""
 
     write_backs: set[WriteBack]
-    spent: Counter[str]
+    spent: defaultdict[str, float]
 
     def pool(self, name: str) -> Pool: ...
 
@@ -113,6 +113,8 @@ class Transaction:
             raise self.interruption
 
     def session(self, name: str) -> Session:
+        if session := self.sessions.get(name):
+            return session
         with self.lock:
             if name not in self.sessions:
                 pool, mode = self.host.pool(name), self.mode
@@ -125,7 +127,8 @@ class Transaction:
 
     def open(self, session: Session, statement: Parsed | None = None) -> Connection:
         """Return the session's connection with its transaction begun, ready to run `statement` if one is given."""
-        connection = session.open(wait=not self._other_lock_holders(session), in_request=bool(self.request))
+        may_wait = session.connection is not None or not self._other_lock_holders(session)
+        connection = session.open(wait=may_wait, in_request=bool(self.request))
         if statement:
             if statement.effect is Effect.WRITES or statement.may_change_settings:
                 self.before_write(session, connection)
@@ -135,7 +138,8 @@ class Transaction:
 
     def open_to_write(self, session: Session, statement: Parsed | None = None) -> Connection:
         """Make the session the transaction's one writer, count a write, and return the connection."""
-        self._become_writer(session)
+        if self.writer is not session:
+            self._become_writer(session)
         self.host.charge(writes=1)
         return self.open(session, statement)
 
@@ -145,9 +149,10 @@ class Transaction:
         An edit that shows by then is somebody else's, whereas a later one may be the job's own.
         """
         history = session.history
-        targets = [each for each in list(self.host.write_backs) if each.database == session.pool.name]
-        if targets and not history.has_written and not connection.is_aborted:
-            rows = [group for group in self.host.given_rows() if history.may_be_stale(group[0], self.request)]
+        if not history.has_written and not connection.is_aborted:
+            targets = [each for each in list(self.host.write_backs) if each.database == session.pool.name]
+            given = self.host.given_rows() if targets else ()
+            rows = [group for group in given if history.may_be_stale(group[0], self.request)]
             for target in targets if rows else ():
                 history.fetch_current(connection, target, rows, partial(self.origins_in, target.database))
         history.will_write(self.request)
@@ -171,7 +176,8 @@ class Transaction:
             except WriteInRead as error:
                 if is_long or not is_trusted:
                     raise UsageError(f"This query can only read: {error}") from None
-                self._become_writer(session)
+                if self.writer is not session:
+                    self._become_writer(session)
         connection = self.open(session, statement.parsed)
         if is_trusted:
             yield from fetch(connection, statement)
@@ -325,8 +331,6 @@ class Transaction:
 
     def _become_writer(self, session: Session) -> None:
         """Make the session the transaction's one writer, or raise UsageError if it already has another."""
-        if self.writer is session:
-            return
         self.check_may_write()
         if self.writer:
             raise UsageError(

@@ -3,7 +3,6 @@
 import threading
 import time
 import tracemalloc
-from collections import Counter
 
 from batchwright.authoring.context import Use
 from batchwright.authoring.errors import LimitExceeded
@@ -60,9 +59,10 @@ class Governor:
         with self._lock:
             for name, amount in amounts.items():
                 self._used[name] = self._used.get(name, 0) + amount
-        self.check()
+        if self._ceilings:
+            self.check()
 
-    def refund(self, amounts: Counter[str]) -> None:
+    def refund(self, amounts: Usage) -> None:
         """Take back the usage of a transaction that was rolled back to be run again."""
         with self._lock:
             for name, amount in amounts.items():

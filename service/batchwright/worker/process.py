@@ -52,6 +52,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
     with suppress(ServiceGone):
         with link.waiting(_LOADING_S):
             registry = Registry.load(setup)
+        gc.freeze()  # An application's modules last as long as the worker, so collections need not visit them.
         WorkerRuntime(link, setup, registry).serve()
     os.killpg(0, signal.SIGKILL)
 

@@ -1,7 +1,7 @@
 """One transaction of job code, with the outcomes and effects that commit or roll back with it."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -49,7 +49,7 @@ class UnitOfWork:
         self.write_backs = scope.write_backs
         self.transaction = Transaction(self, scope.mode, scope.uid)
         self.effects, self.results = Effects(), Results()
-        self.spent: Counter[str] = Counter()
+        self.spent: defaultdict[str, float] = defaultdict(int)
         self.records: dict[int, Any] = {}  # Job code has been given these records, which are keyed by request number.
         self.inputs: dict[int, Any] = {}  # The inputs are the chunk's records before conversion to the Input class.
         self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # Only a chunk that read its rows by key has them.
@@ -167,7 +167,7 @@ class UnitOfWork:
 
     def charge(self, **amounts: float) -> None:
         for name, amount in amounts.items():
-            self.spent[name] += amount  # type: ignore[assignment]
+            self.spent[name] += amount
         self.scope.governor.charge(amounts)
 
     def progress(self) -> None:

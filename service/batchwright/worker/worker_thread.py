@@ -14,6 +14,7 @@ from typing import Any
 
 import httpx2
 
+from batchwright import forks
 from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.tls import ssl_context
@@ -24,22 +25,12 @@ _TIMEOUT = httpx2.Timeout(30, connect=10)
 
 Guard = Callable[[httpx2.Request], Any]  # A guard returns a context manager that spans one callout.
 
-_forks = 0  # The count is one higher in a forked child than in its parent.
-
-
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
-os.register_at_fork(after_in_child=_count_fork)
-
 
 class WorkerThread:
     def __init__(self, cls: type[Job]) -> None:
         self.guard: Guard | None = None
         self.background = Background(cls.__module__.partition(".")[0])
-        self._forks = _forks
+        self._forks = forks.depth
         self._runner = asyncio.Runner()
         self._cached: dict[str, Any] = {}
 
@@ -49,18 +40,18 @@ class WorkerThread:
             result = method(*args)
             if result is not None and inspect.iscoroutine(result):
                 result = self.wait_for(result)
-            if self.background.started and waits and self._forks == _forks:
+            if self.background.started and waits and self._forks == forks.depth:
                 self.background.finish(self._loop)
             return result
         except BaseException:
             self.abandon_background()
             raise
         finally:
-            if self._forks != _forks:  # Job code forked, and the child must not commit or report too.
+            if self._forks != forks.depth:  # Job code forked, and the child must not commit or report too.
                 os._exit(0)
 
     def abandon_background(self) -> None:
-        if self.background.started and self._forks == _forks:
+        if self.background.started and self._forks == forks.depth:
             self.background.abandon(self._loop)
 
     def wait_for(self, coroutine: Coroutine[Any, Any, Any]) -> Any:

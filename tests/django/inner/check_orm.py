@@ -385,3 +385,21 @@ def test_a_futures_callback_is_in_the_transaction_and_is_waited_for():
 
         assert (outcomes(over(by_cents, act, RequestJob, dry_run=True)), cents()) == (["Succeeded"] * 3, [1, 2, 3])
         assert (outcomes(over(by_cents, act, RequestJob)), cents()) == (["Succeeded"] * 3, [11, 12, 13])
+
+
+def test_a_wrapper_sees_the_statements_and_a_function_can_be_called():
+    seen = []
+
+    def wrapper(execute, sql, *more):
+        seen.append(sql.split()[0])
+        return execute(sql, *more)
+
+    def act(ctx, order):
+        with connection.execute_wrapper(wrapper), connection.cursor() as cursor:
+            order.save(update_fields=["cents"])
+            if connection.vendor == "postgresql":
+                cursor.callproc("abs", [-3])
+                assert cursor.fetchall() == [(3,)]
+
+    assert over(Order.objects.all, act).job.outcome == "Success"
+    assert seen[:2] == ["UPDATE", "INSERT"]

@@ -136,7 +136,7 @@ class _SessionParticipant:
             self._reader.close()
 
     def _count_writes(self) -> int:
-        return self._transaction.host.spent["writes"]
+        return int(self._transaction.host.spent.get("writes", 0))
 
     def _bind_for(self, clause: Any) -> sqlalchemy.Connection:
         self._transaction.check_not_ended()

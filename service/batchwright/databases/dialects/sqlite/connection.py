@@ -30,6 +30,7 @@ from batchwright.databases.sql import Parsed, Statement, is_describing_pragma, m
 from batchwright.databases.types import Address, ReceiptRow, Result
 
 _OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB)
+_CACHE_KB = 8_000  # With the usual 2 MB, a chunk whose keys are scattered reads the same index pages again.
 _ROW_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 
 
@@ -95,6 +96,7 @@ class SqliteConnection(Connection):
                 detect_types=sqlite3.PARSE_DECLTYPES if set_up else 0,
             )
             self._execute("PRAGMA foreign_keys = ON")
+            self._execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             if set_up:
                 self.driver.watcher = Unwatched()
                 set_up(self)

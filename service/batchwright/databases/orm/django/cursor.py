@@ -20,8 +20,8 @@ _PAGE_ROWS = 2_000
 class Database(Protocol):
     """One of Django's databases, as the current transaction reaches it."""
 
-    def use(self, work: Callable[[Transaction, Session], Any]) -> Any:
-        """Do some work on the database, with the transaction locked."""
+    def use(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Call `work` with the transaction, which is locked meanwhile, this database's session, and the arguments."""
 
     def backend_on(self, connection: Connection) -> Any: ...
 
@@ -51,13 +51,11 @@ class Cursor:
         return self._native.lastrowid
 
     def execute(self, sql: Any, params: Any = None) -> "Cursor":
-        params = None if params is None else _copied(params)
-        self._database.use(lambda transaction, session: self._run(transaction, session, sql, "execute", params))
+        self._database.use(self._run, sql, params, False)
         return self
 
     def executemany(self, sql: Any, every: Iterable[Any]) -> "Cursor":
-        params = list(map(_copied, every))
-        self._database.use(lambda transaction, session: self._run(transaction, session, sql, "executemany", params))
+        self._database.use(self._run, sql, list(every), True)
         return self
 
     def callproc(self, name: str, params: Any = None) -> Any:
@@ -89,46 +87,51 @@ class Cursor:
         self._native = create_cursor(self._database.lend_backend())
         return getattr(self._native, name)
 
-    def _run(self, transaction: Transaction, session: Session, sql: Any, method: str, params: Any) -> None:
+    def _run(self, transaction: Transaction, session: Session, sql: Any, params: Any, many: bool) -> None:
         sql = sql if isinstance(sql, str) else sql.decode() if isinstance(sql, bytes) else sql.as_string()
-        statement, backend_on, used = (
-            Statement(sql, [], parse(sql, session.dialect.tokenize)),
-            self._database.backend_on,
-            [],
-        )
-        if session.dialect.is_local_file and params:
-            params = (
-                list(map(_with_decimals_as_text, params)) if method == "executemany" else _with_decimals_as_text(params)
-            )
-
-        # These two may be called again when the read is checked, so they leave this cursor alone.
-        def execute(connection: Connection, text: str) -> Result:
-            used.append(native := create_cursor(backend_on(connection)))
-            with connection.translating_errors():
-                with connection.running_for_orm():
-                    run(backend_on(connection), native, text, params, many=method == "executemany")
-                rows = native.fetchall() if native.description else []
-            return Result([], rows, max(native.rowcount, 0))
-
-        def fetch_pages(connection: Connection, read: Statement) -> Iterator[Result]:
-            used.append(native := create_cursor(backend_on(connection), "batchwright_django_rows"))
-            with connection.translating_errors(), closing(native):
-                with connection.running_for_orm():
-                    run(backend_on(connection), native, read.sql, params, many=False)
-                size = FIRST_PAGE_ROWS
-                while rows := native.fetchmany(size):
-                    size = next_page_rows(rows, _PAGE_ROWS)
-                    yield Result([], rows)
-
-        if self._is_streamed and statement.parsed.effect is Effect.READS:
-            pages = spool_pages(transaction, session, statement, fetch_pages)
+        parsed = parse(sql, session.dialect.tokenize)
+        copy = _with_decimals_as_text if session.dialect.is_local_file else _copied
+        params = list(map(copy, params)) if many else None if params is None else copy(params)
+        call = _Call(self._database, params, many)
+        if self._is_streamed and parsed.effect is Effect.READS:
+            pages = spool_pages(transaction, session, Statement(sql, [], parsed), call.fetch_pages)
             self._rows, self.rowcount = chain.from_iterable(page.rows for page in pages), -1
         else:
-            self._rows = iter(run_foreign(transaction, session, statement, execute).rows)
-            self.rowcount = used[-1].rowcount
-        self._native = used[-1]
-        if statement.parsed.effect is Effect.WRITES:
-            self._database.note_write(statement.parsed)
+            self._rows = iter(run_foreign(transaction, session, Statement(sql, [], parsed), call.execute).rows)
+            self.rowcount = call.native.rowcount
+        self._native = call.native
+        if parsed.effect is Effect.WRITES:
+            self._database.note_write(parsed)
+
+
+class _Call:
+    """A statement's arguments, apart from its cursor, since a query is run again when its read is checked."""
+
+    __slots__ = ("_database", "_many", "_params", "native")
+    native: Any  # This is the driver's cursor that ran the statement last.
+
+    def __init__(self, database: Database, params: Any, many: bool) -> None:
+        self._database, self._params, self._many = database, params, many
+
+    def execute(self, connection: Connection, sql: str) -> Result:
+        backend = self._database.backend_on(connection)
+        native = self.native = create_cursor(backend)
+        with connection.translating_errors():
+            with connection.running_for_orm():
+                run(backend, native, sql, self._params, many=self._many)
+            rows = native.fetchall() if native.description else []
+        return Result([], rows, max(native.rowcount, 0))
+
+    def fetch_pages(self, connection: Connection, read: Statement) -> Iterator[Result]:
+        backend = self._database.backend_on(connection)
+        native = self.native = create_cursor(backend, "batchwright_django_rows")
+        with connection.translating_errors(), closing(native):
+            with connection.running_for_orm():
+                run(backend, native, read.sql, self._params, many=False)
+            size = FIRST_PAGE_ROWS
+            while rows := native.fetchmany(size):
+                size = next_page_rows(rows, _PAGE_ROWS)
+                yield Result([], rows)
 
 
 def _copied(params: Any) -> Any:
@@ -137,7 +140,7 @@ def _copied(params: Any) -> Any:
 
 
 def _with_decimals_as_text(params: Any) -> Any:
-    """Do what Django's adapter for SQLite would, which Batchwright's own may have replaced in this process."""
-    if isinstance(params, dict):
+    """Copy them as Django's adapter for SQLite would, which Batchwright's own may have replaced in this process."""
+    if not isinstance(params, (tuple, list)) and isinstance(params, Mapping):
         return dict(zip(params, _with_decimals_as_text(list(params.values())), strict=True))
     return [str(value) if type(value) is Decimal else value for value in params]

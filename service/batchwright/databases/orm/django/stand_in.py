@@ -3,12 +3,12 @@
 `atomic` therefore makes a savepoint, `on_commit` waits for the chunk's commit, and `commit` is refused.
 """
 
-import os
 import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from batchwright import forks
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
 from batchwright.databases.driver_guard import Refusing
@@ -35,7 +35,7 @@ class JoinedDatabase:
 
     def __init__(self, transaction: Transaction, alias: str, name: str) -> None:
         self._transaction, self._alias, self._name = transaction, alias, name
-        self._process = os.getpid()
+        self._forks = forks.depth
         self._lent: Connection | None = None
         # A thread that job code has started holds this within an atomic block, whose rollback would otherwise undo
         # other threads' writes. The job's own thread does not, since it may be waiting for those threads.
@@ -44,19 +44,19 @@ class JoinedDatabase:
         self.other_threads_writes, self.has_undone_other_threads = 0, False
         transaction.session(name)
 
-    def use(self, work: Callable[[Transaction, Session], Any]) -> Any:
-        if os.getpid() != self._process:
+    def use(self, work: Callable[..., Any], *args: Any) -> Any:
+        if forks.depth != self._forks:
             raise UsageError("A process that job code has forked cannot use the chunk's transaction. Use threads.")
         transaction = self._transaction
         self.take_turn()
         try:
             with transaction.using():
-                return work(transaction, transaction.session(self._name))
+                return work(transaction, transaction.session(self._name), *args)
         finally:
             self.turn.release()
 
     def take_turn(self) -> None:
-        if not self.turn.acquire(timeout=_TURN_WAIT_S):
+        if not (self.turn.acquire(False) or self.turn.acquire(timeout=_TURN_WAIT_S)):
             raise UsageError(
                 f"Another thread has been in an atomic block for {_TURN_WAIT_S} seconds, and a chunk has only one "
                 "transaction. Do not wait for other threads within the block."
