@@ -2,13 +2,15 @@
 
 import sys
 
-from benchmarks import beyond, databases, orm_django, orm_sqlalchemy, parallel, queues, scale, watching
+from benchmarks import beyond, databases, orm_django, orm_sqlalchemy, parallel, queues, scale, undo, watching
 
 BENCHMARKS = {
     "throughput": queues.throughput,
     "latency": queues.latency,
     "sqlite": databases.sqlite,
     "postgres": databases.postgres,
+    "undo": undo.speed,
+    "undo_size": undo.size,
     "django": orm_django.django,
     "sqlalchemy_sqlite": orm_sqlalchemy.sqlite,
     "sqlalchemy_postgres": orm_sqlalchemy.postgres,

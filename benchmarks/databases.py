@@ -49,27 +49,28 @@ def sqlite():
         compare(f"Update {ROWS:,} SQLite rows", sides)
 
 
+def postgres_accounts(server, rows=ROWS):
+    database = server.create_database("accounts")
+    with database.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(TABLE)
+        with cursor.copy("COPY Account (Id, Name, Type, County, AnnualRevenue) FROM STDIN") as copy:
+            for row in accounts(rows):
+                copy.write_row(row)
+        cursor.execute("VACUUM ANALYZE")
+        cursor.execute("CHECKPOINT")
+    return database
+
+
 def postgres():
     with closing(Postgres(durable=True)) as server:
 
-        def fresh():
-            database = server.create_database()
-            with database.connect() as connection, connection.cursor() as cursor:
-                cursor.execute(TABLE)
-                with cursor.copy("COPY Account (Id, Name, Type, County, AnnualRevenue) FROM STDIN") as copy:
-                    for row in accounts(ROWS):
-                        copy.write_row(row)
-                cursor.execute("VACUUM ANALYZE")
-                cursor.execute("CHECKPOINT")
-            return database
-
         def bare(**how):
-            connection = fresh().connect()
+            connection = postgres_accounts(server).connect()
             connection.autocommit = False
             return bare_loop(connection, "%s", **how)
 
         sides = {
-            "Batchwright": lambda: ours(fresh()),
+            "Batchwright": lambda: ours(postgres_accounts(server)),
             "a bare psycopg loop, with executemany": bare,
             "the same with one unnest statement": lambda: bare(as_arrays=True),
         }

@@ -28,11 +28,15 @@ def service(**settings):
 
 def rate(running, job, params=None, **fields):
     """Requests a second, from submission until every outcome is durable."""
+    return rate_of(running, lambda: running.client.submit(job, params, **fields))
+
+
+def rate_of(running, submit):
     began = time.perf_counter()
-    view = running.client.wait(running.client.submit(job, params, **fields).id)
+    view = running.client.wait(submit().id)
     seconds = time.perf_counter() - began
     if view.outcome != "Success":
-        raise RuntimeError(f"{job} ended as {view.outcome}: {view.extended_status}")
+        raise RuntimeError(f"{view.job} ended as {view.outcome}: {view.extended_status}")
     return view.requests / seconds
 
 

@@ -18,6 +18,7 @@ from batchwright_events.types import (
     MissedPolicy,
     Outcomes,
     Page,
+    RowCounts,
     RowLayout,
     Selection,
     Spec,
@@ -59,6 +60,7 @@ class JobSubmitted(Body):
     schedule: str | None = None
     idempotency: Idempotency | None = None
     signature: str | None = None  # Jobs of one class over the same input and database have equal signatures.
+    warnings: list[str] = []
 
 
 class StatusChanged(Body):
@@ -131,6 +133,8 @@ class RetryRequested(Body):
 
     TYPE = "job.retry_requested"
     selection: Selection
+    overwrite: bool = False  # In this run, an undo also takes back rows that have been edited since.
+    is_round: bool = False  # An undo gives the rows that were waiting for others another turn, within its run.
 
 
 class CodeLoaded(Body):
@@ -263,6 +267,8 @@ class AttemptEnded(Body, kw_only=True):
     loss: Loss | None = None  # Only an attempt that was lost, and settled from its receipts, has a loss.
     crashes: int = 0  # The unfinished work has killed this many workers so far.
     warnings: list[str] = []  # Holds what the worker noticed about the job's code, if the job had not been told yet.
+    written: RowCounts = {}
+    by_triggers: dict[str, int] = {}  # Triggers wrote this many rows of each table that an undo does not take back.
 
 
 class RequestsEnded(AttemptEnded, kw_only=True):
@@ -287,6 +293,35 @@ class StepEnded(AttemptEnded, kw_only=True):
     done: bool = False
     failure: Failure | None = None
     result: Any = None
+
+
+class RequestsDetailed(Body):
+    """The payload has fuller messages for requests that have just ended, which hold production data."""
+
+    TYPE = "requests.detailed"
+    numbers: Spans
+
+
+class ChangesRecorded(Body):
+    """An attempt of an undoable job committed changes to these tables. The payload has the rows, before and after."""
+
+    TYPE = "job.changes_recorded"
+    tables: list[str]
+    fingerprint: str
+
+
+class ChangesErased(Body):
+    """A job's recorded changes, the payloads at these positions, were erased. It can no longer be undone."""
+
+    TYPE = "job.changes_erased"
+    positions: list[int]
+
+
+class UndoSubmitted(Body):
+    """The job `undo` takes this job's changes back."""
+
+    TYPE = "job.undo_submitted"
+    undo: str
 
 
 class MessageQueued(Body):

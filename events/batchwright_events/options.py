@@ -85,6 +85,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sample: Annotated[
         Positive | None, Meta(description=f"How many records a dry run takes. Default: {DEFAULT_SAMPLE}")
     ] = None
+    undoable: Annotated[
+        bool | None, Meta(description="Keep each changed row's values before and after, so that the job can be undone.")
+    ] = None
     allow_outside_effects: Annotated[
         bool, Meta(description="Let a dry run's code use connections and programs of its own, which really act.")
     ] = False

@@ -1,6 +1,5 @@
 """The structures that events are made of."""
 
-from collections import Counter
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from batchwright_events.spans import Spans
 from batchwright_events.statuses import Kind
 
 Amount = int | float | Decimal
+RowCounts = dict[str, dict[str, int]]  # Rows are counted by table, then by what was done to them.
 Usage = dict[str, int | float]
 MissedPolicy = Literal["skip", "latest", "all"]  # Says which of its missed times a schedule makes up for.
 
@@ -51,6 +51,7 @@ class Spec(StoredStruct):
     origin: Literal["start", "query", "requests"] = "start"
     query: SubmittedQuery | None = None
     databases: dict[str, str] = {}  # Maps each database's name to its URL, with any secret removed.
+    undoes: str | None = None  # An undo takes back the changes of the job with this id.
 
     @property
     def org_url(self) -> str | None:
@@ -84,7 +85,7 @@ class KeyedSource(StoredStruct):
     @property
     def loads_objects(self) -> bool:
         """Whether records are an ORM's objects, which are saved whole and so must never be out of date."""
-        return self.kind not in ("sql", "soql")
+        return self.kind not in ("sql", "soql", "undo")
 
     @property
     def calls_out(self) -> bool:
@@ -148,6 +149,7 @@ class Selection(StoredStruct):
 
     numbers: Spans | None = None
     error_type: str | None = None
+    causes: list[str] | None = None
 
 
 class Email(StoredStruct):
@@ -166,28 +168,34 @@ class Idempotency(StoredStruct):
 class DryRunTotals(StoredStruct):
     """What a dry run's work would have done."""
 
-    # Rows are counted by table, then by action: inserted, updated, deleted or unchanged.
-    rows: dict[str, dict[str, int]] = {}
+    rows: RowCounts = {}
     emails: int = 0
     jobs: int = 0
     work_ms: float = 0
 
     def add(self, other: "DryRunTotals") -> None:
-        for table, counts in other.rows.items():
-            known = next((name for name in self.rows if name.lower() == table.lower()), table)
-            self.rows[known] = dict(Counter(self.rows.get(known, {})) + Counter(counts))
+        add_row_counts(self.rows, other.rows)
         self.emails, self.jobs = self.emails + other.emails, self.jobs + other.jobs
         self.work_ms = round(self.work_ms + other.work_ms, 1)
 
 
 class Change(Struct):
-    """One row that a dry run would have written. An update lists only the columns that differ."""
+    """One row that a job wrote, or that a dry run would have. An update lists only the columns that differ."""
 
     table: str
     action: str
     key: dict[str, Any]
     before: dict[str, Any] | None
     after: dict[str, Any] | None
+
+
+def add_row_counts(totals: RowCounts, counts: RowCounts) -> None:
+    """Add `counts` to `totals` in place. Names that differ only in letter case are taken for one table."""
+    for table, actions in counts.items():
+        known = table if table in totals else next((name for name in totals if name.lower() == table.lower()), table)
+        for action, rows in actions.items():
+            if rows:
+                totals.setdefault(known, {})[action] = totals.get(known, {}).get(action, 0) + rows
 
 
 def add_amounts(totals: dict[str, Amount], amounts: dict[str, Amount]) -> None:

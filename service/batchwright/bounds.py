@@ -15,6 +15,7 @@ EFFECTS_BYTES = 64 * MB  # The jobs and emails that one transaction queues count
 MESSAGE_CHARS = 2_000
 TRACEBACK_CHARS = 8_000
 CHANGES_SHOWN = 2_000  # A dry run shows at most this many changed rows for each transaction.
+CHANGED_ROWS, CHANGED_BYTES = 100_000, 64 * MB  # One transaction can have this much recorded.
 COUNTERS = 1_000
 UNFINISHED_JOBS = 10_000
 SCHEDULES = 1_000

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field, structs
 
 from batchwright.refusal import Invalid
 from batchwright.validation import convert, zone
-from batchwright_events.options import Rate
+from batchwright_events.options import Options, Rate
 
 DEFAULT_DATABASE = "default"
 
@@ -94,11 +94,17 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     stop_grace_s: Annotated[float, Meta(ge=0, le=1e8)] = 30
     timezone: str = "UTC"
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
+    undoable: bool = False
+    undo_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     outage_pause_s: Seconds = 3600
     rate_limits: dict[str, Rate] = {}
     smtp: Smtp | None = None
     salesforce: Salesforce | None = None
+
+    def option_defaults(self) -> dict[str, Any]:
+        """Return the settings that are named like a job's option, and are its default."""
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name in Options.__struct_fields__}
 
     def ceilings(self) -> dict[str, float]:
         """Return the limits in force by name: the profile's, overridden by any that are set."""

@@ -63,7 +63,7 @@ def test_a_statement_gives_job_code_its_usual_result(db):
         assert (cursor.rowcount, cursor.description) == (1, None)
 
     ran = dry_run(db.with_items(3), act)
-    assert ran.job.dry_run.rows == {"item": {"updated": 2, "unchanged": 2}}
+    assert ran.job.dry_run.rows == {"item": {"updated": 2, "unchanged": 1}}
     assert shown(ran) == [
         ("updated", {"id": 2}, {"id": 2, "name": "item"}, {"id": 12, "name": "x"}),
         ("updated", {"id": 1}, {"name": "item"}, {"name": "raw"}),

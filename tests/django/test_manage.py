@@ -48,6 +48,18 @@ def test_reprice_changes_nothing_as_a_dry_run_and_each_row_once_through_kills(db
     assert db.execute(TOTALS) == [(101, ORDERS)]
     assert db.execute("SELECT count(*), count(DISTINCT order_id) FROM shop_pricechange") == [(ORDERS, ORDERS)]
     assert db.execute(UNTOUCHED) == untouched
+
+
+def test_an_undo_takes_back_what_the_orm_and_its_signals_wrote(db, tmp_path):
+    shop = Shop(tmp_path, db)
+    empty = db.dump()
+    shop.manage("batchwright", "run", "AddOrders", "-p", "count=300", "--undoable")
+    filled = db.dump()
+    assert "shop_order: 300 updated" in shop.manage("batchwright", "run", "Reprice", "--undoable")
+    shop.manage("batchwright", "undo", 2)
+    assert db.dump() == filled
+    shop.manage("batchwright", "undo", 1, "--batch-size", 70)
+    assert db.dump() == empty
     assert "No changes detected" in shop.manage("makemigrations", "--check")
 
 

@@ -113,6 +113,8 @@ def fold_requests(rows: Rows, event: Event) -> None:
             _BlockEdit(rows, event, numbers, list(by_thread)).reopen(numbers)
         case e.InputCorrected(number=number):
             _BlockEdit(rows, event, [(number, number)]).correct(number)
+        case e.RequestsDetailed(numbers=numbers):
+            _BlockEdit(rows, event, numbers).record_event()
 
 
 class _BlockEdit:
@@ -138,7 +140,7 @@ class _BlockEdit:
         self._change_statuses(numbers, PENDING, RUNNING * spans.size(numbers))
         for _, request in self._states_in(numbers):
             request.waiting, request.due = False, None
-        self._record_event()
+        self.record_event()
 
     def end(self, ended: e.RequestsEnded, thread: int) -> None:
         outcomes = ended.outcomes
@@ -158,7 +160,7 @@ class _BlockEdit:
                 del self.blocks[block_of(number)].states[number]
         for number in spans.unpack(outcomes.repeated):
             spans.add(self.blocks[block_of(number)].repeated, number)
-        self._record_event()
+        self.record_event()
         if outcomes.failures or outcomes.repeated or SKIPPED in outcomes.statuses:
             self._update_block_lists()
 
@@ -175,12 +177,12 @@ class _BlockEdit:
         for _, request in self._states_in(numbers):
             groups[request.group or 0].count -= 1
             request.group, request.tries, request.waiting = None, 0, True
-        self._record_event()
+        self.record_event()
         self._update_block_lists()
 
     def correct(self, number: int) -> None:
         self._state_of(number).corrected_at = self.position
-        self._record_event()
+        self.record_event()
 
     def _fail(self, failure: Failure, retry_at: dict[int, datetime], thread: int) -> None:
         """Count a failed attempt for each of the failure's requests, and queue it for a retry or add it to a group."""
@@ -225,7 +227,7 @@ class _BlockEdit:
             if states := self.blocks[index].states:
                 yield from ((number, states[number]) for number in range(first, last + 1) if number in states)
 
-    def _record_event(self) -> None:
+    def record_event(self) -> None:
         """Add the event's position to each block, and bring the threads' backlogs up to date."""
         for block in self.blocks.values():
             block.positions.append(self.position)

@@ -12,6 +12,7 @@ JOB_INDEX = Table("job_index", bool)
 IDEMPOTENCY_KEYS = Table("idempotency_keys", tuple[str, str])
 
 ALL_JOBS = "all"
+KEEPS_CHANGES = "keeps_changes"  # These jobs hold rows' values, which must be erased in time.
 
 
 def index_scope(field: str, value: str) -> str:
@@ -29,6 +30,10 @@ def fold_indexes(rows: Rows, event: Event) -> None:
                 rows.put(JOB_INDEX, scope, job_number(job.id), True)
             if sent and job.idempotency:
                 rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, (job.id, sent.digest))
+            if job.spec.undoes:
+                rows.put(JOB_INDEX, KEEPS_CHANGES, job_number(job.id), True)
+        case e.ChangesRecorded() | e.ChangesErased() | e.PayloadsErased():
+            rows.put(JOB_INDEX, KEEPS_CHANGES, job_number(event.job), isinstance(body, e.ChangesRecorded) or None)
         case e.StatusChanged():
             for field, old, new in (
                 ("status", body.previous, body.status),
@@ -42,7 +47,7 @@ def fold_indexes(rows: Rows, event: Event) -> None:
 
 def unindex(rows: Rows, job: Job) -> None:
     """Remove a job from every index, and free its idempotency key."""
-    for scope in _scopes(job):
+    for scope in (*_scopes(job), KEEPS_CHANGES):
         rows.put(JOB_INDEX, scope, job_number(job.id), None)
     if job.idempotency:
         rows.put(IDEMPOTENCY_KEYS, job.idempotency, 0, None)

@@ -9,7 +9,18 @@ from batchwright_events import bodies as e
 from batchwright_events.options import Fixed, Options, Until
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Outcome, Phase, Status
-from batchwright_events.types import Amount, Code, DryRunTotals, KeyedSource, RowLayout, Selection, Spec, Usage, Wait
+from batchwright_events.types import (
+    Amount,
+    Code,
+    DryRunTotals,
+    KeyedSource,
+    RowCounts,
+    RowLayout,
+    Selection,
+    Spec,
+    Usage,
+    Wait,
+)
 from batchwright_projections.rows import Table
 
 BREAKER_THRESHOLD = 3  # This many "try later" answers in a row open the circuit breaker.
@@ -51,6 +62,10 @@ class Run(Struct, omit_defaults=True):
     fingerprints: list[str] = []
     poisoned_in_a_row: int = 0  # Counts the requests in a row that timed out or killed their worker.
     finish_again: bool = False
+    selection: Selection | None = None  # A user asked for these failed requests to be retried.
+    overwrite: bool = False
+    last_round: list[str] | None = None  # An undo last gave the requests with these causes another turn.
+    failed_at_last_round: int | None = None
 
 
 class CircuitBreaker(Struct):
@@ -139,6 +154,15 @@ class Output(Struct, omit_defaults=True):
     warnings: list[str] = []
 
 
+class Changes(Struct, omit_defaults=True):
+    """What a job has done to rows, and whether that can still be taken back."""
+
+    written: RowCounts = {}
+    by_triggers: dict[str, int] = {}
+    are_erased: bool = False
+    undone_by: str | None = None
+
+
 class Job(Struct, omit_defaults=True):
     """Everything that is known about a job, apart from the details of its threads and requests."""
 
@@ -176,6 +200,7 @@ class Job(Struct, omit_defaults=True):
     backoff: Backoff = field(default_factory=Backoff)
     stop: Stop = field(default_factory=Stop)
     output: Output = field(default_factory=Output)
+    changes: Changes = field(default_factory=Changes)
 
     @property
     def options(self) -> Options:

@@ -17,6 +17,7 @@ _TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90  # A long timeline keeps only this many 
 def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
     job = Job(id, body.uid, body.spec, body.spec.code, body.on_behalf_of or actor, at, Run(), Counts())
     job.parent, job.schedule, job.signature = body.parent, body.schedule, body.signature
+    job.output.warnings = list(body.warnings)
     job.idempotency = idempotency_scope(actor, body.idempotency.key) if body.idempotency else None
     return job
 
@@ -47,7 +48,13 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.output.unsent_messages += 1 if isinstance(event.body, e.MessageQueued) else -1
         case e.PayloadsErased():
             rows.erase_payloads(job.id, job.first_position, event.position)
-            rows.pending.is_pruning = job.records.is_erased = True
+            rows.pending.is_pruning = job.records.is_erased = job.changes.are_erased = True
+        case e.ChangesErased(positions=positions):
+            for position in positions:
+                rows.erase_payloads(job.id, position, position)
+            rows.pending.is_pruning = job.changes.are_erased = True
+        case e.UndoSubmitted(undo=undo):
+            job.changes.undone_by = undo
         case e.StopRequested() as stop:
             job.stop.requested = stop
         case e.JobHeld(wait=wait):
@@ -69,8 +76,12 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.run = Run(number, finish_again=finish_again)
             if not job.counts.failed:
                 job.failures.first_error = None
-        case e.RetryRequested(selection=selection):
+        case e.RetryRequested(selection=selection) as retry:
             job.failures.retrying, job.failures.retry_from_block = selection, 0
+            if retry.is_round:
+                job.run.last_round, job.run.failed_at_last_round = selection.causes, job.counts.failed
+            else:
+                job.run.selection, job.run.overwrite = selection, retry.overwrite
         case e.RetryBegan():
             job.failures.retrying = None
         case e.CodeLoaded(code=code):

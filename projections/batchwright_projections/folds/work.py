@@ -7,7 +7,7 @@ from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event, LedgerError
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
-from batchwright_events.types import Failure, add_amounts
+from batchwright_events.types import Failure, add_amounts, add_row_counts
 from batchwright_projections.folds.job_row import JOBS, Attempt, Counts, Job
 from batchwright_projections.folds.threads import THREADS, Piece, Thread
 from batchwright_projections.rows import Rows
@@ -102,6 +102,9 @@ def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEn
             rows.erase_payloads(job.id, job.output.state_at, job.output.state_at)
         job.output.state_at = event.position
     add_amounts(job.output.counters, ended.counters)
+    add_row_counts(job.changes.written, ended.written)
+    for table, count in ended.by_triggers.items():
+        job.changes.by_triggers[table] = job.changes.by_triggers.get(table, 0) + count
     if ended.warnings:
         job.output.warnings = [*job.output.warnings, *ended.warnings][-_WARNINGS_KEPT:]
     for name, used in ended.usage.items():

@@ -1,13 +1,8 @@
 """What a dry run shows: what would change, and what the whole job would take."""
 
-from typing import NamedTuple
-
-import msgspec
 from msgspec import Struct
 
-from batchwright_events import bodies as e
-from batchwright_events.store import Store, walk
-from batchwright_events.types import Change, DryRunTotals
+from batchwright_events.types import DryRunTotals
 from batchwright_projections.folds.job_row import Job
 
 
@@ -44,21 +39,3 @@ def _estimate(job: Job, done: DryRunTotals) -> Estimate:
     return Estimate(
         job.records.sampled_from, round(job.counts.failed * scale), rows, round(max(seconds, rate_limited_seconds), 1)
     )
-
-
-class ChangesPage(NamedTuple):
-    changes: list[Change]
-    has_more: bool
-
-
-async def changes_of(store: Store, job: str, skip: int, limit: int) -> ChangesPage:
-    """Return up to `limit` of the row changes that a dry run recorded, after skipping the first `skip`."""
-    changes: list[Change] = []
-    async for entries in walk(store, 0, job):
-        for entry in entries:
-            if entry.type == e.DryRunRecorded.TYPE and (payload := await store.payload(entry.position)):
-                found = msgspec.msgpack.decode(payload, type=list[Change])
-                changes, skip = changes + found[skip:], max(0, skip - len(found))
-                if len(changes) > limit:
-                    return ChangesPage(changes[:limit], has_more=True)
-    return ChangesPage(changes, has_more=False)

@@ -13,6 +13,8 @@ from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEED
 from batchwright_events.store import Store, walk
 from batchwright_projections.views.base import View
 
+_USUAL = {"undoable": False}  # An option that is not given gets this from the settings, unless they say otherwise.
+
 
 class HistoryLine(View):
     position: int  # A line that sums up several events has the position of the last.
@@ -51,7 +53,7 @@ class _RoutineEvents:
                 self._counts["threads started"] += 1
             case e.JobSlowed(dependency=str()):
                 self._counts["times told to try later"] += 1
-            case e.JobSlowed() | e.DryRunRecorded():
+            case e.JobSlowed() | e.DryRunRecorded() | e.ChangesRecorded() | e.RequestsDetailed():
                 pass
             case e.EmailQueued():
                 self._counts["emails queued"] += 1
@@ -101,6 +103,7 @@ def _describe_job_event(body: e.Body) -> str | None:
         case e.JobSubmitted(spec=spec):
             source = f", by {origin}" if (origin := body.parent or body.schedule) else ""
             params = f" with {_short_json(spec.params)}" if spec.params else ""
+            params = f" of {spec.undoes}{params}" if spec.undoes else params
             return f"submitted {spec.job}{params}{source}; options: {_format_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
@@ -116,6 +119,14 @@ def _describe_job_event(body: e.Body) -> str | None:
             return f"slowed: {wait.detail}" if wait else f"told to try later by {dependency}"
         case e.DryRunRecorded():
             return "rolled back the dry run's writes"
+        case e.ChangesRecorded(tables=tables):
+            return f"recorded its changes to {', '.join(tables)}"
+        case e.ChangesErased():
+            return "erased its recorded changes"
+        case e.UndoSubmitted(undo=undo):
+            return f"asked {undo} to undo it"
+        case e.RetryRequested(is_round=True):
+            return "gave the rows that were waiting for others another turn"
         case e.JobMoved(place=place):
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
@@ -126,7 +137,8 @@ def _describe_job_event(body: e.Body) -> str | None:
             return f"began run {run}"
         case e.RetryRequested(selection=selection):
             which = f"requests {_format_numbers(selection.numbers)}" if selection.numbers else "the failed requests"
-            return f"asked to retry {which}" + (f" of type {selection.error_type}" if selection.error_type else "")
+            which += f" of type {selection.error_type}" if selection.error_type else ""
+            return f"asked to retry {which}" + (", overwriting later edits" if body.overwrite else "")
         case e.CodeLoaded(run=run, code=code):
             return f"run {run} uses the code {code.fingerprint}"
         case e.WritesDeclared(url=url):
@@ -149,6 +161,8 @@ def _describe_work_event(body: e.Body) -> str | None:
         case e.RequestsReopened(numbers=by_thread):
             reopened = sorted(span for part in by_thread.values() for span in part)
             return f"reopened requests {_format_numbers(reopened) or 'none'}"
+        case e.RequestsDetailed(numbers=numbers):
+            return f"kept the full messages of requests {_format_numbers(numbers)}"
         case e.RetryBegan():
             return "the retry's requests are all Pending"
         case e.InputCorrected(number=number):
@@ -198,7 +212,9 @@ def _format_numbers(numbers: spans.Spans) -> str:
 def _format_options(options: Options) -> str:
     """List the options that differ from their defaults."""
     changed = {
-        name: value for name, value in msgspec.structs.asdict(options).items() if value != getattr(Options(), name)
+        name: value
+        for name, value in msgspec.structs.asdict(options).items()
+        if value != _USUAL.get(name, getattr(Options(), name)) and value is not None
     }
     return ", ".join(f"{name} {_short_json(value)}" for name, value in changed.items()) or "the defaults"
 

@@ -53,6 +53,10 @@ def job_view(job: Job) -> JobView:
         usage=UsageView(
             *({k: round(v, 3) for k, v in usage.items()} for usage in (job.output.usage, job.output.peak_usage))
         ),
+        written={table: dict(counts) for table, counts in job.changes.written.items()},
+        written_by_triggers=dict(job.changes.by_triggers),
+        undoes=job.spec.undoes,
+        undone_by=job.changes.undone_by,
         dry_run=dry_run_view(job),
         params=job.spec.params,
         options=job.options,

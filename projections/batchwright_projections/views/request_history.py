@@ -1,9 +1,10 @@
 """The history of each request, taken from the events that mention it, and the view that the history adds up to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from batchwright_events import bodies as e
@@ -33,13 +34,22 @@ def apply_to_view(view: RequestView, line: RequestEvent) -> None:
             view.status, view.scheduled_at = RequestStatus.PENDING, line.retry_at
 
 
-def histories_of(numbers: list[int], events: Iterable[Event]) -> dict[int, list[RequestEvent]]:
-    """Return the history of each of the given requests, by request number."""
+def histories_of(
+    numbers: list[int], events: Iterable[Event], details: Mapping[int, bytes]
+) -> dict[int, list[RequestEvent]]:
+    """Return the history of each of the given requests, by request number.
+
+    `details` has the payloads of the `requests.detailed` events, by position.
+    """
     histories: dict[int, list[RequestEvent]] = {number: [] for number in numbers}
     wanted = spans.pack(numbers)
     for event in events:
         for number, line in _lines_of(event, wanted, histories):
             histories[number].append(line)
+        if payload := details.get(event.position):
+            for number, message in msgspec.msgpack.decode(payload, type=dict[int, str]).items():
+                if number in histories:
+                    histories[number][-1].message = message
     return histories
 
 

@@ -12,9 +12,12 @@ from msgspec import Struct
 
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
+from batchwright_events.changes import decode_undo_shapes
 from batchwright_events.records import decode_records
+from batchwright_events.shown import shown_change
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
 from batchwright_events.store import Store
+from batchwright_events.types import Change
 from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, Block, block_of
 from batchwright_projections.folds.job_row import Job
 from batchwright_projections.rows import Rows
@@ -62,6 +65,8 @@ class Requests:
 
     def __init__(self, store: Store, rows: Rows, job: Job) -> None:
         self._store, self._rows, self._job = store, rows, job
+        source = job.records.source
+        self._undo_shapes = decode_undo_shapes(source.params) if source and job.spec.undoes else []
         self.examined_up_to = self.blocks_examined = 0
 
     async def one(self, number: int) -> RequestView:
@@ -155,7 +160,7 @@ class Requests:
     async def _may_mention(self, block: Block, text: str) -> bool:
         """Return False if the text is nowhere in the block's records and events. This quickly rules out most blocks."""
         entries = await self._store.entries_at(block.positions)
-        if any(entry.type == e.InputCorrected.TYPE for entry in entries):
+        if self._undo_shapes or any(entry.type == e.InputCorrected.TYPE for entry in entries):
             return True
         pages = [await self._store.payload(position) for _, position in block.pages]
         records = [_as_json(decode_records(page).decode()) for page in pages if page]
@@ -197,9 +202,21 @@ class Requests:
         return dates
 
     async def _histories(self, batch: _Batch) -> dict[int, list[RequestEvent]]:
-        return histories_of(batch.numbers, (entry.event() for entry in await self._store.entries_at(batch.positions)))
+        entries = await self._store.entries_at(batch.positions)
+        detailed = [entry.position for entry in entries if entry.type == e.RequestsDetailed.TYPE]
+        details = await self._store.payloads(detailed) if detailed else {}
+        return histories_of(batch.numbers, (entry.event() for entry in entries), details)
+
+    def _change(self, record: list[Any]) -> Change:
+        """Return the change that a record of an undo takes back."""
+        shape, values = self._undo_shapes[record[0]], record[1:-1]
+        width = len(shape.columns) if shape.action != "inserted" else 0
+        return shown_change(shape, values[:width], values[width:])
 
     def _key(self, record: Any) -> Any:
+        if self._undo_shapes and record is not None:
+            parts = list(self._change(record).key.values())
+            return parts if len(parts) > 1 else parts[0]
         if self._job.records.source:
             return values.to_json(record)
         if not self._job.records.key or not isinstance(record, dict):
@@ -209,6 +226,8 @@ class Requests:
 
     def _shown(self, record: Any) -> Any:
         """Return a record in JSON form. A stored key is shown with the names of its columns."""
+        if self._undo_shapes and record is not None:
+            return msgspec.structs.asdict(self._change(record))
         if (source := self._job.records.source) and record is not None:
             record = dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
         return values.to_json(record)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind, Outcome, RequestStatus, Status
-from batchwright_events.types import Amount, MissedPolicy, Usage, Wait
+from batchwright_events.types import Amount, MissedPolicy, RowCounts, Usage, Wait
 from batchwright_projections.views.base import View
 from batchwright_projections.views.dry_run import DryRunView
 
@@ -61,6 +61,10 @@ class JobView(View, kw_only=True):
     result_run: int | None
     counters: dict[str, Amount]
     usage: UsageView
+    written: RowCounts  # Rows are counted by table and action. A helper's key that matched no row is `missing`.
+    written_by_triggers: dict[str, int]  # An undo does not take these rows back.
+    undoes: str | None
+    undone_by: str | None
     dry_run: DryRunView | None
     params: dict[str, Any]
     options: Options

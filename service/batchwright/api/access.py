@@ -50,8 +50,7 @@ class Access:
             raise Unauthorized(
                 "Send `Authorization: Bearer <token>`. The admin token is the file `token` in the data folder."
             )
-        if not caller.role.covers(needed):
-            raise Forbidden(f"This needs the role {needed}, and the token of {caller.name} has the role {caller.role}.")
+        check_role(caller, needed)
         return caller
 
     def sign_in_link(self, url: str) -> str:
@@ -101,6 +100,11 @@ class Access:
     def _key(self) -> bytes:
         # The key is stretched, so that a viewer's cookie is no quick way to guess a weak admin token.
         return hashlib.pbkdf2_hmac("sha256", self._admin_token.encode(), b"batchwright session", 100_000)
+
+
+def check_role(caller: Caller, needed: Role) -> None:
+    if not caller.role.covers(needed):
+        raise Forbidden(f"This needs the role {needed}, and the token of {caller.name} has the role {caller.role}.")
 
 
 def cookie_name(request: Request) -> str:

@@ -1,4 +1,4 @@
-"""Encodes a job's requests as a file: JSON Lines for programs, or CSV that is safe to open in a spreadsheet."""
+"""Encodes requests or changes as a file: JSON Lines for programs, or CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -8,22 +8,25 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from datetime import datetime
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
 
+from batchwright_events.types import Change
 from batchwright_projections.views.types import RequestView
 
 _COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
 _columns_of = attrgetter(*_COLUMNS)
+_BYTE_ORDER_MARK = "\ufeff".encode()  # Excel needs it to read UTF-8.
 _PLAIN_TYPES = frozenset({int, float, type(None)})
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
 
-Batches = AsyncGenerator[list[RequestView]]
+T = TypeVar("T")
+Batches = AsyncGenerator[list[T]]
 
 
-async def throttle(batches: Batches, is_busy: Callable[[], bool]) -> Batches:
+async def throttle(batches: Batches[T], is_busy: Callable[[], bool]) -> Batches[T]:
     """Yield the batches. While jobs are running, sleep after each for about as long as it took to produce.
 
     A download shares its core with the commit loop, which it would otherwise slow down.
@@ -36,13 +39,13 @@ async def throttle(batches: Batches, is_busy: Callable[[], bool]) -> Batches:
             began = time.process_time()
 
 
-async def as_json_lines(batches: Batches) -> AsyncIterator[bytes]:
+async def as_json_lines(batches: Batches[Any]) -> AsyncIterator[bytes]:
     async with aclosing(batches):
         async for views in batches:
             yield msgspec.json.Encoder().encode_lines(views)
 
 
-async def as_csv(batches: Batches) -> AsyncIterator[bytes]:
+async def as_csv(batches: Batches[RequestView]) -> AsyncIterator[bytes]:
     """Encode requests as CSV.
 
     Each field of the first request's input gets a column. The column `input` holds whatever else an input has.
@@ -52,10 +55,23 @@ async def as_csv(batches: Batches) -> AsyncIterator[bytes]:
         views: list[RequestView] = await anext(non_empty, [])
         fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
-        yield "\ufeff".encode() + _encode_csv([header])  # Excel needs the byte order mark to read UTF-8.
+        yield _BYTE_ORDER_MARK + _encode_csv([header])
         while views:
             yield _encode_csv([_row(view, fields) for view in views])
             views = await anext(non_empty, [])
+
+
+async def changes_as_csv(batches: Batches[Change]) -> AsyncIterator[bytes]:
+    """Encode changes as CSV, with a line for each changed value."""
+    async with aclosing(batches):
+        yield _BYTE_ORDER_MARK + _encode_csv([["table", "action", "key", "column", "before", "after"]])
+        async for changes in batches:
+            yield _encode_csv([line for change in changes for line in _lines(change)])
+
+
+def _lines(change: Change) -> list[list[Any]]:
+    before, after, key = change.before or {}, change.after or {}, ",".join(map(str, change.key.values()))
+    return [[change.table, change.action, key, name, before.get(name), after.get(name)] for name in before | after]
 
 
 def _row(view: RequestView, fields: list[str]) -> list[Any]:

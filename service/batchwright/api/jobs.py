@@ -18,9 +18,7 @@ from batchwright.protocol.http import MoveBody, OptionChanges, ResumeBody, Retry
 from batchwright.protocol.submission import Submission
 from batchwright.refusal import Invalid
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
-from batchwright_events.types import Change
 from batchwright_projections.views.attempts import EndedAttempt, ended_attempts
-from batchwright_projections.views.dry_run import changes_of
 from batchwright_projections.views.jobs import job_view
 from batchwright_projections.views.types import ErrorView, JobView, Listing, ThreadView
 
@@ -132,18 +130,16 @@ async def list_attempts(call: Call, id: str, query: Paging) -> Listing[EndedAtte
     return await ended_attempts(call.service.store, id, query.after, query.limit)
 
 
-@routes.add("GET", "/v1/jobs/{id}/changes", Role.VIEWER)
-async def list_changes(call: Call, id: str, query: Paging) -> Listing[Change]:
-    """List the rows that a dry run would have written through the write helpers, with their values before and after."""
-    await call.service.job(id)
-    changes, has_more = await changes_of(call.service.store, id, query.after, query.limit)
-    return Listing(changes, str(query.after + query.limit) if has_more else None)
-
-
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
 async def list_errors(call: Call, id: str, query: AsOfQuery) -> Listing[ErrorView]:
     """List a job's failures by cause, the most common first."""
-    return await (await call.reader(id, query.as_of, with_requests=True)).errors(id)
+    reader = await call.reader(id, query.as_of, with_requests=True)
+    errors = await reader.errors(id)
+    if (await reader.job(id)).spec.undoes and call.caller.role.covers(Role.OPERATOR):
+        requests = await reader.requests_of(id)
+        for error in errors.items:  # Only a request's own message shows the row's values.
+            error.message = (error.example and (await requests.one(error.example)).message) or error.message
+    return errors
 
 
 @routes.add("GET", "/v1/jobs/{id}/stream", Role.VIEWER, streams=(streams.MEDIA_TYPE,), header="Last-Event-ID")

@@ -13,6 +13,7 @@ from batchwright.engine.commands.submissions import open_for_requests
 from batchwright.protocol.formats import Format
 from batchwright.protocol.http import CorrectionBody
 from batchwright_events.statuses import RequestStatus, Role
+from batchwright_projections.views.reader import Reader
 from batchwright_projections.views.requests import RequestFilter
 from batchwright_projections.views.types import JobView, Listing, RequestEvent, RequestView
 
@@ -41,7 +42,7 @@ async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
 @routes.add("GET", "/v1/jobs/{id}/requests", Role.VIEWER, streams=(Format.CSV, Format.JSONL))
 async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[RequestView] | Response:
     """List a job's requests. With `format` csv or jsonl, download all that match."""
-    reader = await call.reader(id, query.as_of, with_requests=True)
+    reader = await _reader(call, id, query.as_of)
     wanted = RequestFilter(query.status, query.key, query.repeated, query.search)
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
@@ -55,7 +56,7 @@ async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[Req
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}", Role.VIEWER)
 async def get_request(call: Call, id: str, number: int, query: AsOfQuery) -> RequestView:
     """Show one request."""
-    reader = await call.reader(id, query.as_of, with_requests=True)
+    reader = await _reader(call, id, query.as_of)
     return await (await reader.requests_of(id, number)).one(number)
 
 
@@ -70,4 +71,11 @@ async def correct_request(call: Call, id: str, number: int, body: CorrectionBody
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}/history", Role.VIEWER)
 async def get_request_history(call: Call, id: str, number: int) -> Listing[RequestEvent]:
     """List a request's starts, ends, corrections and retries."""
-    return Listing(await (await call.service.reader().requests_of(id, number)).history(number))
+    return Listing(await (await (await _reader(call, id, None)).requests_of(id, number)).history(number))
+
+
+async def _reader(call: Call, id: str, as_of: str | None) -> Reader:
+    """Return a reader of the job's requests. Those of an undo are another job's changes, which viewers may not see."""
+    if (await call.service.reader().job(id)).spec.undoes:
+        call.require(Role.OPERATOR)
+    return await call.reader(id, as_of, with_requests=True)

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 
 from batchwright import bounds
-from batchwright.api.access import Access, Caller
+from batchwright.api.access import Access, Caller, check_role
 from batchwright.app.intake import Upload
 from batchwright.app.service import Service
 from batchwright.engine.state import Command
@@ -80,6 +80,10 @@ class Call:
             return in_utc(datetime.fromisoformat(text), self.service.settings.timezone)
         except ValueError:
             raise Invalid(f"as_of is a position, or a time such as 2027-01-31T14:05, not {as_of[:50]!r}.") from None
+
+    def require(self, role: Role) -> None:
+        """Refuse a caller who lacks a role that only this job's data calls for."""
+        check_role(self.caller, role)
 
     async def execute(self, command: Command) -> None:
         await self.service.execute(command, self.caller.name)

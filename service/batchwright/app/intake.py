@@ -32,6 +32,7 @@ from batchwright.supervisor.processes import WorkerDied
 from batchwright.validation import parse_json
 from batchwright_events.statuses import Status
 from batchwright_events.types import Idempotency
+from batchwright_projections.folds.job_row import Job
 
 R = TypeVar("R", bound=p.Reply)
 
@@ -79,6 +80,13 @@ class Intake:
         if not new.spec.options.dry_run:
             new.signature = rerun.signature_of(new, file_digest)
         return new
+
+    async def review_undo(self, job: Job, submission: bytes, actor: str) -> NewJob:
+        """Have a worker validate the options of a job's undo."""
+        databases = {name: job.spec.databases[name] for name in job.output.written_databases}
+        order = p.Review(submission, actor, undoes=p.Undone(job.id, databases, job.options.lock))
+        async with self._validation_slots:
+            return (await self._ask_worker(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
 
     async def submit(self, submission: bytes, actor: str, file: Upload | None = None, key: str | None = None) -> str:
         """Validate a submission, create its job, and return the id.

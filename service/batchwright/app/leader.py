@@ -19,7 +19,7 @@ from batchwright.runtime.dispatcher import Dispatcher
 from batchwright.runtime.log_lines import log_problems, log_routine
 from batchwright.runtime.outbox.delivery import delivering
 from batchwright.runtime.outbox.senders import senders_for
-from batchwright.runtime.pruning import prune_older
+from batchwright.runtime.pruning import erase_changes, prune_older
 from batchwright.settings import Settings
 from batchwright.supervisor.pool import Workers
 from batchwright_events import bodies as e
@@ -67,9 +67,10 @@ async def leading(
     ):
         try:
             await loop.execute(_Boot())
+            await _erase_old_changes(service)
             async with task_group() as pruning:
-                if settings.retention_days and runs_all_jobs:
-                    pruning.start_soon(_keep_pruned, service, timedelta(settings.retention_days))
+                if runs_all_jobs:
+                    pruning.start_soon(_keep_pruned, service)
                 yield
                 pruning.cancel_scope.cancel()
         except Exception as error:  # The error is raised below, so that running attempts still get their grace period.
@@ -97,9 +98,17 @@ async def _running_commit_loop(service: Instance, loop: CommitLoop) -> AsyncIter
             loop.close()
 
 
-async def _keep_pruned(service: Instance, retention: timedelta) -> None:
+async def _keep_pruned(service: Instance) -> None:
     execute = partial(service.execute, actor=SYSTEM)
     while True:
-        with suppress(Unavailable):
-            await prune_older(execute, service.store, service.clock.now() - retention, only_payloads=False)
+        if days := service.settings.retention_days:
+            with suppress(Unavailable):
+                await prune_older(execute, service.store, service.clock.now() - timedelta(days), only_payloads=False)
         await anyio.sleep(_PRUNE_EVERY_S)
+        await _erase_old_changes(service)
+
+
+async def _erase_old_changes(service: Instance) -> None:
+    before = service.clock.now() - timedelta(service.settings.undo_days)
+    with suppress(Unavailable):
+        await erase_changes(partial(service.execute, actor=SYSTEM), service.store, before)

@@ -127,7 +127,9 @@ def _may_have_acted(job: Job) -> bool:
     """Tell whether the job may have written to a database, called out, or queued an email or a queueable."""
     may_call = job.code.callouts or job.spec.org_url is not None
     has_effects = bool(job.output.written_databases or job.output.queued_messages or job.output.usage.get("queueables"))
-    return not job.options.dry_run and (has_effects or (may_call and job.records.is_prepared))
+    return not (job.options.dry_run or job.changes.undone_by) and (
+        has_effects or (may_call and job.records.is_prepared)
+    )
 
 
 def _difference(job: Job, new: NewJob) -> str:

@@ -9,7 +9,7 @@ from batchwright.app.service import Service
 from batchwright.refusal import Unavailable
 from batchwright_events.statuses import ENDED, Status
 from batchwright_events.types import Change, Email
-from batchwright_projections.views.dry_run import changes_of
+from batchwright_projections.views.changes import ChangeFilter, changes_of
 from batchwright_projections.views.requests import RequestFilter
 from batchwright_projections.views.types import ErrorView, JobView, RequestView, ThreadView
 
@@ -24,7 +24,7 @@ class Run(Struct):
     threads: list[ThreadView]
     errors: list[ErrorView]
     children: list["Run"]  # Children are the jobs that this job submitted or enqueued.
-    changes: list[Change]  # Only a dry run records its changes.
+    changes: list[Change]  # Only a dry run or an undoable job records its changes.
     emails: list[Email] = []  # A test collects the emails of the job and its children here, and sends none.
 
     @property
@@ -54,7 +54,7 @@ async def _gather(service: Service, job: JobView, of_child: Callable[[Service, s
         (await reader.threads(id, 0, NO_LIMIT)).items,
         (await reader.errors(id)).items,
         [await of_child(service, child.id) for child in reversed(children)],
-        (await changes_of(service.store, id, 0, NO_LIMIT))[0],
+        (await changes_of(service.store, id, ChangeFilter(), 0, NO_LIMIT)).items,
     )
 
 

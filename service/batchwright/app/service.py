@@ -11,7 +11,9 @@ from batchwright.app.instance import Instance
 from batchwright.app.intake import Intake, Upload, digest_of
 from batchwright.engine.commands.controls import Abort, ChangeOptions, Resume, Retry
 from batchwright.engine.commands.submissions import Start
+from batchwright.engine.commands.undo import Undo, check_undoable
 from batchwright.protocol.submission import NewJob
+from batchwright.validation import parse_json
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
 from batchwright_events.types import Page
@@ -74,12 +76,29 @@ class Service(Instance):
                     return
         await self.execute(command, actor)
 
+    async def undo(self, id: str, submission: bytes, actor: str) -> str:
+        """Submit the undo of a job, and return its id. If an earlier command did so and was killed, let that go on."""
+        reader = self.reader()
+        job = await reader.job(id)
+        if (earlier := job.changes.undone_by) and not self.role.may_run(earlier):
+            undo = await reader.rows.resolve(reader.rows.find, JOBS, earlier)
+            if undo and undo.status not in _ENDED_OR_PAUSED and not parse_json(submission).get("dry_run"):
+                return (await self._allow_with_children(earlier)).id
+        await reader.rows.resolve(check_undoable, reader.rows, job)
+        new = await self.intake.review_undo(job, submission, actor)
+        children = [child.id async for child in rerun.jobs_with(reader, parent=id)][::-1]
+        undo_id = (await self.execute(Undo(id, new, actor, children), actor))[0].job or ""
+        self.folder.remember(self.settings, undo_id)
+        return undo_id
+
     async def _continue(self, job: Job, submission: dict[str, Any], actor: str, say: Callable[[str], object]) -> bool:
         """Continue an earlier job with the options of the new submission, and return True.
 
         Return False if a new job should be started instead: the earlier one succeeded and the user has seen that, or it
         ended with no requests.
         """
+        if job.changes.undone_by:
+            return False
         was_under_way = job.status not in _ENDED_OR_PAUSED
         job = await self._allow_with_children(job.id) if was_under_way else job
         rerun.check_may_continue(job)
@@ -93,6 +112,8 @@ class Service(Instance):
             f"Continuing {job.id}, which has {job.pending:,} of {job.records.requests:,} requests to go. "
             "--new starts afresh."
         )
+        if self.settings.undoable and not job.options.undoable:
+            say(f"{job.id} began without undoable, and goes on without it.")
         given = {
             name: submission[name] for name in submission if name in Options.__struct_fields__ and name != "dry_run"
         }

@@ -47,6 +47,7 @@ def worker_setup(settings: Settings) -> Setup:
         secrets=secrets,
         rate_limits=settings.rate_limits,
         salesforce=settings.salesforce,
+        option_defaults=settings.option_defaults(),
         django_settings=settings.django_settings,
     )
 

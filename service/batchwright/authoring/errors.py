@@ -39,5 +39,9 @@ class UsageError(Exception):
     """Job code asked `ctx` for something that it cannot do safely."""
 
 
+class NotUndoable(UsageError):
+    """An undoable job was about to make a change that could not be taken back."""
+
+
 class DefinitionError(TypeError):
     """A job class is written in a way that would silently go wrong."""

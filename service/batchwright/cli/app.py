@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cyclopts import App, CycloptsError, Group
 
 from batchwright import __version__
-from batchwright.cli import admin, audit, control, demo, inspect, run, schedule, serve, token
+from batchwright.cli import admin, audit, changes, control, demo, inspect, run, schedule, serve, token
 from batchwright.cli.terminal import print_error
 from batchwright.refusal import Refusal
 from batchwright_events.event import LedgerError
@@ -39,7 +39,7 @@ _COMMANDS: dict[str, list[Any]] = {
         inspect.watch,
         inspect.requests,
         inspect.errors,
-        inspect.changes,
+        changes.changes,
         inspect.history,
     ],
     "Steer jobs": [
@@ -48,6 +48,7 @@ _COMMANDS: dict[str, list[Any]] = {
         control.resume,
         control.abort,
         control.retry,
+        changes.undo,
         control.correct,
         control.move,
         control.change,

@@ -101,6 +101,7 @@ def retry(
     isolate: Annotated[Toggle, Parameter(help="Halve a failed chunk until the bad records stand alone.")] = None,
     batch_size: Annotated[int | None, Parameter(help="Records in a chunk, from now on.")] = None,
     finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
+    overwrite: Annotated[Switch, Parameter(help="For an undo: also take back rows that were edited since.")] = False,
     allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
@@ -116,6 +117,7 @@ def retry(
         "isolate": isolate,
         "batch_size": batch_size,
         "finish": finish,
+        "overwrite": overwrite,
         "allow_repeats": allow_repeats,
     }
     return _send_and_follow(lambda client: client.retry(job, **options), job, where, wait, as_json)

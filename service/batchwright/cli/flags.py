@@ -116,3 +116,10 @@ class JobFlags(Flags):
 @dataclass(frozen=True, kw_only=True)
 class ChangeFlags(Flags):
     """The flags for the options that can be changed while a job runs."""
+
+
+@Parameter(name="*", group="Options")
+@with_option_flags(without=("undoable", "concurrency", "allow_outside_effects", "max_attempts"))
+@dataclass(frozen=True, kw_only=True)
+class UndoFlags(Flags):
+    """The flags for the options that mean something for an undo."""

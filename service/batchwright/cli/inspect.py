@@ -10,7 +10,7 @@ from rich.text import Text
 from batchwright.cli.connection import connect
 from batchwright.cli.flags import JobId, Json, ReadFlags, ServiceFlags, Switch
 from batchwright.cli.progress import follow_to_end
-from batchwright.cli.render import describe_change, exit_code, show_job, show_threads, status_text
+from batchwright.cli.render import exit_code, show_job, show_threads, status_text
 from batchwright.cli.terminal import out, print_json, print_table, say, text
 from batchwright.refusal import NotFound
 from batchwright_events.statuses import ENDED
@@ -140,23 +140,6 @@ def errors(job: JobId, /, *, as_json: Json = False, where: ReadFlags = ReadFlags
         out.print(text(error.traceback, "dim"))
     if not found:
         say("There are no failures.")
-
-
-def changes(job: JobId, /, *, limit: Limit = 50, as_json: Json = False, where: ReadFlags = ReadFlags()) -> None:
-    """List the rows that a dry run would have written, with their values before and after.
-
-    Example: batchwright changes JOB-000001
-    """
-    with connect(where) as (client, _):
-        found = list(islice(client.changes(job), limit + 1))
-    if as_json:
-        print_json(found[:limit])
-    elif found:
-        print_table(("ROW", "CHANGE"), map(describe_change, found[:limit]))
-    if len(found) > limit:
-        say("There are more. Use --limit.")
-    elif not found:
-        say("There are none: it is no dry run, or its write helpers changed nothing.")
 
 
 def history(

@@ -18,13 +18,14 @@ T = TypeVar("T")
 _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
-def with_option_flags(*, for_change: bool = False) -> Callable[[type[T]], type[T]]:
+def with_option_flags(*, for_change: bool = False, without: tuple[str, ...] = ()) -> Callable[[type[T]], type[T]]:
     """Return a decorator that extends a dataclass of flags with one flag for each job option.
 
     With `for_change`, only the changeable options get a flag, and the help shows no defaults. Every flag is None
     unless it is given, so that it does not override what the job or its class has set.
     """
     options = [option for option in declared_options() if option.is_changeable or not for_change]
+    options = [option for option in options if option.name not in without]
     flags = [(option.name, _flag_annotation(option, show_default=not for_change), None) for option in options]
 
     def extend(cls: type[T]) -> type[T]:

@@ -76,6 +76,10 @@ def _summary_rows(job: "JobView") -> Iterator[tuple[str, Any]]:
         yield "rate", f"{job.rate:,.1f} requests a second, about {duration(job.eta_s)} to go"
     usage = ", ".join(f"{name} {used:,g}" for name, used in job.usage.total.items())
     optional = {
+        "wrote": "; ".join(_describe_tables(job.written)) or None,
+        "triggers": _describe_triggers(job.written_by_triggers),
+        "undoes": job.undoes,
+        "undone by": job.undone_by,
         "run": job.run if job.run > 1 else None,
         "waiting": job.waiting_for and job.waiting_for.detail,
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
@@ -95,27 +99,34 @@ def describe_error(error: "ErrorView") -> str:
 
 
 def describe_change(change: "Change") -> tuple[str, str]:
-    """Return two texts for a change in a dry run: which row it is, and what would happen to it."""
+    """Return two texts for a change: which row it is, and what became of it."""
     row = " ".join([change.table, *(f"{name}={text(value).plain}" for name, value in change.key.items())])
     if change.before is None or change.after is None:
         return row, f"{change.action} {text(change.after or change.before).plain}"
     return row, ", ".join(f"{name}: {change.before.get(name)!r} → {value!r}" for name, value in change.after.items())
 
 
-def _dry_run_results(view: "DryRunView", changes: "list[Change]") -> Iterator[tuple[str, Any]]:
-    def describe_tables(rows: dict[str, dict[str, int]]) -> list[str]:
-        return [
-            f"{table}: {', '.join(f'{n:,} {verb}' for verb, n in counts.items())}" for table, counts in rows.items()
-        ]
+def _describe_tables(rows: dict[str, dict[str, int]]) -> list[str]:
+    def describe(action: str, count: int) -> str:
+        return f"{count:,} key{'s' * (count > 1)} matched no row" if action == "missing" else f"{count:,} {action}"
 
+    return [f"{table}: {', '.join(describe(*each) for each in counts.items())}" for table, counts in rows.items()]
+
+
+def _describe_triggers(rows: dict[str, int]) -> str | None:
+    tables = ", ".join(f"{table} ({count:,})" for table, count in rows.items())
+    return f"wrote to {tables}, which an undo does not take back" if tables else None
+
+
+def _dry_run_results(view: "DryRunView", changes: "list[Change]") -> Iterator[tuple[str, Any]]:
     others = [f"{count:,} {what}" for what, count in (("emails", view.emails), ("jobs", view.jobs)) if count]
-    yield "would write", "; ".join([*describe_tables(view.rows), *others]) or "nothing"
+    yield "would write", "; ".join([*_describe_tables(view.rows), *others]) or "nothing"
     yield from (
         ("" if index else "such as", "  ".join(describe_change(each))[:300]) for index, each in enumerate(changes)
     )
     if estimate := view.estimate:
         size = f"{estimate.requests:,} requests in about {duration(estimate.seconds)}, {estimate.failed:,} failing"
-        yield "whole job", "; ".join([size, *describe_tables(estimate.rows)])
+        yield "whole job", "; ".join([size, *_describe_tables(estimate.rows)])
 
 
 def _next_steps(job: "JobView") -> Iterator[str]:
@@ -123,6 +134,11 @@ def _next_steps(job: "JobView") -> Iterator[str]:
         yield "its records have been pruned, so it cannot run again"
     elif job.dry_run and job.status in ENDED:
         yield f"`batchwright changes {job.id}` lists the rows; without --dry-run, it runs for real"
+    elif job.undone_by:
+        return
+    elif job.undoes and job.outcome is Outcome.ERRORS:
+        yield f"`batchwright requests {job.id} --status Failed` lists the rows that were left alone"
+        yield f"`batchwright retry {job.id} --overwrite` takes back those that were edited since"
     elif job.outcome is Outcome.ERRORS:
         yield f"`batchwright errors {job.id}` has the tracebacks; after a fix, `batchwright retry {job.id}`"
     elif job.stop_reason == "Restored":
@@ -133,3 +149,5 @@ def _next_steps(job: "JobView") -> Iterator[str]:
         yield "nothing has run; after a fix, run or resume it"
     elif job.status is Status.PAUSED or job.outcome is Outcome.INCOMPLETE:
         yield f"`batchwright resume {job.id}` goes on from here"
+    if job.options.undoable and job.written and job.status in ENDED and not (job.erased or job.undoes):
+        yield f"`batchwright changes {job.id}` lists the rows, and `batchwright undo {job.id}` takes them back"

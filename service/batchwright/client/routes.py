@@ -23,6 +23,7 @@ from batchwright_events.statuses import ENDED
 from batchwright_events.types import Change, MissedPolicy
 from batchwright_projections.folds.tokens import TokenView
 from batchwright_projections.views.attempts import EndedAttempt, SlotsView
+from batchwright_projections.views.changes import RowChange
 from batchwright_projections.views.history import HistoryLine
 from batchwright_projections.views.report import JobReport
 from batchwright_projections.views.statistics import StatisticsView
@@ -131,7 +132,7 @@ class Routes:
     def retry(self, /, id: str, **options: Any) -> Plan[JobView]:
         """Run a Completed job's failed requests again.
 
-        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish` and `allow_repeats`.
+        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish`, `allow_repeats` and `overwrite`.
         """
         return call(JobView, "POST", _path(id, "retry"), options)
 
@@ -154,9 +155,26 @@ class Routes:
         return Pages(EndedAttempt, _path(id, "attempts"), limit=1000)
 
     @yields
-    def changes(self, id: str) -> Pages[Change]:
-        """Yield the rows that a dry run would have written."""
-        return Pages(Change, _path(id, "changes"), limit=1000)
+    def changes(self, id: str, *, table: str | None = None, key: str | None = None) -> Pages[Change]:
+        """Yield the rows that an undoable job changed, or that a dry run would have."""
+        return Pages(Change, _path(id, "changes"), table=table, key=key, limit=1000)
+
+    @returns
+    def download_changes(
+        self, /, id: str, target: IO[bytes], format: Literal["csv", "jsonl"] = "csv", **filters: Any
+    ) -> Plan[None]:
+        """Write a job's changes to a binary file. The filters are `table` and `key`."""
+        yield Call("GET", _path(id, "changes"), params={"format": format, **filters}, timeout_s=None, target=target)
+
+    @yields
+    def row_changes(self, table: str, key: object) -> Pages[RowChange]:
+        """Yield one row's changes by every undoable job, the oldest first. A composite key has commas."""
+        return Pages(RowChange, "/v1/rows/changes", table=table, key=str(key), limit=1000)
+
+    @returns
+    def undo(self, /, id: str, **options: Any) -> Plan[JobView]:
+        """Submit a job that takes this one's changes back. It takes `overwrite`, and options such as `dry_run`."""
+        return call(JobView, "POST", _path(id, "undo"), options)
 
     @returns
     def errors(self, id: str, *, as_of: AsOf = None) -> Plan[list[ErrorView]]:

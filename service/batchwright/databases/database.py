@@ -13,13 +13,13 @@ from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
 from batchwright.databases.changes import Circumstances, plan_changes
 from batchwright.databases.dialect import Connection
-from batchwright.databases.foreign import DriverWatcher, spool_pages
+from batchwright.databases.foreign import DriverWatcher, run_recorded, spool_pages
 from batchwright.databases.history import WriteBack
 from batchwright.databases.records import Layout, records_of
 from batchwright.databases.session import Session
-from batchwright.databases.sql import Effect, Parsed, Statement, parse
+from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
-from batchwright.databases.types import Cells, Result, Verb, Write
+from batchwright.databases.types import Result, Verb, Write
 from batchwright.databases.writes import Matched, as_mappings, match_rows
 
 if TYPE_CHECKING:
@@ -72,10 +72,7 @@ class SqlDatabase:
             connection = self._transaction.open_to_write(session, statements[0].parsed)
             with connection.all_or_nothing():
                 if len({statement.sql for statement in statements}) == 1:
-                    changed = 0
-                    probes = (partial(_probe, connection, statement) for statement in statements)
-                    with session.recorder.statement(_as_sent(statements[0]), probes, lambda: changed):
-                        changed = connection.run_each(statements)
+                    changed = _run_alike(session, connection, statements)
                 else:
                     changed = sum(_run(session, connection, statement).changed for statement in statements)
             self._charge(rows_written=changed)
@@ -169,12 +166,8 @@ class SqlDatabase:
             connection = transaction.open_to_write(session)
             self._charge(rows_written=len(mappings))
             groups = list(match_rows(connection, transaction.reads, verb, table, mappings, key_columns(key)))
-            with connection.all_or_nothing():
-                return sum(
-                    session.recorder.write(connection, table, write)
-                    for group in groups
-                    for write in self._narrowed(session, connection, table, group)
-                )
+            writes = (write for group in groups for write in self._narrowed(session, connection, table, group))
+            return session.recorder.write(table, writes)
 
     def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
         """Return statements that write only what the job changed in these rows, unless a later edit conflicts."""
@@ -209,19 +202,20 @@ class SqlDatabase:
 
 
 def _run(session: Session, connection: Connection, statement: Statement) -> Result:
-    probes = [partial(_probe, connection, statement)]
-    with session.recorder.statement(_as_sent(statement), probes, lambda: result.changed):
-        result: Result = connection.run(statement)
-    return result
+    return run_recorded(
+        session, connection, statement.parsed, statement.sql, lambda _, sql: connection.run(statement._replace(sql=sql))
+    )
 
 
-def _as_sent(statement: Statement) -> Parsed:
-    """Return the statement with the driver's placeholders in place of its binds."""
-    return statement.parsed._replace(text=statement.sql)
-
-
-def _probe(connection: Connection, statement: Statement, query: str) -> list[Cells]:
-    return connection.run(statement._replace(sql=query)).rows
+def _run_alike(session: Session, connection: Connection, statements: list[Statement]) -> int:
+    """Run statements that differ only in their arguments, and return how many rows they changed."""
+    parsed, marks = statements[0].parsed, list[str]()
+    if marked := session.recorder.will_run(parsed._replace(text=statements[0].sql)):
+        changed = connection.run_each([statement._replace(sql=marked) for statement in statements], marks)
+    else:
+        changed = connection.run_each(statements)
+    session.recorder.has_run(parsed, changed, marks)
+    return changed
 
 
 def fetch_whole(connection: Connection, statement: Statement) -> list[Result]:

@@ -24,7 +24,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.errors import DatabaseNotWritable, Interruption
-from batchwright.databases.observer import Observer
+from batchwright.databases.mode import TransactionMode
+from batchwright.databases.observing.observer import Observer
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Cells, Column, Origin, Original, ReceiptRow, Result, Table, Write
@@ -33,6 +34,8 @@ RECEIPTS = "batchwright_receipts"
 
 FIRST_PAGE_ROWS = 16
 _PAGE_BYTES = 8 * bounds.MB
+
+RunMany = Callable[[str, Sequence[Sequence[Any]]], int]
 
 
 class Heartbeat(Protocol):
@@ -77,9 +80,9 @@ class Dialect(ABC):
     def connect(self, address: Address, options: ConnectionOptions) -> "Connection":
         """Open a connection, or raise Outage if the database cannot be reached."""
 
-    def observer(self, connection: "Connection") -> Observer:
-        """Begin to observe the changes of a transaction that has just begun, and that will be rolled back."""
-        return Observer()
+    @abstractmethod
+    def observer(self, connection: "Connection", mode: TransactionMode) -> Observer:
+        """Begin to observe the changes of a transaction that has just begun."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -146,10 +149,10 @@ class Dialect(ABC):
     def is_full_scan(self, connection: "Connection", statement: Statement) -> bool:
         """Tell whether the statement would find its rows without an index."""
 
-    def write(self, connection: "Connection", write: Write) -> int:
-        """Write the rows one at a time, in order, and return how many were changed."""
+    def write(self, connection: "Connection", write: Write, run_many: RunMany) -> int:
+        """Write the rows one at a time, in order, through `run_many`, and return how many were changed."""
         values = [self.placeholder(number) for number in range(1, len(write.columns) + len(write.key) + 1)]
-        return connection.run_many(self.write_sql(write, values), self.bind_rows(write))
+        return run_many(self.write_sql(write, values), self.bind_rows(write))
 
     def bind_rows(self, write: Write) -> list[Cells]:
         """Return the rows of a write with each value converted to the driver's argument for its column."""
@@ -211,6 +214,8 @@ class Connection(ABC):
 
     driver: Any
     DriverError: ClassVar[type[Exception]]
+    IntegrityError: ClassVar[type[Exception]]
+    is_borrowed: ClassVar[bool] = False  # A test has lent the connection, and must get it back as it was.
 
     def __init__(self, dialect: Dialect, address: Address) -> None:
         self.dialect, self.address = dialect, address
@@ -230,12 +235,15 @@ class Connection(ABC):
         """Run a job's statement, converting its arguments as the database requires."""
 
     @abstractmethod
-    def run_each(self, statements: list[Statement]) -> int:
-        """Run statements that differ only in their arguments, and return how many rows they changed."""
+    def run_each(self, statements: list[Statement], marks: list[str] | None = None) -> int:
+        """Run statements that differ only in their arguments, as `run_many` does."""
 
     @abstractmethod
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
-        """Run one statement for each row of arguments, and return how many rows were changed in all."""
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
+        """Run one statement for each row of arguments, and return how many rows were changed in all.
+
+        If an observer has added a result column to the statement, its values are appended to `marks`.
+        """
 
     @abstractmethod
     def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
@@ -263,6 +271,10 @@ class Connection(ABC):
     @abstractmethod
     def rollback(self) -> None:
         """End the transaction, if there is one, and leave nothing of it on the connection."""
+
+    @abstractmethod
+    def defer_constraints(self) -> None:
+        """Put off until the commit the checking of every constraint that allows it."""
 
     def roll_back_to(self, savepoint: str) -> None:
         self.fetch(f"ROLLBACK TO SAVEPOINT {savepoint}")
@@ -329,6 +341,11 @@ class Connection(ABC):
             tables[name] = table
         return tables[name]
 
+    def forget_tables(self) -> None:
+        """Drop all that is known of the tables, since they have changed."""
+        self._tables.clear()
+        self.cache.clear()
+
     def _known_tables(self) -> dict[str, Table]:
         return self._tables
 
@@ -359,9 +376,9 @@ class _Translating:
             raise meaning from error
 
 
-def size_of(rows: list[Cells]) -> int:
+def size_of(rows: list[Cells], sample: int = 256) -> int:
     """Estimate the bytes that the rows take, from a sample of a long list."""
-    step = len(rows) // 256 + 1
+    step = len(rows) // sample + 1
     return step * sum(map(getsizeof, chain.from_iterable(rows[::step])))
 
 

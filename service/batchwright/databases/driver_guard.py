@@ -13,8 +13,11 @@ class Watcher(Protocol):
 
     writes: int
 
-    def statement(self, sql: str, cursor: Any) -> AbstractContextManager[None]:
-        """Wrap one statement on one of the driver's cursors."""
+    def statement(self, sql: str, cursor: Any) -> AbstractContextManager[str | None]:
+        """Wrap one statement on one of the driver's cursors.
+
+        If the context gives SQL, the cursor runs that instead, and keeps the last result column as its `marks`.
+        """
 
     def commit(self) -> None: ...
 

@@ -3,6 +3,8 @@
 An `Interruption` derives from BaseException, so that `except Exception` in job code lets it through.
 """
 
+from batchwright import bounds
+
 
 class Interruption(BaseException):
     """The transaction cannot go on. It stays stopped even if job code catches this."""
@@ -38,6 +40,16 @@ class Fatal(Interruption):
 
 class DatabaseNotWritable(Fatal):
     """The database refuses the job's writes, or the receipts that make them exactly-once."""
+
+
+class TooManyChanges(Exception):
+    """A transaction wrote more than can be recorded. Smaller chunks may succeed."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"One transaction of an undoable job can write {bounds.CHANGED_ROWS:,} rows, and "
+            f"{bounds.megabytes(bounds.CHANGED_BYTES)} of one table's rows. Spread the work over the job's records."
+        )
 
 
 class WriteInRead(Exception):

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
-from batchwright.databases.recorder import Recorder
+from batchwright.databases.recording.recorder import Recorder
 from batchwright.databases.session import Fetch, Session
-from batchwright.databases.sql import Effect, Statement, parse
+from batchwright.databases.sql import Effect, Parsed, Statement, parse
 from batchwright.databases.transaction import Transaction
 from batchwright.databases.types import Result
 
@@ -22,8 +22,7 @@ Execute = Callable[[Connection, str], Result]
 def run_foreign(transaction: Transaction, session: Session, statement: Statement, execute: Execute) -> Result:
     """Run a statement in the transaction, by calling `execute` with a connection and the SQL. Call it within `using`.
 
-    A query may be executed again later, on another connection, to check that its rows are still the same. In a dry run,
-    `execute` may first be given a query that takes the same arguments as the statement.
+    A query may be executed again later, on another connection, to check that its rows are still the same.
     """
     parsed = statement.parsed
     if parsed.effect is Effect.READS:
@@ -33,11 +32,23 @@ def run_foreign(transaction: Transaction, session: Session, statement: Statement
         return result
     writes = parsed.effect is Effect.WRITES
     connection = transaction.open_to_write(session, parsed) if writes else transaction.open(session, parsed)
-    with session.recorder.statement(parsed, [lambda query: execute(connection, query).rows], lambda: result.changed):
-        result = execute(connection, statement.sql)
+    result = run_recorded(session, connection, parsed, statement.sql, execute)
     if writes:
         transaction.host.charge(rows_written=result.changed)
     return result
+
+
+def run_recorded(session: Session, connection: Connection, parsed: Parsed, sql: str, execute: Execute) -> Result:
+    """Run a statement past the session's recorder, which may add a result column for its own use."""
+    recorder = session.recorder
+    if (marked := recorder.will_run(parsed._replace(text=sql) if parsed.binds else parsed)) is None:
+        result = execute(connection, sql)
+        recorder.has_run(parsed, result.changed)
+        return result
+    result = execute(connection, marked)
+    recorder.has_run(parsed, result.changed, [row[-1] for row in result.rows])
+    rows = [row[:-1] for row in result.rows if len(row) > 1]
+    return result._replace(columns=result.columns[:-1], rows=rows, sources=result.sources[:-1], is_marked=True)
 
 
 def spool_pages(transaction: Transaction, session: Session, statement: Statement, fetch: Fetch) -> Iterator[Result]:
@@ -75,7 +86,7 @@ class DriverWatcher:
         return self._session.recorder
 
     @contextmanager
-    def statement(self, sql: str, cursor: Any) -> Iterator[None]:
+    def statement(self, sql: str, cursor: Any) -> Iterator[str | None]:
         transaction, session = self._transaction, self._session
         parsed = parse(sql, session.dialect.tokenize)
         with transaction.using():
@@ -86,14 +97,14 @@ class DriverWatcher:
                 connection = transaction.open(session, parsed)
                 transaction.host.charge(queries=parsed.effect is Effect.READS)
 
-            def row_count() -> int:  # SQLite counts the rows of RETURNING only once they are fetched.
-                return int(max(cursor.rowcount, "returning" in parsed.names))
-
-            probes = getattr(cursor, "probes", ())  # Only a dialect whose observer needs probes has them.
-            with session.recorder.statement(parsed, probes, row_count), connection.translating_errors():
-                yield
+            marked = session.recorder.will_run(parsed)
+            with connection.translating_errors():
+                yield marked
+            session.recorder.has_run(parsed, max(cursor.rowcount, 0), getattr(cursor, "marks", ()))
             if parsed.effect is Effect.WRITES:
-                transaction.host.charge(rows_written=row_count())
+                if has_rows_to_fetch := "returning" in parsed.names:
+                    session.recorder.count_later(lambda: cursor.rowcount)
+                transaction.host.charge(rows_written=max(cursor.rowcount, has_rows_to_fetch))
 
     def commit(self) -> NoReturn:
         raise UsageError(

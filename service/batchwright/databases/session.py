@@ -19,7 +19,8 @@ from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import DriverLoan
 from batchwright.databases.pool import Pool
-from batchwright.databases.recorder import NO_RECORDER, ChangeRecorder
+from batchwright.databases.recording.change_recorder import ChangeRecorder
+from batchwright.databases.recording.recorder import Recorder
 from batchwright.databases.repeatable import repeatable
 from batchwright.databases.sql import Statement
 from batchwright.databases.types import Result
@@ -37,6 +38,8 @@ class Session:
     opens the session.
     """
 
+    recorder: Recorder  # A session has one once it is open.
+
     def __init__(
         self, pool: Pool, mode: TransactionMode, job: str, is_holding: Callable[[], bool], *, opens_early: bool
     ) -> None:
@@ -44,7 +47,6 @@ class Session:
         self.connection: Connection | None = None
         self.bridge: DriverLoan | None = None
         self.history = History()
-        self.recorder = NO_RECORDER
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding
         self._has_savepoint = False
@@ -54,10 +56,12 @@ class Session:
         """Return the session's connection, beginning its transaction and the request's savepoint if needed."""
         if self.connection is None:
             self.connection = self.pool.take(self._job, is_holding=self._is_holding())
+            self.recorder = Recorder(self.connection)
             self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)
-            if self._mode.records_changes and not self._mode.is_read_only:
-                self.recorder = ChangeRecorder(self.connection)
+            if self._mode.records_changes:
+                self.connection.lent_to = self._job  # The observer may leave triggers on it.
+                self.recorder = ChangeRecorder(self.connection, self.pool.name, self._mode)
         elif self.is_rolled_back or not self.connection.is_in_transaction:
             self.check_usable()  # Otherwise later statements would commit at once, with no receipt.
         if in_request and not self._has_savepoint:
@@ -150,7 +154,6 @@ class Session:
         """Roll back what is open, and give the connection back."""
         connection, bridge = self.connection, self.bridge
         self.connection = self.bridge = None
-        self.recorder = NO_RECORDER
         self.opens_early = self._has_savepoint = self.is_rolled_back = False
         try:
             if bridge:

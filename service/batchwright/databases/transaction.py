@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -19,11 +19,11 @@ from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import Participant
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
+from batchwright.databases.recording.recorder import Written
 from batchwright.databases.records import Layout
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
 from batchwright.databases.types import Address, Cells, Origin, ReceiptRow, Result
-from batchwright_events.types import Change
 
 _QUERIES_KEPT = 500
 
@@ -51,11 +51,6 @@ class Host(Protocol):
 
     def declare_writes(self, pool: Pool) -> None:
         """Have the ledger record that the job writes to this database, so that recovery looks for receipts there."""
-
-    def note_changes(
-        self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
-    ) -> None:
-        """Record what was done to a table's rows. `spent_s` is the time that it took to find that out."""
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
         """Return the rows of a write without those that stand for records which job code has failed."""
@@ -180,6 +175,7 @@ class Transaction:
                     self._become_writer(session)
         connection = self.open(session, statement.parsed)
         if is_trusted:
+            session.recorder.will_run(statement.parsed)
             yield from fetch(connection, statement)
         else:
             with connection.reading_only():
@@ -284,25 +280,28 @@ class Transaction:
                 session.history.end_request()
             self.request = 0
 
-    def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
-        """Commit with a receipt if anything was written, and return whether it was.
-
-        A dry run only checks the constraints and reports its changes, and returns False.
-        """
+    def prepare_to_commit(self) -> Written | None:
+        """Return what the transaction has written, or None if it has not. Raise if that must not be committed."""
         with self.using():
-            opened = [(each, each.connection) for each in self.sessions.values() if each.connection]
-            for session, connection in opened if not self.mode.is_read_only else ():
+            for session in list(self.sessions.values()) if not self.mode.is_read_only else ():
                 if session.connection:
                     session.check_usable()
-                    if session is not self.writer and connection.has_written():
+                    if session is not self.writer and session.connection.has_written():
                         self._become_writer(session)
+            if not (self.writer and self.writer.connection):
+                return None
+            written = self.writer.recorder.report()
+            if not self.mode.commits:
+                self.writer.recorder.check_deferred_keys()
+            return written
+
+    def commit(self, receipt: Callable[[], ReceiptRow]) -> bool:
+        """After `prepare_to_commit`, commit with a receipt if anything was written, and return whether it was."""
+        if not self.mode.commits or self.mode.is_read_only:
+            return False
+        with self.using():
+            opened = [(each, each.connection) for each in self.sessions.values() if each.connection]
             writing = self.writer.connection if self.writer else None
-            if not self.mode.commits or self.mode.is_read_only:
-                if self.writer and writing:
-                    writing.check_constraints()  # This comes first, since deferred triggers may write.
-                    self.writer.recorder.report(self.host.note_changes)
-                    self.writer.recorder.check_deferred_keys()
-                return False
             if writing:
                 writing.commit(receipt())
             for session, connection in opened:

@@ -46,6 +46,7 @@ class Result(NamedTuple):
     changed: int = 0
     originals: Sequence[int] = ()  # The cells at these positions are an Original or None.
     sources: tuple[tuple[int, int], ...] = ()  # Some drivers report each column's table and column number.
+    is_marked: bool = False  # The driver's result had one more column, which the recorder has taken off.
 
 
 class Origin(NamedTuple):
@@ -97,6 +98,7 @@ class Write(NamedTuple):
     rows: list[Cells]
     assigned: list[Column]  # These columns are set if the row already exists.
     touched: Sequence[Column] = ()  # If no column is assigned, the first of these is set to itself to fire triggers.
+    has_distinct_keys: bool = False  # The keys were read from the table, so no two stand for the same row.
 
 
 class ReceiptRow(NamedTuple):

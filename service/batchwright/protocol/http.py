@@ -35,6 +35,7 @@ class RetryBody(RequestBody):
     isolate: bool | None = None
     batch_size: Positive | None = None
     finish: bool = False
+    overwrite: bool = False
     allow_repeats: bool = False
 
 

@@ -49,6 +49,7 @@ class Setup(Struct):
     secrets: list[str]
     rate_limits: dict[str, float]
     salesforce: Salesforce | None
+    option_defaults: dict[str, Any]
     django_settings: str | None = None
     code: CodeSnapshot | None = None  # If no snapshot is given, the worker loads the code that is on disk.
 
@@ -114,12 +115,21 @@ class LoadCode(Message):
     known: list[str] = []
 
 
+class Undone(Struct):
+    """What an undo needs to know of the job that it takes back."""
+
+    id: str
+    databases: dict[str, str]  # The job wrote to these.
+    lock: str | None
+
+
 class Review(Message):
     """An order to validate a submission, which is given as JSON. The reply is Accepted or Refused."""
 
     submission: bytes
     actor: str
     has_file: bool = False
+    undoes: Undone | None = None  # If this is set, the submission is an UndoSubmission.
 
 
 class ReadFile(Message):
@@ -155,10 +165,11 @@ class Stop(Message):
 
 
 class Answer(Message):
-    """The service's answer to a `Declare` or a `Permit`."""
+    """The service's answer to a worker's question."""
 
     granted: bool
     wait_s: float = 0
+    payloads: list[tuple[int, bytes]] = []  # Each comes with its position.
 
 
 Order = RunAttempt | Describe | LoadCode | Review | ReadFile | Settle | Sweep
@@ -205,7 +216,13 @@ class Permit(Message):
     count: int
 
 
-Question = Declare | Permit
+class ReadChanges(Message):
+    """An undo asks for the next recorded changes of the job that it takes back, after this position."""
+
+    after: int
+
+
+Question = Declare | Permit | ReadChanges
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 

@@ -17,6 +17,7 @@ from batchwright_events.types import (
     Failure,
     KeyedSource,
     Outcomes,
+    RowCounts,
     RowLayout,
     Usage,
 )
@@ -110,6 +111,10 @@ class TransactionResult(Struct, omit_defaults=True):
     prepared: Prepared | None = None
     rehearsed: DryRunTotals | None = None  # Only a dry run has these totals.
     changes: list[Change] = []
+    written: RowCounts = {}
+    by_triggers: dict[str, int] = {}
+    recorded: bytes | None = None  # An undoable job has its encoded ChangeSet here.
+    details: dict[int, str] = {}  # These messages hold production data, so they are kept out of events.
     try_later: TryLater | None = None  # Requests that were told to try later stay Pending, and the reason is kept here.
 
 

@@ -35,6 +35,12 @@ class Submission(Options, frozen=True, kw_only=True):
     start: bool = True
 
 
+class UndoSubmission(Options, frozen=True, kw_only=True):
+    """The options of an undo. With `overwrite`, it also takes back rows that have been edited since."""
+
+    overwrite: bool = False
+
+
 class NewJob(Struct):
     """A submission that a worker has checked against the job's class."""
 

@@ -52,13 +52,15 @@ class _AttemptCall(WorkerCall):
                 await worker.send(p.Answer(is_recorded))
             case p.Permit():
                 await worker.send(dispatcher.permit(self.order, notice.count))
+            case p.ReadChanges():
+                await worker.send(await dispatcher.orders.changes(self.order.spec.undoes or "", notice.after))
 
 
 class Dispatcher:
     def __init__(
         self, loop: CommitLoop, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
     ) -> None:
-        self._loop, self._orders, self._settings = loop, Orders(store), settings
+        self._loop, self.orders, self._settings = loop, Orders(store), settings
         self._workers, self._recovery = workers, Recovery(chore_workers, self.record, self._sleep_unless_stopping)
         self._tasks: TaskGroup | None = None
         self._calls: dict[str, _AttemptCall] = {}
@@ -149,7 +151,7 @@ class Dispatcher:
         )
         try:
             with call.grace:
-                await self._orders.complete(plan)
+                await self.orders.complete(plan)
                 pinned = await self._code.pin(job, plan.order.allowed_at)
                 call.code, plan.order.code_time = pinned.code, pinned.time
                 reply = await self._workers.send_order(call)

@@ -15,15 +15,16 @@ from msgspec import Raw, structs
 from batchwright import bounds
 from batchwright.engine.lifecycle import outcome_of
 from batchwright.engine.state import State
-from batchwright.protocol.messages import Chunk, PriorAttempts, RunAttempt
+from batchwright.protocol.messages import Answer, Chunk, PriorAttempts, RunAttempt
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import LedgerError
 from batchwright_events.records import Origin, decode_records
 from batchwright_events.statuses import Phase
-from batchwright_events.store import Store
+from batchwright_events.store import Store, walk
 from batchwright_events.types import Failure
 from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
+from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.views.jobs import job_view
 
 _CACHED_BYTES = 16 * bounds.MB
@@ -57,7 +58,7 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         job_id=job.id,
         uid=job.uid,
         run=job.run.number,
-        spec=job.spec,
+        spec=structs.replace(job.spec, params={"overwrite": True}) if job.run.overwrite else job.spec,
         view=Raw(msgspec.msgpack.encode(view)),
         thread=started.thread,
         source=job.records.source,
@@ -97,6 +98,22 @@ class Orders:
             [entry] = await self._store.entries_at([plan.errors_at])
             order.errors = _errors_in(entry.event().body)
         return order
+
+    async def changes(self, job: str, after: int) -> Answer:
+        """Answer an undo with the next payloads of a job's changes. There are none after the last."""
+        payloads: list[tuple[int, bytes]] = []
+        async for entries in walk(self._store, after, job):
+            for entry in entries:
+                if entry.type == e.ChangesRecorded.TYPE:
+                    if (payload := await self._store.payload(entry.position)) is None:
+                        return Answer(granted=False)
+                    payloads.append((entry.position, payload))
+                    if sum(len(data) for _, data in payloads) > bounds.MB:
+                        return Answer(granted=True, payloads=payloads)
+            if payloads:
+                break
+        # Pruning may have cut the job's events off the log.
+        return Answer(granted=bool(await self._store.rows(JOBS.name, job, [0])), payloads=payloads)
 
     async def _fill(self, chunk: Chunk, pages: list[tuple[int, int]]) -> None:
         """Load the chunk's records. Very large records shorten the chunk, and the requests left out run next."""

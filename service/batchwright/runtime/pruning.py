@@ -1,9 +1,11 @@
 """Finding the jobs and events that are old enough to prune, and sending the commands that prune them."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
 from datetime import datetime
 
 from batchwright.engine.commands.pruning import CutLog, Prune
+from batchwright.engine.commands.undo import EraseChanges
 from batchwright.engine.state import Command
 from batchwright_events import bodies as e
 from batchwright_events.event import Event, Head
@@ -12,6 +14,7 @@ from batchwright_projections.folds.indexes import ALL_JOBS, JOB_INDEX
 from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.job_ids import job_id
 from batchwright_projections.rows import Rows
+from batchwright_projections.views.changes import jobs_that_keep_changes
 from batchwright_projections.views.types import PruneResult
 
 _JOBS_AT_ONCE = 200
@@ -36,6 +39,18 @@ async def prune_older(execute: Execute, store: Store, before: datetime, *, only_
     if last and await execute(CutLog(last)):
         pruned.cut = last.position
     return pruned
+
+
+async def erase_changes(execute: Execute, store: Store, before: datetime) -> None:
+    """Erase the recorded changes of the jobs that ended by `before`."""
+    async with aclosing(jobs_that_keep_changes(store)) as jobs:
+        async for job in jobs:
+            if job.created_at > before:  # Jobs come in order of creation, so the rest are newer too.
+                return
+            if job.ended_at and job.ended_at <= before:
+                entries = (entry async for page in walk(store, 0, job.id) for entry in page)
+                positions = [entry.position async for entry in entries if entry.type == e.ChangesRecorded.TYPE]
+                await execute(EraseChanges(job.id, job.position, positions))
 
 
 def _count_pruned_jobs(events: list[Event]) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from batchwright.authoring.context import Row
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.recorder import change_of
+from batchwright.databases.recording.samples import change_of
 from batchwright.salesforce.client import Org
 from batchwright.salesforce.work import OrgMemory, RowResult, Work
 

@@ -30,7 +30,7 @@ class BadRecord(ValueError):
 
 
 def encode_pages(
-    records: Iterable[Any], first: int, *, typed: bool = False, are_small: bool = False
+    records: Iterable[Any], first: int, *, typed: bool = False, are_small: bool = False, is_limited: bool = True
 ) -> Iterator[tuple[int, bytes]]:
     """Yield each page's record count and encoded values. Errors number the records from `first`.
 
@@ -39,7 +39,7 @@ def encode_pages(
     source, size, batch_size = iter(records), 0, PAGE_RECORDS if are_small else _BATCH_RECORDS
     page: list[Raw] = []
     while batch := list(islice(source, min(batch_size, PAGE_RECORDS - len(page)))):
-        for data in _encode_batch(batch, first, typed):
+        for data in _encode_batch(batch, first, typed, is_limited):
             if page and size + len(data) > _PAGE_BYTES:
                 yield len(page), msgspec.msgpack.encode(page)
                 page, size = [], 0
@@ -53,7 +53,7 @@ def encode_pages(
         yield len(page), msgspec.msgpack.encode(page)
 
 
-def _encode_batch(records: list[Any], first: int, typed: bool) -> list[bytes]:
+def _encode_batch(records: list[Any], first: int, typed: bool, is_limited: bool) -> list[bytes]:
     """Encode the records as one list or, if that fails or is larger than a page, as one list for each record."""
     try:
         data = values.encode(records, typed=typed)
@@ -61,12 +61,16 @@ def _encode_batch(records: list[Any], first: int, typed: bool) -> list[bytes]:
         if len(records) == 1:
             raise BadRecord(first, str(error)) from None
     else:
-        if len(data) <= (_PAGE_BYTES if len(records) > 1 else bounds.RECORD_BYTES):
+        if len(data) <= (_PAGE_BYTES if len(records) > 1 else bounds.RECORD_BYTES if is_limited else len(data)):
             return [data]
         if len(records) == 1:
             limit = bounds.megabytes(bounds.RECORD_BYTES)
             raise BadRecord(first, f"it takes {bounds.megabytes(len(data))}, and the limit for one record is {limit}")
-    return [data for number, record in enumerate(records, first) for data in _encode_batch([record], number, typed)]
+    return [
+        data
+        for number, record in enumerate(records, first)
+        for data in _encode_batch([record], number, typed, is_limited)
+    ]
 
 
 def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int, datetime] | None = None) -> Page:
@@ -74,11 +78,16 @@ def page_of(count: int, data: bytes, origin: Origin | None = None, due: dict[int
 
 
 def pages_of(
-    records: Iterable[Any], *, typed: bool = False, are_small: bool = False, due: dict[int, datetime] | None = None
+    records: Iterable[Any],
+    *,
+    typed: bool = False,
+    are_small: bool = False,
+    is_limited: bool = True,
+    due: dict[int, datetime] | None = None,
 ) -> Iterator[Page]:
     """Yield the records as pages. `due` maps a record's index to the time that it is scheduled for."""
     taken = 0
-    for count, data in encode_pages(records, 1, typed=typed, are_small=are_small):
+    for count, data in encode_pages(records, 1, typed=typed, are_small=are_small, is_limited=is_limited):
         dates = {offset: due[taken + offset] for offset in range(count) if taken + offset in due} if due else None
         yield page_of(count, data, due=dates)
         taken += count

@@ -20,8 +20,10 @@ class BadKey(ValueError):
 class RecordSink(Protocol):
     """The place to which a source sends a job's records or keys while the job is Preparing."""
 
-    def store(self, records: Iterable[Any], *, typed: bool = False, are_small: bool = False) -> int:
-        """Store the records in the ledger, and return how many there were."""
+    def store(
+        self, records: Iterable[Any], *, typed: bool = False, are_small: bool = False, is_limited: bool = True
+    ) -> int:
+        """Store the records in the ledger, and return how many there were. Users' records are limited in size."""
 
     def with_heartbeat(self, records: Iterable[Any]) -> Iterator[Any]:
         """Pass the records on, and keep the attempt from timing out for as long as they keep coming."""

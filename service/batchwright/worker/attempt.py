@@ -20,6 +20,7 @@ from batchwright.databases.errors import (
     RestartTransaction,
     SerializationConflict,
     Superseded,
+    TooManyChanges,
 )
 from batchwright.databases.types import ReceiptRow
 from batchwright.logs import sanitize
@@ -96,6 +97,8 @@ class Attempt:
                 return InDoubt(sanitize(str(error)))
             case Fatal():
                 return Failed(traced_failure_of(error), "job")
+            case TooManyChanges():
+                return Failed(traced_failure_of(error), "one request")
             case MemoryError():
                 limit = self.scope.environment.setup.memory_mb
                 error.args = (f"The worker passed its memory limit, worker_memory_mb = {limit}.",)

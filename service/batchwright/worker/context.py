@@ -50,6 +50,12 @@ def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
         unit.transaction.check()
 
 
+def unit_of(ctx: object) -> UnitOfWork:
+    """Return the unit of work behind a ctx, for a job class that is Batchwright's own."""
+    assert isinstance(ctx, JobContext)
+    return ctx._active_unit()
+
+
 class JobContext(msgspec.Struct, dict=True, eq=False):
     """The implementation of the `Context` protocol, which documents the methods.
 

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
-from batchwright.authoring.errors import UsageError
+from batchwright.authoring.errors import NotUndoable, UsageError
 from batchwright.databases.types import Address
 from batchwright.protocol.messages import OWN_WRITE, Log
 from batchwright.worker.importer import is_installed
@@ -40,11 +40,17 @@ class Watch:
             raise refusal
 
     def note_write(self, is_at: Callable[[Address], bool]) -> None:
-        """Warn if job code is about to write to one of the job's databases through a connection of its own."""
+        """Warn of a write to one of the job's databases through a connection of its own. An undoable job refuses it."""
         scope = self._scope
         if not scope.mode.commits or not (place := self._place()) or place in scope.own_writes:
             return
         names = [name for name, pool in scope.environment.pools.items() if is_at(pool.address)]
+        if names and scope.mode.is_undoable:
+            self.refusal = self.refusal or NotUndoable(
+                f"An undoable job cannot write to the database {names[0]!r} through a connection of its own ({place}). "
+                "Write through ctx.db or ctx.db.session, or run the job without undoable."
+            )
+            raise self.refusal
         if names:
             scope.own_writes.add(place)
             text = (

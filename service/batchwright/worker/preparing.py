@@ -48,10 +48,13 @@ class _LedgerSink:
         self._link, self._max_records = scope.environment.link, scope.environment.setup.max_records
         self._sample = scope.spec.options.sample
 
-    def store(self, records: Iterable[Any], *, typed: bool = False, are_small: bool = False) -> int:
+    def store(
+        self, records: Iterable[Any], *, typed: bool = False, are_small: bool = False, is_limited: bool = True
+    ) -> int:
         """Store the records, and return how many there were. A dry run stores only its sample, and counts the rest."""
         rest, count = iter(records), 0
-        for pages in pages_per_commit(pages_of(islice(rest, self._sample), typed=typed, are_small=are_small)):
+        sample = islice(rest, self._sample)
+        for pages in pages_per_commit(pages_of(sample, typed=typed, are_small=are_small, is_limited=is_limited)):
             self._check_count(count := count + sum(page.count for page in pages))
             self._link.send(StorePages(pages))
         while more := sum(1 for _ in islice(rest, 10_000)):

@@ -49,7 +49,7 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
 
 def _without_missing(records: dict[int, Any], results: Results) -> dict[int, Any]:
     """Remove the records whose row is gone or whose key is bad, and give those requests their outcomes."""
-    has_only_rows = all(issubclass(kind, dict) for kind in set(map(type, records.values())))
+    has_only_rows = all(issubclass(kind, dict | list) for kind in set(map(type, records.values())))
     for number, row in () if has_only_rows else list(records.items()):
         if row is None:
             results.skip(number, GONE)

@@ -16,6 +16,7 @@ class Results:
     def __init__(self) -> None:
         self.status_letters: dict[int, str] = {}
         self.messages: dict[int, str] = {}
+        self.details: dict[int, str] = {}  # These fuller messages hold production data.
         self.try_later: TryLater | None = None
         self._causes: dict[int, str] = {}
         self._failures: dict[str, Failure] = {}
@@ -88,4 +89,4 @@ class Results:
             for number in failed:
                 if self.messages[number] == message:
                     del outcomes.messages[number]
-        return TransactionResult(outcomes=outcomes, try_later=self.try_later)
+        return TransactionResult(outcomes=outcomes, details=self.details, try_later=self.try_later)

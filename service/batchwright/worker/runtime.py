@@ -27,6 +27,7 @@ from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.requests import run_requests
 from batchwright.worker.scope import JobScope, mode_of
 from batchwright.worker.steps import run_step
+from batchwright.worker.undo import class_of
 from batchwright.worker.validation import review
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
@@ -91,7 +92,7 @@ class WorkerRuntime:
         if not isinstance(order, p.RunAttempt):
             return isinstance(order, p.Describe | p.Review | p.LoadCode) and registry.is_stale()
         # Whatever kept the class from loading, such as a missing package, may have been fixed.
-        if order.spec.job not in registry.classes:
+        if order.spec.job not in registry.classes and not order.spec.undoes:
             return True
         is_new = (order.uid, order.allowed_at) not in self._jobs
         return is_new and registry.importer is not None and registry.importer.has_late_import_changed()
@@ -110,7 +111,8 @@ class WorkerRuntime:
                     return p.LoadedCode(p.CodeSnapshot(code.fingerprint) if code.fingerprint in order.known else code)
                 case p.Review():
                     fields = parse_json(order.submission)
-                    return p.Accepted(review(self._environment, fields, order.actor, has_file=order.has_file))
+                    job = review(self._environment, fields, order.actor, has_file=order.has_file, undoes=order.undoes)
+                    return p.Accepted(job)
                 case p.ReadFile():
                     file, setup = File(Path(order.path), order.format, order.encoding, order.sheet), self._setup
                     return p.Spooled(write_spool(file, Path(order.spool), setup.max_records, setup.timezone))
@@ -139,7 +141,7 @@ class WorkerRuntime:
         """Run an attempt. If it stops for its first Salesforce call with nothing done, run it again in callout mode."""
         name, kind, registry = order.spec.job, order.spec.kind, self._registry
         try:
-            cls = registry.find(name)
+            cls = class_of(self._environment, name, is_undo=bool(order.spec.undoes))
         except Refusal as refusal:
             detail = f"The code {registry.fingerprint} cannot run this job. {refusal.detail}"
             return Report(end=Unavailable(sanitize(detail), is_about_code=True))

@@ -45,7 +45,7 @@ def mode_of(order: RunAttempt, cls: type[Job], *, has_called_out: bool) -> Trans
     return TransactionMode(
         is_read_only=order.phase is Phase.START,
         commits=not options.dry_run,
-        records_changes=options.dry_run,
+        is_undoable=bool(options.undoable),
         calls_out=calls_out,
         commits_each_request=has_requests and (calls_out or options.concurrency > 1 or bool(options.rate_limit)),
     )
@@ -79,6 +79,7 @@ class JobScope:
         self.org_memory = OrgMemory()
         # This is set once job code has seen something that would be out of date in the next chunk.
         self.needs_new_attempt = False
+        self.needs_savepoints = False  # This is set once an undo has met a constraint.
         self.warnings: list[str] = []
         self.own_writes: set[str] = set()  # These lines of job code have written through connections of their own.
         self.holds_back_effects = self.spec.options.dry_run and not self.spec.options.allow_outside_effects

@@ -16,6 +16,7 @@ from batchwright.sources.iterable import IterableSource, is_iterable_of_records
 from batchwright.sources.orm import OrmSource, QueryChanged
 from batchwright.sources.query import QuerySource
 from batchwright.sources.source import Loader, Source
+from batchwright.undo.plan import RecordedChanges, UndoSource
 from batchwright.worker.context import call_hook, call_method
 from batchwright.worker.failures import describe_briefly
 from batchwright.worker.org_work import open_org_session
@@ -94,11 +95,13 @@ _SOURCES = [
     *(_SourceKind(partial(_is_query_of, orm), partial(_orm, orm), partial(_check_for_requests, orm)) for orm in _ORMS),
     _SourceKind(lambda given: isinstance(given, Query), _query),
     _SourceKind(lambda given: isinstance(given, Soql), _soql),
+    _SourceKind(lambda given: isinstance(given, RecordedChanges), lambda unit: UndoSource()),
     _SourceKind(is_iterable_of_records, _iterable),
 ]
 _LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {
     "sql": _query,
     "soql": _soql,
+    "undo": lambda unit: UndoSource(),
     **{orm: partial(_orm, orm) for orm in _ORMS},
 }
 

@@ -12,9 +12,17 @@ from batchwright.authoring.errors import UsageError
 from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
 from batchwright.authoring.query import Query, Soql
 from batchwright.databases.registry import dialect_named
-from batchwright.protocol.messages import Described, Setup
+from batchwright.protocol.messages import Described, Setup, Undone
 from batchwright.protocol.params import to_params
-from batchwright.protocol.submission import JobClass, NewJob, NewRequest, Submission, check_rate_limit, checked_options
+from batchwright.protocol.submission import (
+    JobClass,
+    NewJob,
+    NewRequest,
+    Submission,
+    UndoSubmission,
+    check_rate_limit,
+    checked_options,
+)
 from batchwright.refusal import Invalid, TooLarge, suggest
 from batchwright.salesforce.soql import Select
 from batchwright.settings import DEFAULT_DATABASE
@@ -22,7 +30,7 @@ from batchwright.sources.pages import BadRecord, pages_of
 from batchwright.sources.query_scan import check_query
 from batchwright.validation import convert, in_utc
 from batchwright.worker.code import Registry
-from batchwright_events.options import Options
+from batchwright_events.options import MAX_BATCH_SIZE, Options
 from batchwright_events.statuses import Kind
 from batchwright_events.types import Page, Spec, SubmittedQuery
 
@@ -64,14 +72,22 @@ def _schema(kind: Any) -> dict[str, Any]:
     return plain
 
 
-def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_file: bool = False) -> NewJob:
+def accept(
+    submission: Submission,
+    fields: Mapping[str, Any],
+    cls: type[Job],
+    registry: Registry,
+    setup: Setup,
+    *,
+    has_file: bool,
+) -> NewJob:
     """Check a submission against its class and the settings, and return the new job. No `validate` hook is run."""
-    submission = convert(fields, Submission, "The submission")
-    cls, name = registry.find(submission.job), submission.job
-    stateful = issubclass(cls, Stateful)
+    name, stateful = submission.job, issubclass(cls, Stateful)
     given = {option: getattr(submission, option) for option in Options.__struct_fields__ if option in fields}
     defaults = convert(msgspec.to_builtins(cls.options), Options, f"{name}.options")
-    options = checked_options(structs.replace(defaults, **given), name, cls.KIND, stateful, setup.timezone)
+    options = structs.replace(defaults, **given)
+    unset = {option: value for option, value in setup.option_defaults.items() if getattr(options, option) is None}
+    options = checked_options(structs.replace(options, **unset), name, cls.KIND, stateful, setup.timezone)
     params = _params(cls, submission.params)
     databases = {database: address.url for database, address in setup.databases.items()}
     check_rate_limit(options, setup.rate_limits)
@@ -96,6 +112,17 @@ def accept(fields: Mapping[str, Any], registry: Registry, setup: Setup, *, has_f
             )
         spec.origin = "requests"
     return NewJob(spec, request_pages(requests or [], cls, setup), submission.start)
+
+
+def fields_of_undo(fields: Any, undone: Undone) -> dict[str, Any]:
+    """Return the fields of an undo's submission as those of any other."""
+    options = convert(fields, UndoSubmission, "The undo")
+    if options.undoable is False:
+        raise Invalid("An undo is always undoable itself.")
+    # Each chunk of a dry run is rolled back, so only within one chunk can a row wait for another.
+    defaults = {"lock": undone.lock} | ({"batch_size": MAX_BATCH_SIZE} if options.dry_run else {})
+    given = {name: value for name, value in fields.items() if name != "overwrite"}
+    return defaults | given | {"job": "Undo", "params": {"overwrite": options.overwrite}, "undoable": True}
 
 
 def request_pages(requests: list[NewRequest], cls: type[Job], setup: Setup) -> list[Page]:

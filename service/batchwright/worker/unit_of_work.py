@@ -124,6 +124,13 @@ class UnitOfWork:
     def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
         """Add the effects to `part` and commit. Return whether the transaction wrote, and so has a receipt."""
         self.effects.move_into(part)
+        if written := self.transaction.prepare_to_commit():
+            part.by_triggers = written.by_triggers
+            if self.scope.mode.commits:
+                part.written, part.recorded = written.rows, written.recorded
+            else:
+                self.effects.items += [DryRunTotals(written.rows), *written.shown]
+                self._began_s += written.spent_s  # A real run would not spend this time on recording changes.
         wrote = self.transaction.commit(receipt)
         if not self.scope.mode.commits:
             work_ms = (time.monotonic() - self._began_s) * 1000 if part.outcomes.statuses else 0
@@ -133,6 +140,10 @@ class UnitOfWork:
                 call for each in self.transaction.participants.values() for call in each.after_commit()
             ]
         return wrote
+
+    def note_changes(self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = ()) -> None:
+        """Record what a dry run would have done to rows that are in no database."""
+        self.effects.items += [DryRunTotals({table: dict(counts)}), *changes]
 
     def run_after_commit(self) -> None:
         """Call an ORM's commit hooks. An error can no longer fail the work, so it becomes a warning."""
@@ -178,12 +189,6 @@ class UnitOfWork:
 
     def declare_writes(self, pool: Pool) -> None:
         self.scope.declare_writes(pool)
-
-    def note_changes(
-        self, table: str, counts: Mapping[str, int], changes: Sequence[Change] = (), spent_s: float = 0
-    ) -> None:
-        self.effects.items += [DryRunTotals({table: dict(counts)}), *changes]
-        self._began_s += spent_s  # A real run would not spend this time on recording changes.
 
     def without_failed(self, rows: list[Any], key: list[str], is_from_table: Callable[[Layout], bool]) -> list[Any]:
         if not self.results.has_failures or self.scope.spec.kind is not Kind.BATCHABLE:

@@ -7,19 +7,22 @@ from typing import Any
 
 import msgspec
 
-from batchwright.authoring.jobs import AllowsCallouts
+from batchwright.authoring.jobs import AllowsCallouts, Job
 from batchwright.callouts.try_later import try_later_of
-from batchwright.databases.errors import Interruption
+from batchwright.databases.errors import Interruption, Outage
 from batchwright.databases.mode import TransactionMode
 from batchwright.logs import sanitize
-from batchwright.protocol.submission import NewJob
+from batchwright.protocol.messages import Undone
+from batchwright.protocol.submission import NewJob, Submission
 from batchwright.refusal import Invalid, Unavailable
+from batchwright.validation import convert
 from batchwright.worker import submissions
 from batchwright.worker.context import call_hook
 from batchwright.worker.environment import Environment
 from batchwright.worker.failures import failure_of
 from batchwright.worker.job_fields import describe_values, first_change
 from batchwright.worker.scope import JobScope
+from batchwright.worker.undo import class_of
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.bodies import JobSubmitted
@@ -30,12 +33,24 @@ from batchwright_projections.views.jobs import job_view
 _HOOKS = ("before_validate", "validate", "after_validate")
 
 
-def review(environment: Environment, fields: Any, actor: str, *, has_file: bool = False) -> NewJob:
+def review(
+    environment: Environment, fields: Any, actor: str, *, has_file: bool = False, undoes: Undone | None = None
+) -> NewJob:
     """Check a submission, run the `validate` hooks on it, and return the new job or raise a Refusal."""
-    job = submissions.accept(fields, environment.registry, environment.setup, has_file=has_file)
+    fields = submissions.fields_of_undo(fields, undoes) if undoes else fields
+    submission = convert(fields, Submission, "The submission")
+    cls = class_of(environment, submission.job, is_undo=bool(undoes))
+    job = submissions.accept(submission, fields, cls, environment.registry, environment.setup, has_file=has_file)
+    if undoes:
+        job.spec.undoes, job.spec.databases = undoes.id, undoes.databases
+        try:
+            for name, url in undoes.databases.items():
+                environment.pool(name, url)
+        except Outage as outage:
+            raise Invalid(str(outage)) from None
     if any(hook in job.spec.code.methods for hook in _HOOKS):
         try:
-            _validate(_scope_of(environment, job, actor))
+            _validate(_scope_of(environment, cls, job, actor))
         except BaseException as error:
             if isinstance(error, Interruption) or try_later_of(error):
                 raise Unavailable(
@@ -46,9 +61,9 @@ def review(environment: Environment, fields: Any, actor: str, *, has_file: bool 
     return job
 
 
-def _scope_of(environment: Environment, job: NewJob, actor: str) -> JobScope:
+def _scope_of(environment: Environment, cls: type[Job], job: NewJob, actor: str) -> JobScope:
     """Return a read-only scope for the `validate` hooks of a job that has not been submitted yet."""
-    spec, cls = job.spec, environment.registry.find(job.spec.job)
+    spec = job.spec
     view = job_view(new_job("", JobSubmitted(spec, ""), actor, datetime.now(UTC)))
     return JobScope(
         environment=environment,

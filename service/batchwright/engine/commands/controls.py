@@ -57,16 +57,16 @@ class Resume(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
         retry_failed = job.options.retry_failed if self.retry_failed is None else self.retry_failed
-        selection = Selection() if retry_failed and job.counts.failed else None
+        retry = e.RetryRequested(Selection()) if retry_failed and job.counts.failed else None
         if job.stop.requested:
             raise WrongStatus(f"{job.id} is still stopping. Resume it once it is {job.stop.requested.status}.")
-        if job.status is Status.COMPLETED and not selection:
+        if job.status is Status.COMPLETED and not retry:
             raise WrongStatus(f"{job.id} is Completed and has nothing Pending. To run its failed requests, use retry.")
         if job.status is not Status.PAUSED and job.status not in ENDED:
             hint = "Use start." if job.status is Status.NEW else "It goes on by itself."
             raise WrongStatus(f"{job.id} is {job.status}, so it cannot be resumed. {hint}")
         _check_can_run(state, job, self.allow_repeats)
-        return _run_again(state, job, job.options, selection, now)
+        return _run_again(state, job, job.options, retry, now)
 
 
 class Retry(Struct):
@@ -79,6 +79,7 @@ class Retry(Struct):
     batch_size: int | None = None
     finish: bool = False
     allow_repeats: bool = False
+    overwrite: bool = False
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -90,12 +91,15 @@ class Retry(Struct):
         if not job.counts.failed and not self.finish:
             raise WrongStatus(f"{job.id} has no failed requests to retry.")
         _check_can_run(state, job, self.allow_repeats)
+        if self.overwrite and not job.spec.undoes:
+            raise Invalid(f"overwrite is for an undo, and {job.id} is none.")
         changes = {"isolate": self.isolate, "batch_size": self.batch_size}
         options = _changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
         limit = state.policy.daily_executions
         if limit is not None and executions_in_last_day(state.rows.get(OVERALL), now) >= limit:
             raise Busy(f"The limit of {limit:,.0f} executions in 24 hours is used up. Retry later.", "daily_limit")
-        return _run_again(state, job, options, self._selection(state, job), now, finish_again=self.finish)
+        retry = e.RetryRequested(self._selection(state, job), self.overwrite)
+        return _run_again(state, job, options, retry, now, finish_again=self.finish)
 
     def _selection(self, state: State, job: Job) -> Selection:
         if self.requests is not None:
@@ -107,7 +111,9 @@ class Retry(Struct):
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
-    """Refuse a job whose records were pruned, or one restored from a backup unless repeats are allowed."""
+    """Refuse a job that is undone or whose records were pruned, or one from a backup unless repeats are allowed."""
+    if undo := job.changes.undone_by:
+        raise WrongStatus(f"{job.id} is undone by {undo}, so it cannot go on. Run it as a new job.", "already_undone")
     if job.records.is_erased:
         raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
     if job.allowed_at < state.queue.restored_at and not allow_repeats:
@@ -119,7 +125,13 @@ def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
 
 
 def _run_again(
-    state: State, job: Job, options: Options, selection: Selection | None, now: datetime, *, finish_again: bool = False
+    state: State,
+    job: Job,
+    options: Options,
+    retry: e.RetryRequested | None,
+    now: datetime,
+    *,
+    finish_again: bool = False,
 ) -> list[Draft]:
     """Return the events that put a stopped job back in the queue, with a new run if it had ended."""
     drafts = []
@@ -129,8 +141,8 @@ def _run_again(
             options = structs.replace(options, time_limit=None)
     if options != job.options:
         drafts.append(Draft(job.id, e.OptionsChanged(options)))
-    if selection:
-        drafts.append(Draft(job.id, e.RetryRequested(selection)))
+    if retry:
+        drafts.append(Draft(job.id, retry))
     return [*drafts, enqueue(state, job, now)]
 
 
@@ -197,6 +209,10 @@ class ChangeOptions(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
         options = _changed_options(state, job, self.changes)
+        if bool(options.undoable) != bool(job.options.undoable):
+            raise Invalid(
+                f"{job.id} began {'with' if job.options.undoable else 'without'} undoable, which cannot change."
+            )
         check_rate_limit(options, state.policy.rate_limits)
         if options == job.options:
             return []

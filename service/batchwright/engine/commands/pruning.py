@@ -4,6 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from batchwright.engine.commands.undo import awaits_undo
 from batchwright.engine.state import State
 from batchwright.refusal import WrongStatus
 from batchwright_events import bodies as e
@@ -58,6 +59,8 @@ def _reason_to_keep(state: State, job: Job) -> str | None:
         return f"it is {job.status}"
     if job.output.unsent_messages:
         return "it has emails that are not sent yet"
+    if awaits_undo(state.rows, job):
+        return "its undo has not read its changes yet"
     schedules = [state.rows.get(SCHEDULES, name).created for name in state.rows.get(CALENDAR).next_at]
     if any(schedule.spec.options.after == job.id for schedule in schedules):
         return "a schedule's jobs come after it"

@@ -25,9 +25,10 @@ from batchwright.protocol.report import (
 )
 from batchwright.refusal import WrongStatus
 from batchwright_events import bodies as e
+from batchwright_events import spans
 from batchwright_events.event import Draft
 from batchwright_events.statuses import Loss, Phase
-from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts
+from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts, add_row_counts
 from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
 
 _QUEUED_EVENTS = {body.KIND: body for body in e.MessageQueued.__subclasses__()}
@@ -156,9 +157,25 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
     ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
     for part in parts:
         add_amounts(ended.counters, part.counters)
+        add_row_counts(ended.written, part.written)
+        for table, count in part.by_triggers.items():
+            ended.by_triggers[table] = ended.by_triggers.get(table, 0) + count
     states = [part.state for part in parts if part.state is not None]
-    drafts = [Draft(job.id, ended, states[-1] if states else None), *_effects(state, job, parts, now), *following]
+    drafts = [Draft(job.id, ended, states[-1] if states else None), *_production_data(job, parts, report)]
+    drafts += [*_effects(state, job, parts, now), *following]
     return [*_code_loaded(job, report), *drafts, *_job_waits(state, job, attempt, report, now)]
+
+
+def _production_data(job: Job, parts: list[TransactionResult], report: Report) -> list[Draft]:
+    """Return the events whose payloads hold rows' values, which must be erasable and hidden from viewers."""
+    drafts = []
+    if details := {number: message for part in parts for number, message in part.details.items()}:
+        drafts.append(Draft(job.id, e.RequestsDetailed(spans.pack(sorted(details))), msgspec.msgpack.encode(details)))
+    if recorded := [part.recorded for part in parts if part.recorded]:
+        tables = sorted({table for part in parts for table in part.written})
+        body = e.ChangesRecorded(tables, (report.code or job.code).fingerprint)
+        drafts.append(Draft(job.id, body, msgspec.msgpack.encode(recorded)))
+    return drafts
 
 
 def _code_loaded(job: Job, report: Report) -> list[Draft]:

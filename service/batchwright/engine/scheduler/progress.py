@@ -17,6 +17,7 @@ from batchwright.engine.scheduler.dispatch import (
     prepares_in_worker,
 )
 from batchwright.engine.scheduler.lost_attempts import mark_lost_attempts
+from batchwright.engine.scheduler.undo_rounds import next_round
 from batchwright.engine.state import State
 from batchwright.engine.waiting import current_backoff
 from batchwright.protocol.report import Prepared
@@ -130,6 +131,8 @@ def _reopen_next_block(state: State, job: Job, selection: Selection) -> Draft:
     for number, request in sorted(state.rows.get(BLOCKS, job.id, index).states.items()):
         if request.group is None or selection.error_type not in (None, errors.groups[request.group].type):
             continue
+        if selection.causes is not None and errors.groups[request.group].cause not in selection.causes:
+            continue
         if selection.numbers is None or spans.contains(selection.numbers, number):
             by_thread.setdefault(request.thread, []).append(number)
     return Draft(job.id, e.RequestsReopened(index, {id: spans.pack(numbers) for id, numbers in by_thread.items()}))
@@ -170,6 +173,8 @@ def _start_and_end_threads(state: State, job: Job, now: datetime) -> list[Draft]
     if due := min(filter(None, map(next_due, threads)), default=None):
         wait = Wait("requests", f"Waiting until its next request is due, at {due:%Y-%m-%d %H:%M:%S} UTC.", due)
         return [Draft(job.id, e.JobHeld(wait))] if due > now + _LONGEST_ACTIVE_WAIT else []
+    if again := next_round(state, job):
+        return again
     if final_step(job):
         return []
     if hook_pending(job, Phase.ON_END):

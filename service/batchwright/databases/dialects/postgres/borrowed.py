@@ -20,6 +20,8 @@ class _Driver(SecondDriver, Driver):
 class BorrowedConnection(PostgresConnection):
     """The lender must be in a transaction. No receipt is kept, since a job in a test cannot outlive its process."""
 
+    is_borrowed = True
+
     def __init__(
         self, dialect: Dialect, address: Address, options: ConnectionOptions, lent: psycopg.Connection[Any]
     ) -> None:

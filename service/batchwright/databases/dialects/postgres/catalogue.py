@@ -4,9 +4,11 @@ from batchwright.databases.dialect import Connection
 from batchwright.databases.dialects.postgres.loading import WITH_ORIGINALS
 from batchwright.databases.types import Column, Table, UniqueIndex
 
-_TABLE = """
+_TABLES = """
 SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p'
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+"""
+_NAMED = """
 WHERE relkind IN ('r', 'p', 'v', 'f')
   AND (lower(nspname || '.' || relname) = lower($1) OR lower(relname) = lower($1) AND pg_table_is_visible(pg_class.oid))
 ORDER BY $1 IN (relname, nspname || '.' || relname) DESC, relname = lower(relname) DESC
@@ -44,9 +46,15 @@ SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible
 
 
 def describe(connection: Connection, table: str) -> Table | None:
-    if not (found := connection.fetch(_TABLE, [table]).rows):
-        return None
-    oid, name, quoted, has_children = found[0]
+    found = connection.fetch(_TABLES + _NAMED, [table]).rows
+    return _described(connection, *found[0]) if found else None
+
+
+def describe_by_id(connection: Connection, id: str) -> Table:
+    return _described(connection, *connection.fetch(f"{_TABLES} WHERE pg_class.oid = $1", [int(id)]).rows[0])
+
+
+def _described(connection: Connection, oid: int, name: str, quoted: str, has_children: bool) -> Table:
     columns = [
         Column(column, number, type_name, type_id, type_id in WITH_ORIGINALS, *traits)
         for column, number, type_name, type_id, *traits in connection.fetch(_COLUMNS, [oid]).rows

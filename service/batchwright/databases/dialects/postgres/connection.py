@@ -25,7 +25,7 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
-from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver
+from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
 from batchwright.databases.errors import (
@@ -57,7 +57,7 @@ _PARAMETER_TYPES_KEPT = 500
 
 class PostgresConnection(Connection):
     driver: Driver
-    DriverError = psycopg.Error
+    DriverError, IntegrityError = psycopg.Error, psycopg.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
         super().__init__(dialect, address)
@@ -79,6 +79,7 @@ class PostgresConnection(Connection):
         self._reset = f"{clearing_up(self)}; {self._settings}"
         self.begin(write=False)
         self._usual_path: str = self.fetch(_SEARCH_PATH).rows[0][0]
+        self.usual_schemas = [name for (name,) in self.fetch("SELECT unnest(current_schemas(true))").rows]
         self._path: str | None = self._usual_path  # None means that a statement may have changed the search_path.
         self.rollback()
 
@@ -91,9 +92,20 @@ class PostgresConnection(Connection):
             raise self._outage(error) from None
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        cursor = self._cursor
         with self.translating_errors():
-            cursor.execute(sql.encode(), args or None)
+            self._cursor.execute(sql.encode(), args or None)
+        return self._result()
+
+    def fetch_last(self, statements: str) -> Result:
+        """Run several statements in one trip, and return the result of the last."""
+        with self.translating_errors():
+            self._cursor.execute(statements.encode())
+        while self._cursor.nextset():
+            pass
+        return self._result()
+
+    def _result(self) -> Result:
+        cursor = self._cursor
         result = cursor.pgresult
         if result is None or not result.nfields:
             return Result([], [], max(cursor.rowcount, 0))
@@ -122,15 +134,20 @@ class PostgresConnection(Connection):
     def run(self, statement: Statement) -> Result:
         return self.fetch(statement.sql, self._arguments(statement))
 
-    def run_each(self, statements: list[Statement]) -> int:
-        return self.run_many(statements[0].sql, list(map(self._arguments, statements)))
+    def run_each(self, statements: list[Statement], marks: list[str] | None = None) -> int:
+        return self.run_many(statements[0].sql, list(map(self._arguments, statements)), marks)
 
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
-        if len(rows) == 1:
-            return self.fetch(sql, rows[0]).changed
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
+        cursor = self._cursor
         with self.translating_errors():
-            self._cursor.executemany(sql.encode(), rows)
-        return max(self._cursor.rowcount, 0)
+            if len(rows) == 1:
+                cursor.execute(sql.encode(), rows[0] or None)
+            else:
+                cursor.executemany(sql.encode(), rows, returning=marks is not None)
+        if marks is None:
+            return max(cursor.rowcount, 0)
+        marks += take_marks(cursor)
+        return len(marks)
 
     def result_types(self, statement: Statement) -> list[int]:
         self.run(statement)
@@ -225,6 +242,9 @@ class PostgresConnection(Connection):
     def check_constraints(self) -> None:
         self.fetch("SET CONSTRAINTS ALL IMMEDIATE")
 
+    def defer_constraints(self) -> None:
+        self.fetch("SET CONSTRAINTS ALL DEFERRED")
+
     def rollback(self) -> None:
         if self.is_in_transaction:
             try:
@@ -236,23 +256,23 @@ class PostgresConnection(Connection):
     def roll_back_to(self, savepoint: str) -> None:
         super().roll_back_to(savepoint)
         if self._has_changed_schema:
-            self._forget_schema()
+            self.forget_tables()
         if self._path != self._usual_path or self._tables_by_path:
             self._path = None
 
     def _forget_transaction(self) -> None:
         if self._has_changed_schema or self._tables_by_path:
-            self._forget_schema()
+            self.forget_tables()
         self._path, self._is_brief_read, self._has_changed_schema = self._usual_path, False, False
 
-    def _forget_schema(self) -> None:
+    def forget_tables(self) -> None:
         for known in (self._tables, self._tables_by_path, self._parameter_types, self.cache):
             known.clear()
 
     def will_run(self, parsed: Parsed) -> None:
         if may_change_schema(parsed):
             self._has_changed_schema = True
-            self._forget_schema()
+            self.forget_tables()
         if parsed.may_change_settings:
             self._path = None
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from batchwright.databases.dialect import Connection, ConnectionOptions, Dialect
+from batchwright.databases.dialect import Connection, ConnectionOptions, Dialect, RunMany
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
 from batchwright.databases.dialects.postgres.address import parse_address
 from batchwright.databases.dialects.postgres.arrays import are_distinct, array_literal, array_of
 from batchwright.databases.dialects.postgres.connection import PostgresConnection
 from batchwright.databases.dialects.postgres.dumping import to_argument
 from batchwright.databases.dialects.postgres.observer import PostgresObserver
+from batchwright.databases.mode import TransactionMode
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Carried, Column, Origin, Original, Table, Write
@@ -45,8 +46,9 @@ class PostgresDialect(Dialect):
     def connect(self, address: Address, options: ConnectionOptions) -> Connection:
         return PostgresConnection(self, address, options)
 
-    def observer(self, connection: Connection) -> PostgresObserver:
-        return PostgresObserver(connection)
+    def observer(self, connection: Connection, mode: TransactionMode) -> PostgresObserver:
+        assert isinstance(connection, PostgresConnection)
+        return PostgresObserver(connection, mode)
 
     def placeholder(self, number: int) -> str:
         return f"${number}"
@@ -122,20 +124,21 @@ class PostgresDialect(Dialect):
         connection.fetch("ROLLBACK TO batchwright_plan")
         return not any("Index Cond" in line or "TID Cond" in line for (line,) in plan)
 
-    def write(self, connection: Connection, write: Write) -> int:
+    def write(self, connection: Connection, write: Write, run_many: RunMany) -> int:
         """Write all rows in one statement if that has the same effect as one for each row, and else row by row."""
         columns, split = (*write.columns, *write.key), len(write.columns)
         values = [self.bind_column(*pair) for pair in zip(columns, zip(*write.rows, strict=True), strict=True)]
         arrays = list(filter(None, map(array_of, values, columns))) if len(write.rows) > 1 else []
         # Of two rows with one key, the later must win.
-        if len(arrays) < len(columns) or (write.key and not are_distinct(values[split:], write.key)):
+        may_repeat = write.key and not (write.has_distinct_keys or are_distinct(values[split:], write.key))
+        if len(arrays) < len(columns) or may_repeat:
             placeholders = [self.placeholder(number) for number in range(1, len(columns) + 1)]
-            return connection.run_many(self.write_sql(write, placeholders), list(zip(*values, strict=True)))
+            return run_many(self.write_sql(write, placeholders), list(zip(*values, strict=True)))
         placeholders = [f"${number}{array.cast}" for number, array in enumerate(arrays, 1)]
         aliases = [f"c{number}" for number in range(len(arrays))]
         expressions = [f"given.{alias}{array.item_cast}" for alias, array in zip(aliases, arrays, strict=True)]
         sql = self.write_sql(write, expressions, f"unnest({', '.join(placeholders)}) AS given ({', '.join(aliases)})")
-        return connection.fetch(sql, [array.argument for array in arrays]).changed
+        return run_many(sql, [[array.argument for array in arrays]])
 
     def receipt_tables(self, connection: Connection, *, create: bool) -> list[str]:
         try:

@@ -1,18 +1,16 @@
 """psycopg's connection and cursors, as job code gets them through `ctx.db.connection`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg._preparing import Prepare
 from psycopg.adapt import AdaptersMap
+from psycopg.rows import dict_row
 from psycopg.sql import Composable
 
 from batchwright.databases.driver_guard import Guarded
-from batchwright.databases.observer import Probe
-from batchwright.databases.recorder import NO_RECORDER
 
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
@@ -23,16 +21,18 @@ class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
         self, savepoint_name: str | None = None, force_rollback: bool = False
     ) -> Iterator[psycopg.Transaction]:
         """Tell the change recorder of the block's savepoint, which psycopg sets without a cursor."""
-        recorder, name, is_kept = getattr(self.watcher, "recorder", NO_RECORDER), "psycopg's block", False
-        recorder.savepoint(name)
+        recorder, name, is_kept = getattr(self.watcher, "recorder", None), "psycopg's block", False
+        if recorder:
+            recorder.savepoint(name)
         try:
             with super().transaction(savepoint_name, force_rollback) as block:
                 yield block
                 is_kept = not force_rollback
         finally:
-            if not is_kept and self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
+            if recorder and not is_kept and self.pgconn.transaction_status == psycopg.pq.TransactionStatus.INTRANS:
                 recorder.rolled_back_to(name)
-            recorder.released(name)
+            if recorder:
+                recorder.released(name)
 
 
 class SecondDriver(Guarded, psycopg.Connection[Any]):
@@ -61,10 +61,10 @@ class _PreparingOnce(psycopg.Cursor[Any]):
     _is_repeating = False
     _prepared_types: tuple[int, ...] | None = None
 
-    def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
+    def executemany(self, query: Any, params_seq: Any, *, returning: bool = False) -> None:
         self._is_repeating, self._prepared_types = True, None
         try:
-            super().executemany(query, params_seq, **options)
+            super().executemany(query, params_seq, returning=returning)
         finally:
             self._is_repeating = False
 
@@ -80,21 +80,30 @@ class OwnCursor(_PreparingOnce, psycopg.RawCursor[Any]):
 
 
 class Cursor(_PreparingOnce):
-    """A psycopg cursor that runs every statement past its connection's watcher."""
+    """A psycopg cursor that runs every statement past its connection's watcher.
 
-    probes: Iterable[Probe] = ()  # The change recorder may use these before the statement runs.
+    The watcher may add a result column to the statement, which job code must not see.
+    """
+
+    marks: Sequence[str] = ()
+    _hides_last_column = False
+    _row_count: int | None = None
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-        with self._watched(query, [params]):
-            return super().execute(query, params, **options)
+        with self._watched(query) as marked:
+            super().execute(marked or query, params, **options)
+            self.marks = take_marks(self) if marked else ()
+        return self
 
-    def executemany(self, query: Any, params_seq: Any, **options: Any) -> None:
-        # An iterator can be read only once, and the statement needs it.
-        with self._watched(query, params_seq if isinstance(params_seq, list | tuple) else ()):
-            super().executemany(query, params_seq, **options)
+    def executemany(self, query: Any, params_seq: Any, *, returning: bool = False) -> None:
+        with self._watched(query) as marked:
+            super().executemany(marked or query, params_seq, returning=returning or bool(marked))
+            self.marks = take_marks(self) if marked else ()
+            self._row_count = len(self.marks) if marked and not returning else None
 
     def stream(self, query: Any, *args: Any, **options: Any) -> Iterator[Any]:
         with self._watched(query):
+            self._hides_last_column = False
             yield from super().stream(query, *args, **options)
 
     @contextmanager
@@ -102,14 +111,40 @@ class Cursor(_PreparingOnce):
         with self._watched(statement), super().copy(statement, *args, **options) as copy:
             yield copy
 
-    def _watched(self, query: Any, every: Iterable[Any] = ()) -> Any:
+    @property
+    def description(self) -> list[psycopg.Column] | None:
+        columns = super().description
+        return (columns[:-1] or None) if columns and self._hides_last_column else columns
+
+    @property
+    def rowcount(self) -> int:
+        return super().rowcount if self._row_count is None else self._row_count
+
+    def _make_row_maker(self) -> Any:
+        make_row = super()._make_row_maker()
+        if not self._hides_last_column:
+            return make_row
+        # Some row factories take their names from the result itself, and so expect a value for the mark.
+        if self.row_factory is dict_row:
+            names = [column.name for column in self.description or ()]
+            return lambda values: dict(zip(names, values, strict=False))
+        return lambda values: make_row(values[:-1])
+
+    @contextmanager
+    def _watched(self, query: Any) -> Iterator[bytes | None]:
         driver = self.connection
-        self.probes = (partial(_probe, driver, params) for params in every)
         assert isinstance(driver, Driver)
         sql = query.as_string(driver) if isinstance(query, Composable) else query
-        return driver.watcher.statement(sql.decode() if isinstance(sql, bytes) else str(sql), self)
+        self.marks, self._row_count = (), None
+        with driver.watcher.statement(sql.decode() if isinstance(sql, bytes) else str(sql), self) as marked:
+            self._hides_last_column = marked is not None
+            yield marked.encode() if marked else None
 
 
-def _probe(driver: psycopg.Connection[Any], params: Any, query: str) -> list[Any]:
-    with psycopg.Cursor(driver) as cursor:
-        return cursor.execute(query.encode(), params).fetchall()
+def take_marks(cursor: psycopg.Cursor[Any]) -> list[str]:
+    """Return the last column of all the cursor's results, without moving the cursor on."""
+    return [
+        bytes(result.get_value(row, result.nfields - 1) or b"").decode()
+        for result in cursor._results
+        for row in range(result.ntuples)
+    ]

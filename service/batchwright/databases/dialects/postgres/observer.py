@@ -1,172 +1,176 @@
 """Seeing a transaction's changes on PostgreSQL, where a trigger of ours would lock other programs out of the table.
 
-The server counts the rows that are written to each table, by cascades, triggers and functions too. For the values, the
-condition of an UPDATE or DELETE is first run as a query. The job's own statement is never rewritten.
+Each INSERT, UPDATE and DELETE returns the keys of its rows (`marking.py`), and foreign keys lead from those to what
+they cascaded to. At the end the rows are read twice, as they were and as they are (`schema.py`). The server counts
+every write to each table, which shows whatever was missed.
 """
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from batchwright import bounds
-from batchwright.databases.dialect import RECEIPTS, Connection
-from batchwright.databases.errors import Interruption
-from batchwright.databases.observer import Coverage, Observer, Probe, RowChange, Tally
+from batchwright.databases.dialect import RECEIPTS
+from batchwright.databases.dialects.postgres.connection import PostgresConnection
+from batchwright.databases.dialects.postgres.marking import Marked, with_marks
+from batchwright.databases.dialects.postgres.schema import DECLARE_PAST, PostgresSchema
+from batchwright.databases.dialects.postgres.written_rows import Marks, Tallies, WrittenRows
+from batchwright.databases.errors import TooManyChanges
+from batchwright.databases.mode import TransactionMode
+from batchwright.databases.observing.observer import Observed, Observer, Unseen
+from batchwright.databases.observing.schema import TrackedTable
+from batchwright.databases.recording.targets import has_nested_write, target_of
 from batchwright.databases.sql import Parsed
-from batchwright.databases.targets import Target, target_of
-from batchwright.databases.types import Cells, Table
 
-_MOST_ROWS = 10_000  # A statement's further rows are only counted.
-_MOST_BYTES_SCANNED = 64 * bounds.MB
-# A partition is reported as the table that it is part of.
-_ROOT = """
-JOIN pg_class AS root ON root.oid = coalesce(pg_partition_root(own.oid), own.oid)
-"""
-_NAME = """
-CASE WHEN pg_table_is_visible(root.oid) THEN root.relname::text
-ELSE root.relnamespace::regnamespace::text || '.' || root.relname END
-"""
 _TALLIES = f"""
-SELECT own.oid::text, {_NAME}, inserted, updated, deleted FROM (
+SELECT own.oid::text, root.oid::text, root.relnatts, (extract(epoch FROM clock_timestamp()) * 1000000)::int8,
+    inserted, updated, deleted
+FROM (
     SELECT oid, pg_stat_get_xact_tuples_inserted(oid) AS inserted, pg_stat_get_xact_tuples_updated(oid) AS updated,
         pg_stat_get_xact_tuples_deleted(oid) AS deleted
-    FROM pg_class WHERE relkind = 'r' AND relpersistence <> 't' AND oid >= 16384 AND relname <> '{RECEIPTS}'
-) AS own {_ROOT} WHERE inserted + updated + deleted > 0
+    FROM pg_class WHERE oid >= 16384 AND relkind = 'r' AND relpersistence <> 't' AND relname <> '{RECEIPTS}'
+) AS own JOIN pg_class AS root ON root.oid = coalesce(pg_partition_root(own.oid), own.oid)
+WHERE inserted + updated + deleted > 0
 """
-_COVERAGE = f"""
-SELECT {_NAME}, own.relkind <> 'f' AND current_setting('track_counts')::bool
-FROM pg_class AS own {_ROOT} WHERE own.oid = $1::oid
+# Deferred triggers may write, and job code may have changed how values are turned into text.
+_AT_END = (
+    "SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; "
+    "SET LOCAL extra_float_digits = 1; "
+)
+# DDL within a function shows in the locks that it has taken. A table that was dropped has no name any more.
+_ALTERED = """
+SELECT coalesce(relname, 'a table') FROM pg_locks LEFT JOIN pg_class ON pg_class.oid = relation
+WHERE pid = pg_backend_pid() AND locktype = 'relation' AND mode = 'AccessExclusiveLock'
+    AND (relpersistence <> 't' OR relname IS NULL AND pg_my_temp_schema() = 0) LIMIT 1
 """
-_PRIMARY_KEY = """
-SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
-WHERE indrelid = $1::oid AND indisprimary ORDER BY attnum
-"""
-_SIZE = """
-SELECT greatest(pg_relation_size($1::oid), sum(pg_relation_size(relid))) FROM pg_partition_tree($1::oid)
-"""
-# currtid2 follows a row from an earlier version to its latest, even if the row has no key or its key has changed.
-_LATEST = """
-SELECT relation::text, currtid2(relation::regclass::text, place)::text
-FROM unnest($1::text::oid[], $2::text::tid[]) AS earlier (relation, place)
-"""
-_PLACEHOLDERS = re.compile(r"%%|%[sbt]|\$\d+")
+_UNFOLLOWED = ("CALL", "DO", "COPY", "MERGE", "EXECUTE", "EXPLAIN")
+_ACTIONS = ("inserted", "updated", "deleted")
 
-_Place = tuple[str, str]  # A version of a row is found by its tableoid and its ctid.
+
+class _Beginning(NamedTuple):
+    past: str  # This cursor sees the rows as they were.
 
 
 class PostgresObserver(Observer):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._coverage: dict[str, tuple[str, Coverage]] = {}
-        self._keys: dict[str, list[str]] = {}
+    def __init__(self, connection: PostgresConnection, mode: TransactionMode) -> None:
+        self._connection, self._mode = connection, mode
+        # The notes are in order, so that a savepoint's can be cut off the end. None follows a change of the tables.
+        self._notes: list[_Beginning | Marks | Tallies | None] = []
+        self._totals: dict[tuple[str, str], int] = {}
+        self._marking: Marks | None = None
+        self._suspect = ""  # The latest statement is this, and may have written rows that it did not mark.
+        self._has_called_function = False
+        self._marked_rows = self._cursors = self._at_us = 0
+        self._begin()
 
-    def coverage(self, table: Table) -> tuple[str, Coverage]:
-        if table.id not in self._coverage:
-            name, is_counted = next(iter(self._connection.fetch(_COVERAGE, [table.id]).rows), (table.name, False))
-            self._coverage[table.id] = name, Coverage.COUNTS if is_counted else Coverage.NOTHING
-        return self._coverage[table.id]
+    @property
+    def schema(self) -> PostgresSchema:
+        cache, key = self._connection.cache, ("schema", self._mode.is_undoable)
+        if key not in cache:
+            cache[key] = PostgresSchema(self._connection, takes_nullable_keys=self._mode.is_undoable)
+        schema: PostgresSchema = cache[key]
+        return schema
 
-    def tallies(self) -> Mapping[tuple[str, str], Tally]:
-        return {
-            (table_id, action): Tally(name, rows)
-            for table_id, name, *counts in self._connection.fetch(_TALLIES).rows
-            for action, rows in zip(("inserted", "updated", "deleted"), counts, strict=True)
-        }
+    def is_counted(self, table: TrackedTable) -> bool:
+        return "foreign table" not in table.obstacle and "track_counts" not in table.obstacle
 
-    def follow(self, table: Table, statement: Parsed, probes: Iterable[Probe]) -> Callable[[], list[RowChange]]:
-        target = target_of(statement.text, self._connection.dialect.tokenize)
-        if not target or target.action not in ("updated", "deleted"):
-            return list
-        query, before = _query_for(statement.text, target), {}
+    def obstacle_in(self, statement: Parsed, table: TrackedTable | None) -> str:
+        if has_nested_write(statement.text, self._connection.dialect.tokenize):
+            return "follow a write within WITH"
+        if table and not table.is_temporary and not table.obstacle and not self._marked(statement, table):
+            return "follow MERGE" if "merge" in statement.names else "follow a change of key with RETURNING *"
+        return ""
 
-        def read() -> None:
-            places = [(row[0], row[1]) for probe in probes for row in probe(query)]
-            before.update(self._rows_at(table, places[:_MOST_ROWS]))
+    def will_run(self, statement: Parsed, table: TrackedTable | None) -> str | None:
+        if self._notes[-1] is None:
+            self._begin()
+        marked = self._marked(statement, table) if table and not (table.obstacle or table.is_temporary) else None
+        functions = self.schema.writing_functions & statement.names if statement.may_change_settings else None
+        suspect = f"{min(functions)}()" if functions else statement.verb if statement.verb in _UNFOLLOWED else ""
+        self._has_called_function |= bool(suspect)
+        if self._suspect or (suspect and not marked):
+            self._add_tallies()
+        self._suspect = "" if marked else suspect
+        if not (marked and table):
+            return None
+        self._marking = Marks(table.table.id, marked.is_update, marked.may_move, [])
+        return marked.sql
 
-        self._try_reading(read)
-        return partial(self._changes_since, table, before) if before else list
+    def note_marks(self, marks: Sequence[str]) -> None:
+        self._marked_rows += len(marks)
+        if self._marking and self._marked_rows <= bounds.CHANGED_ROWS:
+            self._notes.append(self._marking._replace(marks=marks))
 
-    def written_rows(self, table: str) -> list[RowChange]:
-        fetch = self._connection.fetch
-        changes: list[RowChange] = []
+    def savepoint(self) -> int:
+        if self._notes[-1] is not None and not self._connection.is_aborted:
+            self._add_tallies()
+        return len(self._notes)
 
-        def read() -> None:
-            found = self._connection.table(table)
-            if found and fetch(_SIZE, [found.id]).rows[0][0] <= _MOST_BYTES_SCANNED:
-                # The snapshot hides other transactions that are newer than ours, so these versions are our own.
-                result = fetch(f"SELECT * FROM {found.quoted} WHERE age(xmin) <= 0 LIMIT {_MOST_ROWS}")
-                rows = (dict(zip(result.columns, row, strict=True)) for row in result.rows)
-                changes.extend(RowChange(table, self._key_of(found, row), None, row) for row in rows)
+    def rolled_back_to(self, savepoint: int) -> None:
+        del self._notes[savepoint:]
+        self._marked_rows = sum(len(note.marks) for note in self._notes if isinstance(note, Marks))
+        self._suspect = ""
+        self._read_tallies()  # The server goes on counting the writes that were undone.
 
-        self._try_reading(read)
-        return changes
+    def observe(self, *, is_at_end: bool) -> Observed:
+        if self._notes[-1] is None:
+            self._begin()
+        self._add_tallies(_AT_END if is_at_end else "")
+        if self._marked_rows > bounds.CHANGED_ROWS:
+            raise TooManyChanges
+        past, marks, tallies = self._since_beginning()
+        rows = WrittenRows(self.schema, past, marks, tallies, has_called_function=self._has_called_function)
+        altered = self._connection.fetch(_ALTERED).rows if self._has_called_function and self._mode.is_undoable else []
+        by_ddl = [Unseen(table, {}, "TRUNCATE or DDL in a function") for (table,) in altered]
+        return Observed(rows.images, [*by_ddl, *rows.unseen()], self._at_us)
 
-    def _key_of(self, table: Table, row: dict[str, Any]) -> dict[str, Any]:
-        if table.id not in self._keys:
-            self._keys[table.id] = [column for (column,) in self._connection.fetch(_PRIMARY_KEY, [table.id]).rows]
-        return {column: row[column] for column in self._keys[table.id]}
+    def count(self) -> list[Unseen]:
+        return [
+            Unseen(self.schema.tracked(id).name, counts)
+            for tallies in self._since_beginning()[2]
+            for id, counts in tallies.counts.items()
+        ]
 
-    def _changes_since(self, table: Table, before: dict[_Place, dict[str, Any]]) -> list[RowChange]:
-        fetch, name = self._connection.fetch, self.coverage(table)[0]
-        changes: list[RowChange] = []
+    def start_afresh(self) -> None:
+        self._notes.append(None)
+        self._marked_rows = 0
 
-        def read() -> None:
-            latest = fetch(_LATEST, _arrays(before)).rows
-            after = self._rows_at(table, latest)
-            for (place, old), now in zip(before.items(), latest, strict=True):
-                if now != place or now not in after:  # Otherwise the statement has passed this row by.
-                    changes.append(RowChange(name, self._key_of(table, old), old, after.get(now)))
+    def finish(self) -> None:
+        if self._connection.is_borrowed:
+            self._connection.fetch(f"CLOSE {self._since_beginning()[0]}")
 
-        self._try_reading(read)
-        return changes
+    def _begin(self) -> None:
+        self._cursors += 1
+        past = f"batchwright_past_{self._cursors}"
+        self._read_tallies(f"{DECLARE_PAST.format(past)}; ")
+        self._notes.append(_Beginning(past))
 
-    def _rows_at(self, table: Table, places: list[Cells]) -> dict[_Place, dict[str, Any]]:
-        sql = f"SELECT tableoid::text, ctid::text, * FROM {table.quoted} WHERE ctid = ANY ($1::text::tid[])"
-        result = self._connection.fetch(sql, _arrays(places)[1:])
-        found = {row[:2]: dict(zip(result.columns[2:], row[2:], strict=True)) for row in result.rows}
-        return {place: found[place] for place in places if place in found}
+    def _since_beginning(self) -> tuple[str, list[Marks], list[Tallies]]:
+        start, past = max((at, note.past) for at, note in enumerate(self._notes) if isinstance(note, _Beginning))
+        notes = self._notes[start:]
+        return past, [each for each in notes if isinstance(each, Marks)], [e for e in notes if isinstance(e, Tallies)]
 
-    def _try_reading(self, read: Callable[[], None]) -> None:
-        """Read where nothing can be written. An error, as for a view, costs only the values: the counts remain."""
-        self._connection.fetch("SAVEPOINT batchwright_probe; SET LOCAL transaction_read_only = on")
-        try:
-            read()
-        except Interruption:
-            raise
-        except Exception:
-            pass
-        self._connection.fetch("ROLLBACK TO batchwright_probe; RELEASE batchwright_probe")
+    def _marked(self, statement: Parsed, table: TrackedTable) -> Marked | None:
+        dialect = self._connection.dialect
+        target = target_of(statement.text, dialect.tokenize)
+        return with_marks(statement.text, target, table, dialect) if target and target.action != "changed" else None
 
+    def _add_tallies(self, first: str = "") -> None:
+        """Note what the server has counted since it was last asked."""
+        if counts := self._read_tallies(first):
+            self._notes.append(Tallies(counts, self._suspect))
+        self._suspect = ""
 
-def _arrays(places: Iterable[Cells]) -> list[str]:
-    return ["{" + ",".join(f'"{place[part]}"' for place in places) + "}" for part in (0, 1)]
-
-
-def _query_for(sql: str, target: Target) -> str:
-    """Return a query for the places of the rows that an UPDATE or DELETE would write. It takes the same arguments."""
-    rest = target.rest
-    starts: dict[str, int] = {}
-    for earlier, token in zip([*target.name[-1:], *rest], rest, strict=False):
-        if token.word in ("SET", "FROM", "USING", "WHERE", "RETURNING") and earlier.word != "DISTINCT":
-            starts.setdefault(token.word, token.start)
-    end = starts.get("RETURNING", len(sql))
-    condition = starts.get("WHERE", end)
-    joined = "FROM" if target.action == "updated" else "USING"
-    others = starts.get(joined, condition)
-    table_end = starts.get("SET", others)
-    alias = [*target.name, *(token for token in rest if token.start < table_end and token.kind != "mark")][-1].text
-    tables = sql[target.name[0].start : table_end]
-    if joined in starts:
-        tables += f", {sql[others + len(joined) : condition]}"
-    kept = f"{tables} {sql[condition:end]}"
-    numbered = {each for each in _PLACEHOLDERS.findall(sql[: target.start] + kept) if each.startswith("$")}
-
-    def unused(text: str) -> str:
-        """Mention the placeholders of a part that is left out, since a driver wants every argument to be used."""
-        return "".join(f", {each}::text" for each in _PLACEHOLDERS.findall(text) if each not in {"%%", *numbered})
-
-    return (
-        f"{sql[: target.start]}SELECT {alias}.tableoid::text, {alias}.ctid::text{unused(sql[table_end:others])} "
-        f"FROM {kept}\nORDER BY 1, {alias}.ctid{unused(sql[end:])} LIMIT {_MOST_ROWS}"
-    )
+    def _read_tallies(self, first: str = "") -> dict[str, Counter[str]]:
+        """Run the statements in `first`, and return how the server's counts have grown, by table id and action."""
+        earlier, self._totals = self._totals, {}
+        added: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for own, root, width, at_us, *counts in self._connection.fetch_last(first + _TALLIES).rows:
+            self._at_us = at_us
+            if self.schema.widths.get(root, width) != width:  # Another program has added a column.
+                self._connection.forget_tables()
+            for action, total in zip(_ACTIONS, counts, strict=True):
+                self._totals[own, action] = total
+                if (rows := total - earlier.get((own, action), 0)) > 0:
+                    added[root][action] += rows
+        return added

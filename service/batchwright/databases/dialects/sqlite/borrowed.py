@@ -49,6 +49,8 @@ class _Driver(Guarded):
 class BorrowedConnection(SqliteConnection):
     """No receipt is kept, since a job in a test cannot outlive its process."""
 
+    is_borrowed = True
+
     def __init__(
         self, dialect: Dialect, address: Address, options: ConnectionOptions, lent: sqlite3.Connection
     ) -> None:
@@ -77,7 +79,7 @@ class BorrowedConnection(SqliteConnection):
             self.fetch(f"RELEASE {_SAVEPOINT}")
         self._has_savepoint = False
 
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
         with self.translating_errors():
             return max(sqlite3.Cursor(self._lent).executemany(sql, rows).rowcount, 0)
 

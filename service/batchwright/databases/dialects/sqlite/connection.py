@@ -67,7 +67,7 @@ class _Driver(Guarded, sqlite3.Connection):
 
 class SqliteConnection(Connection):
     driver: _Driver
-    DriverError = sqlite3.Error
+    DriverError, IntegrityError = sqlite3.Error, sqlite3.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
         super().__init__(dialect, address)
@@ -111,10 +111,10 @@ class SqliteConnection(Connection):
     def run(self, statement: Statement) -> Result:
         return self.fetch(statement.sql, statement.args)
 
-    def run_each(self, statements: list[Statement]) -> int:
+    def run_each(self, statements: list[Statement], marks: list[str] | None = None) -> int:
         return self.run_many(statements[0].sql, [statement.args for statement in statements])
 
-    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> int:
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
         with self.translating_errors():
             return max(sqlite3.Cursor(self.driver).executemany(sql, rows).rowcount, 0)
 
@@ -156,10 +156,13 @@ class SqliteConnection(Connection):
         finally:
             self._release_lock()
 
+    def defer_constraints(self) -> None:
+        """Do nothing. Deferring foreign keys would leave no way to tell which row breaks one."""
+
     def roll_back_to(self, savepoint: str) -> None:
         super().roll_back_to(savepoint)
         if self._is_altered:
-            self._tables.clear()
+            self.forget_tables()
 
     @property
     def is_aborted(self) -> bool:
@@ -209,8 +212,7 @@ class SqliteConnection(Connection):
     def will_run(self, parsed: Parsed) -> None:
         if may_change_schema(parsed):
             self._is_altered = True
-            self._tables.clear()
-            self.cache.clear()
+            self.forget_tables()
 
     def ping(self) -> None:
         with suppress(LockTimeout), self.translating_errors():

@@ -17,6 +17,7 @@ from batchwright.databases.dialects.sqlite import decimals
 from batchwright.databases.dialects.sqlite.connection import SqliteConnection
 from batchwright.databases.dialects.sqlite.observer import SqliteObserver
 from batchwright.databases.json_text import to_json_text
+from batchwright.databases.mode import TransactionMode
 from batchwright.databases.records import RECORD_TYPES
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
@@ -56,8 +57,8 @@ class SqliteDialect(Dialect):
     def connect(self, address: Address, options: ConnectionOptions) -> Connection:
         return SqliteConnection(self, address, options)
 
-    def observer(self, connection: Connection) -> SqliteObserver:
-        return SqliteObserver(connection)
+    def observer(self, connection: Connection, mode: TransactionMode) -> SqliteObserver:
+        return SqliteObserver(connection, mode)
 
     def placeholder(self, number: int) -> str:
         return f"?{number}"

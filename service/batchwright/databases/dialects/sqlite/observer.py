@@ -1,86 +1,114 @@
-"""Seeing every changed row on SQLite, through temporary triggers that write to a temporary table.
+"""Seeing every written row on SQLite, through temporary triggers that log its first values in a temporary table.
 
-They fire for cascades and for other triggers' writes too. They are created within the transaction, so the log follows
-its savepoints, and its rollback removes them all.
+They fire for cascades and for other triggers' writes too, and before the user's own. The log follows the transaction's
+savepoints. Once committed, the triggers stay on the connection, which no other job is then given.
 """
 
+import re
 import sqlite3
+import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from contextlib import suppress
+from operator import itemgetter
 
-from batchwright.databases.dialect import RECEIPTS, Connection
-from batchwright.databases.observer import Coverage, Observer, RowChange
-from batchwright.databases.types import Cells, Table
+from batchwright import bounds
+from batchwright.databases.dialect import Connection
+from batchwright.databases.dialects.sqlite.schema import SqliteSchema
+from batchwright.databases.errors import TooManyChanges
+from batchwright.databases.mode import TransactionMode
+from batchwright.databases.observing.observer import NULL_KEY, Images, Observed, Observer, TouchedRows, Unseen
+from batchwright.databases.observing.schema import TrackedTable
+from batchwright.databases.sql import Parsed
+from batchwright.databases.types import Cells
 
-_LOG = "batchwright_changes"
+_PREFIX = "batchwright_changes_"
 _START = "batchwright_observed"
-_PAGE_ROWS = 500
-_MOST_COLUMNS = 1_990  # The log needs a few columns of its own, and SQLite allows 2,000.
-_TABLES = f"""
-SELECT name, sql LIKE 'CREATE VIRTUAL%' FROM main.sqlite_master
-WHERE type = 'table' AND substr(name, 1, 7) <> 'sqlite_' AND name <> '{RECEIPTS}'
+_OURS = f"SELECT type, name FROM temp.sqlite_master WHERE name GLOB '{_PREFIX}*' ORDER BY type DESC"
+_STATE = f"""
+SELECT schema_version, EXISTS (SELECT 1 FROM temp.sqlite_master WHERE name = '{_PREFIX}' || schema_version)
+FROM pragma_schema_version
 """
-_COLUMNS = "SELECT name, pk FROM pragma_table_xinfo(?, 'main')"
-_TRIGGERS = f"SELECT name FROM temp.sqlite_master WHERE type = 'trigger' AND name GLOB '{_LOG}_*'"
+_UNIQUE_COLUMNS = """
+SELECT list.name, info.name, coll
+FROM pragma_index_list(?, 'main') AS list, pragma_index_xinfo(list.name, 'main') AS info
+WHERE list."unique" AND info.key
+"""
 _DEFERRED_KEYS = """
 SELECT DISTINCT name, "table" FROM main.sqlite_master, pragma_foreign_key_list(name, 'main')
 WHERE type = 'table' AND (? OR sql LIKE '%DEFERRED%')
 """
-# Each image of a row is one line of the log, so an update takes two.
-_IMAGES = {"INSERT": [("inserted", "NEW")], "UPDATE": [("old", "OLD"), ("new", "NEW")], "DELETE": [("deleted", "OLD")]}
-
-
-class _Shape(NamedTuple):
-    """A table's columns at the time when its triggers were created."""
-
-    table: str
-    columns: tuple[str, ...]
-    key: tuple[str, ...]  # A table with no primary key is logged with its rowid, after its columns.
+# A line of the log has the row's earlier values, unless it was inserted. One that moves has the old key and the new.
+_UPDATED, _DELETED, _IN_THE_WAY, _INSERTED, _MOVED = range(5)
+_ACTIONS = {_UPDATED: "updated", _DELETED: "deleted", _INSERTED: "inserted"}
 
 
 class SqliteObserver(Observer):
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._shapes: dict[_Shape, int] = {}
+    def __init__(self, connection: Connection, mode: TransactionMode) -> None:
+        self._connection, self._mode = connection, mode
         self._changed: set[str] = set()
-        # Adding a column later is slow, since SQLite then parses every trigger again.
-        width = max((len(shape.columns) + 1 for shape in self._current_shapes()), default=1)
-        connection.fetch(f"CREATE TEMP TABLE {_LOG} (shape, image, {', '.join(f'c{n}' for n in range(width))})")
-        self._create_triggers()
-        connection.fetch(f"SAVEPOINT {_START}")
+        self._schema: SqliteSchema | None = None
+        self._install()
+        if not mode.commits:
+            connection.fetch(f"SAVEPOINT {_START}")
 
-    def coverage(self, table: Table) -> tuple[str, Coverage]:
-        name = next((shape.table for shape in self._shapes if shape.table.lower() == table.id), None)
-        return (name, Coverage.ROWS) if name else (table.name, Coverage.NOTHING)
+    @property
+    def schema(self) -> SqliteSchema:
+        return self._schema or self._install()
 
-    def logged_rows(self) -> Iterator[RowChange]:
-        shapes, last, old = list(self._shapes), 0, None
-        sql = f"SELECT rowid, * FROM temp.{_LOG} WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE_ROWS}"
-        while page := self._connection.fetch(sql, [last]).rows:
-            last = page[-1][0]
-            for _, number, image, *cells in page:
-                table, columns, key_columns = shapes[number]
-                self._changed.add(table.lower())
-                row = dict(zip(columns, cells, strict=False))
-                if image == "old":
-                    old = row
-                    continue
-                before, after = (old, row) if image == "new" else (row, None) if image == "deleted" else (None, row)
-                key = {name: (before or row)[name] for name in key_columns} or {"rowid": cells[len(columns)]}
-                yield RowChange(table, key, before, after)
+    def is_counted(self, table: TrackedTable) -> bool:
+        return not table.obstacle or table.obstacle == "it is a view"
 
-    @contextmanager
-    def changing_schema(self) -> Iterator[None]:
-        """Take the triggers away for the statement, since SQLite refuses to drop a column that a trigger names."""
-        for (name,) in self._connection.fetch(_TRIGGERS).rows:
-            self._connection.fetch(f"DROP TRIGGER temp.{name}")
-        try:
-            yield
-        finally:
-            if self._connection.is_in_transaction:
-                self._create_triggers()
+    def obstacle_in(self, statement: Parsed, table: TrackedTable | None) -> str:
+        definition = self.schema.definitions.get(table.table.id, "") if table and not table.obstacle else ""
+        replaces = "replace" in statement.names or re.search(r"(?i)\bconflict\s+replace\b", definition)
+        if table and definition and replaces and any(None in index for index in self._unique_indexes(table)):
+            is_function = re.search(r"(?i)\breplace\s*\(", statement.text) and "or" not in statement.names
+            return "" if is_function else f"see which rows REPLACE removes from {table.name}"
+        return ""
+
+    def will_run(self, statement: Parsed, table: TrackedTable | None) -> None:
+        if self._schema is None:
+            self._install()
+
+    def rolled_back_to(self, savepoint: int) -> None:
+        if not self._mode.is_undoable:  # The tables may have changed since the savepoint.
+            self._schema = None
+
+    def observe(self, *, is_at_end: bool) -> Observed:
+        if is_at_end:
+            self._connection.check_constraints()
+        tables, found, unseen = self.schema.ordinary_tables, [], []
+        sql = f"SELECT shape, count(*), max(action) FROM {self._log} GROUP BY shape ORDER BY min(rowid)"
+        logged = self._connection.fetch(sql).rows
+        self._changed.update(tables[shape].table.id for shape, *_ in logged)
+        if sum(lines for _, lines, *_ in logged) > bounds.CHANGED_ROWS:
+            raise TooManyChanges
+        for shape, _, last_action in logged:
+            table = tables[shape]
+            touched = self._touched(shape, table, has_only_earlier_values=last_action < _INSERTED)
+            unseen += [Unseen(table.name, {}, NULL_KEY)] if touched.has_null_key() else []
+            after = self.schema.read(table, list(touched.firsts))
+            before: list[Cells | None] = [*touched.firsts.values(), *touched.displaced]
+            found.append(Images(table, before, after + [None] * len(touched.displaced)))
+        return Observed(found, unseen, time.time_ns() // 1000)
+
+    def count(self) -> list[Unseen]:
+        tables = self.schema.ordinary_tables
+        lines = self._connection.fetch(f"SELECT shape, action, count(*) FROM {self._log} GROUP BY 1, 2").rows
+        return [Unseen(tables[shape].name, {_ACTIONS[action]: n}) for shape, action, n in lines if action in _ACTIONS]
+
+    def start_afresh(self) -> None:
+        """Take the triggers away, since SQLite refuses to drop a column that a trigger names."""
+        for kind, name in self._connection.fetch(_OURS).rows:
+            self._connection.fetch(f"DROP {kind} temp.{name}")
+        self._schema = None
+
+    def finish(self) -> None:
+        if self._connection.is_borrowed:
+            self.start_afresh()
+        else:
+            self._connection.fetch(f"DELETE FROM {self._log}")
 
     def check_deferred_keys(self) -> None:
         """Raise if the transaction has broken a foreign key. As in a commit, one that was broken before is let be."""
@@ -103,33 +131,82 @@ class SqliteObserver(Observer):
                 broken.update(self._connection.fetch("SELECT * FROM pragma_foreign_key_check(?, 'main')", [table]).rows)
         return broken
 
-    def _create_triggers(self) -> None:
-        fetch, quote = self._connection.fetch, self._connection.dialect.quote
-        width = len(fetch(f"SELECT * FROM temp.{_LOG} LIMIT 0").columns) - 2
-        for shape in self._current_shapes():
-            number = self._shapes.setdefault(shape, len(self._shapes))
-            columns = [*map(quote, shape.columns), *(() if shape.key else ("rowid",))]
-            while width < len(columns):
-                fetch(f"ALTER TABLE temp.{_LOG} ADD COLUMN c{width}")
-                width += 1
-            places = ", ".join(f"c{place}" for place in range(len(columns)))
-            for event, images in _IMAGES.items():
-                lines = ", ".join(
-                    f"({number}, '{image}', {', '.join(f'{row}.{column}' for column in columns)})"
-                    for image, row in images
-                )
-                fetch(
-                    f"CREATE TEMP TRIGGER {_LOG}_{number}_{event} AFTER {event} ON main.{quote(shape.table)} "
-                    f"BEGIN INSERT INTO {_LOG} (shape, image, {places}) VALUES {lines}; END"
-                )
+    @property
+    def _log(self) -> str:
+        return f"{_PREFIX}{self.schema.version}"
 
-    def _current_shapes(self) -> Iterator[_Shape]:
-        """Yield the ordinary tables. A virtual one can have no trigger, and the tables behind it are its own affair."""
-        fetch = self._connection.fetch
-        tables = fetch(_TABLES).rows
-        left_out = {name for name, is_virtual in tables if is_virtual}
-        if left_out and sqlite3.sqlite_version_info >= (3, 37):
-            left_out.update(name for (name,) in fetch("SELECT name FROM pragma_table_list WHERE type = 'shadow'").rows)
-        for table, _ in tables:
-            if table not in left_out and len(columns := fetch(_COLUMNS, [table]).rows) <= _MOST_COLUMNS:
-                yield _Shape(table, tuple(name for name, _ in columns), tuple(name for name, key in columns if key))
+    def _touched(self, shape: int, table: TrackedTable, *, has_only_earlier_values: bool) -> TouchedRows[Cells]:
+        size, width, touched = len(table.key), len(table.columns), TouchedRows[Cells]()
+        rest = f"FROM {self._log} WHERE shape = {shape} ORDER BY rowid"
+        if has_only_earlier_values:
+            rows = self._connection.fetch(f"SELECT {_places(width)} {rest}").rows
+            touched.touch(list(map(itemgetter(slice(size)), rows)), rows)
+            return touched
+        for line in self._connection.fetch(f"SELECT action, {_places(max(width, 2 * size))} {rest}").rows:
+            action, key = line[0], line[1 : size + 1]
+            if action == _MOVED:
+                touched.move([(key, line[size + 1 : 2 * size + 1])])
+            else:
+                touched.firsts.setdefault(key, None if action == _INSERTED else line[1 : width + 1])
+        return touched
+
+    def _install(self) -> SqliteSchema:
+        """Create the log and the triggers, unless the connection has them for the tables as they are now."""
+        connection = self._connection
+        [(version, is_installed)] = connection.fetch(_STATE).rows
+        schema = connection.cache.get("schema") if is_installed or self._mode.is_undoable else None
+        if schema is None or schema.version != version:
+            connection.forget_tables()
+            schema = SqliteSchema(connection, version, takes_nullable_keys=self._mode.is_undoable)
+            connection.cache["schema"] = schema
+        if not is_installed:
+            self.start_afresh()
+        self._schema = schema
+        if not is_installed:
+            width = max((max(len(each.columns), 2 * len(each.key)) for each in schema.ordinary_tables), default=1)
+            connection.fetch(f"CREATE TEMP TABLE {self._log} (shape, action, {_places(width)})")
+            for shape, table in enumerate(schema.ordinary_tables):
+                for number, (event, body) in enumerate(self._triggers(shape, table)):
+                    name, on = f"{self._log}_{shape}_{number}", f"main.{connection.dialect.quote(table.name)}"
+                    connection.fetch(f"CREATE TEMP TRIGGER {name} {event} ON {on} BEGIN {body} END")
+        return self._schema
+
+    def _triggers(self, shape: int, table: TrackedTable) -> Iterator[tuple[str, str]]:
+        """Yield the event and the body of each trigger that a table needs."""
+        quote = self._connection.dialect.quote
+        columns, key = ([quote(column.name) for column in each] for each in (table.columns, table.key))
+
+        def log(action: int, values: list[str], rest: str = "") -> str:
+            into = f"{self._log} (shape, action, {_places(len(values))})"
+            return f"INSERT INTO {into} SELECT {shape}, {action}, {', '.join(values)} {rest};"
+
+        old, old_key, new_key = [f"OLD.{c}" for c in columns], [f"OLD.{c}" for c in key], [f"NEW.{c}" for c in key]
+        has_moved = " OR ".join(f"{a} IS NOT {b} COLLATE BINARY" for a, b in zip(old_key, new_key, strict=True))
+        yield "AFTER INSERT", log(_INSERTED, new_key)
+        yield "AFTER UPDATE", log(_UPDATED, old) + log(_MOVED, old_key + new_key, f"WHERE {has_moved}")
+        yield "AFTER DELETE", log(_DELETED, old)
+        # REPLACE fires no trigger for the rows that it removes, so those that may be in its way are logged first.
+        indexes = [index for index in self._unique_indexes(table) if None not in index]
+        tests = [
+            " AND ".join(f"{quote(c or '')} = NEW.{quote(c or '')} COLLATE {quote(n)}" for c, n in i.items())
+            for i in indexes
+        ]
+        has_rowid = not re.search(r"(?i)\bwithout\s+rowid\b", self.schema.definitions[table.table.id])
+        tests += ["rowid = NEW.rowid"] if has_rowid else []
+        source = f"FROM main.{quote(table.name)} WHERE"
+        yield "BEFORE INSERT", "".join(log(_IN_THE_WAY, columns, f"{source} {test}") for test in tests)
+        watched = {quote(column) for index in indexes for column in index if column} | set(key)
+        is_another = f"NOT ({' AND '.join(f'{c} IS OLD.{c}' for c in key)})"
+        others = "".join(log(_IN_THE_WAY, columns, f"{source} {test} AND {is_another}") for test in tests)
+        yield f"BEFORE UPDATE OF {', '.join(sorted(watched))}", others
+
+    def _unique_indexes(self, table: TrackedTable) -> list[dict[str | None, str]]:
+        """Return each unique index's columns with their collations. An expression has None for a name."""
+        indexes: dict[str, dict[str | None, str]] = {}
+        for index, column, collation in self._connection.fetch(_UNIQUE_COLUMNS, [table.name]).rows:
+            indexes.setdefault(index, {})[column] = collation
+        return list(indexes.values())
+
+
+def _places(count: int) -> str:
+    return ", ".join(f"c{place}" for place in range(count))

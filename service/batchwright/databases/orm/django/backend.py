@@ -49,12 +49,12 @@ def create_cursor(backend: Any, name: str | None = None) -> Any:
     return _unwrapped(type(backend).create_cursor)(backend, name)
 
 
-def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> None:
-    """Run a statement on the driver's cursor, through the wrappers that `connection_created` has added."""
+def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> Any:
+    """Run a statement on the driver's cursor, through the wrappers that `connection_created` has added. Return it."""
 
     if not backend.execute_wrappers:
         cursor.executemany(sql, params) if many else cursor.execute(sql, params)
-        return
+        return cursor
 
     def execute(sql: str, params: Any, many: bool, context: Any) -> Any:
         return cursor.executemany(sql, params) if many else cursor.execute(sql, params)
@@ -63,6 +63,7 @@ def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> None
     for wrapper in reversed(backend.execute_wrappers):
         call = partial(wrapper, call)
     call(sql, params, many, {"connection": backend, "cursor": cursor})
+    return cursor
 
 
 def _connect(connection: Connection, alias: str) -> Any:

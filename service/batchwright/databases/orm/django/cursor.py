@@ -35,6 +35,7 @@ class Cursor:
     """A DB-API cursor. `is_streamed` says that Django expects more rows than fit in memory."""
 
     arraysize = 1
+    _is_marked = False
 
     def __init__(self, database: Database, *, is_streamed: bool) -> None:
         self._database, self._is_streamed = database, is_streamed
@@ -44,7 +45,8 @@ class Cursor:
 
     @property
     def description(self) -> Any:
-        return self._native.description if self._native else None
+        columns = self._native.description if self._native else None
+        return (columns[:-1] or None) if columns and self._is_marked else columns
 
     @property
     def lastrowid(self) -> Any:
@@ -92,13 +94,14 @@ class Cursor:
         parsed = parse(sql, session.dialect.tokenize)
         copy = _with_decimals_as_text if session.dialect.is_local_file else _copied
         params = list(map(copy, params)) if many else None if params is None else copy(params)
-        call = _Call(self._database, params, many)
+        call, self._is_marked = _Call(self._database, sql, params, many), False
         if self._is_streamed and parsed.effect is Effect.READS:
             pages = spool_pages(transaction, session, Statement(sql, [], parsed), call.fetch_pages)
             self._rows, self.rowcount = chain.from_iterable(page.rows for page in pages), -1
         else:
-            self._rows = iter(run_foreign(transaction, session, Statement(sql, [], parsed), call.execute).rows)
-            self.rowcount = call.native.rowcount
+            result = run_foreign(transaction, session, Statement(sql, [], parsed), call.execute)
+            self._rows, self._is_marked = iter(result.rows), result.is_marked
+            self.rowcount = result.changed if result.is_marked else call.native.rowcount
         self._native = call.native
         if parsed.effect is Effect.WRITES:
             self._database.note_write(parsed)
@@ -107,16 +110,21 @@ class Cursor:
 class _Call:
     """A statement's arguments, apart from its cursor, since a query is run again when its read is checked."""
 
-    __slots__ = ("_database", "_many", "_params", "native")
+    __slots__ = ("_database", "_many", "_params", "_sql", "native")
     native: Any  # This is the driver's cursor that ran the statement last.
 
-    def __init__(self, database: Database, params: Any, many: bool) -> None:
-        self._database, self._params, self._many = database, params, many
+    def __init__(self, database: Database, sql: str, params: Any, many: bool) -> None:
+        self._database, self._sql, self._params, self._many = database, sql, params, many
 
     def execute(self, connection: Connection, sql: str) -> Result:
         backend = self._database.backend_on(connection)
         native = self.native = create_cursor(backend)
         with connection.translating_errors():
+            if (
+                self._many and sql != self._sql
+            ):  # The recorder needs what the statement returns, which executemany drops.
+                for_each = (run(backend, native, sql, each, many=False).fetchall() for each in self._params)
+                return Result([], rows := list(chain.from_iterable(for_each)), len(rows))
             with connection.running_for_orm():
                 run(backend, native, sql, self._params, many=self._many)
             rows = native.fetchall() if native.description else []

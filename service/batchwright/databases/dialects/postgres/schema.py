@@ -1,0 +1,144 @@
+"""PostgreSQL's tables, as recording and undoing changes need them, and their rows as they are and as they were.
+
+A cursor keeps the view of the data that it had when it was declared, even of rows that its own transaction has since
+changed. `query_to_xml` runs any query within that view. So a cursor that calls it once for each FETCH reads the rows as
+they were, on the same connection and with the same rights.
+"""
+
+import re
+from typing import Any
+from xml.sax.saxutils import unescape
+
+import msgspec
+from psycopg.postgres import types
+from psycopg.sql import quote
+
+from batchwright.databases.dialects.postgres import catalogue
+from batchwright.databases.dialects.postgres.connection import PostgresConnection
+from batchwright.databases.observing.schema import ForeignKey, Schema, TrackedTable
+from batchwright.databases.observing.triggers import Assignment, Trigger, read_trigger
+from batchwright.databases.types import Cells, Column
+
+DECLARE_PAST = (
+    "DECLARE {} NO SCROLL CURSOR FOR SELECT query_to_xml(current_setting('batchwright.query'), false, true, '')::text "
+    "FROM (SELECT generate_series(1, 2000000000)) AS turns"
+)
+_ROOT = "coalesce(pg_partition_root({0})::oid, {0})::text"
+_NAMES = """
+(SELECT json_agg(attname ORDER BY place)::text FROM unnest({1}) WITH ORDINALITY AS listed (number, place)
+JOIN pg_attribute ON attrelid = {0} AND attnum = number)
+"""
+_FOREIGN_KEYS = f"""
+SELECT DISTINCT {_ROOT.format("conrelid")}, {_NAMES.format("conrelid", "conkey")}, {_ROOT.format("confrelid")},
+    {_NAMES.format("confrelid", "confkey")}, confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'),
+    condeferrable
+FROM pg_constraint WHERE contype = 'f'
+"""
+_TRIGGERS = f"""
+SELECT DISTINCT root.oid::text, root.relname, prosrc, lanname IN ('c', 'internal'), tgargs, tgtype & 16 > 0
+FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
+JOIN pg_class AS root ON root.oid::text = {_ROOT.format("tgrelid")} WHERE NOT tgisinternal AND tgenabled <> 'D'
+"""
+_WRITING_FUNCTIONS = """
+SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
+WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
+"""
+_TABLE = f"""
+SELECT pg_class.oid::text, nspname, relname, relpersistence = 't', relnatts,
+    (SELECT {_NAMES.format("indrelid", "(indkey::int2[])[:indnkeyatts - 1]")} FROM pg_index
+    WHERE indrelid = pg_class.oid AND indisprimary),
+    CASE WHEN relkind = 'v' THEN 'it is a view' WHEN relkind = 'f' THEN 'it is a foreign table'
+        WHEN relhassubclass AND relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = pg_class.oid)
+            THEN 'other tables inherit from it, so its key is not unique'
+        WHEN EXISTS (SELECT FROM pg_rewrite WHERE ev_class = pg_class.oid) THEN 'it has a rule'
+        WHEN NOT (has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(pg_class.oid, 'SELECT'))
+            THEN 'this role may not read it'
+        WHEN row_security_active(pg_class.oid) THEN 'row security may hide some of its rows from this role'
+        WHEN NOT current_setting('track_counts')::bool THEN 'the server has track_counts off' ELSE '' END
+FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE pg_class.oid = {_ROOT.format("$1::text::oid")}::oid
+"""
+_PLACE = [Column("tableoid", "tableoid", "oid"), Column("ctid", "ctid", "tid")]
+_INTEGERS = ("smallint", "integer", "bigint")
+_SCALAR_KINDS = {
+    **dict.fromkeys(("int2", "int4", "int8"), "integer"),
+    **dict.fromkeys(("float4", "float8"), "float"),
+    **dict.fromkeys(("json", "jsonb"), "json"),
+    **dict.fromkeys(("timestamp", "timestamptz"), "time"),
+    **{"bool": "boolean", "bytea": "bytes"},
+    **dict.fromkeys(("text", "varchar", "bpchar", "numeric", "uuid", "date"), ""),
+}
+_KINDS = {
+    **{types[name].oid: kind for name, kind in _SCALAR_KINDS.items()},
+    **{types[name].array_oid: f"{kind}[]" for name, kind in _SCALAR_KINDS.items()},
+}
+
+
+class PostgresSchema(Schema):
+    def __init__(self, connection: PostgresConnection, *, takes_nullable_keys: bool) -> None:
+        super().__init__(takes_nullable_keys=takes_nullable_keys)
+        self._connection = connection
+        self.widths: dict[str, int] = {}  # A table that has more columns than this now has changed.
+        self.foreign_keys = [
+            ForeignKey(child, _listed(columns), parent, _listed(targets), cascades, is_deferred)
+            for child, columns, parent, targets, cascades, is_deferred in connection.fetch(_FOREIGN_KEYS).rows
+        ]
+        self.triggers = [_trigger(*row) for row in connection.fetch(_TRIGGERS).rows]
+        self.writing_functions = {name for (name,) in connection.fetch(_WRITING_FUNCTIONS).rows}
+
+    def kind_of(self, column: Column) -> str:
+        return _KINDS.get(column.type_id, "")
+
+    def _track(self, table_id: str) -> TrackedTable:
+        [(id, schema, name, is_temporary, width, primary_key, obstacle)] = self._connection.fetch(
+            _TABLE, [table_id]
+        ).rows
+        table, reference = catalogue.describe_by_id(self._connection, id), f"{schema}.{name}"
+        self.widths[id] = width
+        key = self._choose_key(table, _listed(primary_key or "[]"))
+        columns = [*(key or _PLACE), *(column for column in table.columns.values() if column not in key)]
+        shown = name if schema in self._connection.usual_schemas else reference
+        return TrackedTable(table, shown, reference, key or _PLACE, columns, bool(key), obstacle, is_temporary)
+
+    def _select(
+        self, table: TrackedTable, by: list[Column], keys: list[Any], columns: list[Column], **options: Any
+    ) -> tuple[list[Cells], int]:
+        """With the option `past`, read through the cursor of that name."""
+        connection, name = self._connection, self._connection.dialect.quote
+        test, args = connection.dialect.keys_predicate(
+            [name(column.name) for column in by], [column.type for column in by], keys, 1
+        )
+        lists = ", ".join(f"json_agg({exact(column, name(column.name))})" for column in columns)
+        query = f"SELECT array_to_json(ARRAY[{lists}])::text AS x FROM {table.table.quoted} WHERE "
+        query += f"{condition} AND " if (condition := options.get("condition")) else ""
+        if past := options.get("past"):
+            query += re.sub(r"\$(\d+)::", lambda match: f"{quote(args[int(match[1]) - 1], connection.driver)}::", test)
+            setting = f"SET LOCAL batchwright.query = {quote(query, connection.driver)}"
+            [(xml,)] = connection.fetch_last(f"{setting}; FETCH 1 FROM {past}").rows
+            text = unescape(xml[xml.index("<x>") + 3 : xml.rindex("</x>")])
+        else:
+            [(text,)] = connection.fetch(query + test, args).rows
+        values = msgspec.json.decode(text)
+        return list(zip(*values, strict=True)) if values[0] else [], len(text)
+
+
+def exact(column: Column, name: str) -> str:
+    """Return the SQL for a column's value as it is recorded, which does not depend on the session's time zone."""
+    if column.type == "timestamp with time zone":
+        in_utc = f"({name} AT TIME ZONE 'UTC')::text || '+00'"
+        return f"CASE WHEN {name} BETWEEN '0001-01-02' AND '9999-12-30' THEN {in_utc} ELSE {name}::text END"
+    return name if column.type in _INTEGERS else f"{name}::text"
+
+
+def _listed(names: str) -> tuple[str, ...]:
+    return tuple(msgspec.json.decode(names))
+
+
+def _trigger(
+    table_id: str, table: str, source: str, is_compiled: bool, arguments: bytes, is_on_update: bool
+) -> Trigger:
+    if not is_compiled:
+        return read_trigger(table_id, table, source, is_on_update=is_on_update)
+    # Functions such as tsvector_update_trigger and moddatetime set the column that their first argument names.
+    column = arguments.partition(b"\0")[0].decode(errors="replace").lower()
+    return Trigger(table_id, [Assignment(table.lower(), column, overrides=is_on_update)], frozenset(), may_write=False)

@@ -1,0 +1,155 @@
+"""Turning a job's change sets into an undo's records, one for each row. It works on disk, so memory stays flat."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import repeat
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from batchwright.protocol.report import Prepared
+from batchwright.sources.source import Loaded, RecordSink, StoredChunk
+from batchwright.undo.merging import RowStory, merged, story_of
+from batchwright.undo.shapes import Shapes
+from batchwright_events.changes import ChangedRows, ChangeSet, RowShape, decode_change_set, differs
+from batchwright_events.types import KeyedSource
+
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE sets (number INTEGER PRIMARY KEY, database, at_us, data);
+CREATE TABLE seen (number, hash);
+CREATE TABLE stories (key UNIQUE, number, data);
+CREATE INDEX stories_by_set ON stories (number);
+CREATE TABLE recounts (data);
+"""
+_FIND_REPEATED = """
+CREATE TABLE repeated AS SELECT * FROM seen WHERE hash IN (SELECT hash FROM seen GROUP BY hash HAVING count(*) > 1);
+CREATE INDEX repeated_by_set ON repeated (number);
+"""
+_encode, _decode_story = msgspec.msgpack.encode, msgspec.msgpack.Decoder(RowStory).decode
+
+
+class RecordedChanges:
+    """What an undo's `start` returns: the encoded change sets of the job that it takes back."""
+
+    def __init__(self, change_sets: Iterable[bytes]) -> None:
+        self.change_sets = change_sets
+
+
+class UndoSource:
+    def prepare(self, given: RecordedChanges, sink: RecordSink) -> Prepared:
+        with closing(sqlite3.connect("")) as scratch:
+            plan = _Plan(scratch, sink)
+            plan.read(given.change_sets)
+            count = sink.store(plan.records(), is_limited=False)
+        return Prepared(KeyedSource("", "", _encode(plan.shapes.listed), [], loader="undo"), count=count)
+
+    def load(self, stored: StoredChunk) -> Loaded:
+        return Loaded(stored.values)
+
+
+class _Plan:
+    def __init__(self, scratch: sqlite3.Connection, sink: RecordSink) -> None:
+        self._scratch, self._sink, self.shapes = scratch, sink, Shapes()
+        scratch.executescript(_TABLES)
+
+    def read(self, change_sets: Iterable[bytes]) -> None:
+        """Take in the change sets, and merge the rows that are in more than one."""
+        execute = self._scratch.execute
+        for number, data in enumerate(change_sets):
+            change_set = _to_undo(data)
+            execute("INSERT INTO sets VALUES (?, ?, ?, ?)", (number, change_set.database, change_set.at_us, data))
+            for group in change_set.groups:
+                self.shapes.learn(change_set.database, group)
+                first, last = _hashes(change_set, group)
+                hashes = first if first is last else first + [b for a, b in zip(first, last, strict=True) if a != b]
+                execute(
+                    "INSERT INTO seen SELECT ?, value FROM json_each(?)", (number, msgspec.json.encode(hashes).decode())
+                )
+        self._scratch.executescript(_FIND_REPEATED)
+        sql = "SELECT number FROM sets WHERE number IN (SELECT number FROM repeated) ORDER BY at_us, number"
+        for (number,) in self._sink.with_heartbeat(execute(sql)):
+            self._merge(number, self._change_set(number))
+
+    def records(self) -> Iterator[list[Any]]:
+        """Yield a record for each row, the newest change first."""
+        execute = self._scratch.execute
+        for (number,) in execute("SELECT number FROM sets ORDER BY database, at_us DESC, number DESC"):
+            change_set = self._change_set(number)
+            repeated = self._repeated_in(number, change_set)
+            found = execute("SELECT data FROM stories WHERE number = ?", (number,)) if any(repeated) else ()
+            stories = {story.place[1:]: story for story in (_decode_story(data) for (data,) in found)}
+            for index, group in reversed(list(enumerate(change_set.groups))):
+                records: list[Any] = self.shapes.records_of(change_set.database, group)
+                for row in repeated[index]:
+                    story = stories.get((index, row))
+                    records[row] = story and self.shapes.record_of(change_set.database, story)
+                records = list(filter(None, reversed(records)))
+                yield from records
+                if recounts := self.shapes.recounts_of(records):
+                    execute("INSERT INTO recounts VALUES (?)", (_encode(recounts),))
+        for (data,) in execute("SELECT data FROM recounts"):
+            yield from msgspec.msgpack.decode(data)
+
+    def _merge(self, number: int, change_set: ChangeSet) -> None:
+        """Add a change set's repeated rows to their stories. All are looked up first, since rows may swap keys."""
+        execute, stories = self._scratch.execute, []
+        groups = zip(change_set.groups, self._repeated_in(number, change_set), strict=True)
+        # A row that takes over a key comes after the one that gave it up.
+        for index, (group, rows) in reversed(list(enumerate(groups))):
+            shape = RowShape(**{name: getattr(group, name) for name in RowShape.__struct_fields__})
+            for row in rows:
+                story: RowStory | None = story_of(group, shape, (number, index, row))
+                assert story is not None
+                key = _encode([change_set.database, group.reference, story.first_key])
+                if earlier := execute("SELECT data FROM stories WHERE key = ?", (key,)).fetchone():
+                    execute("DELETE FROM stories WHERE key = ?", (key,))
+                    story = merged(_decode_story(earlier[0]), story)
+                stories += [story] if story else []
+        for story in stories:
+            key = _encode([change_set.database, story.shape.reference, story.last_key])
+            execute("UPDATE stories SET key = NULL WHERE key = ?", (key,))
+            execute("INSERT INTO stories VALUES (?, ?, ?)", (key, story.place[0], _encode(story)))
+            self.shapes.learn_story(change_set.database, story)
+
+    def _change_set(self, number: int) -> ChangeSet:
+        return _to_undo(self._scratch.execute("SELECT data FROM sets WHERE number = ?", (number,)).fetchone()[0])
+
+    def _repeated_in(self, number: int, change_set: ChangeSet) -> list[list[int]]:
+        """Return, for each group, the indexes of the rows whose key another change may have too."""
+        hashes = {hash for (hash,) in self._scratch.execute("SELECT hash FROM repeated WHERE number = ?", (number,))}
+        return [
+            [row for row, pair in enumerate(zip(*_hashes(change_set, group), strict=True)) if hashes.intersection(pair)]
+            if hashes
+            else []
+            for group in change_set.groups
+        ]
+
+
+def _to_undo(data: bytes) -> ChangeSet:
+    """Decode a change set, without what the database did by itself and will do again."""
+    change_set = decode_change_set(data)
+    groups = (_without_derived(group) for group in change_set.groups if not group.is_by_trigger)
+    return structs.replace(change_set, groups=[group for group in groups if group.count])
+
+
+def _without_derived(group: ChangedRows) -> ChangedRows:
+    if group.action != "updated" or not (dropped := {*group.derived, *group.generated}):
+        return group
+    places = [at for at, name in enumerate(group.columns) if name not in dropped]
+    before, after = ([side[at] for at in places] for side in (group.before, group.after))
+    pairs = enumerate(zip(zip(*before, strict=True), zip(*after, strict=True), strict=True))
+    rows = [row for row, (old, new) in pairs if any(map(differs, old, new))]
+    before, after = ([[column[row] for row in rows] for column in side] for side in (before, after))
+    columns, kinds = ([names[at] for at in places] for names in (group.columns, group.kinds))
+    return structs.replace(group, columns=columns, kinds=kinds, before=before, after=after)
+
+
+def _hashes(change_set: ChangeSet, group: ChangedRows) -> tuple[list[int], list[int]]:
+    """Return a hash of each row's table and key, before the change and after it."""
+    table, size = hash((change_set.database, group.reference)), group.key_size
+    first, last = (group.before or group.after)[:size], (group.after or group.before)[:size]
+    hashes = list(map(hash, zip(repeat(table), *first)))
+    return hashes, hashes if first == last else list(map(hash, zip(repeat(table), *last)))
