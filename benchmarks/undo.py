@@ -55,6 +55,6 @@ def size():
             _undo_rate(running)
             peak = running.peak_memory_mb()
         print(
-            f"{rows:,} undoable rows: the whole ledger takes {ledger_bytes / rows:.1f} bytes a row; during the undo the "
+            f"{rows:,} undoable rows: the whole ledger takes {ledger_bytes / rows:.1f} bytes a row; in the undo the "
             f"service peaks at {peak.service_mb:.0f} MB and a worker at {peak.largest_worker_mb:.0f} MB"
         )

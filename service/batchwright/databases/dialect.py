@@ -7,7 +7,7 @@ A `Dialect` builds SQL and reads the catalogue, and a `Connection` wraps the dri
    connection class, so that job code cannot commit through it.
 3. In its `dialect.py`, subclass `Dialect`, and assign an instance to `DIALECT`. The methods that are not abstract write
    the SQL that SQLite and PostgreSQL share, so override those that differ: for MySQL, `quote`, `write_sql` and
-   `insert_void_sql`.
+   `insert_void_sql`. Its `Observer` shows the rows that a transaction changes, for dry runs and undo.
 4. Add an entry to `_DIALECTS` in `databases/registry.py`, and the driver as an extra in `pyproject.toml`.
 5. Add a fixture for the database to `any_db` in `tests/conftest.py`, and run `tests/databases/test_conformance.py`.
 """

@@ -11,7 +11,7 @@ from batchwright.databases.errors import TooManyChanges
 from batchwright.databases.observing.triggers import Trigger
 from batchwright.databases.types import Cells, Column, Table
 
-_KEYS_AT_ONCE = 500
+KEYS_AT_ONCE = 500
 
 
 class ForeignKey(NamedTuple):
@@ -84,8 +84,8 @@ class Schema(ABC):
         """
         rows: list[Cells] = []
         size_bytes = 0
-        for start in range(0, len(wanted), _KEYS_AT_ONCE):
-            some = wanted[start : start + _KEYS_AT_ONCE]
+        for start in range(0, len(wanted), KEYS_AT_ONCE):
+            some = wanted[start : start + KEYS_AT_ONCE]
             keys = list(some) if len(by) > 1 else list(map(itemgetter(0), some))
             page, page_bytes = self._select(table, by, keys, columns or table.columns, **options)
             rows += page

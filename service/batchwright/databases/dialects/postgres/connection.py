@@ -96,13 +96,14 @@ class PostgresConnection(Connection):
             self._cursor.execute(sql.encode(), args or None)
         return self._result()
 
-    def fetch_last(self, statements: str) -> Result:
-        """Run several statements in one trip, and return the result of the last."""
+    def fetch_each(self, statements: str) -> list[Result]:
+        """Run several statements in one trip, and return the results of those that are queries."""
         with self.translating_errors():
             self._cursor.execute(statements.encode())
+        results = [self._result()]
         while self._cursor.nextset():
-            pass
-        return self._result()
+            results.append(self._result())
+        return [result for result in results if result.columns]
 
     def _result(self) -> Result:
         cursor = self._cursor

@@ -10,7 +10,7 @@ from batchwright.databases.recording.targets import Target, clause_starts
 
 class Marked(NamedTuple):
     sql: str
-    is_update: bool
+    assigned: frozenset[str] | None  # An UPDATE sets these columns, and any other statement has None.
     may_move: bool  # Each mark has the row's earlier key in front of its present one.
 
 
@@ -22,9 +22,9 @@ def with_marks(sql: str, target: Target, table: TrackedTable, dialect: Dialect) 
     end = starts.get("RETURNING", len(sql))
     head, returning = sql[:end], f"{sql[end:]}, " if "RETURNING" in starts else "\nRETURNING "
     sets_key = not target.assigned.isdisjoint(column.name.lower() for column in table.key)
-    is_update = target.action == "updated"
-    if not (may_move := is_update and (sets_key or not table.has_key)):
-        return Marked(f"{head}{returning}json_build_array({', '.join(key)})::text", is_update, may_move)
+    assigned = target.assigned if target.action == "updated" else None
+    if not (may_move := assigned is not None and (sets_key or not table.has_key)):
+        return Marked(f"{head}{returning}json_build_array({', '.join(key)})::text", assigned, may_move)
     if returning.upper().split()[1:2] == ["*,"] or "CURRENT OF" in sql.upper():
         return None
     # RETURNING shows only the new row, so the old key comes from joining the table to itself.
@@ -36,7 +36,7 @@ def with_marks(sql: str, target: Target, table: TrackedTable, dialect: Dialect) 
     source = f"(SELECT {selected} FROM {table.table.quoted}) AS batchwright_earlier"
     head = f"{sql[:where]}\n{',' if 'FROM' in starts else 'FROM'} {source} WHERE {condition}{joined} "
     old_key = [exact(column, old) for column, old in zip(table.key, olds, strict=True)]
-    return Marked(f"{head}{returning}json_build_array({', '.join([*old_key, *key])})::text", is_update, may_move)
+    return Marked(f"{head}{returning}json_build_array({', '.join([*old_key, *key])})::text", assigned, may_move)
 
 
 def _alias(target: Target) -> str:

@@ -23,14 +23,12 @@ from batchwright.databases.recording.targets import has_nested_write, target_of
 from batchwright.databases.sql import Parsed
 
 _TALLIES = f"""
-SELECT own.oid::text, root.oid::text, root.relnatts, (extract(epoch FROM clock_timestamp()) * 1000000)::int8,
-    inserted, updated, deleted
-FROM (
-    SELECT oid, pg_stat_get_xact_tuples_inserted(oid) AS inserted, pg_stat_get_xact_tuples_updated(oid) AS updated,
-        pg_stat_get_xact_tuples_deleted(oid) AS deleted
-    FROM pg_class WHERE oid >= 16384 AND relkind = 'r' AND relpersistence <> 't' AND relname <> '{RECEIPTS}'
-) AS own JOIN pg_class AS root ON root.oid = coalesce(pg_partition_root(own.oid), own.oid)
-WHERE inserted + updated + deleted > 0
+SELECT oid::text, coalesce(pg_partition_root(oid), oid)::oid::text, relnatts,
+    (extract(epoch FROM clock_timestamp()) * 1000000)::int8,
+    pg_stat_get_xact_tuples_inserted(oid), pg_stat_get_xact_tuples_updated(oid), pg_stat_get_xact_tuples_deleted(oid)
+FROM pg_class WHERE oid >= 16384 AND relkind = 'r' AND relpersistence <> 't' AND relname <> '{RECEIPTS}'
+    AND pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
+        + pg_stat_get_xact_tuples_deleted(oid) > 0
 """
 # Deferred triggers may write, and job code may have changed how values are turned into text.
 _AT_END = (
@@ -93,7 +91,7 @@ class PostgresObserver(Observer):
         self._suspect = "" if marked else suspect
         if not (marked and table):
             return None
-        self._marking = Marks(table.table.id, marked.is_update, marked.may_move, [])
+        self._marking = Marks(table.table.id, marked.assigned, marked.may_move, [])
         return marked.sql
 
     def note_marks(self, marks: Sequence[str]) -> None:
@@ -119,7 +117,14 @@ class PostgresObserver(Observer):
         if self._marked_rows > bounds.CHANGED_ROWS:
             raise TooManyChanges
         past, marks, tallies = self._since_beginning()
-        rows = WrittenRows(self.schema, past, marks, tallies, has_called_function=self._has_called_function)
+        rows = WrittenRows(
+            self.schema,
+            past,
+            marks,
+            tallies,
+            has_called_function=self._has_called_function,
+            needs_whole_rows=not self._mode.commits,
+        )
         altered = self._connection.fetch(_ALTERED).rows if self._has_called_function and self._mode.is_undoable else []
         by_ddl = [Unseen(table, {}, "TRUNCATE or DDL in a function") for (table,) in altered]
         return Observed(rows.images, [*by_ddl, *rows.unseen()], self._at_us)
@@ -165,9 +170,10 @@ class PostgresObserver(Observer):
         """Run the statements in `first`, and return how the server's counts have grown, by table id and action."""
         earlier, self._totals = self._totals, {}
         added: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for own, root, width, at_us, *counts in self._connection.fetch_last(first + _TALLIES).rows:
+        for own, root, width, at_us, *counts in self._connection.fetch_each(first + _TALLIES)[0].rows:
             self._at_us = at_us
-            if self.schema.widths.get(root, width) != width:  # Another program has added a column.
+            # Another program may have added a column or a partition.
+            if root in self.schema.widths and self.schema.widths.get(own) != width:
                 self._connection.forget_tables()
             for action, total in zip(_ACTIONS, counts, strict=True):
                 self._totals[own, action] = total

@@ -13,15 +13,19 @@ import msgspec
 from psycopg.postgres import types
 from psycopg.sql import quote
 
+from batchwright import bounds
 from batchwright.databases.dialects.postgres import catalogue
 from batchwright.databases.dialects.postgres.connection import PostgresConnection
-from batchwright.databases.observing.schema import ForeignKey, Schema, TrackedTable
+from batchwright.databases.errors import TooManyChanges
+from batchwright.databases.observing.observer import Images
+from batchwright.databases.observing.schema import KEYS_AT_ONCE, ForeignKey, Schema, TrackedTable
 from batchwright.databases.observing.triggers import Assignment, Trigger, read_trigger
 from batchwright.databases.types import Cells, Column
 
+# The planner must not see the number of turns, or it would spend 30 ms on compiling the query.
 DECLARE_PAST = (
     "DECLARE {} NO SCROLL CURSOR FOR SELECT query_to_xml(current_setting('batchwright.query'), false, true, '')::text "
-    "FROM (SELECT generate_series(1, 2000000000)) AS turns"
+    "FROM (SELECT generate_series(1, (SELECT 2000000000))) AS turns"
 )
 _ROOT = "coalesce(pg_partition_root({0})::oid, {0})::text"
 _NAMES = """
@@ -44,7 +48,7 @@ SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid 
 WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
 """
 _TABLE = f"""
-SELECT pg_class.oid::text, nspname, relname, relpersistence = 't', relnatts,
+SELECT pg_class.oid::text, nspname, relname, relpersistence = 't',
     (SELECT {_NAMES.format("indrelid", "(indkey::int2[])[:indnkeyatts - 1]")} FROM pg_index
     WHERE indrelid = pg_class.oid AND indisprimary),
     CASE WHEN relkind = 'v' THEN 'it is a view' WHEN relkind = 'f' THEN 'it is a foreign table'
@@ -58,6 +62,7 @@ SELECT pg_class.oid::text, nspname, relname, relpersistence = 't', relnatts,
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 WHERE pg_class.oid = {_ROOT.format("$1::text::oid")}::oid
 """
+_WIDTHS = f"SELECT oid::text, relnatts FROM pg_class WHERE oid >= 16384 AND {_ROOT.format('oid')} = $1"
 _PLACE = [Column("tableoid", "tableoid", "oid"), Column("ctid", "ctid", "tid")]
 _INTEGERS = ("smallint", "integer", "bigint")
 _SCALAR_KINDS = {
@@ -78,7 +83,7 @@ class PostgresSchema(Schema):
     def __init__(self, connection: PostgresConnection, *, takes_nullable_keys: bool) -> None:
         super().__init__(takes_nullable_keys=takes_nullable_keys)
         self._connection = connection
-        self.widths: dict[str, int] = {}  # A table that has more columns than this now has changed.
+        self.widths: dict[str, int] = {}  # A table or partition with more columns than this has changed.
         self.foreign_keys = [
             ForeignKey(child, _listed(columns), parent, _listed(targets), cascades, is_deferred)
             for child, columns, parent, targets, cascades, is_deferred in connection.fetch(_FOREIGN_KEYS).rows
@@ -90,36 +95,57 @@ class PostgresSchema(Schema):
         return _KINDS.get(column.type_id, "")
 
     def _track(self, table_id: str) -> TrackedTable:
-        [(id, schema, name, is_temporary, width, primary_key, obstacle)] = self._connection.fetch(
-            _TABLE, [table_id]
-        ).rows
+        [(id, schema, name, is_temporary, primary_key, obstacle)] = self._connection.fetch(_TABLE, [table_id]).rows
         table, reference = catalogue.describe_by_id(self._connection, id), f"{schema}.{name}"
-        self.widths[id] = width
+        self.widths |= self._connection.fetch(_WIDTHS, [id]).rows
         key = self._choose_key(table, _listed(primary_key or "[]"))
         columns = [*(key or _PLACE), *(column for column in table.columns.values() if column not in key)]
         shown = name if schema in self._connection.usual_schemas else reference
         return TrackedTable(table, shown, reference, key or _PLACE, columns, bool(key), obstacle, is_temporary)
 
+    def read_twice(self, table: TrackedTable, keys: list[Cells], past: str) -> Images:
+        """Return the rows with these keys as they were and as they are, in one trip if they are few."""
+        if len(keys) > KEYS_AT_ONCE:
+            return Images(table, self.read(table, keys, past=past), self.read(table, keys))
+        size = len(table.key)
+        query = self._query(table, table.key, keys if size > 1 else [key for (key,) in keys], table.columns)
+        results = self._connection.fetch_each(f"{self._in_past(query, past)}; {query}")
+        texts = [_from_xml(results[0].rows[0][0]), results[1].rows[0][0]]
+        if max(map(len, texts)) > bounds.CHANGED_BYTES:
+            raise TooManyChanges
+        found = ({row[:size]: row for row in _rows(text)} for text in texts)
+        return Images(table, *(list(map(each.get, keys)) for each in found))
+
     def _select(
         self, table: TrackedTable, by: list[Column], keys: list[Any], columns: list[Column], **options: Any
     ) -> tuple[list[Cells], int]:
         """With the option `past`, read through the cursor of that name."""
-        connection, name = self._connection, self._connection.dialect.quote
-        test, args = connection.dialect.keys_predicate(
-            [name(column.name) for column in by], [column.type for column in by], keys, 1
+        query, past = self._query(table, by, keys, columns), options.get("past")
+        query += f" AND {condition}" if (condition := options.get("condition")) else ""
+        [(text,)] = self._connection.fetch_each(self._in_past(query, past) if past else query)[0].rows
+        return _rows(_from_xml(text) if past else text), len(text)
+
+    def _query(self, table: TrackedTable, by: list[Column], keys: list[Any], columns: list[Column]) -> str:
+        """Return the query, with no parameters, for a JSON array that has an array of values for each column."""
+        dialect, driver = self._connection.dialect, self._connection.driver
+        test, args = dialect.keys_predicate(
+            [dialect.quote(column.name) for column in by], [column.type for column in by], keys, 1
         )
-        lists = ", ".join(f"json_agg({exact(column, name(column.name))})" for column in columns)
-        query = f"SELECT array_to_json(ARRAY[{lists}])::text AS x FROM {table.table.quoted} WHERE "
-        query += f"{condition} AND " if (condition := options.get("condition")) else ""
-        if past := options.get("past"):
-            query += re.sub(r"\$(\d+)::", lambda match: f"{quote(args[int(match[1]) - 1], connection.driver)}::", test)
-            setting = f"SET LOCAL batchwright.query = {quote(query, connection.driver)}"
-            [(xml,)] = connection.fetch_last(f"{setting}; FETCH 1 FROM {past}").rows
-            text = unescape(xml[xml.index("<x>") + 3 : xml.rindex("</x>")])
-        else:
-            [(text,)] = connection.fetch(query + test, args).rows
-        values = msgspec.json.decode(text)
-        return list(zip(*values, strict=True)) if values[0] else [], len(text)
+        test = re.sub(r"\$(\d+)::", lambda match: f"{quote(args[int(match[1]) - 1], driver)}::", test)
+        lists = ", ".join(f"json_agg({exact(column, dialect.quote(column.name))})" for column in columns)
+        return f"SELECT array_to_json(ARRAY[{lists}])::text AS x FROM {table.table.quoted} WHERE {test}"
+
+    def _in_past(self, query: str, cursor: str) -> str:
+        return f"SET LOCAL batchwright.query = {quote(query, self._connection.driver)}; FETCH 1 FROM {cursor}"
+
+
+def _from_xml(xml: str) -> str:
+    return unescape(xml[xml.index("<x>") + 3 : xml.rindex("</x>")])
+
+
+def _rows(text: str) -> list[Cells]:
+    values = msgspec.json.decode(text)
+    return list(zip(*values, strict=True)) if values[0] else []
 
 
 def exact(column: Column, name: str) -> str:

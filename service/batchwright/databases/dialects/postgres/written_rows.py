@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from batchwright.databases.dialects.postgres.schema import PostgresSchema
 from batchwright.databases.observing.observer import NULL_KEY, Images, TouchedRows, Unseen
 from batchwright.databases.observing.schema import ForeignKey, Schema, TrackedTable
 from batchwright.databases.types import Cells
@@ -17,7 +18,7 @@ class Marks(NamedTuple):
     """The keys that one statement returned, each as a JSON array."""
 
     table_id: str
-    is_update: bool
+    assigned: frozenset[str] | None
     may_move: bool
     marks: Sequence[str]
 
@@ -31,7 +32,14 @@ class Tallies(NamedTuple):
 
 class WrittenRows:
     def __init__(
-        self, schema: Schema, past: str, marks: list[Marks], tallies: list[Tallies], *, has_called_function: bool
+        self,
+        schema: PostgresSchema,
+        past: str,
+        marks: list[Marks],
+        tallies: list[Tallies],
+        *,
+        has_called_function: bool,
+        needs_whole_rows: bool,
     ) -> None:
         self._schema, self._past, self._has_called_function = schema, past, has_called_function
         self._counted: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -47,7 +55,10 @@ class WrittenRows:
         for statement in marks:
             self._touch(statement)
         self._marked = Counter(self._explained)
-        self.images = [self._read(schema.tracked(id), touched) for id, touched in self._touched.items()]
+        tables: Iterator[TrackedTable] = map(schema.tracked, self._touched)
+        if not needs_whole_rows and not any(map(self._excess, self._counted)):
+            tables = (_narrowed(schema, table, marks) for table in tables)
+        self.images = [self._read(table, self._touched[table.table.id]) for table in tables]
         waiting = list(self.images)
         while waiting:
             parents = waiting.pop(0)
@@ -76,7 +87,7 @@ class WrittenRows:
         id, keys = statement.table_id, _decode_keys(f"[{','.join(statement.marks)}]")
         touched, size = self._touched[id], len(keys[0]) // 2
         self._explained[id] += len(keys)
-        if not statement.is_update and self._counted[id]["deleted"]:
+        if statement.assigned is None and self._counted[id]["deleted"]:
             self._recreated[id].update(keys)
         if statement.may_move:
             moves = [(both[:size], both[size:]) for both in keys]
@@ -90,6 +101,8 @@ class WrittenRows:
 
     def _read(self, table: TrackedTable, touched: TouchedRows[Cells]) -> Images:
         firsts, displaced = [*touched.firsts.values(), *touched.displaced], [None] * len(touched.displaced)
+        if firsts == list(touched.firsts):
+            return self._schema.read_twice(table, list(touched.firsts), self._past)
         if None in firsts:
             found = iter(self._schema.read(table, list(filter(None, firsts)), past=self._past))
             before = [next(found) if key else None for key in firsts]
@@ -145,6 +158,21 @@ class WrittenRows:
         for action in ("inserted", "deleted", "updated"):
             counts[action] = min(excess - counts.total(), self._counted[table_id][action] - seen[action])
         return +counts
+
+
+def _narrowed(schema: Schema, table: TrackedTable, marks: list[Marks]) -> TrackedTable:
+    """Leave out the columns that cannot have changed, where a table without triggers has only been updated."""
+    id, names = table.table.id, set[str]()
+    for statement in marks:
+        if statement.table_id == id:
+            if not statement.assigned:
+                return table
+            names |= statement.assigned
+    if not names <= set(map(str.lower, table.table.columns)) or any(each.table_id == id for each in schema.triggers):
+        return table
+    names.update(name.lower() for key in schema.children_of(id) for name in key.parent_columns)
+    others = [each for each in table.columns[len(table.key) :] if each.is_generated or each.name.lower() in names]
+    return table._replace(columns=[*table.key, *others])
 
 
 def _changed_references(
