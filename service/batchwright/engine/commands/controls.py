@@ -111,11 +111,17 @@ class Retry(Struct):
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
-    """Refuse a job that is undone or whose records were pruned, or one from a backup unless repeats are allowed."""
+    """Refuse a job that is undone, pruned or erased, or one from a backup unless repeats are allowed."""
     if undo := job.changes.undone_by:
         raise WrongStatus(f"{job.id} is undone by {undo}, so it cannot go on. Run it as a new job.", "already_undone")
     if job.records.is_erased:
         raise WrongStatus(f"The records of {job.id} have been pruned, so it cannot run again.", "pruned")
+    if job.changes.are_erased:
+        raise WrongStatus(
+            f"The changes of {job.id} have been erased, so nothing more that it wrote could be undone. "
+            "Run the rest as a new job.",
+            "pruned",
+        )
     if job.allowed_at < state.queue.restored_at and not allow_repeats:
         raise WrongStatus(
             f"{job.id} comes from a backup, and may have run further after that was taken. If it goes on, chunks may "
