@@ -89,6 +89,9 @@ class RecordReport(_AboutAttempt):
         job, attempt = self.find(state)
         if isinstance(end := self.report.end, InDoubt):
             return LoseAttempt(self.job, self.attempt, Loss.CONNECTION, end.detail).decide(state, now)
+        if job.spec.undoes and isinstance(end, Failed) and attempt.phase is Phase.CHUNK:
+            # A database quotes rows after its error's first line. Viewers read events, and erasure leaves them.
+            end.failure = Failure(end.failure.cause, end.failure.type, end.failure.message.partition("\n")[0])
         crashes = 0 if self.report.parts else attempt.crashes
         return _end_attempt(state, job, self.attempt, self.report, crashes, now)
 
