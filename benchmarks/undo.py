@@ -7,7 +7,7 @@ from benchmarks.databases import postgres_accounts
 from benchmarks.measuring import compare, rate, rate_of, scratch, service
 from tests.support.databases import Database, Postgres
 
-ROWS = 300_000
+ROWS = 200_000
 
 
 def _undo_rate(running):
@@ -28,7 +28,9 @@ def _compare(kind, fresh):
             undo_rates.append(_undo_rate(running))
             return measured
 
-    compare(f"Update {ROWS:,} {kind} rows", {"plain": plain, "undoable": undoable, "its undo": undo_rates.pop})
+    compare(
+        f"Update {ROWS:,} {kind} rows", {"plain": plain, "undoable": undoable, "its undo": undo_rates.pop}, rounds=3
+    )
 
 
 def _sqlite_accounts(folder, rows):

@@ -19,7 +19,7 @@ def least_role(route):
         return None
     if route.path.startswith(("/v1/tokens", "/v1/prune")):
         return "admin"
-    return "viewer" if route.method == "GET" else "operator"
+    return "viewer" if route.method == "GET" and route.path != "/v1/rows/changes" else "operator"
 
 
 def test_every_route_admits_just_the_roles_that_it_should(service, client):

@@ -55,7 +55,8 @@ def test_a_ledger_of_format_1_with_every_type_of_event_replays_to_the_same_views
             return {entry.type for entry in await store.entries(0, 10_000) if entry.data}, jobs, requests
 
     types, jobs, requests = anyio.run(replay)
-    assert types == set(BODY_TYPES)
+    assert len(types) == 38  # Format 1 has this many.
+    assert types <= set(BODY_TYPES)
     assert includes(json.loads(msgspec.json.encode([jobs, requests])), [EXPECTED["jobs"], EXPECTED["requests"]])
     assert (verified(folder).problems, verified(folder).head) == ([], EXPECTED["head"])
 

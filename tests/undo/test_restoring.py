@@ -170,7 +170,7 @@ def test_a_total_that_triggers_keep_is_not_counted_twice(runner, batch_size):
     runner.trigger("up", "AFTER INSERT", "line", "UPDATE item SET done = done + 1 WHERE id = NEW.item")
     runner.trigger("down", "AFTER DELETE", "line", "UPDATE item SET done = done - 1 WHERE id = OLD.item")
     db.execute("INSERT INTO line VALUES (1, 1), (2, 1), (3, 2)")
-    steps = "DELETE FROM item WHERE id = 1", "INSERT INTO line VALUES (4, 2)", "UPDATE item SET name = 'x', done = done"
+    steps = "DELETE FROM item WHERE id = 1", "INSERT INTO line VALUES (4, 2)", "UPDATE item SET name = 'x'"
     runner.round_trip(*steps, undo={"batch_size": batch_size})
 
 

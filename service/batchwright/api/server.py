@@ -89,12 +89,14 @@ async def serving(service: Service, listener: socket.socket, access: Access) -> 
         service.feeds.close()  # Open streams would keep the server from shutting down.
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_abort_stalled_connections, server)
+                tasks.start_soon(_abort_connections, server, _CLOSE_TIMEOUT_S)
                 await server.shutdown([listener])
                 tasks.cancel_scope.cancel()
+            # A connection that was accepted just before the listener closed takes a few turns of the loop to show.
+            await _abort_connections(server, after_s=0.001)
 
 
-async def _abort_stalled_connections(server: uvicorn.Server) -> None:
-    await anyio.sleep(_CLOSE_TIMEOUT_S)
+async def _abort_connections(server: uvicorn.Server, after_s: float) -> None:
+    await anyio.sleep(after_s)
     for connection in list(server.server_state.connections):
         connection.transport.abort()

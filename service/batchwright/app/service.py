@@ -98,6 +98,7 @@ class Service(Instance):
         ended with no requests.
         """
         if job.changes.undone_by:
+            await rerun.check_taken_back(self.reader(), job.id, job.changes.undone_by)
             return False
         was_under_way = job.status not in _ENDED_OR_PAUSED
         job = await self._allow_with_children(job.id) if was_under_way else job

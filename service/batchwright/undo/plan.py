@@ -13,6 +13,7 @@ from batchwright.protocol.report import Prepared
 from batchwright.sources.source import Loaded, RecordSink, StoredChunk
 from batchwright.undo.merging import RowStory, merged, story_of
 from batchwright.undo.shapes import Shapes
+from batchwright.undo.totals import FirstTotals
 from batchwright_events.changes import ChangedRows, ChangeSet, RowShape, decode_change_set, differs
 from batchwright_events.types import KeyedSource
 
@@ -90,8 +91,12 @@ class _Plan:
                 yield from records
                 if recounts := self.shapes.recounts_of(records):
                     execute("INSERT INTO recounts VALUES (?)", (_encode(recounts),))
-        for (data,) in execute("SELECT data FROM recounts"):
-            yield from msgspec.msgpack.decode(data)
+        if any(shape.is_recount for shape in self.shapes.listed):
+            totals = FirstTotals(self._scratch, self.shapes.listed)
+            for (data,) in self._sink.with_heartbeat(execute("SELECT data FROM sets ORDER BY at_us, number")):
+                totals.follow(decode_change_set(data))
+            for (data,) in execute("SELECT data FROM recounts"):
+                yield from map(totals.fill_in, msgspec.msgpack.decode(data))
 
     def _merge(self, number: int, change_set: ChangeSet) -> None:
         """Add a change set's repeated rows to their stories. All are looked up first, since rows may swap keys."""

@@ -65,7 +65,9 @@ class Comparison:
             return self._for_updated(number, first, wrote, now, interrupted)
         if shape.action == "inserted":
             return self._for_inserted(number, first, now, interrupted)
-        return self._for_recount(number, first, now) if shape.is_recount else self._for_deleted(number, first, now)
+        if shape.is_recount:
+            return self._for_recount(number, first, now, interrupted)
+        return self._for_deleted(number, first, now)
 
     def earlier_key(self, record: list[Any]) -> Cells:
         return tuple(record[1 : 1 + self._size])
@@ -121,9 +123,13 @@ class Comparison:
         values = self._tell(first, edited, first, None, now)
         return Problem(f"{message} {_OVERWRITE}", EDITED_SINCE, f"{values} {message} {_OVERWRITE}")
 
-    def _for_recount(self, number: int, first: Cells, now: Cells | None) -> Step | Problem:
+    def _for_recount(self, number: int, first: Cells, now: Cells | None, interrupted: Any) -> Step | Problem:
         if now is None or any(differs(now[at], first[at]) for at in self._compared):
             return Problem("The row is not back as it was, so what triggers keep in it is left alone.")
+        if interrupted and not self._overwrite:
+            column = f"{self._shape.table}.{interrupted[0]}"
+            message = f"{column} changed between two of the job's changes, so its right value is not known. Check it."
+            return Problem(message, EDITED_SINCE, f"{self._tell(first, self._derived, first, None, now)} {message}")
         places = [at for at in self._derived if differs(now[at], first[at])]
         return self._step(number, "update", first, places, first) if places else _ALREADY
 
@@ -141,10 +147,12 @@ class Comparison:
             text = msgspec.json.encode(shown_value(row[at], shape.kinds[at])).decode() if row else "no row"
             return text if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
 
+        def what_the_job_did(at: int) -> str:
+            if first is None:
+                return f"the job inserted {shape.columns[at]} as {shown(wrote, at)}"
+            then = f"the job wrote {shown(wrote, at)}" if wrote else "the job deleted the row"
+            return f"{shape.columns[at]} was {shown(first, at)}, {then}"
+
         key = " ".join(f"{shape.columns[at]}={shown(keyed, at)}" for at in range(self._size))
-        values = (
-            f"{shape.columns[at]} was {shown(first, at)}, the job wrote {shown(wrote, at)}, "
-            f"and it is now {shown(now, at)}"
-            for at in places
-        )
+        values = (f"{what_the_job_did(at)}, and it is now {shown(now, at)}" for at in places)
         return f"{shape.table} {key}: {'; '.join(values)}."

@@ -31,7 +31,15 @@ class TableWriter(NamedTuple):
         alike: defaultdict[tuple[str, tuple[str, ...]], list[Step]] = defaultdict(list)
         for step in steps:
             alike[step.verb, step.columns].append(step)
+        inserts = [step for (verb, _), some in alike.items() if verb == "insert" for step in some]
+        keys = self._keys_of_made_children() if inserts else []
+        earlier = [self._children(key, inserts) for key in keys]
         self.recorder.write(self.table.name, map(self._statement, alike.values()))
+        # A trigger may give each new row a child, as a user gets a profile. The undo brings back the real one instead.
+        for key, children in zip(keys, earlier, strict=True):
+            child = self.recorder.schema.tracked(key.child)
+            if made := list(self._children(key, inserts) - children):
+                self.recorder.write(child.name, [Write("delete", child.table, [], child.key, made, [])])
 
     def with_children(self, steps: list[Step]) -> dict[int, Problem]:
         """Return a problem for each step that would delete a row to which another row refers."""
@@ -64,6 +72,21 @@ class TableWriter(NamedTuple):
             for step in self._left_to_do(steps, (*self.shape.automatic, *self.shape.derived)):
                 what = f"{self.table.name}.{step.columns[0]}" if step.columns else f"the row of {self.table.name}"
                 raise Refused(Problem(f"A trigger does not let {what} go back to what it was.", "NotRestored"))
+
+    def _keys_of_made_children(self) -> list[ForeignKey]:
+        """Return the foreign keys to this table from the tables into which its triggers insert."""
+        schema, id = self.recorder.schema, self.table.table.id
+        inserted = {name for trigger in schema.triggers if trigger.table_id == id for name in trigger.tables_inserted}
+        children = ((key, schema.tracked(key.child)) for key in schema.children_of(id) if inserted and key.child != id)
+        return [key for key, child in children if child.has_key and child.table.name.lower() in inserted]
+
+    def _children(self, key: ForeignKey, inserts: list[Step]) -> set[Cells]:
+        """Return the keys of the rows that refer to the inserted ones."""
+        child = self.recorder.schema.tracked(key.child)
+        rows = [dict(zip(map(str.lower, step.columns), step.values, strict=True)) for step in inserts]
+        parents = [tuple(row.get(name.lower()) for name in key.parent_columns) for row in rows]
+        by = [child.columns[at] for at in child.places_of(key.columns)]
+        return set(self.recorder.schema.select(child, by, parents, child.key))
 
     def _check_parents(self, key: ForeignKey, steps: list[Step]) -> None:
         columns, quote = set(map(str.lower, key.columns)), self.connection.dialect.quote

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 
-from batchwright.authoring.errors import Conflict
+from batchwright.authoring.errors import Conflict, NotUndoable
 from batchwright.authoring.jobs import Job
 from batchwright.bounds import CHUNK_GROUP_MS
 from batchwright.callouts.try_later import try_later_of
@@ -98,6 +98,8 @@ class Attempt:
             case Fatal():
                 return Failed(traced_failure_of(error), "job")
             case TooManyChanges():
+                return Failed(traced_failure_of(error), "one request")
+            case NotUndoable() if self.order.spec.undoes:  # Its rows may be recordable in separate transactions.
                 return Failed(traced_failure_of(error), "one request")
             case MemoryError():
                 limit = self.scope.environment.setup.memory_mb

@@ -13,6 +13,7 @@ _SETS_TABLE = re.compile(
 )
 _SET_ITEM = re.compile(rf"(?:^|,)\s*{_NAME}\s*=((?:(?!,\s*{_NAME}\s*=|\bwhere\b).)*)", re.DOTALL)
 _WRITES_TABLE = re.compile(rf"\b(?:update(?:\s+only)?|into|delete\s+from(?:\s+only)?)\s+{_TABLE}")
+_INSERTS = re.compile(rf"\binsert(?:\s+or\s+\w+)?\s+into\s+{_TABLE}")
 _MAY_WRITE = re.compile(r"\b(?:insert|update|delete|merge|perform|execute|call|select)\b")
 _CONDITION = re.compile(r"\b(?:if|when|case)\b")
 _CLOCK_OR_COUNTER = re.compile(r"now|timestamp|current_|datetime|unixepoch|\+\s*1\b")
@@ -33,6 +34,7 @@ class Trigger(NamedTuple):
     assignments: list[Assignment]
     tables_written: frozenset[str]
     may_write: bool
+    tables_inserted: frozenset[str] = frozenset()
 
 
 def read_trigger(table_id: str, table: str, source: str, *, is_on_update: bool) -> Trigger:
@@ -41,7 +43,7 @@ def read_trigger(table_id: str, table: str, source: str, *, is_on_update: bool) 
     assignments = [
         each._replace(overrides=each.overrides and is_on_update) for each in _assignments(table.lower(), text)
     ]
-    return Trigger(table_id, assignments, written, bool(_MAY_WRITE.search(text)))
+    return Trigger(table_id, assignments, written, bool(_MAY_WRITE.search(text)), frozenset(_INSERTS.findall(text)))
 
 
 def _assignments(own_table: str, text: str) -> Iterator[Assignment]:

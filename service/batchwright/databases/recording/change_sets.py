@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from enum import Enum, auto
 from functools import cached_property
 from itertools import chain
 from operator import is_, ne
@@ -18,15 +19,23 @@ from batchwright_events.types import RowCounts, add_row_counts
 _ORDER = {"inserted": 0, "updated": 1, "deleted": 2}
 
 
+class _Setter(Enum):
+    JOB = auto()
+    OWN_TRIGGER = auto()
+    OTHER_TRIGGER = auto()
+
+
 class Statements:
     """The tables that job code's own statements wrote to, and the columns that they named."""
 
     def __init__(self) -> None:
         self.named: dict[str, set[str] | None] = {}  # None means that a statement wrote whole rows.
+        self.assigned: set[tuple[str, str]] = set()  # A SET clause has named each of these tables' ids and columns.
         self.has_indirect_write = False  # A write went to a view, whose triggers then stand for the statement.
 
     def add(self, table: TrackedTable, target: Target) -> None:
         self.has_indirect_write |= bool(table.obstacle)
+        self.assigned.update((table.table.id, name) for name in target.assigned)
         if target.action not in ("updated", "deleted"):
             self.named[table.table.id] = None
         elif (named := self.named.setdefault(table.table.id, set())) is not None:
@@ -42,6 +51,7 @@ class Differences:
         self.by_triggers: Counter[str] = Counter()
         self.groups: list[ChangedRows] = []
         self.keyless: list[str] = []
+        self.contested: list[str] = []  # Both the job and a trigger have set these columns, so neither share is known.
         for images in observed.images:
             self._add(images)
         self.groups.sort(key=lambda group: _ORDER[group.action])
@@ -91,6 +101,11 @@ class Differences:
         for columns, kept in ((before, group.before), (after, group.after)):
             for at in places:
                 kept.append(_only_changed(columns[at], is_changed, changed[at] if at >= size else is_changed))
+        self.contested += [
+            f"{table.name}.{name}"
+            for name in group.derived
+            if (table.table.id, name.lower()) in self._statements.assigned
+        ]
         is_by_trigger = set(group.columns[size:]) <= {*group.derived, *group.generated} and bool(group.derived)
         self._keep(table, group, is_by_trigger=is_by_trigger)
         if group.derived and not is_by_trigger:
@@ -119,12 +134,13 @@ class Differences:
             generated=[column.name for column in columns if column.is_generated],
         )
         for column in columns[len(table.key) :] if self._schema.triggers else ():
-            if not column.is_generated and (setter := self._setter(table, action, column.name.lower())):
-                (group.automatic if setter == "own trigger" else group.derived).append(column.name)
+            setter = _Setter.JOB if column.is_generated else self._setter(table, action, column.name.lower())
+            if setter is not _Setter.JOB:
+                (group.automatic if setter is _Setter.OWN_TRIGGER else group.derived).append(column.name)
         return group
 
-    def _setter(self, table: TrackedTable, action: Action, column: str) -> str | None:
-        """Tell whether an "own trigger" or "another trigger" sets a column. Return None if the job does."""
+    def _setter(self, table: TrackedTable, action: Action, column: str) -> _Setter:
+        """Tell who sets a column. A trigger that assigns it comes first, and then a statement that names it."""
         id, place = table.table.id, (table.table.name.lower(), column)
         setters = [
             (trigger.table_id, each)
@@ -132,17 +148,17 @@ class Differences:
             for each in trigger.assignments
             if each[:2] == place
         ]
-        own = [each for table_id, each in setters if table_id == id]
         others = {table_id for table_id, _ in setters} - {id}
-        if action != "updated":
-            return "another trigger" if others else "own trigger" if any(each.overrides for each in own) else None
-        if others & self._written and not self._statements.has_indirect_write:
-            return "another trigger"
-        if self._is_named(table, column):
-            return "own trigger" if any(each.overrides for each in own) else None
+        may_have_fired = others & self._written and not self._statements.has_indirect_write
+        if may_have_fired if action == "updated" else others:
+            return _Setter.OTHER_TRIGGER
+        if action != "updated" or self._is_named(table, column):
+            is_overridden = any(each.overrides for table_id, each in setters if table_id == id)
+            return _Setter.OWN_TRIGGER if is_overridden else _Setter.JOB
+        # Nothing of the job's named the column, so a trigger whose text does not show it must have changed it.
         if not self._is_own(table):
-            return "another trigger"
-        return "own trigger" if any(trigger.table_id == id for trigger in self._schema.triggers) else None
+            return _Setter.OTHER_TRIGGER
+        return _Setter.OWN_TRIGGER if any(trigger.table_id == id for trigger in self._schema.triggers) else _Setter.JOB
 
     def _is_named(self, table: TrackedTable, column: str) -> bool:
         """Tell whether one of the job's statements, or a foreign key's cascade, may have set the column."""

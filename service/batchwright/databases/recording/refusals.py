@@ -51,3 +51,11 @@ def _refuse_keyless(table: str) -> NoReturn:
 
 def _refuse(what: str, remedy: str) -> NoReturn:
     raise NotUndoable(f"An undoable job cannot {what}. {remedy}, or run the job without undoable.")
+
+
+def check_not_contested(columns: list[str]) -> None:
+    if columns:
+        raise NotUndoable(
+            f"An undoable job cannot set {columns[0]} in a transaction that also fires the trigger that keeps it, "
+            "since an undo could not tell the two apart. Leave the column to the trigger, or set it in another job."
+        )

@@ -87,7 +87,7 @@ def _not_taken_back(job: Job, children: list[str]) -> list[str]:
     usage, output = job.output.usage, job.output
     more = f" and {len(children) - _LISTED:,} more" if len(children) > _LISTED else ""
     effects = {
-        "its callouts": job.code.callouts,
+        "any callouts that it made": job.code.callouts,
         "its writes to Salesforce": usage.get("salesforce_calls"),
         f"its emails ({output.queued_messages:,})": output.queued_messages,
         f"the jobs that it chained ({', '.join(children[:_LISTED])}{more})": children,

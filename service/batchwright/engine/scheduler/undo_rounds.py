@@ -19,7 +19,8 @@ def next_round(state: State, job: Job) -> list[Draft]:
     run, blocked = job.run, sorted(failed & {BLOCKED_BY_CHILDREN, BLOCKED_BY_CONSTRAINT})
     if blocked and run.failed_at_last_round != job.counts.failed:
         causes = blocked
-    elif COMES_LAST in failed and run.last_round != [COMES_LAST]:
+    # A child that a later retry brings back would be added to a total that already includes it.
+    elif COMES_LAST in failed and BLOCKED_BY_CONSTRAINT not in failed and run.last_round != [COMES_LAST]:
         causes = [COMES_LAST]
     else:
         return []

@@ -61,9 +61,13 @@ class WrittenRows:
         self.images = [self._read(table, self._touched[table.table.id]) for table in tables]
         waiting = list(self.images)
         while waiting:
-            parents = waiting.pop(0)
-            for key in schema.children_of(parents.table.table.id):
-                if self._excess(key.child) > 0 and (children := self._children(parents, key)):
+            images = waiting.pop(0)
+            for key in schema.parents_of(images.table.table.id):
+                if self._excess(key.parent) > 0 and (parents := self._parents(images, key)):
+                    waiting.append(parents)
+                    self.images.append(parents)
+            for key in schema.children_of(images.table.table.id):
+                if self._excess(key.child) > 0 and (children := self._children(images, key)):
                     waiting.append(children)
                     # Children are deleted before their parents, and inserted after them.
                     self.images.insert(len(self.images) if None in children.before else 0, children)
@@ -140,6 +144,26 @@ class WrittenRows:
         self._explained[key.child] += len(pairs)
         self._marked[key.child] += len(pairs)
         return Images(child, [was for was, _ in pairs], [now for _, now in pairs]) if pairs else None
+
+    def _parents(self, children: Images, key: ForeignKey) -> Images | None:
+        """Find the unmarked rows in which the children's triggers have changed something, such as a total."""
+        parent = self._schema.tracked(key.parent)
+        assignments = (each for t in self._schema.triggers if t.table_id == key.child for each in t.assignments)
+        is_kept = key.parent != key.child and any(each.table == parent.table.name.lower() for each in assignments)
+        if not is_kept or parent.obstacle or not parent.has_key or self._has_called_function:
+            return None
+        references = set(children.table.values_at(key.columns, list(filter(None, children.before + children.after))))
+        by, size = [parent.columns[at] for at in parent.places_of(key.parent_columns)], len(parent.key)
+        touched = self._touched[key.parent]
+        known = {*touched.firsts, *touched.firsts.values(), *touched.displaced}
+        found = self._schema.select(parent, by, list(references), past=self._past)
+        old = [row for row in found if row[:size] not in known]
+        now = self._schema.read(parent, [row[:size] for row in old])
+        pairs = [(was, row) for was, row in zip(old, now, strict=True) if row and was != row]
+        keys = [was[:size] for was, _ in pairs]
+        touched.touch(keys, keys)
+        self._explained[key.parent] += len(pairs)
+        return Images(parent, [was for was, _ in pairs], [row for _, row in pairs]) if pairs else None
 
     def _excess(self, table_id: str) -> int:
         return (self._counted[table_id].total() if table_id in self._counted else 0) - self._explained[table_id]
