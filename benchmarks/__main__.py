@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import beyond, databases, orm_django, orm_sqlalchemy, parallel, queues, scale, undo, watching
+from benchmarks import beyond, databases, neighbour, orm_django, orm_sqlalchemy, parallel, queues, scale, undo, watching
 
 BENCHMARKS = {
     "throughput": queues.throughput,
@@ -11,6 +11,8 @@ BENCHMARKS = {
     "postgres": databases.postgres,
     "undo": undo.speed,
     "undo_size": undo.size,
+    "latency": neighbour.latency,
+    "self_sizing": neighbour.self_sizing,
     "django": orm_django.django,
     "sqlalchemy_sqlite": orm_sqlalchemy.sqlite,
     "sqlalchemy_postgres": orm_sqlalchemy.postgres,

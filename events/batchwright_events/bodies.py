@@ -10,6 +10,7 @@ from batchwright_events.spans import Spans
 from batchwright_events.statuses import Loss, Outcome, Phase, Role, Status
 from batchwright_events.types import (
     Amount,
+    Blocker,
     Code,
     DryRunTotals,
     Failure,
@@ -91,12 +92,26 @@ class JobHeld(Body):
 
 
 class JobSlowed(Body):
-    """A job met its rate limit, or was told to try later. If there is a `wait`, it starts no chunk until then."""
+    """A job met its rate limit or a lock, or was told to try later. With a `wait`, it starts no chunk until then."""
 
     TYPE = "job.slowed"
     wait: Wait | None = None
     dependency: str | None = None
     rebuffs: int = 0  # Counts the "try later" answers that `dependency` has given in a row.
+
+
+class JobThrottled(Body):
+    """A job must wait, for its replicas or because its `throttle` hook says so. Without a `wait`, it may go on."""
+
+    TYPE = "job.throttled"
+    wait: Wait | None = None
+
+
+class JobResized(Body):
+    """A job whose `batch_size` is "auto" takes chunks of this size from now on."""
+
+    TYPE = "job.resized"
+    size: int
 
 
 class DryRunRecorded(Body):
@@ -269,6 +284,7 @@ class AttemptEnded(Body, kw_only=True):
     warnings: list[str] = []  # Holds what the worker noticed about the job's code, if the job had not been told yet.
     written: RowCounts = {}
     by_triggers: dict[str, int] = {}  # Triggers wrote this many rows of each table that an undo does not take back.
+    blocked_by: Blocker | None = None  # Other transactions kept the attempt from going on.
 
 
 class RequestsEnded(AttemptEnded, kw_only=True):
@@ -283,6 +299,12 @@ class RequestsEnded(AttemptEnded, kw_only=True):
     halve: bool = False
     chunks: int = 1  # The attempt reached this many chunks. Only the last can be unfinished or have failures.
     unreached: int | None = None  # The chunks that the attempt never reached begin at this request.
+    blocked: dict[int, datetime] = {}  # Says when to run each request that other transactions were in the way of.
+    rest_ms: float = 0  # The job starts no chunk for this long.
+
+    @property
+    def postponed(self) -> int:
+        return len(self.rebuffed) + len(self.blocked)
 
 
 class StepEnded(AttemptEnded, kw_only=True):

@@ -5,7 +5,7 @@ that changes a job's options are all generated from that declaration.
 """
 
 from datetime import datetime
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field, structs
 
@@ -13,11 +13,15 @@ MAX_BATCH_SIZE = 2_000
 MAX_THREADS = 100
 MAX_CONCURRENCY = 200
 DEFAULT_SAMPLE = 1_000
+DEFAULT_BATCH_SIZE, DEFAULT_CHUNK_TIME_S, DEFAULT_LOCK_TIMEOUT_S = 200, 0.1, 1.0
 
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Ratio = Annotated[float, Meta(ge=0, le=1)]
 Rate = Annotated[float, Meta(ge=0.001, le=1e9)]
+BatchSize = Positive | Literal["auto"]
+Seconds = Annotated[float, Meta(ge=0.001, le=86_400)]
+RestRatio = Annotated[float, Meta(ge=0, le=1000)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 # This marks an option that can be changed after the job has been submitted, also while it runs.
@@ -56,12 +60,22 @@ TimeLimit = NoLimit | Fixed | Until | Window
 
 
 class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A job's options. As `options = Options(...)` in a job class, they are the defaults for its submissions."""
+    """A job's options. As `options = Options(...)` in a job class, they are the defaults for its submissions.
+
+    Where a setting is named like an option, it replaces None.
+    """
 
     scheduled_at: Annotated[datetime | None, Meta(description="Do not start before this time.")] = None
     after: Annotated[Name | None, Meta(description="A job that must end in Success first.")] = None
     lock: Annotated[Name | None, Meta(description="Jobs with the same lock are never active together.")] = None
-    batch_size: Annotated[Positive, Meta(description="Records in a chunk.")] = 200
+    batch_size: Annotated[
+        BatchSize | None, Meta(description=f"Records in a chunk, or auto. Default: {DEFAULT_BATCH_SIZE}"), CHANGEABLE
+    ] = None
+    chunk_time_s: Annotated[
+        Seconds | None,
+        Meta(description=f"With batch_size auto, how long a chunk should take. Default: {DEFAULT_CHUNK_TIME_S}"),
+        CHANGEABLE,
+    ] = None
     threads: Annotated[Positive, Meta(description="How many chunks run side by side."), CHANGEABLE] = 1
     thread_size_threshold: Annotated[Positive | None, Meta(description="The most requests that a thread gets.")] = None
     concurrency: Annotated[
@@ -70,7 +84,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     avoid_requests: Annotated[bool, Meta(description="Keep no detail of requests that succeed.")] = False
     retry_failed: Annotated[bool, Meta(description="Have resume take the failed requests too.")] = False
     max_attempts: Annotated[int, Meta(ge=1, le=100, description="How often a request is tried, with back-off.")] = 1
-    isolate: Annotated[bool, Meta(description="Halve a failed chunk until the bad records stand alone.")] = False
+    isolate: Annotated[
+        bool, Meta(description="Halve a failed chunk until the bad records stand alone."), CHANGEABLE
+    ] = False
     max_failures: Annotated[
         Count | None, Meta(description="Fail the job once more requests than this have failed.")
     ] = None
@@ -80,6 +96,17 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time_limit: Annotated[TimeLimit | None, Meta(description="How long, or when, the job may run."), CHANGEABLE] = None
     rate_limit: Annotated[
         Rate | Name | None, Meta(description="Requests a second, or the name of a limit in the settings."), CHANGEABLE
+    ] = None
+    lock_timeout_s: Annotated[
+        Seconds | None,
+        Meta(description=f"The longest that a chunk waits for a lock. Default: {DEFAULT_LOCK_TIMEOUT_S:g}"),
+        CHANGEABLE,
+    ] = None
+    max_lag_s: Annotated[
+        Seconds | None, Meta(description="Wait while a replica is more seconds behind than this."), CHANGEABLE
+    ] = None
+    rest_ratio: Annotated[
+        RestRatio | None, Meta(description="After a chunk, rest for this many times as long as it took."), CHANGEABLE
     ] = None
     dry_run: Annotated[bool, Meta(description="Run a sample, report what would change, and roll it all back.")] = False
     sample: Annotated[

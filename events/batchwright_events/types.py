@@ -14,7 +14,13 @@ Amount = int | float | Decimal
 RowCounts = dict[str, dict[str, int]]  # Rows are counted by table, then by what was done to them.
 Usage = dict[str, int | float]
 MissedPolicy = Literal["skip", "latest", "all"]  # Says which of its missed times a schedule makes up for.
+Blocker = Literal["row", "table", "conflict"]
 
+_BLOCKERS = {
+    "row": "Waiting for a row that another transaction has locked.",
+    "table": "Waiting for a table or a database that another transaction has locked.",
+    "conflict": "Waiting for a row that other transactions keep changing.",
+}
 _ORG = "(salesforce)"  # Events store a job's org under this name, among its databases.
 
 
@@ -124,7 +130,7 @@ class Outcomes(StoredStruct):
     """The outcomes of some requests, stored column by column in the order of `numbers`."""
 
     numbers: Spans = []
-    statuses: str = ""  # Each request has one letter. P (Pending) means that it was told to try later.
+    statuses: str = ""  # Each request has one letter. P (Pending) means that it was postponed.
     messages: dict[int, str] = {}
     failures: list[Failure] = []
     began: datetime | None = None
@@ -138,10 +144,15 @@ class Wait(StoredStruct):
     """What a job is waiting for, and until when."""
 
     reason: Literal[
-        "date", "after", "window", "requests", "flex_queue", "unavailable", "unsettled", "dependency", "rate_limit"
-    ]
+        "date", "after", "window", "requests", "flex_queue", "unavailable", "unsettled", "dependency", "rate_limit",
+        "locked", "replica_lag", "throttle", "rest",
+    ]  # fmt: skip
     detail: str
     until: datetime | None = None
+
+    @classmethod
+    def for_locks(cls, by: Blocker, until: datetime | None = None) -> "Wait":
+        return cls("locked", _BLOCKERS[by], until)
 
 
 class Selection(StoredStruct):

@@ -23,6 +23,7 @@ TOKENS = 1_000
 OPEN_STREAMS = 1_000
 
 CHUNK_GROUP_MS = 200  # An attempt that runs a group of chunks should take about this long.
+TOO_SLOW = 1.5  # A self-sizing chunk shrinks when it takes this many times its target.
 
 
 def megabytes(size: int) -> str:

@@ -11,7 +11,8 @@ from msgspec import Meta, Struct, field, structs
 
 from batchwright.refusal import Invalid
 from batchwright.validation import convert, zone
-from batchwright_events.options import Options, Rate
+from batchwright_events import options
+from batchwright_events.options import DEFAULT_BATCH_SIZE, DEFAULT_CHUNK_TIME_S, DEFAULT_LOCK_TIMEOUT_S, Options, Rate
 
 DEFAULT_DATABASE = "default"
 
@@ -94,6 +95,11 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     stop_grace_s: Annotated[float, Meta(ge=0, le=1e8)] = 30
     timezone: str = "UTC"
     retention_days: Annotated[float, Meta(gt=0, le=36_500)] | None = None
+    batch_size: options.BatchSize = DEFAULT_BATCH_SIZE
+    chunk_time_s: options.Seconds = DEFAULT_CHUNK_TIME_S
+    lock_timeout_s: options.Seconds = DEFAULT_LOCK_TIMEOUT_S
+    max_lag_s: options.Seconds | None = None
+    rest_ratio: options.RestRatio | None = None
     undoable: bool = False
     undo_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -185,6 +191,8 @@ def _from_environment() -> dict[str, Any]:
         # Kubernetes sets BATCHWRIGHT_PORT to a URL if a Service is named batchwright.
         elif name == "port" and "://" in value:
             continue
+        elif name == "batch_size" and value.isdecimal():
+            found[name] = int(value)
         elif name == "db" or name in Settings.__struct_fields__:
             found[name] = value
     return found

@@ -67,7 +67,8 @@ class Users:
             return value if chance.random() < 0.12 else None
 
         options = Options(
-            batch_size=chance.choice([1, 1, 3, 10]),
+            batch_size=chance.choice([1, 1, 3, 10, "auto"]),
+            rest_ratio=rarely(chance.choice([1, 500])),
             threads=chance.choice([1, 1, 2, 4]),
             thread_size_threshold=rarely(7),
             isolate=chance.random() < 0.3,

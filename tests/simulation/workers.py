@@ -3,6 +3,7 @@
 from collections import Counter
 
 from batchwright.engine.commands import reports
+from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.protocol import report as ends
 from batchwright.protocol.receipt import WHOLE, Receipt, chunks_of
 from batchwright.protocol.report import Prepared, Report, TransactionResult
@@ -11,7 +12,7 @@ from batchwright.runtime.recovery import settle_order
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.statuses import Kind, Loss, Phase
-from batchwright_events.types import Failure, Outcomes, Page
+from batchwright_events.types import Failure, Outcomes, Page, Wait
 
 _ONCE_A_RUN = (Phase.BEFORE_JOB, Phase.FINISH, Phase.AFTER_JOB, Phase.ON_END)
 
@@ -41,6 +42,8 @@ class Workers:
             self._tasks.append(self._work(self._world.job(event.job), event.body, self._world.loop))
         elif isinstance(event.body, e.AttemptLost):
             self._tasks.append(self._settle(event.job, settle_order(self._world.job(event.job), event.body.attempt)))
+        elif isinstance(event.body, e.JobThrottled) and event.body.wait:
+            self._tasks.append(self._record(UpdateThrottle(event.job, None), self._world.loop))
 
     def _fault(self, odds):
         return self._world.injects_faults and self._chance.random() < odds
@@ -57,6 +60,10 @@ class Workers:
 
     def _work(self, job, started, loop):
         id, report = started.attempt, Report(code=job.code)
+        if started.phase is Phase.CHUNK and self._fault(0.03):
+            report.end = ends.Throttled(Wait("throttle", "It is busy."))
+            yield from self._record(reports.RecordReport(job.id, id, report), loop)
+            return
         if started.phase is Phase.START:
             for _ in range(self._chance.choice([0, 1, 2]) if job.spec.origin == "start" else 0):
                 yield from self._record(
@@ -92,6 +99,12 @@ class Workers:
         if self._fault(0.02) and numbers:
             report.end = ends.RateLimited(self._chance.choice([1, 20]))
             return False
+        if self._fault(0.08):
+            report.end = ends.Blocked(
+                self._chance.choice(["row", "row", "table", "conflict"]), self._chance.choice([None, *numbers[-1:]])
+            )
+            return False
+        report.work_ms, report.last_chunk = 30, ends.ChunkCost(len(numbers), self._chance.choice([1, 900]), None)
         if self._fault(0.08):
             report.end = ends.TryLater("api", "It is busy.", self._chance.choice([None, 0, 8]), self._fault(0.5))
             taken = numbers[: 2 if job.spec.kind is Kind.REQUEST_JOB else None]

@@ -18,16 +18,22 @@ PASSWORD = "s3cret-passw0rd"
 
 
 class Postgres:
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, replica_of=None):
         self._bin = Path(find_program("initdb")).resolve().parent
         self._folder, self.port = Path(tempfile.mkdtemp(prefix="batchwright-pg-")), free_port()
         self._names = itertools.count(1)
         self._as_owner = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
         if self._as_owner:
             shutil.chown(self._folder, "postgres")
-        self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
+        if replica_of:
+            self._run(
+                "pg_basebackup", f"--dbname={replica_of._url('postgres')}", "--checkpoint=fast", "--no-sync", "-R"
+            )
+        else:
+            self._run("initdb", "--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C")
         settings = f"port={self.port}\nlisten_addresses='127.0.0.1'\nunix_socket_directories=''\nfsync={durable}\n"
-        (self._folder / "data/postgresql.auto.conf").write_text(settings)
+        with (self._folder / "data/postgresql.auto.conf").open("a") as configuration:
+            configuration.write(settings)
         rules = self._folder / "data/pg_hba.conf"  # Only the role "spaced" is asked for its password.
         rules.write_text(f"host all spaced all scram-sha-256\n{rules.read_text()}")
         self.start()
@@ -46,10 +52,13 @@ class Postgres:
         self.stop()
         shutil.rmtree(self._folder)
 
+    def execute(self, *statements):
+        return Database(self._url("postgres")).execute(*statements)
+
     def create_database(self, name=None, options=""):
         name = name or f"db{next(self._names)}"
         statements = f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"CREATE DATABASE {name} {options}"
-        Database(self._url("postgres")).execute(*statements)
+        self.execute(*statements)
         return Database(self._url(name))
 
     def _url(self, name):

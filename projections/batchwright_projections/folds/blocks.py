@@ -15,6 +15,7 @@ from batchwright_events.event import Event, LedgerError
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import FAILED, PENDING, RUNNING, SKIPPED
 from batchwright_events.types import Failure
+from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.folds.threads import THREADS
 from batchwright_projections.rows import Rows, Table
 
@@ -36,6 +37,8 @@ class RequestState(Struct, array_like=True, gc=False):
     try_laters: int = 0  # Counts how often a dependency has told the request to try later.
     strikes: int = 0  # Counts the "try later" answers that came after other requests had succeeded in between.
     succeeded_by_then: int = 0  # This many of the job's requests had succeeded at this request's last "try later".
+    times_blocked: int = 0  # Other transactions have been in its way this often, the first time at `blocked_since`.
+    blocked_since: datetime | None = None
 
     def strikes_after_try_later(self, succeeded: int) -> int:
         """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.
@@ -121,7 +124,7 @@ class _BlockEdit:
     """One event's changes to the blocks that it touches."""
 
     def __init__(self, rows: Rows, event: Event, numbers: Spans, threads: list[int] | None = None) -> None:
-        self.rows, self.position, self.job = rows, event.position, event.job or ""
+        self.rows, self.position, self.at, self.job = rows, event.position, event.at, event.job or ""
         self.blocks = rows.many(BLOCKS, self.job, blocks_of(numbers))
         self.threads = rows.many(THREADS, self.job, threads or [])
         rows.get(JOB_ERRORS, self.job)  # Load the row now, since a fold must read every row before it changes any.
@@ -146,6 +149,7 @@ class _BlockEdit:
         outcomes = ended.outcomes
         self._change_statuses(ended.returned, RUNNING, PENDING * spans.size(ended.returned))
         self._change_statuses(outcomes.numbers, RUNNING, outcomes.statuses)
+        self._block(ended, thread)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
         for number, due in ended.rebuffed.items():
@@ -183,6 +187,19 @@ class _BlockEdit:
     def correct(self, number: int) -> None:
         self._state_of(number).corrected_at = self.position
         self.record_event()
+
+    def _block(self, ended: e.RequestsEnded, thread: int) -> None:
+        """Postpone the requests that were blocked, and forget that of those which no longer are."""
+        contention = self.rows.edit(JOBS, self.job).contention
+        for number, request in self._states_in(ended.outcomes.numbers) if contention.postponed else ():
+            if request.times_blocked and number not in ended.blocked:
+                request.times_blocked, request.blocked_since = 0, None
+                contention.postponed -= 1
+        for number, due in ended.blocked.items():
+            request = self._state_of(number)
+            contention.postponed += not request.times_blocked
+            request.times_blocked, request.blocked_since = request.times_blocked + 1, request.blocked_since or self.at
+            request.thread, request.waiting, request.due = thread, True, due
 
     def _fail(self, failure: Failure, retry_at: dict[int, datetime], thread: int) -> None:
         """Count a failed attempt for each of the failure's requests, and queue it for a retry or add it to a group."""

@@ -1,7 +1,12 @@
 """The indexes by which jobs are listed and found."""
 
+from hashlib import sha256
+
+import msgspec
+
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
+from batchwright_events.types import Spec
 from batchwright_projections.folds.job_row import JOBS, Job
 from batchwright_projections.job_ids import job_number
 from batchwright_projections.rows import Rows, Table
@@ -18,6 +23,11 @@ KEEPS_CHANGES = "keeps_changes"  # These jobs hold rows' values, which must be e
 def index_scope(field: str, value: str) -> str:
     """Return the scope in `JOB_INDEX` that lists the jobs whose `field` has this value."""
     return f"{field}={value}"
+
+
+def parameters_hash(spec: Spec) -> str:
+    """Return a hash that is equal for jobs of one class with the same parameters."""
+    return sha256(msgspec.json.encode([spec.job, spec.params], order="sorted")).hexdigest()[:32]
 
 
 def fold_indexes(rows: Rows, event: Event) -> None:
@@ -59,5 +69,6 @@ def _scopes(job: Job) -> list[str]:
     return [
         ALL_JOBS,
         index_scope("job", job.spec.job),
+        index_scope("parameters", parameters_hash(job.spec)),
         *(index_scope(name, value) for name, value in fields.items() if value),
     ]

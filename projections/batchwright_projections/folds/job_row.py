@@ -6,11 +6,12 @@ from typing import Any
 from msgspec import Struct, field
 
 from batchwright_events import bodies as e
-from batchwright_events.options import Fixed, Options, Until
+from batchwright_events.options import DEFAULT_BATCH_SIZE, Fixed, Options, Until
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Outcome, Phase, Status
 from batchwright_events.types import (
     Amount,
+    Blocker,
     Code,
     DryRunTotals,
     KeyedSource,
@@ -110,6 +111,7 @@ class Progress(Struct, omit_defaults=True):
     chunks_ahead: int = 0  # The threads that have started have this many chunks left.
     pace: list[tuple[datetime, int]] = []  # Each sample is a recent time and the requests done by then.
     rate: float | None = None  # The rate is in requests per second.
+    auto_size: int = DEFAULT_BATCH_SIZE
 
 
 class Failures(Struct, omit_defaults=True):
@@ -121,12 +123,31 @@ class Failures(Struct, omit_defaults=True):
     retry_from_block: int = 0
 
 
+class Throttle(Struct):
+    """A wait that lasts until a worker, which is asked again and again, finds no more reason for it."""
+
+    wait: Wait
+    at: datetime
+    position: int
+
+
+class Contention(Struct, omit_defaults=True):
+    """How other transactions have been in a job's way."""
+
+    by: Blocker = "row"
+    in_a_row: int = 0  # This many attempts have been blocked since a request last ended, the first of them at `since`.
+    since: datetime | None = None
+    impatient_until: datetime | None = None
+    postponed: int = 0  # This many Pending requests have been blocked.
+
+
 class Backoff(Struct, omit_defaults=True):
     """How a job is backing off from a dependency, a database or a rate limit."""
 
     times_unavailable: int = 0  # Counts the times in a row that something the job needs was unavailable.
     wait: Wait | None = None  # The job starts no chunk until this has passed, but may stay active meanwhile.
     breaker: CircuitBreaker | None = None
+    throttle: Throttle | None = None
 
 
 class Stop(Struct, omit_defaults=True):
@@ -198,6 +219,7 @@ class Job(Struct, omit_defaults=True):
     progress: Progress = field(default_factory=Progress)
     failures: Failures = field(default_factory=Failures)
     backoff: Backoff = field(default_factory=Backoff)
+    contention: Contention = field(default_factory=Contention)
     stop: Stop = field(default_factory=Stop)
     output: Output = field(default_factory=Output)
     changes: Changes = field(default_factory=Changes)
@@ -205,6 +227,11 @@ class Job(Struct, omit_defaults=True):
     @property
     def options(self) -> Options:
         return self.spec.options
+
+    @property
+    def chunk_size(self) -> int:
+        size = self.options.batch_size
+        return size if isinstance(size, int) else self.progress.auto_size
 
     @property
     def pending(self) -> int:

@@ -8,7 +8,7 @@ from batchwright_events import bodies as e
 from batchwright_events.event import Event
 from batchwright_events.statuses import ACTIVE, ENDED, Status
 from batchwright_events.types import DryRunTotals
-from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, Job, Run
+from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, Job, Run, Throttle
 from batchwright_projections.rows import Rows
 
 _TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90  # A long timeline keeps only this many of its first and last entries.
@@ -62,8 +62,13 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.backoff.times_unavailable += wait.reason == "unavailable"
         case e.OptionsChanged(options=options):
             job.spec = structs.replace(job.spec, options=options)
-            if job.backoff.wait and job.backoff.wait.reason == "rate_limit":
-                job.backoff.wait = None  # The new options may have another rate limit.
+            if job.backoff.wait and job.backoff.wait.reason in ("rate_limit", "rest"):
+                job.backoff.wait = None  # The new options may set another pace.
+            job.backoff.throttle = None
+        case e.JobThrottled(wait=wait):
+            job.backoff.throttle = Throttle(wait, event.at, event.position) if wait else None
+        case e.JobResized(size=size):
+            job.progress.auto_size = size
         case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=try_laters):
             job.backoff.wait = wait or job.backoff.wait
             if dependency:
@@ -120,7 +125,8 @@ def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
         job.stop.has_paused_for_approval |= job.stop.reached.reason == "PauseAfter"
     job.status, job.wait, job.stop.hold, job.outcome = status, change.wait, None, change.outcome
     if status in (Status.PAUSED, *ENDED):
-        job.backoff.wait = job.backoff.breaker = None
+        job.backoff.wait = job.backoff.breaker = job.backoff.throttle = None
+        job.contention.in_a_row = 0
     job.ended_at = at if status in ENDED else None
     if status in (Status.PREPARING, Status.PROCESSING):
         job.started_at = job.started_at or at

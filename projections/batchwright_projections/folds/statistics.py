@@ -63,7 +63,7 @@ def executions_in_last_day(overall: Overall, now: datetime) -> int:
 
 def cost_in_executions(job: Job, requests: int) -> int:
     """Return how many executions a job counts as: one for each chunk, one for `start` and one for `finish`."""
-    return chunks_in_new_threads(requests, 0, job.options) + 2
+    return chunks_in_new_threads(job, requests, 0) + 2
 
 
 def bucket_ms(bucket: int) -> float:
@@ -105,7 +105,7 @@ def fold_statistics(rows: Rows, event: Event) -> None:
             totals, overall = rows.edit(TOTALS, job_class), rows.edit(OVERALL)
             reopened = sum(map(spans.size, by_thread.values()))
             totals.requests.failed -= reopened
-            _add_executions(overall, event.at, math.ceil(reopened / job.options.batch_size))
+            _add_executions(overall, event.at, math.ceil(reopened / job.chunk_size))
         case e.AttemptEnded() as ended:
             _count_attempt(rows, job_class, ended, minute_of(event.at))
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from batchwright_events.options import Options
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Phase
-from batchwright_projections.folds.job_row import Counts
+from batchwright_projections.folds.job_row import Counts, Job
 from batchwright_projections.rows import Table
 
 
@@ -65,13 +65,13 @@ def next_thread_size(unassigned: int, threads_started: int, options: Options) ->
     return min(even_share, options.thread_size_threshold or even_share)
 
 
-def chunks_in_new_threads(unassigned: int, threads_started: int, options: Options) -> int:
+def chunks_in_new_threads(job: Job, unassigned: int, threads_started: int) -> int:
     """Return how many chunks the `unassigned` requests will make, once they are shared out among new threads."""
-    chunks = 0
+    chunks, options = 0, job.options
     while unassigned:
         size = next_thread_size(unassigned, threads_started, options)
         threads_of_this_size = unassigned // size if threads_started >= options.threads else 1
-        chunks += threads_of_this_size * math.ceil(size / options.batch_size)
+        chunks += threads_of_this_size * math.ceil(size / job.chunk_size)
         unassigned -= threads_of_this_size * size
         threads_started += threads_of_this_size
     return chunks

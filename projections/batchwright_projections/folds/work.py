@@ -7,13 +7,14 @@ from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event, LedgerError
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
-from batchwright_events.types import Failure, add_amounts, add_row_counts
+from batchwright_events.types import Failure, Wait, add_amounts, add_row_counts
 from batchwright_projections.folds.job_row import JOBS, Attempt, Counts, Job
 from batchwright_projections.folds.threads import THREADS, Piece, Thread
 from batchwright_projections.rows import Rows
 
 _WARNINGS_KEPT = 20
 _PACE_SAMPLES = 10
+_IMPATIENT_FOR = timedelta(seconds=10)
 
 
 def fold_work(rows: Rows, event: Event) -> None:
@@ -54,7 +55,7 @@ def fold_work(rows: Rows, event: Event) -> None:
     for thread in threads.values():
         # The rest of the current chunk is counted apart, since it is not filled up with other requests.
         counts = thread.pending - thread.in_chunk, thread.in_chunk
-        ahead = sum(math.ceil(count / job.options.batch_size) for count in counts)
+        ahead = sum(math.ceil(count / job.chunk_size) for count in counts)
         job.progress.chunks_ahead += ahead - thread.chunks_ahead
         thread.chunks_ahead = ahead
 
@@ -68,7 +69,7 @@ def _threads_of(job: Job, body: e.Body) -> list[int]:
             return [number]
         case e.RequestsReopened():
             return list(body.numbers)
-        case e.OptionsChanged():
+        case e.OptionsChanged() | e.JobResized():
             return job.threads.open
     return []
 
@@ -76,6 +77,8 @@ def _threads_of(job: Job, body: e.Body) -> list[int]:
 def _start_attempt(job: Job, thread: Thread | None, started: e.AttemptStarted, event: Event) -> None:
     crashes = job.run.step_crashes
     job.served_at = event.position
+    if job.backoff.wait and job.backoff.wait.reason == "rest":
+        job.backoff.wait = None
     if thread:
         thread.attempt, thread.served_at = started.attempt, event.position
     if thread and started.phase is Phase.CHUNK:
@@ -122,16 +125,37 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         counts.skipped += statuses.count(SKIPPED)
     job.run.succeeded += succeeded
     job.run.failed += failed
-    if len(statuses) > len(ended.rebuffed):
+    _note_contention(job, ended, event.at, has_advanced=len(statuses) > ended.postponed)
+    if ended.rest_ms:
+        _rest(job, event.at + timedelta(milliseconds=ended.rest_ms))
+    if len(statuses) > ended.postponed:
         job.backoff.times_unavailable = 0
         if succeeded or not ended.rebuffed:
             job.backoff.breaker = None
-        poisoned = ended.loss in (Loss.CRASH, Loss.TIMEOUT) and not succeeded
+        is_too_long = any(failure.type == "TransactionTooLong" for failure in ended.outcomes.failures)
+        poisoned = (ended.loss in (Loss.CRASH, Loss.TIMEOUT) or is_too_long) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
         _record_failure(job, ended.outcomes.failures[0], event.position)
     _end_chunks(job, thread, ended, has_failures=bool(failed))
     _update_rate(job, event.at)
+
+
+def _note_contention(job: Job, ended: e.AttemptEnded, at: datetime, *, has_advanced: bool) -> None:
+    contention = job.contention
+    if has_advanced:
+        contention.in_a_row = 0
+    if ended.blocked_by:
+        contention.since = contention.since if contention.in_a_row else at
+        contention.by, contention.in_a_row = ended.blocked_by, contention.in_a_row + 1
+    if ended.blocked_by == "row" and (contention.impatient_until or at) <= at:
+        contention.impatient_until = at + _IMPATIENT_FOR
+
+
+def _rest(job: Job, until: datetime) -> None:
+    wait = job.backoff.wait
+    if not (wait and wait.until and wait.until > until):
+        job.backoff.wait = Wait("rest", "Resting between chunks, as rest_ratio asks.", until)
 
 
 def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
@@ -145,12 +169,11 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
         ]
     if ended.loss and ended.returned:
         thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
-    had_no_trouble = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.rebuffed)
+    had_no_trouble = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.postponed)
     thread.chunk_ms = ended.duration_ms / ended.chunks if had_no_trouble else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
     thread.chunk_failed |= has_failures
-    all_try_later = bool(ended.rebuffed) and len(ended.rebuffed) == len(ended.outcomes.statuses)
-    last_is_unfinished = bool(thread.in_chunk) or all_try_later
+    last_is_unfinished = bool(thread.in_chunk) or 0 < ended.postponed == len(ended.outcomes.statuses)
     job.progress.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks
     if not thread.in_chunk:
         job.progress.chunks_failed += thread.chunk_failed
@@ -160,6 +183,7 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
 def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event) -> None:
     phase = ended.phase
     job.run.step_crashes = ended.crashes
+    _note_contention(job, ended, event.at, has_advanced=ended.done)
     if ended.done:
         job.backoff.times_unavailable, job.backoff.breaker = 0, None
     if ended.failure:

@@ -8,12 +8,19 @@ import msgspec
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event
-from batchwright_events.options import Options
+from batchwright_events.options import DEFAULT_BATCH_SIZE, DEFAULT_CHUNK_TIME_S, DEFAULT_LOCK_TIMEOUT_S, Options
 from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEEDED, Phase, Status
 from batchwright_events.store import Store, walk
+from batchwright_events.types import Wait
 from batchwright_projections.views.base import View
 
-_USUAL = {"undoable": False}  # An option that is not given gets this from the settings, unless they say otherwise.
+# An option that is not given gets this from the settings, unless they say otherwise.
+_USUAL = {
+    "undoable": False,
+    "batch_size": DEFAULT_BATCH_SIZE,
+    "chunk_time_s": DEFAULT_CHUNK_TIME_S,
+    "lock_timeout_s": DEFAULT_LOCK_TIMEOUT_S,
+}
 
 
 class HistoryLine(View):
@@ -30,10 +37,18 @@ class _RoutineEvents:
     def __init__(self) -> None:
         self.last: Event | None = None
         self._counts = dict.fromkeys(
-            ("records stored", "requests reopened", "threads started", "emails queued", "times told to try later"), 0
+            (
+                "records stored",
+                "requests reopened",
+                "threads started",
+                "emails queued",
+                "times told to try later",
+                "times blocked by other transactions",
+            ),
+            0,
         )
         self._chunks = self._succeeded = self._failed = self._skipped = 0
-        self._error = ""
+        self._rest_ms, self._error = 0.0, ""
 
     def absorb(self, event: Event) -> bool:
         """Count the event if it is a routine one, and return whether it was."""
@@ -44,6 +59,8 @@ class _RoutineEvents:
                 self._succeeded += outcomes.statuses.count(SUCCEEDED)
                 self._failed += outcomes.statuses.count(FAILED)
                 self._skipped += outcomes.statuses.count(SKIPPED)
+                self._counts["times blocked by other transactions"] += body.blocked_by is not None
+                self._rest_ms += body.rest_ms
                 self._error = self._error or _first_error(body)
             case e.RecordsStored(count=count):
                 self._counts["records stored"] += count
@@ -51,6 +68,10 @@ class _RoutineEvents:
                 self._counts["requests reopened"] += sum(map(spans.size, by_thread.values()))
             case e.ThreadStarted():
                 self._counts["threads started"] += 1
+            case e.JobSlowed(wait=Wait(reason="locked")):
+                return False
+            case e.JobHeld(wait=Wait(reason="replica_lag" | "throttle" | "rest")):
+                pass
             case e.JobSlowed(dependency=str()):
                 self._counts["times told to try later"] += 1
             case e.JobSlowed() | e.DryRunRecorded() | e.ChangesRecorded() | e.RequestsDetailed():
@@ -74,6 +95,8 @@ class _RoutineEvents:
         if self._succeeded or self._failed or self._skipped:
             counts = f"{self._succeeded:,} succeeded, {self._failed:,} failed, {self._skipped:,} skipped"
             parts.append(f"{self._chunks:,} chunk{'s' * (self._chunks != 1)} ended: {counts}{self._error}")
+        if self._rest_ms:
+            parts.append(f"rested for {self._rest_ms / 1000:,.2f} s")
         last = self.last
         return HistoryLine(last.position, last.at, last.actor, "summary", "; ".join(parts)) if last and parts else None
 
@@ -117,6 +140,10 @@ def _describe_job_event(body: e.Body) -> str | None:
             return f"held: {wait.detail}"
         case e.JobSlowed(wait=wait, dependency=dependency):
             return f"slowed: {wait.detail}" if wait else f"told to try later by {dependency}"
+        case e.JobThrottled(wait=wait):
+            return f"throttled: {wait.detail}" if wait else "no longer throttled"
+        case e.JobResized(size=size):
+            return f"chunks now take {size:,} request{'s' * (size != 1)}"
         case e.DryRunRecorded():
             return "rolled back the dry run's writes"
         case e.ChangesRecorded(tables=tables):
@@ -197,6 +224,8 @@ def _describe_outcomes(ended: e.RequestsEnded) -> str:
         parts.append(f"requests {_format_numbers(ended.outcomes.numbers)}: {counts}{_first_error(ended)}")
     if ended.returned:
         parts.append(f"requests {_format_numbers(ended.returned)} run again{', in halves' if ended.halve else ''}")
+    if ended.blocked_by:
+        parts.append("other transactions were in the way")
     return ("settled by its receipts; " if ended.loss else "") + "; ".join(parts)
 
 

@@ -1,6 +1,7 @@
 """How the view of a job, and of each of its threads, is made from their rows."""
 
-from batchwright_events.statuses import ENDED, Status
+from batchwright_events.statuses import ACTIVE, ENDED, Status
+from batchwright_events.types import Wait
 from batchwright_projections.folds.job_row import Counts, Job
 from batchwright_projections.folds.threads import Thread, chunks_in_new_threads
 from batchwright_projections.views.dry_run import dry_run_view
@@ -15,9 +16,7 @@ def success_ratio(counts: Counts) -> float | None:
 
 def job_view(job: Job) -> JobView:
     counts, stop = job.counts, job.stop.reached or job.stop.requested
-    unassigned_chunks = chunks_in_new_threads(
-        job.records.requests - job.threads.assigned, job.threads.started, job.options
-    )
+    unassigned_chunks = chunks_in_new_threads(job, job.records.requests - job.threads.assigned, job.threads.started)
     percent_if_empty = 100.0 if job.status is Status.COMPLETED else 0.0
     return JobView(
         id=job.id,
@@ -25,7 +24,7 @@ def job_view(job: Job) -> JobView:
         kind=job.spec.kind,
         status=job.status,
         stopping=job.stop.requested is not None and job.stop.requested.status is not Status.COMPLETED,
-        waiting_for=job.wait or (job.backoff.wait if job.is_probing else None),
+        waiting_for=_waiting_for(job),
         outcome=job.outcome,
         stop_reason=stop.reason if stop else None,
         extended_status=(stop.detail if stop else None) or job.failures.first_error,
@@ -46,6 +45,7 @@ def job_view(job: Job) -> JobView:
         total_job_items=job.progress.chunks_done + job.progress.chunks_ahead + unassigned_chunks,
         job_items_processed=job.progress.chunks_done,
         number_of_errors=job.progress.chunks_failed,
+        chunk_size=job.chunk_size,
         running=job.running,
         result=job.output.result,
         result_run=job.output.result_run,
@@ -74,6 +74,15 @@ def job_view(job: Job) -> JobView:
         first_position=job.first_position,
         position=job.position,
     )
+
+
+def _waiting_for(job: Job) -> Wait | None:
+    if job.status not in ACTIVE:
+        return job.wait
+    wait, contention = job.backoff.wait, job.contention
+    if wait and (job.is_probing or wait.reason == "rest"):
+        return wait
+    return Wait.for_locks(contention.by) if contention.in_a_row or 0 < contention.postponed == job.pending else None
 
 
 def _code_changes(job: Job) -> list[str]:

@@ -1,5 +1,6 @@
 """Queries about jobs. They read a store's rows, and so see only what has been committed."""
 
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
 
@@ -22,6 +23,7 @@ from batchwright_projections.views.types import ErrorView, JobView, Listing, Req
 
 # A search stops after this many blocks, so a page can be empty and still have a next page.
 _BLOCKS_SEARCHED_AT_ONCE = 250
+_JOBS_AT_ONCE = 100
 
 
 class Reader:
@@ -55,6 +57,17 @@ class Reader:
         jobs = [await self.rows.resolve(self.rows.find, JOBS, job_id(number)) for number in numbers[:limit]]
         items = [job_view(job) for job in jobs if job]  # A job may have been pruned since the index was read.
         return Listing(items, str(numbers[limit - 1]) if len(numbers) > limit else None)
+
+    async def jobs_with(self, **filters: str) -> AsyncGenerator[Job]:
+        """Yield the jobs that pass the filters, the newest first."""
+        cursor = None
+        while True:
+            page = await self.jobs(filters, cursor, _JOBS_AT_ONCE)
+            for view in page.items:
+                yield await self.job(view.id)
+            if page.next is None:
+                return
+            cursor = int(page.next)
 
     async def flex_queue(self) -> Listing[JobView]:
         return Listing([job_view(await self.job(id)) for id in (await self.row(QUEUE)).flex])

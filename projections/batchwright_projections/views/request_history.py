@@ -11,6 +11,7 @@ from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Event
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
+from batchwright_events.types import Wait
 from batchwright_projections.views.types import RequestEvent, RequestView
 
 _MS = timedelta(milliseconds=1)
@@ -25,7 +26,7 @@ def apply_to_view(view: RequestView, line: RequestEvent) -> None:
         view.started_at, view.ended_at = line.at, None
     elif line.type == "returned":
         view.started_at = None
-    elif line.type == "rebuffed":
+    elif line.type in ("rebuffed", "blocked"):
         view.started_at, view.message, view.scheduled_at = None, line.message, line.retry_at
     elif line.type == "ended":
         view.attempts += 1
@@ -104,6 +105,9 @@ def _fill_in_ended(body: e.RequestsEnded, lines: _Lines, histories: dict[int, li
         line.message = outcomes.messages.get(number, line.message)
         if number in body.rebuffed:
             line.type, line.retry_at = "rebuffed", body.rebuffed[number]
+        elif body.blocked_by and number in body.blocked:
+            line.type, line.retry_at = "blocked", body.blocked[number]
+            line.message = Wait.for_locks(body.blocked_by).detail
         if began and outcomes.starts_ms:
             histories[number][-1].at = began + outcomes.starts_ms[place] * _MS
             line.at = began + outcomes.ends_ms[place] * _MS

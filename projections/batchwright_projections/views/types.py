@@ -56,6 +56,7 @@ class JobView(View, kw_only=True):
     total_job_items: int
     job_items_processed: int
     number_of_errors: int
+    chunk_size: int  # This is `batch_size` or, where that is "auto", the size at present.
     running: int
     result: Any
     result_run: int | None
@@ -119,7 +120,7 @@ class RequestEvent(View, kw_only=True):
     position: int
     at: datetime
     actor: str
-    type: str  # The type is started, ended, returned, rebuffed (told to try later), reopened or corrected.
+    type: str  # The type is started, ended, returned, rebuffed (told to try later), blocked, reopened or corrected.
     status: RequestStatus
     attempt: str | None = None
     thread: int | None = None

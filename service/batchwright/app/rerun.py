@@ -4,7 +4,7 @@ Starting afresh could apply a job's writes twice. So the same job is continued. 
 its class is unfinished and may have written or called out, however little the two seem to have in common.
 """
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import Collection
 from contextlib import aclosing
 from hashlib import sha256
 
@@ -32,18 +32,6 @@ def signature_of(new: NewJob, file_digest: bytes, url: str | None = None) -> str
     return sha256(b"".join([source, *(page.data for page in new.pages), file_digest])).hexdigest()[:32]
 
 
-async def jobs_with(reader: Reader, **filters: str) -> AsyncGenerator[Job]:
-    """Yield the jobs that pass the filters, the newest first."""
-    cursor = None
-    while True:
-        page = await reader.jobs(filters, cursor, _PAGE_JOBS)
-        for view in page.items:
-            yield await reader.job(view.id)
-        if page.next is None:
-            return
-        cursor = int(page.next)
-
-
 async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Collection[str]) -> Job | None:
     """Find the latest job with the same class, input, database and parameters.
 
@@ -56,7 +44,7 @@ async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Colle
             equivalent_urls.add(other)
     found = []
     for candidate_url in equivalent_urls | {url}:
-        async with aclosing(jobs_with(reader, signature=signature_of(new, file_digest, candidate_url))) as jobs:
+        async with aclosing(reader.jobs_with(signature=signature_of(new, file_digest, candidate_url))) as jobs:
             async for job in jobs:
                 if _has_same_params(job, new, given):
                     found.append(job)
@@ -118,12 +106,12 @@ async def _unfinished_job(reader: Reader, name: str) -> Job | None:
     """Find a job of the named class that has not done all its work and may already have had effects."""
     for status in Status:
         if status not in ENDED:
-            async with aclosing(jobs_with(reader, job=name, status=status)) as jobs:
+            async with aclosing(reader.jobs_with(job=name, status=status)) as jobs:
                 async for job in jobs:
                     if _may_have_acted(job):
                         return job
     # A job that failed or ran out of time cannot be aborted, so it counts only until a later one has taken its place.
-    async with aclosing(jobs_with(reader, job=name)) as jobs:
+    async with aclosing(reader.jobs_with(job=name)) as jobs:
         async for job in jobs:
             if _may_have_acted(job):
                 is_given_up = job.stop.reached is not None and job.stop.reached.reason == "User"

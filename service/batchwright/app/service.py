@@ -86,7 +86,7 @@ class Service(Instance):
                 return (await self._allow_with_children(earlier)).id
         await reader.rows.resolve(check_undoable, reader.rows, job)
         new = await self.intake.review_undo(job, submission, actor)
-        children = [child.id async for child in rerun.jobs_with(reader, parent=id)][::-1]
+        children = [child.id async for child in reader.jobs_with(parent=id)][::-1]
         undo_id = (await self.execute(Undo(id, new, actor, children), actor))[0].job or ""
         self.folder.remember(self.settings, undo_id)
         return undo_id
@@ -165,7 +165,7 @@ class Service(Instance):
         If a pause or an abort was requested earlier, wait until it has taken effect.
         """
         self.role.allow_to_run(id)
-        async for child in rerun.jobs_with(self.reader(), parent=id):
+        async for child in self.reader().jobs_with(parent=id):
             await self._allow_with_children(child.id)
         if (await self.reader().job(id)).stop.requested:
             await self.feeds.wait_until(id, lambda job: job.status in _ENDED_OR_PAUSED)

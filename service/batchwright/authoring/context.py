@@ -161,6 +161,10 @@ class Context(Protocol):
         """The job's status, progress and counters, as they stood when this attempt began."""
 
     @property
+    def last_success(self) -> "JobView | None":
+        """The latest real job with this class, parameters and database that had succeeded when this one began."""
+
+    @property
     def db(self) -> Database:
         """The default database, inside the current transaction."""
 

@@ -58,6 +58,9 @@ class Hooks:
         the job.
         """
 
+    def throttle(self, ctx: Context) -> Any:
+        """Return a reason to wait as text, or None to go on. It is asked about once a second, and may only read."""
+
     def on_error(self, ctx: Context, error: JobError) -> Any:
         """Run once for each cause of failure, in a new transaction, after the failed one has rolled back."""
 
@@ -66,7 +69,10 @@ class Hooks:
 
 
 HOOKS = [name for name in vars(Hooks) if not name.startswith("_")]
-_METHODS = {*HOOKS, "start", "execute", "process", "finish"}
+# These are everyday words too, so a job may have a parameter or a constant of such a name.
+_FREE_NAMES = {"throttle", "budget"}
+_METHODS = {*HOOKS, "start", "execute", "process", "finish"} - _FREE_NAMES
+_OPTIONS = set(Options.__struct_fields__) - _FREE_NAMES
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
@@ -86,7 +92,7 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
     annotated = inspect.get_annotations(cls)
     for field in cls.__struct_fields__:
         where = f"{cls.__name__}.{field}"
-        if field in Options.__struct_fields__:
+        if field in _OPTIONS:
             raise DefinitionError(
                 f"{where} is named like an option, but as a field it would not set it. "
                 f"Write `options = Options({field}=...)`, or rename the field."
@@ -103,7 +109,7 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
             raise DefinitionError(f"{where} has a `yield`, so calling it would run none of it. Only start may yield.")
         if name in cls.__struct_fields__:
             raise DefinitionError(f"{where} overrides a field, so it needs its annotation: `{name}: <type> = ...`.")
-        if name in Options.__struct_fields__ and not hasattr(value, "__get__"):
+        if name in _OPTIONS and not hasattr(value, "__get__"):
             raise DefinitionError(f"{where} would not set the option. Write `options = Options({name}={value!r})`.")
         if isinstance(value, MutableSequence | MutableMapping | MutableSet):
             raise DefinitionError(
@@ -179,4 +185,6 @@ class AllowsCallouts:
 def defines(cls: type, method: str) -> bool:
     """Tell whether the class, or a base class that the user wrote, has its own version of the method."""
     found = getattr(cls, method, None)
+    if method in _FREE_NAMES and not (inspect.isfunction(found) and len(inspect.signature(found).parameters) == 2):
+        return False
     return found is not None and getattr(found, "__module__", None) != __name__

@@ -49,7 +49,7 @@ def _flag_annotation(option: DeclaredOption, *, show_default: bool) -> Any:
     if show_default and option.default is not None and option.default is not False:
         sentences.append(f"Default: {option.default}")
     value_type = str if text_form else _plain_type(option)
-    return Annotated[value_type | None, Parameter(help=" ".join(sentences), show_default=False)]
+    return Annotated[value_type | None, Parameter(help=" ".join(sentences).strip(), show_default=False)]
 
 
 def _plain_type(option: DeclaredOption) -> type:
@@ -94,15 +94,29 @@ def _parse_time_limit(text: str) -> dict[str, Any]:
     raise Invalid(f"{text!r} is not a time limit. Write 90s, 30m, 2h, 2027-01-31T06:00, 22:00-06:00 or none.")
 
 
+def _parse_batch_size(text: str) -> int | str:
+    if not (text.isdecimal() or text.lower() == "auto"):
+        raise Invalid(f"{text!r} is not a batch size. Write a whole number, or auto.")
+    return int(text) if text.isdecimal() else "auto"
+
+
+def _parse_seconds(text: str) -> float | None:
+    if not re.fullmatch(r"\d*\.?\d+|none", text.lower()):
+        raise Invalid(f"{text!r} is not a number of seconds, or none.")
+    return None if text.lower() == "none" else float(text)
+
+
 class _TextForm(NamedTuple):
     """How an option is written on the command line, where that differs from its JSON value."""
 
     parse: Callable[[str], Any]
-    help: str
+    help: str = ""
 
 
 _TEXT_FORMS = {
     "scheduled_at": _TextForm(_parse_time, "Write it as 2027-01-31T22:00."),
+    "batch_size": _TextForm(_parse_batch_size),
+    "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
     "after": _TextForm(full_id, "Write JOB-000001, or just 1."),
     "rate_limit": _TextForm(_parse_rate_limit, "Write none for no limit."),
     "time_limit": _TextForm(

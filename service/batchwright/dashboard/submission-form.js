@@ -83,8 +83,9 @@ function resolve(schema, root) {
 
 /** Tell whether a field takes either a number or text, as rate_limit does. */
 function isNumberOrText(schema) {
-  const types = schema.anyOf?.map((member) => member.type) ?? [];
-  return types.length === 2 && types.includes("number") && types.includes("string");
+  const isNumber = (member) => ["number", "integer"].includes(member.type);
+  const isText = (member) => member.type === "string" || member.enum?.every((choice) => typeof choice === "string");
+  return schema.anyOf?.length === 2 && schema.anyOf.some(isNumber) && schema.anyOf.some(isText);
 }
 
 /** Return a labelled field for each schema. A control's name is the schema's name after `prefix`. */

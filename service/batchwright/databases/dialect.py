@@ -23,9 +23,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
-from batchwright.databases.errors import DatabaseNotWritable, Interruption
+from batchwright.databases.errors import Collision, DatabaseNotWritable, Interruption, SerializationConflict
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.observing.observer import Observer
+from batchwright.databases.replicas import LagUnknown, Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Cells, Column, Origin, Original, ReceiptRow, Result, Table, Write
@@ -54,6 +55,9 @@ class ConnectionOptions(NamedTuple):
     lock_timeout_s: float
     # For a database that an ORM uses too, this gives a function that prepares each new connection as the ORM would.
     orm_set_up: Callable[[Address], Callable[["Connection"], None] | None] = lambda address: None
+    commit_timeout_s: float = 30
+    job: str = ""  # This tells an operator which job a connection works for.
+    waits_to_begin: bool = False  # To give up the wait for a database-wide lock would repeat a callout.
 
 
 class Dialect(ABC):
@@ -69,6 +73,7 @@ class Dialect(ABC):
     writes_sets: ClassVar[bool] = False  # If true, one statement writes many rows, in no particular order.
     # If true, a query may send a notification, which needs a commit even though nothing was written.
     has_notifications: ClassVar[bool] = False
+    has_replicas: ClassVar[bool] = False
     has_originals: ClassVar[bool] = False  # If true, some values are read as an `Original`, which keeps their text.
     insert_modifier: ClassVar[str] = ""  # This clause lets an INSERT give a value for an identity column.
 
@@ -83,6 +88,10 @@ class Dialect(ABC):
     @abstractmethod
     def observer(self, connection: "Connection", mode: TransactionMode) -> Observer:
         """Begin to observe the changes of a transaction that has just begun."""
+
+    def replicas(self, connection: "Connection") -> Replicas:
+        """Return how far the database and each of its replicas have come, or raise LagUnknown."""
+        raise LagUnknown("it is of a kind that has no replicas")
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -217,14 +226,18 @@ class Connection(ABC):
     IntegrityError: ClassVar[type[Exception]]
     is_borrowed: ClassVar[bool] = False  # A test has lent the connection, and must get it back as it was.
 
-    def __init__(self, dialect: Dialect, address: Address) -> None:
-        self.dialect, self.address = dialect, address
+    def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
+        self.dialect, self.address, self.options = dialect, address, options
         # This names the job whose code has used the driver's connection directly, and may have altered it.
         self.lent_to: str | None = None
         self.cache: dict[Any, Any] = {}
         self.orm_connections: dict[str, Any] = {}  # An ORM keeps its own objects for this connection here.
         self.is_retired = False  # The pool closes a retired connection when it gets it back.
         self._tables: dict[str, Table] = {}
+
+    def serve(self, options: ConnectionOptions) -> None:
+        """Take on the options of the attempt that uses the connection next."""
+        self.options = options
 
     @abstractmethod
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
@@ -252,6 +265,10 @@ class Connection(ABC):
     @abstractmethod
     def begin(self, *, write: bool, wait: bool = True) -> None:
         """Begin a transaction. Without `wait`, raise LockTimeout rather than queue for a database-wide write lock."""
+
+    def begin_after(self, collisions: Sequence[Collision], *, wait: bool) -> None:
+        """Begin a transaction to write, with the rows on which earlier tries collided already locked."""
+        self.begin(write=True, wait=wait)
 
     @abstractmethod
     def begin_brief_read(self, *, may_write: bool = False) -> None:
@@ -349,9 +366,9 @@ class Connection(ABC):
     def _known_tables(self) -> dict[str, Table]:
         return self._tables
 
-    def translating_errors(self) -> "_Translating":
-        """Raise what `translate` makes of a driver's error in the block."""
-        return _Translating(self)
+    def translating_errors(self, *statement: Any) -> "_Translating":
+        """Raise what `translate` makes of a driver's error in the block. `statement` has the fields of a Collision."""
+        return _Translating(self, statement)
 
     def receipts_unusable(self, error: Exception, remedy: str) -> DatabaseNotWritable:
         """Return the error that says that receipts cannot be written, with `remedy` as the SQL that would fix it."""
@@ -363,16 +380,19 @@ class Connection(ABC):
 
 
 class _Translating:
-    __slots__ = ("_connection",)
+    __slots__ = ("_connection", "_statement")
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, statement: tuple[Any, ...]) -> None:
+        self._connection, self._statement = connection, statement
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, self._connection.DriverError) and (meaning := self._connection.translate(error)):
+            if isinstance(meaning, SerializationConflict):
+                meaning.database = self._connection.address.identity
+                meaning.collision = Collision(*self._statement) if self._statement else None
             raise meaning from error
 
 

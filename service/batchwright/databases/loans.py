@@ -58,7 +58,7 @@ class _BorrowingPool(Pool):
     def take(self, job: str = "", *, is_holding: bool = False) -> Connection:
         self._loan.take_turn()
         try:
-            connection: Connection = self._borrowed(self.dialect, self.address, self._options, self._loan.driver)
+            connection: Connection = self._borrowed(self.dialect, self.address, self.options, self._loan.driver)
         except BaseException:
             self._loan.end_turn()
             raise

@@ -1,12 +1,14 @@
 """A worker's connections, kept from one attempt to the next."""
 
+import random
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection, ConnectionOptions
-from batchwright.databases.errors import LockTimeout
+from batchwright.databases.errors import OwnLockBusy, TooManyConnections
 from batchwright.databases.registry import dialect_named
 from batchwright.databases.types import Address
 from batchwright.refusal import suggest
@@ -14,52 +16,92 @@ from batchwright.settings import DEFAULT_DATABASE
 
 MAX_CONNECTIONS = 8  # A worker opens at most this many to one database, whatever the concurrency.
 _HOLDING_WAIT_S = 0.5
+# Once the database has refused a connection for lack of room, a worker makes do with one for this long.
+_SCARCE_FOR_S = 30
+_WAIT_FOR_ROOM_S = 10
 
 
 class Pool:
-    """A worker's connections to one database."""
+    """A worker's connections to one database. `options` are those of the order that it is carrying out."""
 
     def __init__(self, name: str, address: Address, options: ConnectionOptions) -> None:
         self.name, self.address, self.dialect = name, address, dialect_named(address.dialect)
         self.is_repeatable: dict[str, bool] = {}  # A query's text maps to whether it gives the same rows twice.
-        self._options = options
+        self.options = options
         self._idle: list[Connection] = []
-        self._free_slots = threading.Semaphore(MAX_CONNECTIONS)
+        self._changed, self._taken, self._scarce_until = threading.Condition(), 0, 0.0
 
     def take(self, job: str = "", *, is_holding: bool = False) -> Connection:
         """Return an idle or new connection. One whose driver another job's code has used directly is never reused.
 
-        `is_holding` says that the caller already has a connection to some database. Such a caller soon gets LockTimeout
+        `is_holding` says that the caller already has a connection to some database. Such a caller soon gets OwnLockBusy
         instead of waiting, since two of them might be waiting for each other.
         """
-        if not self._free_slots.acquire(timeout=_HOLDING_WAIT_S if is_holding else None):
-            raise LockTimeout
-        try:
-            while True:
-                try:
-                    connection = self._idle.pop()
-                except IndexError:
-                    return self.dialect.connect(self.address, self._options)
-                if connection.lent_to in (None, job):
-                    return connection
-                connection.close()
-        except BaseException:
-            self._free_slots.release()
-            raise
+        deadline = time.monotonic() + _WAIT_FOR_ROOM_S
+        while True:
+            self._take_turn(is_holding=is_holding)
+            try:
+                return self._idle_or_new(job)
+            except BaseException as error:
+                self._end_turn()
+                if not isinstance(error, TooManyConnections) or time.monotonic() > deadline:
+                    raise
+            self._scarce_until = time.monotonic() + _SCARCE_FOR_S
+            with self.options.heartbeat.waiting():
+                time.sleep(random.uniform(0.02, 0.1))
 
     def give_back(self, connection: Connection) -> None:
         """Roll the connection back, and keep it for reuse if that is safe."""
-        is_kept = False
+        is_sound = False
         try:
             connection.rollback()
-            is_kept = connection.is_reusable and not connection.is_retired
+            is_sound = connection.is_reusable and not connection.is_retired
         finally:
-            if is_kept:
+            if is_sound and not (self._is_scarce and (self._idle or self._taken > 1)):
                 self._idle.append(connection)
-            else:  # Whatever broke this connection, or changed its tables, affects the idle ones too.
+            else:
                 connection.close()
+            if not is_sound:  # Whatever broke this connection, or changed its tables, affects the idle ones too.
                 self.disconnect()
-            self._free_slots.release()
+            self._end_turn()
+
+    def trim(self) -> None:
+        """Between attempts, close the connections that other workers or programs may need."""
+        while len(self._idle) > (0 if self._is_scarce else 1):
+            self._idle.pop(0).close()
+
+    @property
+    def _is_scarce(self) -> bool:
+        return time.monotonic() < self._scarce_until
+
+    def _take_turn(self, *, is_holding: bool) -> None:
+        with self._changed:
+            if (
+                self._taken and self._is_scarce
+            ):  # The wait is bounded, since the caller itself may have that connection.
+                self._changed.wait_for(lambda: not self._taken, _HOLDING_WAIT_S)
+            if not self._changed.wait_for(
+                lambda: self._taken < MAX_CONNECTIONS, _HOLDING_WAIT_S if is_holding else None
+            ):
+                raise OwnLockBusy
+            self._taken += 1
+
+    def _end_turn(self) -> None:
+        with self._changed:
+            self._taken -= 1
+            self._changed.notify()
+
+    def _idle_or_new(self, job: str) -> Connection:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self.dialect.connect(self.address, self.options)
+            if connection.lent_to in (None, job):
+                if connection.options is not self.options:
+                    connection.serve(self.options)
+                return connection
+            connection.close()
 
     @contextmanager
     def borrow(self, job: str = "", *, is_holding: bool = False) -> Iterator[Connection]:

@@ -14,7 +14,7 @@ from hashlib import blake2b
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
-from batchwright.databases.errors import SerializationConflict, WriteInRead
+from batchwright.databases.errors import Collision, SerializationConflict, WriteInRead
 from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import DriverLoan
@@ -35,13 +35,20 @@ class Session:
     """One transaction's connection to one database, and the reads to repeat when that connection is opened.
 
     `is_holding` tells whether the transaction has a connection to any database. `opens_early` says that even a read
-    opens the session.
+    opens the session. `collisions` are the statements on which earlier tries of the transaction collided here.
     """
 
     recorder: Recorder  # A session has one once it is open.
 
     def __init__(
-        self, pool: Pool, mode: TransactionMode, job: str, is_holding: Callable[[], bool], *, opens_early: bool
+        self,
+        pool: Pool,
+        mode: TransactionMode,
+        job: str,
+        is_holding: Callable[[], bool],
+        *,
+        opens_early: bool,
+        collisions: list[Collision],
     ) -> None:
         self.pool, self.dialect, self.opens_early = pool, pool.dialect, opens_early
         self.connection: Connection | None = None
@@ -49,7 +56,7 @@ class Session:
         self.history = History()
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding
-        self._has_savepoint = False
+        self._has_savepoint, self._collisions = False, collisions
         self._to_repeat: list[tuple[Statement, Fetch, bytes]] = []
 
     def open(self, *, wait: bool, in_request: bool) -> Connection:
@@ -57,7 +64,10 @@ class Session:
         if self.connection is None:
             self.connection = self.pool.take(self._job, is_holding=self._is_holding())
             self.recorder = Recorder(self.connection)
-            self.connection.begin(write=not self._mode.is_read_only, wait=wait)
+            if self._collisions:
+                self.connection.begin_after(self._collisions, wait=wait)
+            else:
+                self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)
             if self._mode.records_changes:
                 self.connection.lent_to = self._job  # The observer may leave triggers on it.
@@ -167,7 +177,9 @@ class Session:
         for statement, fetch, digest in self._to_repeat:
             if _digest(fetch(connection, statement)) != digest:
                 self.pool.is_repeatable.pop(statement.parsed.text, None)
-                raise SerializationConflict("what it had read was different by the time it wrote")
+                conflict = SerializationConflict("what it had read was different by the time it wrote")
+                conflict.database = self.pool.address.identity
+                raise conflict
 
 
 def _brief_digest(connection: Connection, statement: Statement, fetch: Fetch, may_write: bool) -> bytes:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -12,7 +12,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.dialect import Connection
 from batchwright.databases.driver_guard import ENDED
-from batchwright.databases.errors import Interruption, WriteInRead
+from batchwright.databases.errors import Interruption, SerializationConflict, WriteInRead
 from batchwright.databases.history import WriteBack
 from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
@@ -82,6 +82,8 @@ class Transaction:
         self.interruption: BaseException | None = None
         self.request = 0  # This is the number of the request whose statements run within a savepoint, or 0.
         self.has_redirected_session = False
+        # Earlier tries met these conflicts. This one then opens at its first read, and locks their rows first.
+        self.conflicts: Sequence[SerializationConflict] = ()
         self.lock = threading.RLock()
         self._host: Host | None = host
         self._reader_token = object()
@@ -115,8 +117,14 @@ class Transaction:
                 pool, mode = self.host.pool(name), self.mode
                 will_need_the_lock = self.host.is_known_to_write(pool) and not mode.is_read_only
                 opens_early = not mode.is_optimistic and (will_need_the_lock or not pool.dialect.has_one_writer)
+                here = [each for each in self.conflicts if each.database == pool.address.identity]
                 self.sessions[name] = Session(
-                    pool, mode, self.job, partial(_is_holding, self.sessions), opens_early=opens_early
+                    pool,
+                    mode,
+                    self.job,
+                    partial(_is_holding, self.sessions),
+                    opens_early=opens_early or bool(here),
+                    collisions=[each.collision for each in here if each.collision],
                 )
             return self.sessions[name]
 
@@ -221,7 +229,9 @@ class Transaction:
 
     def check_may_write(self) -> None:
         if self.mode.is_read_only:
-            raise UsageError("start, validate and their hooks can only read: they may run again. Write in before_job.")
+            raise UsageError(
+                "start, validate, their hooks and throttle can only read: they may run again. Write in before_job."
+            )
 
     def check_may_call(self) -> None:
         """Refuse a call to another service while the transaction holds locks that would keep others waiting."""

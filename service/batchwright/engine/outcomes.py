@@ -5,11 +5,12 @@ from itertools import pairwise
 
 from msgspec import structs
 
+from batchwright.engine.contention import should_halve, times_to_try_again
 from batchwright.engine.state import State
-from batchwright.protocol.report import Failed, Report
+from batchwright.protocol.report import Blocked, Failed, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.statuses import FAILED, SUCCEEDED
+from batchwright_events.statuses import FAILED, PENDING, SUCCEEDED
 from batchwright_events.types import Failure, Outcomes
 from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
 from batchwright_projections.folds.job_row import Job
@@ -24,21 +25,32 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     or run again in halves, to find the one that is to blame.
     """
     attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
-    returned, halve = spans.without(attempt.numbers, outcomes.numbers), False
+    returned, halve, end = spans.without(attempt.numbers, outcomes.numbers), False, report.end
     suspects = spans.up_to(returned, report.reached) if report.reached else returned
-    if suspects and isinstance(end := report.end, Failed) and end.blame != "job":
-        halve = spans.size(suspects) > 1 and (end.blame == "one request" or job.options.isolate)
+    if suspects and isinstance(end, Failed) and end.blame != "job":
+        halve = spans.size(suspects) > 1 and (end.blame != "chunk" or job.options.isolate)
         if not halve:
             failure = structs.replace(end.failure, numbers=suspects)
             outcomes = _merge([outcomes, Outcomes(suspects, FAILED * spans.size(suspects), {}, [failure])])
             returned = spans.without(returned, suspects)
+    blocked = {}
+    if suspects and isinstance(end, Blocked) and end.by != "table":
+        suspects = [(end.request, end.request)] if end.request else suspects
+        if not (halve := should_halve(job, end, suspects)):
+            blocked = times_to_try_again(state, job, suspects, now)
+            outcomes = _merge([outcomes, Outcomes(suspects, PENDING * len(blocked))])
+            returned = spans.without(returned, suspects)
     # These requests will run again, and the callouts that they may have made cannot be rolled back.
-    if repeated := spans.intersection(returned, report.called_out):
+    if repeated := spans.intersection(spans.union([returned, spans.pack(list(blocked))]), report.called_out):
         outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, repeated]))
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)
     retry_at = _retry_times(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
-    ended = e.RequestsEnded(attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve)
+    ended = e.RequestsEnded(
+        attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve, blocked=blocked
+    )
+    if job.options.rest_ratio and 0 < len(outcomes.statuses) - outcomes.statuses.count(PENDING) < job.pending:
+        ended.rest_ms = round(report.work_ms * job.options.rest_ratio, 1)
     if size := attempt.chunk_size:  # The attempt was a chunk group, and may have stopped partway.
         [(first, last)] = attempt.numbers
         tried = suspects if halve else outcomes.numbers

@@ -41,12 +41,12 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     """
     outcomes = ended.outcomes
     letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
-    numbers = [number for number, letter in letters.items() if letter == PENDING]
+    numbers = [number for number, letter in letters.items() if letter == PENDING and number not in ended.blocked]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(spans.pack(numbers)))
     requests = {number: blocks[block_of(number)].states.get(number) or RequestState() for number in numbers}
     ended.answered = job.counts.succeeded + outcomes.statuses.count(SUCCEEDED)
     strikes = {number: request.strikes_after_try_later(ended.answered) for number, request in requests.items()}
-    suspect = numbers[0] if len(numbers) == 1 and not reason.is_blameless else None
+    suspect = numbers[0] if len(numbers) == 1 and not (reason.is_blameless or ended.blocked) else None
     if suspect and _is_to_blame(state, job, requests[suspect], strikes[suspect]):
         times = requests[suspect].try_laters + 1
         message = f"It was told to try later {times} times, though other requests succeeded. {reason.detail}"
@@ -94,8 +94,8 @@ def slow_down(
 def chunk_size_for(job: Job, request: RequestState) -> int:
     """Return the largest chunk that may hold the request. Repeated "try later" answers shrink it, to single one out."""
     if request.try_laters < 2:
-        return job.options.batch_size
-    return 1 if job.spec.kind is Kind.REQUEST_JOB else max(1, job.options.batch_size >> (request.try_laters - 1))
+        return job.chunk_size
+    return 1 if job.spec.kind is Kind.REQUEST_JOB else max(1, job.chunk_size >> (request.try_laters - 1))
 
 
 def _is_to_blame(state: State, job: Job, request: RequestState, strikes: int) -> bool:

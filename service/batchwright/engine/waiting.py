@@ -1,17 +1,21 @@
 """Why a job is waiting.
 
-A Scheduled job has a `Wait`, whose `reason` is one of nine. `reason_to_wait` in this module decides four of them:
+A Scheduled job has a `Wait`, with a `reason`. `reason_to_wait` in this module decides these:
 
 - "date": its `scheduled_at` has not come.
 - "after": the job that its `after` option names has not ended in Success.
 - "window": its time window is closed.
 - "flex_queue": the flex queue is full.
 
-Two more are back-offs. They are decided elsewhere and stored on the job, where `reason_to_wait` finds them. An active
+Others are back-offs. They are decided elsewhere and stored on the job, where `reason_to_wait` finds them. An active
 job sits out a short back-off without becoming Scheduled (`_hold_for_backoff` in scheduler/progress.py).
 
 - "dependency": something that it calls said to try later (`slow_down` in try_later.py).
 - "rate_limit": its rate limit allows no request just now (`_job_waits` in commands/reports.py).
+- "locked": other transactions are in its way (contention.py).
+- "rest": it has the option `rest_ratio`, and a chunk has just ended (`end_requests` in outcomes.py).
+- "replica_lag" and "throttle": a worker has found a reason to wait, and is asked again until it finds none
+  (worker/throttle.py, and `_watch_throttle` in runtime/dispatcher.py).
 
 The last three arise only while a job is active, and send it back to Scheduled:
 
@@ -63,12 +67,14 @@ def reason_to_wait(state: State, job: Job, now: datetime, *, places_taken: int =
         return wait
     if wait := closed_window(options, now) or current_backoff(job, now):
         return wait
+    if job.backoff.throttle:
+        return job.backoff.throttle.wait
     is_full = len(state.queue.flex) + places_taken >= state.policy.flex_queue
     return FLEX_QUEUE_FULL if is_full and job.spec.kind is not Kind.QUEUEABLE else None
 
 
 def current_backoff(job: Job, now: datetime) -> Wait | None:
-    """Return the job's wait for a dependency or a rate limit, if that wait is not over yet."""
+    """Return the job's back-off, if that is not over yet."""
     wait = job.backoff.wait
     return wait if wait and wait.until and wait.until > now else None
 

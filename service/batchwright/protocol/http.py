@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
 
-from batchwright_events.options import Positive, declared_options
+from batchwright_events.options import BatchSize, Positive, declared_options
 from batchwright_events.statuses import Role
 from batchwright_events.types import MissedPolicy
 from batchwright_projections.views.base import View
@@ -33,7 +33,7 @@ class RetryBody(RequestBody):
     requests: Annotated[list[Positive], Meta(min_length=1)] | None = None
     error_type: str | None = None
     isolate: bool | None = None
-    batch_size: Positive | None = None
+    batch_size: BatchSize | None = None
     finish: bool = False
     overwrite: bool = False
     allow_repeats: bool = False

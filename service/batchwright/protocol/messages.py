@@ -13,6 +13,7 @@ from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import Report
 from batchwright.protocol.submission import JobClass, NewJob
 from batchwright.settings import Salesforce
+from batchwright_events.options import DEFAULT_LOCK_TIMEOUT_S
 from batchwright_events.records import ColumnFormat
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Phase
@@ -101,6 +102,8 @@ class RunAttempt(Message):
     layouts: list[RowLayout] = []
     allowed_at: int = 0  # This ledger position changes whenever a user lets the job go on.
     code_time: float = math.inf  # The job's code was pinned at this time, in seconds since the epoch.
+    lock_timeout_s: float = DEFAULT_LOCK_TIMEOUT_S
+    only_asks_throttle: bool = False  # The job is throttled, and this is no attempt. Nothing but the question is run.
 
 
 class Describe(Message):
@@ -222,7 +225,11 @@ class ReadChanges(Message):
     after: int
 
 
-Question = Declare | Permit | ReadChanges
+class ReadLastSuccess(Message):
+    """Job code asks for `ctx.last_success`. The answer's one payload is that job's view."""
+
+
+Question = Declare | Permit | ReadChanges | ReadLastSuccess
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 

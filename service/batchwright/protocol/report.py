@@ -10,6 +10,7 @@ from batchwright_events.bodies import EmailQueued
 from batchwright_events.spans import Spans
 from batchwright_events.types import (
     Amount,
+    Blocker,
     Change,
     Code,
     DryRunTotals,
@@ -20,7 +21,10 @@ from batchwright_events.types import (
     RowCounts,
     RowLayout,
     Usage,
+    Wait,
 )
+
+Blame = Literal["chunk", "one request", "size", "job"]
 
 
 class _End(Struct, tag=True, omit_defaults=True):
@@ -36,11 +40,12 @@ class Failed(_End):
 
     - "chunk": every request of the current chunk that has no outcome yet.
     - "one request": one of those requests, which halving the chunk will find.
+    - "size": the same, but the chunk may only have been too large.
     - "job": the job itself. Its requests stay Pending.
     """
 
     failure: Failure
-    blame: Literal["chunk", "one request", "job"] = "chunk"
+    blame: Blame = "chunk"
 
 
 class TryLater(_End):
@@ -59,6 +64,19 @@ class RateLimited(_End):
     wait_s: float
 
 
+class Blocked(_End):
+    """Other transactions were in the way of the current chunk or, if it is known, of this one request."""
+
+    by: Blocker
+    request: int | None = None
+
+
+class Throttled(_End):
+    """The job must wait before its next chunk."""
+
+    wait: Wait
+
+
 class Unavailable(_End):
     """The database, or something else that the job needs, cannot be reached."""
 
@@ -72,7 +90,7 @@ class InDoubt(_End):
     detail: str
 
 
-End = Done | Failed | TryLater | RateLimited | Unavailable | InDoubt
+End = Done | Failed | TryLater | RateLimited | Blocked | Throttled | Unavailable | InDoubt
 
 
 class Prepared(Struct, omit_defaults=True):
@@ -118,6 +136,14 @@ class TransactionResult(Struct, omit_defaults=True):
     try_later: TryLater | None = None  # Requests that were told to try later stay Pending, and the reason is kept here.
 
 
+class ChunkCost(Struct):
+    """What a chunk that committed took, from which the size of the next can be chosen."""
+
+    requests: int
+    ms: float
+    most_within_limits: int | None  # A larger chunk would come close to one of the governor's limits.
+
+
 class Report(Struct, tag=True, omit_defaults=True):
     """A worker's reply to an attempt. `parts` has the result of each transaction."""
 
@@ -129,3 +155,5 @@ class Report(Struct, tag=True, omit_defaults=True):
     reached: int | None = None  # No request after this number can be to blame for a failure.
     called_out: Spans = []  # These requests made their callouts, though they have no outcome.
     warnings: list[str] = []
+    work_ms: float = 0
+    last_chunk: ChunkCost | None = None

@@ -9,6 +9,9 @@ from msgspec import Struct, structs
 from batchwright.refusal import Invalid, suggest
 from batchwright.validation import in_utc, zone
 from batchwright_events.options import (
+    DEFAULT_BATCH_SIZE,
+    DEFAULT_CHUNK_TIME_S,
+    DEFAULT_LOCK_TIMEOUT_S,
     DEFAULT_SAMPLE,
     MAX_BATCH_SIZE,
     MAX_CONCURRENCY,
@@ -62,9 +65,12 @@ def checked_options(options: Options, job: str, kind: Kind, stateful: bool, time
             )
     if options.concurrency > 1 and kind is not Kind.REQUEST_JOB:
         raise Invalid(f"concurrency is for a RequestJob, and {job} is a {kind}. Use threads.")
+    size = options.batch_size
     return structs.replace(
         options,
-        batch_size=min(options.batch_size, MAX_BATCH_SIZE),
+        batch_size=size if size == "auto" else min(size or DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE),
+        chunk_time_s=options.chunk_time_s or DEFAULT_CHUNK_TIME_S,
+        lock_timeout_s=options.lock_timeout_s or DEFAULT_LOCK_TIMEOUT_S,
         threads=min(options.threads, MAX_THREADS),
         concurrency=min(options.concurrency, MAX_CONCURRENCY),
         sample=(options.sample or DEFAULT_SAMPLE) if options.dry_run else None,

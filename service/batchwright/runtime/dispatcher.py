@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from batchwright.engine.commands import reports
+from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.engine.state import Command, NoOp
 from batchwright.protocol import messages as p
 from batchwright.protocol import report
 from batchwright.refusal import Unavailable
 from batchwright.runtime.commit_loop import CommitLoop
-from batchwright.runtime.orders import Orders, Plan, plan_attempt
+from batchwright.runtime.orders import Orders, Plan, plan_attempt, plan_throttle_question
 from batchwright.runtime.rate_limits import RateLimiter
 from batchwright.runtime.recovery import Recovery, settle_order
 from batchwright.settings import Settings
@@ -30,6 +31,7 @@ from batchwright_events.types import Failure, Wait
 from batchwright_projections.folds.job_row import JOBS, Job
 
 _RECOVERY_GRACE_S = 5
+_THROTTLE_INTERVAL_S = 1
 
 
 class _AttemptCall(WorkerCall):
@@ -54,6 +56,8 @@ class _AttemptCall(WorkerCall):
                 await worker.send(dispatcher.permit(self.order, notice.count))
             case p.ReadChanges():
                 await worker.send(await dispatcher.orders.changes(self.order.spec.undoes or "", notice.after))
+            case p.ReadLastSuccess():
+                await worker.send(await dispatcher.orders.last_success(job))
 
 
 class Dispatcher:
@@ -64,6 +68,7 @@ class Dispatcher:
         self._workers, self._recovery = workers, Recovery(chore_workers, self.record, self._sleep_unless_stopping)
         self._tasks: TaskGroup | None = None
         self._calls: dict[str, _AttemptCall] = {}
+        self._throttle_watches: dict[str, anyio.CancelScope] = {}
         self._rate_limiter, self._code = RateLimiter(), CodePins(chore_workers)
         self._draining = anyio.Event()
         loop.listeners.append(self._on_event)
@@ -84,6 +89,8 @@ class Dispatcher:
         """Start no more attempts, and ask the running ones to stop within the grace period."""
         self._loop.state.draining = True
         self._draining.set()
+        for watch in self._throttle_watches.values():
+            watch.cancel()
         for call in self._calls.values():
             self._stop(call, self._settings.stop_grace_s)
         await self._loop.offer(NoOp(), SYSTEM).done.wait()  # The turn under way may still start attempts.
@@ -122,7 +129,12 @@ class Dispatcher:
         # The job is missing if the same turn has pruned it.
         if event.job is None or (job := state.rows.find(JOBS, event.job)) is None:
             return
+        if isinstance(event.body, e.StatusChanged) and (watch := self._throttle_watches.pop(job.id, None)):
+            watch.cancel()
         match body := event.body:
+            case e.StatusChanged(wait=Wait(reason="replica_lag" | "throttle")) if not state.draining:
+                watch = self._throttle_watches[job.id] = anyio.CancelScope()
+                self._spawn(self._watch_throttle, plan_throttle_question(job), watch)
             case e.AttemptStarted():
                 plan = await state.rows.resolve(plan_attempt, state, job.id, body)
                 call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
@@ -151,11 +163,7 @@ class Dispatcher:
         )
         try:
             with call.grace:
-                await self.orders.complete(plan)
-                pinned = await self._code.pin(job, plan.order.allowed_at)
-                call.code, plan.order.code_time = pinned.code, pinned.time
-                reply = await self._workers.send_order(call)
-                assert isinstance(reply, report.Report)
+                reply = await self._send(call, plan)
                 self._code.unpin_if_never_ran(job, reply)
                 ending = reports.RecordReport(job, attempt, reply)
         except WorkerDied as death:
@@ -177,6 +185,26 @@ class Dispatcher:
         finally:
             del self._calls[attempt]
         await self.record(ending)
+
+    async def _send(self, call: _AttemptCall, plan: Plan) -> report.Report:
+        await self.orders.complete(plan)
+        pinned = await self._code.pin(plan.order.job_id, plan.order.allowed_at)
+        call.code, plan.order.code_time = pinned.code, pinned.time
+        reply = await self._workers.send_order(call)
+        assert isinstance(reply, report.Report)
+        return reply
+
+    async def _watch_throttle(self, plan: Plan, watch: anyio.CancelScope) -> None:
+        """Ask a worker again and again whether a job must still wait. The questions take no slot and leave no event."""
+        with watch:
+            while await self._sleep_unless_stopping(_THROTTLE_INTERVAL_S):
+                wait = (
+                    None  # If the question goes wrong, the job's next attempt asks it again, and records what happens.
+                )
+                with suppress(WorkerDied, TimeoutError, NoWorker, LedgerError, LedgerUnreachable):
+                    reply = await self._send(_AttemptCall(self, plan.order, self._settings.attempt_timeout_s), plan)
+                    wait = reply.end.wait if isinstance(reply.end, report.Throttled) else None
+                await self.record(UpdateThrottle(plan.order.job_id, wait))
 
     def _stop_job(self, job: Job, grace_s: float) -> None:
         for attempt in job.attempts:

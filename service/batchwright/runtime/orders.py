@@ -13,9 +13,11 @@ import msgspec
 from msgspec import Raw, structs
 
 from batchwright import bounds
+from batchwright.engine.contention import lock_timeout_for
 from batchwright.engine.lifecycle import outcome_of
 from batchwright.engine.state import State
 from batchwright.protocol.messages import Answer, Chunk, PriorAttempts, RunAttempt
+from batchwright.runtime.last_success import last_success
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import LedgerError
@@ -24,8 +26,10 @@ from batchwright_events.statuses import Phase
 from batchwright_events.store import Store, walk
 from batchwright_events.types import Failure
 from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
-from batchwright_projections.folds.job_row import JOBS
+from batchwright_projections.folds.job_row import JOBS, Job
 from batchwright_projections.views.jobs import job_view
+from batchwright_projections.views.reader import Reader
+from batchwright_projections.views.types import JobView
 
 _CACHED_BYTES = 16 * bounds.MB
 _CACHED_PAGES = 128
@@ -42,6 +46,7 @@ class Plan(NamedTuple):
 
 def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     job = state.job(job_id)
+    attempt = job.attempts[started.attempt]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(started.numbers))
     chunk, view = Chunk(started.numbers, size=started.chunk_size), job_view(job)
     if any(block.states for block in blocks.values()):
@@ -51,26 +56,36 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         }
     if started.phase is Phase.ON_END and (stop := job.stop.requested):  # The hook sees the job as it is about to be.
         view.status, view.outcome, view.stopping = stop.status, outcome_of(job, stop.status), False
-    order = RunAttempt(
-        attempt=started.attempt,
-        position=job.attempts[started.attempt].position,
-        phase=started.phase,
+    order = _order(job, started.phase, view)
+    order.attempt, order.position, order.thread, order.chunk = started.attempt, attempt.position, started.thread, chunk
+    order.lock_timeout_s = lock_timeout_for(job, attempt)
+    pages = sorted({page for block in blocks.values() for page in block.pages})
+    return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about)
+
+
+def plan_throttle_question(job: Job) -> Plan:
+    order = _order(job, Phase.CHUNK, job_view(job))
+    order.only_asks_throttle = True
+    return Plan(order, [], job.output.state_at, None)
+
+
+def _order(job: Job, phase: Phase, view: JobView) -> RunAttempt:
+    return RunAttempt(
+        attempt="",
+        position=job.position,
+        phase=phase,
         job_id=job.id,
         uid=job.uid,
         run=job.run.number,
         spec=structs.replace(job.spec, params={"overwrite": True}) if job.run.overwrite else job.spec,
         view=Raw(msgspec.msgpack.encode(view)),
-        thread=started.thread,
         source=job.records.source,
         key=job.records.key,
         writes=list(job.output.written_databases),
-        chunk=chunk,
         is_probe=job.is_probing,
         layouts=job.records.layouts,
         allowed_at=job.allowed_at,
     )
-    pages = sorted({page for block in blocks.values() for page in block.pages})
-    return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about)
 
 
 class _Page(NamedTuple):
@@ -114,6 +129,10 @@ class Orders:
                 break
         # Pruning may have cut the job's events off the log.
         return Answer(granted=bool(await self._store.rows(JOBS.name, job, [0])), payloads=payloads)
+
+    async def last_success(self, job: str) -> Answer:
+        view = await last_success(Reader(self._store), job)
+        return Answer(granted=True, payloads=[(view.position, msgspec.msgpack.encode(view))] if view else [])
 
     async def _fill(self, chunk: Chunk, pages: list[tuple[int, int]]) -> None:
         """Load the chunk's records. Very large records shorten the chunk, and the requests left out run next."""

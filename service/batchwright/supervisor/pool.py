@@ -55,7 +55,7 @@ class WorkerCall:
                     case p.Waiting(seconds=seconds):
                         timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
                         continue
-                    case p.StorePages() | p.Declare() | p.Permit() | p.ReadChanges():
+                    case p.StorePages() | p.Declare() | p.Permit() | p.ReadChanges() | p.ReadLastSuccess():
                         timer.deadline = math.inf
                         await self.handle_notice(message, worker)
                     case p.Ready(fingerprint=fingerprint):

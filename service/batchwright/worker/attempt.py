@@ -8,25 +8,26 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
 
-from batchwright.authoring.errors import Conflict, NotUndoable
+from batchwright.authoring.errors import Conflict
 from batchwright.authoring.jobs import Job
-from batchwright.bounds import CHUNK_GROUP_MS
+from batchwright.bounds import CHUNK_GROUP_MS, TOO_SLOW
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import (
     CommitInDoubt,
-    Fatal,
     LockTimeout,
     Outage,
+    OwnLockBusy,
     RestartTransaction,
     SerializationConflict,
     Superseded,
-    TooManyChanges,
 )
 from batchwright.databases.types import ReceiptRow
 from batchwright.logs import sanitize
 from batchwright.protocol.messages import Permit, RunAttempt
 from batchwright.protocol.receipt import WHOLE, encode_receipt
 from batchwright.protocol.report import (
+    Blocked,
+    ChunkCost,
     Done,
     End,
     Failed,
@@ -37,6 +38,7 @@ from batchwright.protocol.report import (
     TryLater,
     Unavailable,
 )
+from batchwright.worker.blame import Judge
 from batchwright.worker.cursor import ChunkCursor
 from batchwright.worker.failures import traced_failure_of
 from batchwright.worker.job_fields import to_state
@@ -45,9 +47,11 @@ from batchwright.worker.scope import CodeUnfit, JobScope
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import spans
-from batchwright_events.statuses import FAILED
+from batchwright_events.statuses import FAILED, SUCCEEDED
 
-MAX_CONFLICTS = 10
+# After this many conflicts a chunk is split or postponed. Work that has called out fails after the second number
+# instead, since every try repeats its calls.
+_TRIES_TO_COMMIT, MAX_CONFLICTS = 4, 10
 
 Work = Callable[[UnitOfWork], TransactionResult]
 
@@ -66,6 +70,9 @@ class Attempt:
         # While this is set, a failure is blamed on one request, though it is not known which.
         self.is_one_request_at_fault = False
         self.has_begun_to_call_out = False
+        self.judge = Judge(scope)
+        self._last_chunk: ChunkCost | None = None
+        self._blocked_request: int | None = None
         self._early_end: End = Done()
         self._unreceipted: list[TransactionResult] = []
         self._sequence = count(1)
@@ -83,32 +90,34 @@ class Attempt:
         reached = self.cursor.numbers[-1] if self.cursor.numbers else None
         usage, peak = self.governor.usage()
         called_out = spans.pack(sorted(self.called_out))
-        return Report(self.parts, end, usage, peak, self.scope.code, reached, called_out, self.scope.warnings)
+        report = Report(self.parts, end, usage, peak, self.scope.code, reached, called_out, self.scope.warnings)
+        report.work_ms, report.last_chunk = (time.monotonic() - self.began_s) * 1000, self._last_chunk
+        return report
 
     def _end_for(self, error: BaseException) -> End:
         """Translate the error that cut the attempt short into the end that is reported to the service."""
         match error:
-            case LockTimeout() | Superseded() | CallsOut():
+            case Superseded() | CallsOut():
                 self.has_begun_to_call_out = isinstance(error, CallsOut)
                 return Done()
+            case LockTimeout() | SerializationConflict():
+                return blocked_by(error, self._blocked_request)
             case Outage():
                 return Unavailable(sanitize(str(error)), is_about_code=isinstance(error, CodeUnfit))
             case CommitInDoubt():
                 return InDoubt(sanitize(str(error)))
-            case Fatal():
-                return Failed(traced_failure_of(error), "job")
-            case TooManyChanges():
-                return Failed(traced_failure_of(error), "one request")
-            case NotUndoable() if self.order.spec.undoes:  # Its rows may be recordable in separate transactions.
-                return Failed(traced_failure_of(error), "one request")
             case MemoryError():
                 limit = self.scope.environment.setup.memory_mb
                 error.args = (f"The worker passed its memory limit, worker_memory_mb = {limit}.",)
-                return Failed(traced_failure_of(error), "one request")
         if reason := try_later_of(error):
             self._postpone_unfinished(reason)
             return reason
-        return Failed(traced_failure_of(error), "one request" if self.is_one_request_at_fault else "chunk")
+        blame = self.judge.blame(error, has_succeeded=self.has_succeeded)
+        return Failed(traced_failure_of(error), blame or ("one request" if self.is_one_request_at_fault else "chunk"))
+
+    @property
+    def has_succeeded(self) -> bool:
+        return any(SUCCEEDED in part.outcomes.statuses for part in self.parts)
 
     def _postpone_unfinished(self, reason: TryLater) -> None:
         """Postpone the current chunk's requests that have no outcome yet."""
@@ -121,6 +130,16 @@ class Attempt:
     def fail_job(self, error: BaseException) -> None:
         """Have the report say that the whole job has failed with this error."""
         self._early_end = Failed(traced_failure_of(error), "job")
+
+    def end_early(self, end: End) -> None:
+        self._early_end = end
+
+    def withdraw(self, numbers: list[int]) -> None:
+        """Take back the failures of these requests, each of which ran alone, unless a receipt has them."""
+        with self._lock:
+            withdrawn = {id(part) for part in self._unreceipted if part.id in numbers and part.outcomes.failures}
+            self.parts = [part for part in self.parts if id(part) not in withdrawn]
+            self._unreceipted = [part for part in self._unreceipted if id(part) not in withdrawn]
 
     def wait_for_permit(self, count: int) -> bool:
         """Wait until the rate limit allows `count` more requests. Return False if it will not allow them soon.
@@ -148,38 +167,64 @@ class Attempt:
             self.begin_chunk(numbers)
             if not self.wait_for_permit(len(numbers)):
                 return
+            began_s = time.monotonic()
             part = self.transact(work, worker_thread, id=id)
             statuses = part.outcomes.statuses
+            if self._needs_resizing(len(statuses), time.monotonic() - began_s):
+                return
             if FAILED in statuses or len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
                 return
             if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.link.stop_requested():
                 return
 
+    def _needs_resizing(self, requests: int, seconds: float) -> bool:
+        """Note what a self-sizing chunk has cost, and tell whether the next must be smaller."""
+        options = self.order.spec.options
+        if options.batch_size != "auto":
+            return False
+        self._last_chunk = ChunkCost(requests, seconds * 1000, most := self.governor.most_within_limits(requests))
+        return seconds > TOO_SLOW * (options.chunk_time_s or 0) or (most or requests) < requests
+
     def transact(
         self, work: Work, worker_thread: WorkerThread, *, id: int = WHOLE, instance: Callable[[], Job] | None = None
     ) -> TransactionResult:
-        """Run `work` in a transaction and commit it, starting over after a conflict, a lock time-out or a restart.
+        """Run `work` in a transaction and commit it, starting over after a restart or a few conflicts.
 
         `id` identifies the transaction's receipt within the attempt. `instance` makes the job instance for each try.
         """
-        conflicts = 0
+        conflicts: list[SerializationConflict] = []
         while True:
+            began_s = time.monotonic()
             unit = UnitOfWork(
                 self.scope, worker_thread, instance() if instance else self.scope.new_instance(self.state)
             )
+            unit.transaction.conflicts = () if self.scope.mode.calls_out else conflicts
             try:
                 return self._commit(unit, work, id)
             except (RestartTransaction, LockTimeout, SerializationConflict) as interruption:
                 self.governor.refund(unit.spent)
                 if isinstance(interruption, RestartTransaction):
                     continue
-                if isinstance(interruption, LockTimeout) and self.link.stop_requested():
+                if isinstance(interruption, SerializationConflict):
+                    conflicts = [*conflicts, interruption.with_traceback(None)]
+                    runs_again = self._runs_again(unit, conflicts, time.monotonic() - began_s)
+                else:
+                    runs_again = isinstance(interruption, OwnLockBusy) and not self.link.stop_requested()
+                if not runs_again:
+                    self._blocked_request = unit.transaction.request or None
                     raise
-                conflicts += isinstance(interruption, SerializationConflict)
-                if conflicts == MAX_CONFLICTS:
-                    raise Conflict(f"It collided with other transactions {conflicts} times: {interruption}.") from None
             self.link.progress()
-            time.sleep(random.uniform(0, min(1, 0.005 * 2**conflicts)))
+            time.sleep(random.uniform(0, min(1, 0.005 * 2 ** len(conflicts))))
+
+    def _runs_again(self, unit: UnitOfWork, conflicts: list[SerializationConflict], seconds: float) -> bool:
+        """Decide whether a transaction that has met a conflict runs again at once, as it is."""
+        if unit.has_called_out and len(unit.records) <= 1:
+            if len(conflicts) == MAX_CONFLICTS:
+                raise Conflict(f"It collided with other transactions {MAX_CONFLICTS} times: {conflicts[-1]}.") from None
+            return True
+        # To lock the row first would keep others waiting for as long as the chunk takes, so a slow one is split.
+        is_slow = len(unit.records) > 1 and seconds > (self.order.spec.options.lock_timeout_s or 1)
+        return len(conflicts) < _TRIES_TO_COMMIT and (unit.has_called_out or not is_slow)
 
     def _commit(self, unit: UnitOfWork, work: Work, id: int) -> TransactionResult:
         """Run `work` once, commit it with a receipt, and add its result to the report."""
@@ -225,3 +270,9 @@ class Attempt:
 
     def elapsed_ms(self) -> int:
         return int((time.monotonic() - self.began_s) * 1000)
+
+
+def blocked_by(error: LockTimeout | SerializationConflict, request: int | None) -> Blocked:
+    if isinstance(error, SerializationConflict):
+        return Blocked("conflict", request)
+    return Blocked("table") if error.is_on_table or isinstance(error, OwnLockBusy) else Blocked("row", request)

@@ -89,6 +89,10 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         return scope.view
 
     @property
+    def last_success(self) -> JobView | None:
+        return self._unit.scope.read_last_success()
+
+    @property
     def db(self) -> Database:
         return self.database(DEFAULT_DATABASE)
 

@@ -17,13 +17,21 @@ from batchwright.worker.code import Registry
 from batchwright.worker.link import Link
 from batchwright.worker.output import logger_over
 
+_OWN_LOCK_TIMEOUT_S = 10  # Settling and validating lock none of the user's rows while they wait.
+_COMMIT_TIMEOUT_S = 30
+
 
 class Environment:
     def __init__(self, link: Link, setup: Setup, registry: Registry) -> None:
         self.link, self.setup, self.registry, self.log = link, setup, registry, logger_over(link)
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
-        options = ConnectionOptions(link, Path(setup.locks), min(10, setup.attempt_timeout_s / 4))
+        options = ConnectionOptions(
+            link,
+            Path(setup.locks),
+            _OWN_LOCK_TIMEOUT_S,
+            commit_timeout_s=min(_COMMIT_TIMEOUT_S, setup.attempt_timeout_s),
+        )
         self.pools = Pools(
             {
                 name: pool_for(name, address, options._replace(orm_set_up=partial(hooks.set_up_for, name)))
@@ -44,6 +52,13 @@ class Environment:
                 f"The job runs on {known_url}, but the database {name!r} is now {now or 'not set'}. Set it back."
             )
         return self.pools[name]
+
+    def work_for(self, job: str = "", lock_timeout_s: float = _OWN_LOCK_TIMEOUT_S, *, calls_out: bool = False) -> None:
+        """Set up the connections for an attempt of this job or, with no arguments, for any other order."""
+        # A wait must end well before the attempt's time-out, which would blame a record.
+        lock_timeout_s = min(lock_timeout_s, self.setup.attempt_timeout_s / 4)
+        for pool in self.pools.values():
+            pool.options = pool.options._replace(job=job, lock_timeout_s=lock_timeout_s, waits_to_begin=calls_out)
 
     def org(self, known_url: str | None) -> Org:
         """Return the Salesforce client.
@@ -68,6 +83,10 @@ class Environment:
         """
         for pool in self.pools.values():
             pool.disconnect()
+
+    def trim(self) -> None:
+        for pool in self.pools.values():
+            pool.trim()
 
     def close(self) -> None:
         self.disconnect()

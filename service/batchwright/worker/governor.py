@@ -9,6 +9,7 @@ from batchwright.authoring.errors import LimitExceeded
 from batchwright.bounds import MB
 from batchwright_events.types import Usage
 
+_SAFE_SHARE = 0.8
 _NAMES = {
     "queries": "queries",
     "rows_read": "rows read",
@@ -85,6 +86,11 @@ class Governor:
                 self.breach = LimitExceeded(self._explain(name, ceiling))
         if self.breach:
             raise self.breach
+
+    def most_within_limits(self, requests: int) -> int | None:
+        """Return how many requests like the current chunk's would use most of some limit, or None if none applies."""
+        shares = [self._used.get(name, 0) / ceiling for name, ceiling in self._ceilings.items() if ceiling]
+        return max(1, int(_SAFE_SHARE * requests / max(shares))) if any(shares) else None
 
     def uses(self) -> dict[str, Use]:
         self._measure()

@@ -1,14 +1,17 @@
 """A worker's end of its socket to the service. Any of its threads may use it."""
 
 import math
+import select
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from batchwright.databases.errors import Superseded
 from batchwright.protocol import messages as p
+
+_IDLE_AFTER_S = 2
 
 
 class ServiceGone(Superseded):
@@ -21,13 +24,21 @@ class Link:
         self._sending, self._receiving = threading.Lock(), threading.Lock()
         self._stop = False
 
-    def next_order(self) -> p.Order:
+    def next_order(self, when_idle: Callable[[], None]) -> p.Order:
         """Wait for the service's next order, discarding messages that were meant for the last one."""
-        while isinstance(message := self._receive(), p.Stop | p.Answer):  # A Stop may arrive after the report was sent.
-            pass
+        while True:
+            if not self._has_message_within(_IDLE_AFTER_S):
+                when_idle()
+            if not isinstance(message := self._receive(), p.Stop | p.Answer):  # A Stop may arrive after the report.
+                break
         self._stop = False
         order: p.Order = message
         return order
+
+    def _has_message_within(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
 
     def send(self, message: p.Notice | p.Reply) -> None:
         data = p.frame(message)

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from batchwright.authoring.errors import LimitExceeded
-from batchwright.databases.errors import LockTimeout, Outage, SerializationConflict
+from batchwright.databases.errors import LockTimeout, SerializationConflict
 from batchwright.protocol.messages import StorePages
 from batchwright.protocol.report import Prepared
 from batchwright.sources.pages import pages_of, pages_per_commit
@@ -28,7 +28,7 @@ def prepare(unit: UnitOfWork) -> Prepared:
     # Some records may already have been sent, so the whole attempt must start over.
     except (LockTimeout, SerializationConflict):
         unit.transaction.roll_back()
-        raise Outage("Preparing is waiting for a lock on the database.") from None
+        raise LockTimeout(is_on_table=True) from None
     return prepared
 
 

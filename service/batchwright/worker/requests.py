@@ -17,11 +17,11 @@ from batchwright.authoring.context import Request
 from batchwright.authoring.errors import Retry, Skip, UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import try_later_of
-from batchwright.databases.errors import CommitInDoubt, Interruption
+from batchwright.databases.errors import CommitInDoubt, Interruption, LockTimeout, SerializationConflict
 from batchwright.logs import sanitize
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import TransactionResult
-from batchwright.worker.attempt import Attempt
+from batchwright.worker.attempt import Attempt, blocked_by
 from batchwright.worker.context import JobContext, call_hook
 from batchwright.worker.job_fields import copy_of, describe_values, first_change, to_state
 from batchwright.worker.records import load_records
@@ -32,7 +32,7 @@ from batchwright_events import values
 
 COMMIT_AFTER_MS = 1_000
 
-_HOOK_TRIES, _HOOK_WAIT_S = 10, 30
+_HOOK_TRIES, _HOOK_WAIT_S, _HOOK_LOCK_WAIT_S = 10, 30, 0.25
 
 
 def run_requests(attempt: Attempt) -> None:
@@ -81,7 +81,9 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                     unit.replace_instance(scope.new_instance(state))
                 if unit.must_read_again and len(marks_ms) > 1:
                     break
-                _record_error(attempt, results, number, error)
+                _record_error(
+                    attempt, results, number, error, has_succeeded=len(marks_ms) > len(results.status_letters) + 1
+                )
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
@@ -167,8 +169,16 @@ class _SeparateTransactions:
 
         try:
             attempt.transact(work, worker_thread, id=number, instance=self._instance)
+        except (LockTimeout, SerializationConflict) as error:
+            self._is_told_to_wait = True
+            attempt.end_early(blocked_by(error, number))
+            return
         except BaseException as error:
-            _record_error(attempt, results := Results(), number, error)
+            try:
+                _record_error(attempt, results := Results(), number, error, has_succeeded=attempt.has_succeeded)
+            except Exception:
+                attempt.withdraw(attempt.judge.alike if number in attempt.judge.alike else [])
+                raise
             if results.try_later:
                 self._is_told_to_wait = True
                 repeated.update({number} & attempt.called_out)
@@ -217,9 +227,17 @@ class _SeparateTransactions:
             instances.append(unit.instance)
             return TransactionResult()
 
-        if name in self._scope.code.methods:
-            self._attempt.transact(work, worker_thread, id=id, instance=self._instance)
-            self._instance_after_hook = None if self._scope.spec.stateful else instances[-1]
+        while name in self._scope.code.methods:
+            try:
+                self._attempt.transact(work, worker_thread, id=id, instance=self._instance)
+            except (LockTimeout, SerializationConflict):
+                if id == BEFORE_CHUNK:
+                    raise
+                self._attempt.link.progress()  # The chunk's requests have committed, so the hook cannot be postponed.
+                sleep(_HOOK_LOCK_WAIT_S)
+            else:
+                self._instance_after_hook = None if self._scope.spec.stateful else instances[-1]
+                return
 
 
 def _process(unit: UnitOfWork, number: int, record: Any) -> None:
@@ -250,11 +268,15 @@ def _text_of(returned: Any) -> str:
     return str(returned)
 
 
-def _record_error(attempt: Attempt, results: Results, number: int, error: BaseException) -> None:
+def _record_error(
+    attempt: Attempt, results: Results, number: int, error: BaseException, *, has_succeeded: bool
+) -> None:
     """Skip, postpone or fail the request according to its error. Raise an error that concerns the whole attempt."""
     if isinstance(error, Interruption | MemoryError) or error is attempt.governor.breach:
         raise error
     attempt.governor.check()
+    if attempt.judge.stops_job(number, error, has_succeeded=has_succeeded):
+        raise error
     if isinstance(error, Skip):
         results.skip(number, str(error))
     elif reason := try_later_of(error):

@@ -12,7 +12,7 @@ from batchwright.databases.types import ReceiptRow
 from batchwright.logs import register_secrets, sanitize
 from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
-from batchwright.protocol.report import Report, Unavailable
+from batchwright.protocol.report import Report, Throttled, Unavailable
 from batchwright.refusal import Refusal
 from batchwright.sources.files.readers import File
 from batchwright.sources.files.spool import write_spool
@@ -27,10 +27,12 @@ from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.requests import run_requests
 from batchwright.worker.scope import JobScope, mode_of
 from batchwright.worker.steps import run_step
+from batchwright.worker.throttle import Throttle
 from batchwright.worker.undo import class_of
 from batchwright.worker.validation import review
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
+from batchwright_projections.views.types import JobView
 
 _JOBS_KEPT = 8
 
@@ -45,6 +47,8 @@ class _JobCache:
         self.has_called_out = False
         self.write_backs: set[WriteBack] = set()
         self.rebuilt_queries: list[object] = []
+        self.throttle = Throttle()
+        self.last_success: list[JobView | None] = []
         self._cls = cls
         self._threads: list[WorkerThread] = []
 
@@ -71,13 +75,14 @@ class WorkerRuntime:
         try:
             self._link.send(p.Ready(self._registry.fingerprint))
             while True:
-                order = self._link.next_order()
+                order = self._link.next_order(self._environment.disconnect)
                 if not is_fresh and self._is_stale_for(order):
                     self._environment.disconnect()
                     self._link.send(p.Stale())
                     return
                 is_fresh = False
                 self._link.send(self._carry_out(order))
+                self._environment.trim()
         except ServiceGone:
             self._environment.disconnect()
 
@@ -98,12 +103,13 @@ class WorkerRuntime:
         return is_new and registry.importer is not None and registry.importer.has_late_import_changed()
 
     def _carry_out(self, order: p.Order) -> p.Reply:
+        self._environment.work_for()
         try:
             match order:
                 case p.RunAttempt():
                     return self._attempt(order)
                 case p.Describe():
-                    described = submissions.describe(self._registry)
+                    described = submissions.describe(self._registry, self._setup)
                     described.outages = self._outages() if order.with_databases else {}
                     return described
                 case p.LoadCode():
@@ -151,9 +157,11 @@ class WorkerRuntime:
         if registry.importer:
             registry.importer.code_time = order.code_time
         job = self._cache_of(order, cls)
-        body = run_step if order.phase is not Phase.CHUNK else run_requests if kind is Kind.REQUEST_JOB else run_batch
+        body = partial(_run_chunks, job.throttle) if order.phase is Phase.CHUNK else run_step
         while True:
-            attempt = Attempt(order, self._scope_of(order, cls, job), job.worker_thread)
+            scope = self._scope_of(order, cls, job)
+            self._environment.work_for(f"{order.job_id} {name}", order.lock_timeout_s, calls_out=scope.mode.calls_out)
+            attempt = Attempt(order, scope, job.worker_thread)
             report = attempt.run(body)
             job.has_called_out |= attempt.has_begun_to_call_out
             if not attempt.has_begun_to_call_out or report.parts:
@@ -178,6 +186,7 @@ class WorkerRuntime:
             writes=set(order.writes),
             write_backs=job.write_backs,
             rebuilt_queries=job.rebuilt_queries,
+            last_success=job.last_success,
             prior_attempts=order.chunk.prior_attempts,
         )
 
@@ -201,3 +210,19 @@ class WorkerRuntime:
             return p.Settled(outage=sanitize(str(interruption)) or "Another transaction holds a lock on its receipt.")
         except Exception as error:
             return p.Settled(outage=describe_briefly(error))
+
+
+def _run_chunks(throttle: Throttle, attempt: Attempt) -> None:
+    """Run the attempt's requests, unless the job should wait first."""
+    order = attempt.order
+    try:
+        wait = throttle.reason(
+            attempt.scope, attempt.worker_thread(0), order.state, is_waiting=order.only_asks_throttle
+        )
+    except Exception as error:
+        return attempt.fail_job(error)
+    if wait:
+        attempt.end_early(Throttled(wait))
+    elif not order.only_asks_throttle:
+        (run_requests if order.spec.kind is Kind.REQUEST_JOB else run_batch)(attempt)
+    return None

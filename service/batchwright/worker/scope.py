@@ -17,7 +17,7 @@ from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.logs import sanitize
-from batchwright.protocol.messages import Declare, PriorAttempts, RunAttempt
+from batchwright.protocol.messages import Declare, PriorAttempts, ReadLastSuccess, RunAttempt
 from batchwright.protocol.submission import NewJob
 from batchwright.salesforce.work import OrgMemory
 from batchwright.worker.environment import Environment
@@ -71,6 +71,7 @@ class JobScope:
     write_backs: set[WriteBack] = field(default_factory=set)
     # A worker keeps here what `start` returned when it was called again, for the job's later attempts.
     rebuilt_queries: list[Any] = field(default_factory=list)
+    last_success: list[JobView | None] = field(default_factory=list)  # This too is kept, once it has been asked for.
     prior_attempts: dict[int, PriorAttempts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -106,6 +107,14 @@ class JobScope:
                 if not self.environment.link.ask(Declare(pool.name, url)).granted:
                     raise Superseded
                 self.writes.add(pool.name)
+
+    def read_last_success(self) -> JobView | None:
+        if not self.job_id:
+            raise UsageError("ctx.last_success is not known until the job begins. Use it in start.")
+        if not self.last_success:
+            found = self.environment.link.ask(ReadLastSuccess()).payloads
+            self.last_success.append(msgspec.msgpack.decode(found[0][1], type=JobView) if found else None)
+        return self.last_success[0]
 
     def warn(self, text: str) -> None:
         """Add a warning to the job's view. The same text is shown only once."""

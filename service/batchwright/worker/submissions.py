@@ -35,11 +35,11 @@ from batchwright_events.statuses import Kind
 from batchwright_events.types import Page, Spec, SubmittedQuery
 
 
-def describe(registry: Registry) -> Described:
+def describe(registry: Registry, setup: Setup) -> Described:
     classes, problems = [], list(registry.problems)
     for name, cls in sorted(registry.classes.items()):
         try:
-            classes.append(_describe(cls, registry.fingerprint))
+            classes.append(_describe(cls, registry.fingerprint, setup))
         except (TypeError, NameError, ValueError) as error:
             problems.append(
                 f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property."
@@ -47,7 +47,7 @@ def describe(registry: Registry) -> Described:
     return Described(classes, problems)
 
 
-def _describe(cls: type[Job], fingerprint: str) -> JobClass:
+def _describe(cls: type[Job], fingerprint: str, setup: Setup) -> JobClass:
     input_type = getattr(cls, "Input", None)
     return JobClass(
         name=cls.__name__,
@@ -58,7 +58,7 @@ def _describe(cls: type[Job], fingerprint: str) -> JobClass:
         has_start=defines(cls, "start"),
         params=_schema(cls),
         input=input_type and _schema(input_type),
-        options=cls.options,
+        options=_with_settings(cls.options, setup),
         fingerprint=fingerprint,
     )
 
@@ -85,9 +85,12 @@ def accept(
     name, stateful = submission.job, issubclass(cls, Stateful)
     given = {option: getattr(submission, option) for option in Options.__struct_fields__ if option in fields}
     defaults = convert(msgspec.to_builtins(cls.options), Options, f"{name}.options")
-    options = structs.replace(defaults, **given)
-    unset = {option: value for option, value in setup.option_defaults.items() if getattr(options, option) is None}
-    options = checked_options(structs.replace(options, **unset), name, cls.KIND, stateful, setup.timezone)
+    options = _with_settings(structs.replace(defaults, **given), setup)
+    if "max_lag_s" in given:  # Here null means no limit.
+        options = structs.replace(options, max_lag_s=given["max_lag_s"])
+    options = checked_options(options, name, cls.KIND, stateful, setup.timezone)
+    if options.max_lag_s and not any(dialect_named(each.dialect).has_replicas for each in setup.databases.values()):
+        raise Invalid("max_lag_s needs a PostgreSQL database, since only there can replicas' lag be read.")
     params = _params(cls, submission.params)
     databases = {database: address.url for database, address in setup.databases.items()}
     check_rate_limit(options, setup.rate_limits)
@@ -112,6 +115,11 @@ def accept(
             )
         spec.origin = "requests"
     return NewJob(spec, request_pages(requests or [], cls, setup), submission.start)
+
+
+def _with_settings(options: Options, setup: Setup) -> Options:
+    unset = {name: value for name, value in setup.option_defaults.items() if getattr(options, name) is None}
+    return structs.replace(options, **unset)
 
 
 def fields_of_undo(fields: Any, undone: Undone) -> dict[str, Any]:

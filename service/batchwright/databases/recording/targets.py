@@ -55,6 +55,17 @@ def clause_starts(target: Target) -> dict[str, int]:
     return starts
 
 
+def alias_of(target: Target) -> str:
+    """Return the name by which the statement refers to the table that it writes to."""
+    rest = [token for token in target.rest[:3] if token.text != "*"]
+    if rest and rest[0].word == "AS":
+        return rest[1].text
+    is_bare = (
+        target.action in ("updated", "deleted") and rest and rest[0].word not in ("SET", "USING", "WHERE", "RETURNING")
+    )
+    return rest[0].text if is_bare else target.name[-1].text
+
+
 @lru_cache(maxsize=512)
 def has_nested_write(sql: str, tokenize: Tokenizer) -> bool:
     """Tell whether a part of the statement's WITH clause writes."""

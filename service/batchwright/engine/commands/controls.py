@@ -13,7 +13,7 @@ from batchwright.refusal import Busy, Invalid, NotFound, TooLarge, WrongStatus, 
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
 from batchwright_events.event import Draft
-from batchwright_events.options import Options, Until
+from batchwright_events.options import BatchSize, Options, Until
 from batchwright_events.statuses import ENDED, FAILED, STATUS_OF_LETTER, Status
 from batchwright_events.types import Selection
 from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, block_of
@@ -76,7 +76,7 @@ class Retry(Struct):
     requests: list[int] | None = None
     error_type: str | None = None
     isolate: bool | None = None
-    batch_size: int | None = None
+    batch_size: BatchSize | None = None
     finish: bool = False
     allow_repeats: bool = False
     overwrite: bool = False

@@ -5,20 +5,24 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
+from batchwright.engine.contention import slow_down_for_locks
 from batchwright.engine.creation import create_job, store_pages
 from batchwright.engine.lifecycle import fail
 from batchwright.engine.outcomes import end_requests
 from batchwright.engine.preparing import over_daily_limit, prepared_event
+from batchwright.engine.sizing import resize
 from batchwright.engine.state import State
 from batchwright.engine.try_later import postpone_requests, slow_down
 from batchwright.engine.waiting import current_backoff
 from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import (
+    Blocked,
     Done,
     Failed,
     InDoubt,
     RateLimited,
     Report,
+    Throttled,
     TransactionResult,
     TryLater,
     Unavailable,
@@ -147,7 +151,7 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
     ended: e.AttemptEnded
     if attempt.phase is Phase.CHUNK:
         ended = end_requests(state, job, id, report, now)
-        following = _after_chunk(state, job, ended, report, now)
+        following = [*_after_chunk(state, job, ended, report, now), *resize(job, attempt, report)]
         runs_again = bool(ended.returned)
     else:
         ended, following = _end_step(state, job, id, report, now)
@@ -155,6 +159,7 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
         parts = parts if ended.done else []
     ended.thread, ended.usage, ended.peak = attempt.thread, report.usage, report.peak
     ended.warnings = [warning for warning in report.warnings if warning not in job.output.warnings]
+    ended.blocked_by = report.end.by if isinstance(report.end, Blocked) else None
     ended.crashes = crashes if runs_again else 0
     ended.loss = attempt.lost.loss if attempt.lost else None
     ended.duration_ms = 0 if attempt.lost else round(max(0, (now - attempt.at).total_seconds()) * 1000, 1)
@@ -197,6 +202,10 @@ def _job_waits(state: State, job: Job, attempt: Attempt, report: Report, now: da
         case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not current_backoff(job, now):
             wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=wait_s))
             return [Draft(job.id, e.JobSlowed(wait))]
+        case Blocked() as blocked if not job.stop.requested and not current_backoff(job, now):
+            return slow_down_for_locks(job, attempt, blocked, now)
+        case Throttled(wait=wait) if not job.backoff.throttle:
+            return [Draft(job.id, e.JobThrottled(wait))]
         case Unavailable(detail=detail) if (
             not job.stop.requested and not job.stop.hold and job.id in state.queue.active
         ):

@@ -33,7 +33,7 @@ def release_scheduled(state: State, now: datetime) -> list[Draft]:
     is_full = len(state.queue.flex) >= state.policy.flex_queue
     for id, wait in state.queue.scheduled.items():
         is_early = wait.until is not None and wait.until > now
-        if not state.may_run(id) or (is_early and wait.reason in ("date", "requests")):
+        if not state.may_run(id) or (is_early and wait.reason in ("date", "requests", "locked")):
             continue
         if wait.reason == "flex_queue" and is_full:
             continue
@@ -42,6 +42,9 @@ def release_scheduled(state: State, now: datetime) -> list[Draft]:
             return lost
         if job.stop.requested or job.attempts:
             continue
+        # Only the process that recorded a throttle asks when it ends. The next chunk will find out afresh.
+        if job.backoff.throttle and job.backoff.throttle.position <= state.booted_at:
+            return [Draft(id, e.JobThrottled())]
         # A restart is the usual remedy for something unavailable, so a wait from before the restart ends at once.
         if is_early and wait.reason == "unavailable" and job.position > state.booted_at:
             continue

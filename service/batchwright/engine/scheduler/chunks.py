@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from batchwright.bounds import CHUNK_GROUP_MS
+from batchwright.engine.contention import largest_chunk_with
 from batchwright.engine.scheduler.lost_attempts import attempt_id
 from batchwright.engine.state import State
 from batchwright.engine.try_later import chunk_size_for
@@ -27,8 +28,9 @@ def next_chunk(state: State, job: Job, thread: Thread, now: datetime) -> e.Body:
     if thread.pieces:
         return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, thread.pieces[0].numbers)
     size, first = _chunk_size(state, job), thread.cursor
-    # Probes alternate between postponed and untried requests, since either kind might itself cause "try later".
-    wants_untried = job.backoff.breaker and job.is_probing and job.backoff.breaker.count % 2 and first <= thread.last
+    # Probes alternate between postponed and untried requests, since either kind might be what is held up.
+    wants_untried = job.backoff.breaker and job.is_probing and job.backoff.breaker.count % 2
+    wants_untried = (wants_untried or job.contention.in_a_row % 2) and first <= thread.last
     if not wants_untried and (numbers := _due_from_backlog(state, job, thread, size, now)):
         return e.AttemptStarted(attempt_id(state), Phase.CHUNK, thread.id, numbers)
     numbers = [(first, min(first + size - 1, thread.last))]
@@ -50,7 +52,7 @@ def left_before_approval(state: State, job: Job) -> int:
 
 def _chunk_size(state: State, job: Job) -> int:
     """Return the job's batch_size, reduced as pause_after, probing or a rate limit requires."""
-    size = min(job.options.batch_size, left_before_approval(state, job))
+    size = min(job.chunk_size, left_before_approval(state, job))
     if job.spec.kind is Kind.REQUEST_JOB:
         return 1 if job.is_probing else size
     # A Batchable's records all start together, so a chunk holds at most one second's worth of its rate limit.
@@ -69,10 +71,10 @@ def _chunks_in_group(job: Job, thread: Thread) -> int:
         return 1
     calls_out = job.code.callouts or "salesforce_calls" in job.output.usage
     will_pause = options.pause_after and not job.stop.has_paused_for_approval
-    if calls_out or options.concurrency > 1 or options.rate_limit or will_pause:
+    if calls_out or options.concurrency > 1 or options.rate_limit or options.rest_ratio or will_pause:
         return 1
     by_time = int(CHUNK_GROUP_MS / max(thread.chunk_ms, 0.1))
-    by_requests = _MAX_GROUP_REQUESTS // options.batch_size
+    by_requests = _MAX_GROUP_REQUESTS // job.chunk_size
     by_progress = job.progress.chunks_done // _CHUNKS_DONE_PER_GROUP_CHUNK
     return max(1, min(by_time, by_requests, by_progress, _MAX_GROUP_CHUNKS))
 
@@ -88,8 +90,8 @@ def _due_from_backlog(state: State, job: Job, thread: Thread, size: int, now: da
             )
             due += [(number, request) for number, request in waiting if request.due is None or request.due <= now]
     numbers: list[int] = []
-    for number, request in sorted(due, key=lambda item: (item[1].try_laters, item[0])):
-        if len(numbers) >= min(size, chunk_size_for(job, request)):
+    for number, request in sorted(due, key=lambda item: (item[1].try_laters, item[1].times_blocked, item[0])):
+        if len(numbers) >= min(size, chunk_size_for(job, request), largest_chunk_with(job, request)):
             break
         numbers.append(number)
     return spans.pack(sorted(numbers))

@@ -75,10 +75,12 @@ def _finish_stopping(job: Job) -> list[Draft]:
 
 
 def _hold_for_backoff(state: State, job: Job, now: datetime) -> list[Draft]:
-    """Hold a job whose back-off is too long to sit out, or whose named rate limit is not in the settings."""
+    """Hold a job that is throttled, whose back-off is too long to sit out, or whose named rate limit is gone."""
     if state.policy.rate_of(job) == 0:
         detail = f"The settings have no rate limit named {job.options.rate_limit!r}."
         return [Draft(job.id, e.JobHeld(Wait("unavailable", detail, now + timedelta(minutes=1))))]
+    if job.backoff.throttle:
+        return [Draft(job.id, e.JobHeld(job.backoff.throttle.wait))]
     wait = current_backoff(job, now)
     # A Preparing job is held however short the wait, since only one job can prepare at a time.
     is_long = wait and wait.until and (wait.until > now + _LONGEST_ACTIVE_WAIT or job.status is Status.PREPARING)
@@ -172,6 +174,7 @@ def _start_and_end_threads(state: State, job: Job, now: datetime) -> list[Draft]
         return []
     if due := min(filter(None, map(next_due, threads)), default=None):
         wait = Wait("requests", f"Waiting until its next request is due, at {due:%Y-%m-%d %H:%M:%S} UTC.", due)
+        wait = Wait.for_locks(job.contention.by, due) if job.contention.postponed else wait
         return [Draft(job.id, e.JobHeld(wait))] if due > now + _LONGEST_ACTIVE_WAIT else []
     if again := next_round(state, job):
         return again

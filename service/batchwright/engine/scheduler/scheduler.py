@@ -22,6 +22,7 @@ _PLACEMENT_RULES = (
 )
 _ROUTINE_EVENTS = (
     e.AttemptStarted,
+    e.JobResized,
     e.RecordsStored,
     e.RequestsReopened,
     e.RequestsDeferred,

@@ -38,6 +38,7 @@ class BorrowedConnection(PostgresConnection):
         self.fetch(
             f"SAVEPOINT {_SAVEPOINT}; {self._settings}{'' if write else '; SET LOCAL transaction_read_only = on'}"
         )
+        self._is_read_only = not write
         self._has_savepoint, self._written_before = True, self.fetch(_ROWS_WRITTEN).rows
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:

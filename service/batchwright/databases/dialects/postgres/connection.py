@@ -5,8 +5,10 @@ prepared under a name, our settings are local to the transaction, and whatever j
 cleared by the same message that commits or rolls back.
 """
 
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cache
 from typing import Any
 
 import psycopg
@@ -25,25 +27,41 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
+from batchwright.databases.dialects.postgres.committing import Unanswered, send_commit
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
-from batchwright.databases.dialects.postgres.settings import clearing_up, setting_up
+from batchwright.databases.dialects.postgres.faults import fault_of_error
+from batchwright.databases.dialects.postgres.locking import locking_queries
+from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
 from batchwright.databases.errors import (
+    Collision,
     CommitInDoubt,
+    Fault,
     Interruption,
     LockTimeout,
     Outage,
     SerializationConflict,
     Superseded,
+    TooManyConnections,
+    TransactionTooLong,
     WriteInRead,
+    note_fault,
 )
 from batchwright.databases.json_text import to_json_text
 from batchwright.databases.sql import Parsed, Statement, may_change_schema
 from batchwright.databases.types import Address, Carried, ReceiptRow, Result, Table
 
-_DEFAULTS: dict[str, Any] = {"connect_timeout": 10, "application_name": "batchwright", "keepalives_idle": 30}
-_OUTAGES = (errors.AdminShutdown, errors.CrashShutdown, errors.CannotConnectNow, errors.DiskFull)
-_RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable, errors.ReadOnlySqlTransaction)
+# A server that has gone silent is noticed within a minute, long before an attempt's time-out would blame a record.
+_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
+_NO_CONNECTION_LEFT = re.compile("too many (connections|clients)|connection slots|no more connections")
+_RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable)
+_LOCKING_TRIES = 30
 _SEARCH_PATH = "SELECT current_schemas(true)::text"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
 # This cursor makes a COMMIT by job code fail: a commit runs a held cursor to its end, and this one then raises.
@@ -53,6 +71,8 @@ _COMMIT_TRAP = (
     "SELECT ('Job code cannot commit: Batchwright commits each chunk' || repeat('.', (random() < 2)::int))::int"
 )
 _PARAMETER_TYPES_KEPT = 500
+# A commit to these databases has gone unanswered, perhaps because its deferred triggers take long.
+_slow_to_commit: set[str] = set()
 
 
 class PostgresConnection(Connection):
@@ -60,14 +80,15 @@ class PostgresConnection(Connection):
     DriverError, IntegrityError = psycopg.Error, psycopg.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
-        super().__init__(dialect, address)
+        super().__init__(dialect, address, options)
+        self._is_brief_read = self._is_read_only = self._has_changed_schema = False
+        self._name_at_start = self._name()
         self.driver = self._connect()
         self.driver.adapters.register_dumper(dict, DictDumper)
         loading.remember_originals(self.driver.adapters)
         set_json_dumps(to_json_text, self.driver)
         self._cursor = OwnCursor(self.driver)
         loading.read_originals(self._cursor.adapters)
-        self._is_brief_read = self._has_changed_schema = False
         self._traps = 0
         self._receipts: str | None = None
         self._parameter_types: dict[tuple[Any, ...], list[int]] = {}
@@ -75,8 +96,9 @@ class PostgresConnection(Connection):
         if set_up := options.orm_set_up(address):  # This comes first, so that the ORM's own settings are kept.
             with self.translating_errors():
                 set_up(self)
-        self._settings = setting_up(self, options.lock_timeout_s)
-        self._reset = f"{clearing_up(self)}; {self._settings}"
+        self._setting_up, self._clearing_up = setting_up(self), clearing_up(self)
+        self._longest_lock_wait_ms = longest_lock_wait_ms(self)
+        self.serve(options)
         self.begin(write=False)
         self._usual_path: str = self.fetch(_SEARCH_PATH).rows[0][0]
         self.usual_schemas = [name for (name,) in self.fetch("SELECT unnest(current_schemas(true))").rows]
@@ -85,14 +107,27 @@ class PostgresConnection(Connection):
 
     def _connect(self) -> Driver:
         try:
-            settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self.address.target) | {"client_encoding": "UTF8"}
+            settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self.address.target)
+            settings |= {"client_encoding": "UTF8", "application_name": self._name_at_start}
             conninfo = psycopg.conninfo.make_conninfo("", **settings)
             return Driver.connect(conninfo, autocommit=True, prepare_threshold=None, cursor_factory=Cursor)
         except psycopg.Error as error:
-            raise self._outage(error) from None
+            outage = self._outage(error)
+            raise TooManyConnections(*outage.args) if _NO_CONNECTION_LEFT.search(str(error)) else outage from None
+
+    def _name(self) -> str:
+        return f"{_application_name(self.address.target)} {self.options.job}".strip()
+
+    def serve(self, options: ConnectionOptions) -> None:
+        self.options = options
+        lock_wait_ms = max(1, min(round(options.lock_timeout_s * 1000), self._longest_lock_wait_ms))
+        self._settings = f"SET LOCAL lock_timeout = {lock_wait_ms}; {self._setting_up}"
+        if (name := self._name()) != self._name_at_start:
+            self._settings += f"; SET application_name = {quote(name, self.driver)}"
+        self._reset = f"{self._clearing_up}; {self._settings}"
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        with self.translating_errors():
+        with self.translating_errors(sql, [args], True):
             self._cursor.execute(sql.encode(), args or None)
         return self._result()
 
@@ -140,7 +175,7 @@ class PostgresConnection(Connection):
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
         cursor = self._cursor
-        with self.translating_errors():
+        with self.translating_errors(sql, rows, True):
             if len(rows) == 1:
                 cursor.execute(sql.encode(), rows[0] or None)
             else:
@@ -206,6 +241,22 @@ class PostgresConnection(Connection):
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
         self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
+        self._is_read_only = not write
+
+    def begin_after(self, collisions: Sequence[Collision], *, wait: bool) -> None:
+        """Lock the rows in the statement that takes the snapshot, which leaves others almost no time to change them."""
+        with suppress(psycopg.Error):  # Not every statement can be turned into a query that locks its rows.
+            found = [pair for each in collisions for pair in locking_queries(each, self.driver, self.dialect.tokenize)]
+            self.begin(write=False)
+            self.fetch("\n;".join(query for query, _ in found))  # This shows that none calls a function that writes.
+            for _ in range(_LOCKING_TRIES):
+                self.rollback()
+                self.begin(write=True)
+                with suppress(SerializationConflict):
+                    self.fetch("\n;".join(f"{query}\n{lock}" for query, lock in found))
+                    return
+        self.rollback()
+        self.begin(write=True)
 
     def begin_brief_read(self, *, may_write: bool = False) -> None:
         self.begin(write=may_write)
@@ -215,6 +266,8 @@ class PostgresConnection(Connection):
         # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
         statements = ["SET CONSTRAINTS ALL IMMEDIATE", self._reset]
         table = self._receipts
+        if self.address.identity in _slow_to_commit:
+            self.check_constraints()
         if receipt and not table:
             self.fetch("; ".join(statements))
             statements, table = [], self.dialect.receipt_tables(self, create=True)[0]
@@ -222,14 +275,19 @@ class PostgresConnection(Connection):
             values = ", ".join(quote(value, self.driver) for value in receipt)
             statements.append(f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ({values})")
         try:
-            self.fetch("; ".join([*statements, "COMMIT", _UNLOCK]))
-        except (Interruption, psycopg.Error) as error:
+            with self.translating_errors():
+                send_commit(self.driver.pgconn, "; ".join([*statements, "COMMIT", _UNLOCK]), self.options)
+        except (Interruption, psycopg.Error, Unanswered) as error:
             raise self._failure_to_commit(error) from None
         self._receipts = table
         self._forget_transaction()
 
     def _failure_to_commit(self, error: BaseException) -> BaseException:
         """Return the error to raise for a commit that failed, which is CommitInDoubt if it may have gone through."""
+        if isinstance(error, TransactionTooLong):
+            return error
+        if isinstance(error, Unanswered):
+            _slow_to_commit.add(self.address.identity)
         if not self.is_aborted:  # The statements got as far as the COMMIT, or the connection was lost.
             self.close()
             return CommitInDoubt(str(error))
@@ -276,6 +334,7 @@ class PostgresConnection(Connection):
             self.forget_tables()
         if parsed.may_change_settings:
             self._path = None
+            self._is_read_only |= {"read", "only"} <= parsed.names or "transaction_read_only" in parsed.text
 
     def _known_tables(self) -> dict[str, Table]:
         """Return the cache of table descriptions for the current search_path."""
@@ -304,7 +363,9 @@ class PostgresConnection(Connection):
     @contextmanager
     def reading_only(self) -> Iterator[None]:
         self.fetch("SAVEPOINT batchwright_read; SET LOCAL transaction_read_only = on")
+        was_read_only, self._is_read_only = self._is_read_only, True
         yield
+        self._is_read_only = was_read_only
         self.fetch("ROLLBACK TO batchwright_read; RELEASE batchwright_read")
 
     def driver_for_orm(self, adapters: Any = None) -> SecondDriver:
@@ -321,17 +382,33 @@ class PostgresConnection(Connection):
         psycopg.Connection.close(self.driver)
 
     def translate(self, error: Exception) -> Interruption | Exception | None:
-        if isinstance(error, errors.SerializationFailure | errors.DeadlockDetected):
-            return SerializationConflict(str(error).partition("\n")[0])
-        if isinstance(error, errors.LockNotAvailable):
-            return LockTimeout()
-        if isinstance(error, errors.ReadOnlySqlTransaction) and self._is_brief_read:
-            return WriteInRead(str(error))
-        if self.driver.closed or isinstance(error, _OUTAGES):
+        assert isinstance(error, psycopg.Error)
+        fault, cause = fault_of_error(error), str(error).strip().partition("\n")[0]
+        match fault:
+            case Fault.COLLISION:
+                return SerializationConflict(cause)
+            case Fault.LOCK:  # Tables are locked as a statement is parsed, and only then has an error a position in it.
+                return LockTimeout(is_on_table=bool(error.diag.statement_position))
+            case Fault.READ_ONLY if self._is_brief_read:
+                return WriteInRead(str(error))
+            case Fault.READ_ONLY if not self._is_read_only:
+                self.is_retired = True  # After a failover, a new connection may reach the new primary.
+                return Outage(f"The database {self.address.url} is read-only: {cause}.")
+            case Fault.TOO_LONG:
+                self.close()
+                setting = "idle_in_transaction_session_timeout" if error.sqlstate == "25P03" else "transaction_timeout"
+                return TransactionTooLong(f"The database ended the transaction, which passed its setting {setting}.")
+        if fault is Fault.OUTAGE or self.driver.closed:
             self.close()
             return self._outage(error)
+        note_fault(error, fault)
         return None
 
     def _outage(self, error: Exception) -> Outage:
         cause = str(error).strip().partition("\n")[0]
         return Outage(f"The database {self.address.url} cannot be reached: {cause}")
+
+
+@cache
+def _application_name(target: str) -> str:
+    return str(psycopg.conninfo.conninfo_to_dict(target).get("application_name", "batchwright"))

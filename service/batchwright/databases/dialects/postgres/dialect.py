@@ -11,7 +11,9 @@ from batchwright.databases.dialects.postgres.arrays import are_distinct, array_l
 from batchwright.databases.dialects.postgres.connection import PostgresConnection
 from batchwright.databases.dialects.postgres.dumping import to_argument
 from batchwright.databases.dialects.postgres.observer import PostgresObserver
+from batchwright.databases.dialects.postgres.replication import read_replicas
 from batchwright.databases.mode import TransactionMode
+from batchwright.databases.replicas import Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Carried, Column, Origin, Original, Table, Write
@@ -37,7 +39,7 @@ class PostgresDialect(Dialect):
         r"[eE]'(?:[^'\\]|\\.|'')*' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag)", has_nested_comments=True
     )
     is_local_file = has_one_writer = False
-    has_originals = writes_sets = has_notifications = True
+    has_originals = writes_sets = has_notifications = has_replicas = True
     insert_modifier = " OVERRIDING SYSTEM VALUE"
 
     def parse_address(self, text: str) -> Address:
@@ -49,6 +51,9 @@ class PostgresDialect(Dialect):
     def observer(self, connection: Connection, mode: TransactionMode) -> PostgresObserver:
         assert isinstance(connection, PostgresConnection)
         return PostgresObserver(connection, mode)
+
+    def replicas(self, connection: Connection) -> Replicas:
+        return read_replicas(connection)
 
     def placeholder(self, number: int) -> str:
         return f"${number}"

@@ -11,6 +11,7 @@ from psycopg.rows import dict_row
 from psycopg.sql import Composable
 
 from batchwright.databases.driver_guard import Guarded
+from batchwright.databases.errors import Collision, SerializationConflict
 
 
 class Driver(Guarded, psycopg.Connection[tuple[Any, ...]]):
@@ -90,13 +91,13 @@ class Cursor(_PreparingOnce):
     _row_count: int | None = None
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-        with self._watched(query) as marked:
+        with self._watched(query, [params]) as marked:
             super().execute(marked or query, params, **options)
             self.marks = take_marks(self) if marked else ()
         return self
 
     def executemany(self, query: Any, params_seq: Any, *, returning: bool = False) -> None:
-        with self._watched(query) as marked:
+        with self._watched(query, params_seq if isinstance(params_seq, Sequence) else ()) as marked:
             super().executemany(marked or query, params_seq, returning=returning or bool(marked))
             self.marks = take_marks(self) if marked else ()
             self._row_count = len(self.marks) if marked and not returning else None
@@ -131,14 +132,19 @@ class Cursor(_PreparingOnce):
         return lambda values: make_row(values[:-1])
 
     @contextmanager
-    def _watched(self, query: Any) -> Iterator[bytes | None]:
+    def _watched(self, query: Any, arguments: Sequence[Any] = ()) -> Iterator[bytes | None]:
         driver = self.connection
         assert isinstance(driver, Driver)
         sql = query.as_string(driver) if isinstance(query, Composable) else query
         self.marks, self._row_count = (), None
-        with driver.watcher.statement(sql.decode() if isinstance(sql, bytes) else str(sql), self) as marked:
-            self._hides_last_column = marked is not None
-            yield marked.encode() if marked else None
+        text = sql.decode() if isinstance(sql, bytes) else str(sql)
+        try:
+            with driver.watcher.statement(text, self) as marked:
+                self._hides_last_column = marked is not None
+                yield marked.encode() if marked else None
+        except SerializationConflict as conflict:
+            conflict.collision = conflict.collision or Collision(text, arguments, has_numbered_placeholders=False)
+            raise
 
 
 def take_marks(cursor: psycopg.Cursor[Any]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from batchwright.databases.dialect import Dialect
 from batchwright.databases.dialects.postgres.schema import exact
 from batchwright.databases.observing.schema import TrackedTable
-from batchwright.databases.recording.targets import Target, clause_starts
+from batchwright.databases.recording.targets import Target, alias_of, clause_starts
 
 
 class Marked(NamedTuple):
@@ -17,7 +17,7 @@ class Marked(NamedTuple):
 def with_marks(sql: str, target: Target, table: TrackedTable, dialect: Dialect) -> Marked | None:
     """Return the statement with the mark as its last result column, or None if that would alter its other results."""
     starts, names = clause_starts(target), [dialect.quote(column.name) for column in table.key]
-    alias = _alias(target)
+    alias = alias_of(target)
     key = [exact(column, f"{alias}.{name}") for column, name in zip(table.key, names, strict=True)]
     end = starts.get("RETURNING", len(sql))
     head, returning = sql[:end], f"{sql[end:]}, " if "RETURNING" in starts else "\nRETURNING "
@@ -37,14 +37,3 @@ def with_marks(sql: str, target: Target, table: TrackedTable, dialect: Dialect) 
     head = f"{sql[:where]}\n{',' if 'FROM' in starts else 'FROM'} {source} WHERE {condition}{joined} "
     old_key = [exact(column, old) for column, old in zip(table.key, olds, strict=True)]
     return Marked(f"{head}{returning}json_build_array({', '.join([*old_key, *key])})::text", assigned, may_move)
-
-
-def _alias(target: Target) -> str:
-    """Return the name by which the statement refers to the table that it writes to."""
-    rest = [token for token in target.rest[:3] if token.text != "*"]
-    if rest and rest[0].word == "AS":
-        return rest[1].text
-    is_bare = (
-        target.action in ("updated", "deleted") and rest and rest[0].word not in ("SET", "USING", "WHERE", "RETURNING")
-    )
-    return rest[0].text if is_bare else target.name[-1].text

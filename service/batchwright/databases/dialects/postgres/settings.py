@@ -29,6 +29,11 @@ HAVING bool_or(name = 'batchwright' AND EXISTS (
     SELECT FROM pg_proc WHERE pronamespace = to_regnamespace('batchwright') AND proname = 'refuse_job_code'
 ))
 """
+# A wait must end well before statement_timeout, which would blame the statement.
+_LONGEST_LOCK_WAIT = """
+SELECT coalesce(min(setting::int / CASE name WHEN 'lock_timeout' THEN 1 ELSE 2 END), 2147483647) FROM pg_settings
+WHERE name IN ('lock_timeout', 'statement_timeout') AND setting <> '0'
+"""
 # A pooler sets up a server connection with SET, and what it has set must survive our RESET ALL.
 _SESSION_SETTINGS = """
 SELECT format('SELECT set_config(%L, %L, false)', name, current_setting(name))
@@ -37,13 +42,18 @@ WHERE (name, current_setting(name)) <> ('role', 'none')
 """
 
 
-def setting_up(connection: Connection, lock_timeout_s: float) -> str:
+def longest_lock_wait_ms(connection: Connection) -> int:
+    """Return the longest wait for a lock that the settings of the role, the database and the URL leave room for."""
+    longest: int = connection.fetch(_LONGEST_LOCK_WAIT).rows[0][0]
+    return longest
+
+
+def setting_up(connection: Connection) -> str:
     """Return the statements to run after each BEGIN. Everything that they set is local to the transaction."""
-    lock_timeout = f"SET LOCAL lock_timeout = {max(1, round(lock_timeout_s * 1000))}"
     # A ledger in the same database checks this setting to refuse writes from job code.
     mark = "SET LOCAL batchwright.job_code = on"
     overrides = connection.fetch(f"{_OVERRIDES} UNION ALL {_PATH_WITHOUT_LEDGER}").rows
-    return "; ".join([lock_timeout, mark, *(statement for (statement,) in overrides)])
+    return "; ".join([mark, *(statement for (statement,) in overrides)])
 
 
 def clearing_up(connection: Connection) -> str:

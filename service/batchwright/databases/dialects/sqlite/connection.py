@@ -1,6 +1,7 @@
 """A connection to a user's SQLite file. We never create the file, and leave its journal mode alone."""
 
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -16,20 +17,23 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.sqlite import converters
+from batchwright.databases.dialects.sqlite.faults import code_of, fault_of_error
 from batchwright.databases.dialects.sqlite.write_lock import WriteLock
 from batchwright.databases.driver_guard import Guarded, Refusing, Unwatched
 from batchwright.databases.errors import (
     CommitInDoubt,
     DatabaseNotWritable,
+    Fault,
     Interruption,
     LockTimeout,
     Outage,
+    SerializationConflict,
     Superseded,
+    note_fault,
 )
 from batchwright.databases.sql import Parsed, Statement, is_describing_pragma, may_change_schema
 from batchwright.databases.types import Address, ReceiptRow, Result
 
-_OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB)
 _CACHE_KB = 8_000  # With the usual 2 MB, a chunk whose keys are scattered reads the same index pages again.
 _ROW_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 
@@ -70,7 +74,7 @@ class SqliteConnection(Connection):
     DriverError, IntegrityError = sqlite3.Error, sqlite3.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
-        super().__init__(dialect, address)
+        super().__init__(dialect, address, options)
         self._heartbeat = options.heartbeat
         self._has_lock = self._is_own_statement = self._is_altered = False
         self._changes_at_begin = 0
@@ -223,15 +227,19 @@ class SqliteConnection(Connection):
         self._lock.close()
 
     def translate(self, error: Exception) -> Interruption | Exception | None:
-        code = _code(error)
-        if code == sqlite3.SQLITE_BUSY:
-            return LockTimeout()
-        if code == sqlite3.SQLITE_AUTH:
+        fault, path = fault_of_error(error), self.address.target
+        if code_of(error) == sqlite3.SQLITE_AUTH:
             return UsageError(self._refusal)
-        if code == sqlite3.SQLITE_READONLY:
-            return DatabaseNotWritable(f"The SQLite database {self.address.target} cannot be written: {error}.")
-        if code in _OUTAGES:
-            return Outage(f"The SQLite database {self.address.target} cannot be used: {error}.")
+        match fault:
+            case Fault.LOCK:
+                return LockTimeout(is_on_table=True)
+            case Fault.COLLISION:
+                return SerializationConflict(str(error))
+            case Fault.READ_ONLY:  # Unlike a server, a file does not become writable by itself.
+                return DatabaseNotWritable(f"The SQLite database {path} cannot be written: {error}.")
+            case Fault.OUTAGE:
+                return Outage(f"The SQLite database {path} cannot be used: {error}.")
+        note_fault(error, fault)
         return None
 
     def _authorize(self, action: int, name: str | None, argument: str | None, schema: str | None, _: str | None) -> int:
@@ -282,13 +290,16 @@ class SqliteConnection(Connection):
             self._is_own_statement = False
 
     def _execute(self, sql: str, args: Sequence[Any] = ()) -> sqlite3.Cursor:
-        """Run a statement, trying again for as long as the file is busy and no stop has been requested."""
+        """Run a statement, trying again while the file is busy, until the lock time-out or a request to stop."""
+        began = time.monotonic()
         while True:
             try:
                 with self.driver.as_stored():
                     return sqlite3.Cursor(self.driver).execute(sql, args)
             except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or self._heartbeat.stop_requested():
+                is_patient = self.options.waits_to_begin and not self.driver.in_transaction
+                is_late = not is_patient and time.monotonic() - began > self.options.lock_timeout_s
+                if code_of(error) != sqlite3.SQLITE_BUSY or is_late or self._heartbeat.stop_requested():
                     raise
                 self._heartbeat.progress()  # Another program has the lock, which is no record's fault.
 
@@ -296,8 +307,3 @@ class SqliteConnection(Connection):
         if self._has_lock:
             self._has_lock = False
             self._lock.release()
-
-
-def _code(error: Exception) -> int:
-    """Return the primary result code of a SQLite error, without its extended part."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF

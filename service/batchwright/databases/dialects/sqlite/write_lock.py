@@ -10,7 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from batchwright.databases.dialect import Heartbeat
-from batchwright.databases.errors import LockTimeout
+from batchwright.databases.errors import OwnLockBusy
 
 _WINDOW_S = 2.0
 _BUSY_SHARE = 0.85
@@ -34,13 +34,13 @@ class WriteLock:
 
     def acquire(self, heartbeat: Heartbeat, *, wait: bool) -> None:
         if not self._within_process.acquire(wait):
-            raise LockTimeout
+            raise OwnLockBusy
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if not wait:
                 self._within_process.release()
-                raise LockTimeout from None
+                raise OwnLockBusy from None
             with heartbeat.waiting():
                 fcntl.flock(self._file, fcntl.LOCK_EX)
         self._let_others_in()

@@ -119,10 +119,9 @@ class _Call:
     def execute(self, connection: Connection, sql: str) -> Result:
         backend = self._database.backend_on(connection)
         native = self.native = create_cursor(backend)
-        with connection.translating_errors():
-            if (
-                self._many and sql != self._sql
-            ):  # The recorder needs what the statement returns, which executemany drops.
+        with connection.translating_errors(sql, self._params if self._many else [self._params], False):
+            # The recorder needs what the statement returns, which executemany drops.
+            if self._many and sql != self._sql:
                 for_each = (run(backend, native, sql, each, many=False).fetchall() for each in self._params)
                 return Result([], rows := list(chain.from_iterable(for_each)), len(rows))
             with connection.running_for_orm():
