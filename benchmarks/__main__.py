@@ -11,7 +11,7 @@ BENCHMARKS = {
     "postgres": databases.postgres,
     "undo": undo.speed,
     "undo_size": undo.size,
-    "latency": neighbour.latency,
+    "neighbour": neighbour.latency,
     "self_sizing": neighbour.self_sizing,
     "django": orm_django.django,
     "sqlalchemy_sqlite": orm_sqlalchemy.sqlite,

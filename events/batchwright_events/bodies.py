@@ -112,6 +112,8 @@ class JobResized(Body):
 
     TYPE = "job.resized"
     size: int
+    chunk_ms: float = 0  # The chunk that called for the change took this long.
+    fixed_ms: float = 0  # Chunks have been found to take this long whatever their size.
 
 
 class DryRunRecorded(Body):

@@ -1,6 +1,8 @@
 """Jobs beside other programs that lock and change the same rows."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 
 import pytest
 import sqlalchemy
@@ -68,10 +70,17 @@ def test_a_row_that_changes_all_the_time_fails_nothing_and_loses_no_edit(serve, 
     assert (view.outcome, postgres.value("SELECT sum(done) FROM item")) == ("Success", 400 + len(edits))
 
 
-def test_an_orms_statement_takes_its_lock_first_too(postgres, hammering):
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "UPDATE item SET done = done + :n WHERE id = :id",
+        "INSERT INTO item (id, done) VALUES (:id, :n) ON CONFLICT (id) DO UPDATE SET done = item.done + :n",
+    ],
+)
+def test_an_orms_statement_takes_its_lock_first_too(postgres, hammering, sql):
     def act(ctx, records):
         time.sleep(0.1)
-        ctx.db.connection.execute(sqlalchemy.text("UPDATE item SET done = done + :n WHERE id = :id"), {"n": 1, "id": 1})
+        ctx.db.connection.execute(sqlalchemy.text(sql), {"n": 1, "id": 1})
 
     postgres.with_items(2)
     with hammering(postgres, "UPDATE item SET done = done + 1 WHERE id = 1") as edits:
@@ -85,3 +94,45 @@ def test_threads_that_add_to_one_total_fail_nothing(serve, postgres):
     )
     view = serve(postgres).run("Bump", {"chunk_s": 0.01, "adds_to_total": True}, threads=4, batch_size=10)
     assert (view.outcome, postgres.value("SELECT n FROM total"), counts(postgres)) == ("Success", 400, {1: 400})
+
+
+def test_taking_a_lock_first_does_not_run_a_function_that_writes(postgres):
+    postgres.with_items(1).execute(
+        "CREATE TABLE noted (id int)",
+        "CREATE FUNCTION note(id int) RETURNS int LANGUAGE plpgsql AS "
+        "$$ BEGIN INSERT INTO noted VALUES (id); RETURN 1; EXCEPTION WHEN OTHERS THEN RETURN 0; END $$",
+    )
+    edits = ["UPDATE item SET name = 'theirs'"]
+
+    def act(ctx, records):
+        if edits:
+            with ThreadPoolExecutor(1) as other_program:
+                other_program.submit(Context().run, postgres.execute, edits.pop()).result()
+        ctx.db.query("SELECT note(id) FROM item FOR UPDATE")
+
+    ran = run_over(postgres, Query("SELECT id FROM item", key="id"), act)
+    assert (ran.job.outcome, postgres.column("SELECT id FROM noted")) == ("Success", [1])
+
+
+def test_a_stateful_job_keeps_its_order_past_a_locked_row(serve, postgres, holding):
+    service = serve(postgres.with_items(40))
+    with holding(postgres, "SELECT FROM item WHERE id = 15 FOR UPDATE"):
+        id = service.client.submit("Number", lock_timeout_s=0.05).id
+        service.until(id, lambda job: job.succeeded >= 14 and waits_for_locks(job) and not job.running)
+    assert (service.client.wait(id, 60).outcome, postgres.value("SELECT bool_and(id = done) FROM item")) == (
+        "Success",
+        True,
+    )
+
+
+def test_a_busy_total_that_a_trigger_keeps_does_not_starve_the_job(serve, postgres, hammering):
+    postgres.with_items(400).execute(
+        "CREATE TABLE total AS SELECT 0 AS n",
+        "CREATE FUNCTION add() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN UPDATE total SET n = n + 1; RETURN NEW; END $$",
+        "CREATE TRIGGER add AFTER UPDATE ON item FOR EACH ROW EXECUTE FUNCTION add()",
+    )
+    service = serve(postgres)
+    with hammering(postgres, "UPDATE total SET n = n + 1") as edits:
+        view = service.run("Bump", {"chunk_s": 0.1})
+    assert (view.outcome, postgres.value("SELECT n FROM total")) == ("Success", 400 + len(edits))

@@ -98,16 +98,21 @@ def test_a_job_rests_after_each_chunk_until_the_ratio_is_changed(serve, sqlite):
 
 
 def test_chunks_grow_step_by_step_and_shrink_at_once(serve, sqlite):
-    service = serve(sqlite.with_items(9000))
-    view = service.run("Bump", {"record_s": 0.002, "slow_from": 7800}, batch_size="auto", chunk_time_s=0.5)
+    service = serve(sqlite.with_items(8200))
+    view = service.run("Bump", {"record_s": 0.001, "slow_from": 6159}, batch_size="auto", chunk_time_s=0.5)
     found = sizes(service, view.id)
     assert (view.outcome, found[:6], sqlite.value("SELECT sum(done) FROM item")) == (
         "Success",
         [300, 450, 675, 1013, 1520, 2000],
-        9000,
+        8200,
     )
-    assert found[6] < 1000
+    assert found[6] <= 500
     assert any(line.text == "chunks now take 300 requests" for line in service.client.history(view.id))
+
+
+def test_chunks_that_take_as_long_at_any_size_do_not_stay_small(serve, sqlite):
+    view = serve(sqlite.with_items(600)).run("Bump", {"chunk_s": 0.15}, batch_size="auto", chunk_time_s=0.05)
+    assert (view.outcome, view.job_items_processed < 100) == ("Success", True)
 
 
 def test_self_sizing_chunks_keep_within_the_governors_limits(sqlite):

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from batchwright import Batchable, Query, RequestJob
+from batchwright import Batchable, Query, RequestJob, Stateful
 from tests.support.gate import hold
 
 
@@ -32,6 +32,14 @@ class BumpEach(RequestJob):
     def process(self, ctx, request):
         time.sleep(self.record_s)
         ctx.db.execute("UPDATE item SET done = :done + 1 WHERE id = :id", request.input)
+
+
+class Number(Bump, Stateful):
+    last: int = 0
+
+    def execute(self, ctx, records):
+        numbered = [{"id": record["id"], "done": self.last + place} for place, record in enumerate(records, 1)]
+        self.last += ctx.db.update("item", numbered, key="id")
 
 
 class Polite(Bump):

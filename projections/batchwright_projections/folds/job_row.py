@@ -112,6 +112,8 @@ class Progress(Struct, omit_defaults=True):
     pace: list[tuple[datetime, int]] = []  # Each sample is a recent time and the requests done by then.
     rate: float | None = None  # The rate is in requests per second.
     auto_size: int = DEFAULT_BATCH_SIZE
+    fixed_ms: float = 0
+    shrinks: list[tuple[int, float]] = []  # The latest shrinks in a row followed chunks of this size and time.
 
 
 class Failures(Struct, omit_defaults=True):

@@ -67,8 +67,10 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.backoff.throttle = None
         case e.JobThrottled(wait=wait):
             job.backoff.throttle = Throttle(wait, event.at, event.position) if wait else None
-        case e.JobResized(size=size):
-            job.progress.auto_size = size
+        case e.JobResized(size=size, chunk_ms=chunk_ms, fixed_ms=fixed_ms):
+            progress = job.progress
+            progress.shrinks = [*progress.shrinks, (progress.auto_size, chunk_ms)] if size < progress.auto_size else []
+            progress.auto_size, progress.fixed_ms = size, fixed_ms
         case e.JobSlowed(wait=wait, dependency=dependency, rebuffs=try_laters):
             job.backoff.wait = wait or job.backoff.wait
             if dependency:

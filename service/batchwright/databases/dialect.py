@@ -266,7 +266,7 @@ class Connection(ABC):
     def begin(self, *, write: bool, wait: bool = True) -> None:
         """Begin a transaction. Without `wait`, raise LockTimeout rather than queue for a database-wide write lock."""
 
-    def begin_after(self, collisions: Sequence[Collision], *, wait: bool) -> None:
+    def begin_after(self, conflicts: Sequence[SerializationConflict], *, wait: bool) -> None:
         """Begin a transaction to write, with the rows on which earlier tries collided already locked."""
         self.begin(write=True, wait=wait)
 
@@ -366,9 +366,14 @@ class Connection(ABC):
     def _known_tables(self) -> dict[str, Table]:
         return self._tables
 
-    def translating_errors(self, *statement: Any) -> "_Translating":
-        """Raise what `translate` makes of a driver's error in the block. `statement` has the fields of a Collision."""
-        return _Translating(self, statement)
+    def translating_errors(
+        self, sql: str = "", arguments: Sequence[Any] = (), *, is_ours: bool = True
+    ) -> "_Translating":
+        """Raise what `translate` makes of a driver's error in the block.
+
+        A conflict is told which statement met it. An ORM's statement is not ours, and has the driver's placeholders.
+        """
+        return _Translating(self, (sql, arguments, is_ours))
 
     def receipts_unusable(self, error: Exception, remedy: str) -> DatabaseNotWritable:
         """Return the error that says that receipts cannot be written, with `remedy` as the SQL that would fix it."""
@@ -392,7 +397,7 @@ class _Translating:
         if isinstance(error, self._connection.DriverError) and (meaning := self._connection.translate(error)):
             if isinstance(meaning, SerializationConflict):
                 meaning.database = self._connection.address.identity
-                meaning.collision = Collision(*self._statement) if self._statement else None
+                meaning.collision = Collision(*self._statement) if self._statement[0] else None
             raise meaning from error
 
 

@@ -58,6 +58,8 @@ class SerializationConflict(Interruption):
 
     database = ""  # This is the identity of the database's address.
     collision: Collision | None = None
+    context = ""  # If a trigger or a function met the row, this is the server's account of where.
+    is_brief = False  # The transaction was short enough to keep others waiting for the whole of it.
 
 
 class LockTimeout(Interruption):

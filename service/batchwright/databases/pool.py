@@ -37,16 +37,18 @@ class Pool:
         `is_holding` says that the caller already has a connection to some database. Such a caller soon gets OwnLockBusy
         instead of waiting, since two of them might be waiting for each other.
         """
-        deadline = time.monotonic() + _WAIT_FOR_ROOM_S
+        began = time.monotonic()
         while True:
             self._take_turn(is_holding=is_holding)
             try:
                 return self._idle_or_new(job)
             except BaseException as error:
                 self._end_turn()
-                if not isinstance(error, TooManyConnections) or time.monotonic() > deadline:
+                if not isinstance(error, TooManyConnections) or time.monotonic() > began + _WAIT_FOR_ROOM_S:
                     raise
             self._scarce_until = time.monotonic() + _SCARCE_FOR_S
+            if is_holding and time.monotonic() > began + _HOLDING_WAIT_S:
+                raise OwnLockBusy
             with self.options.heartbeat.waiting():
                 time.sleep(random.uniform(0.02, 0.1))
 
@@ -76,9 +78,8 @@ class Pool:
 
     def _take_turn(self, *, is_holding: bool) -> None:
         with self._changed:
-            if (
-                self._taken and self._is_scarce
-            ):  # The wait is bounded, since the caller itself may have that connection.
+            # The wait is bounded, since the caller itself may have that connection.
+            if self._taken and self._is_scarce:
                 self._changed.wait_for(lambda: not self._taken, _HOLDING_WAIT_S)
             if not self._changed.wait_for(
                 lambda: self._taken < MAX_CONNECTIONS, _HOLDING_WAIT_S if is_holding else None
@@ -89,7 +90,7 @@ class Pool:
     def _end_turn(self) -> None:
         with self._changed:
             self._taken -= 1
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _idle_or_new(self, job: str) -> Connection:
         while True:

@@ -30,6 +30,7 @@ class LagWatch:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque(maxlen=_SAMPLES_KEPT)
         self._last_positions: set[int] = set()
+        self._connected = 0
 
     def lagging(self, replicas: Replicas, max_lag_s: float, *, needs_proof: bool) -> tuple[str, float] | None:
         """Return the name and the lag of a replica that is too far behind.
@@ -37,6 +38,9 @@ class LagWatch:
         With `needs_proof`, a replica that is behind and has not been seen to move counts as too far behind.
         """
         now, worst = time.monotonic(), None
+        if needs_proof and len(replicas.connected) < self._connected:
+            raise LagUnknown("a replica has disconnected")
+        self._connected = len(replicas.connected)
         for replica in replicas.connected:
             if replica.position < replicas.position:
                 lag_s = self._lag_of(replica, now)

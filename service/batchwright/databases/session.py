@@ -14,7 +14,7 @@ from hashlib import blake2b
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.dialect import Connection
-from batchwright.databases.errors import Collision, SerializationConflict, WriteInRead
+from batchwright.databases.errors import SerializationConflict, WriteInRead
 from batchwright.databases.history import History
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import DriverLoan
@@ -35,7 +35,7 @@ class Session:
     """One transaction's connection to one database, and the reads to repeat when that connection is opened.
 
     `is_holding` tells whether the transaction has a connection to any database. `opens_early` says that even a read
-    opens the session. `collisions` are the statements on which earlier tries of the transaction collided here.
+    opens the session. `conflicts` are those that statements met here in earlier tries of the transaction.
     """
 
     recorder: Recorder  # A session has one once it is open.
@@ -48,7 +48,7 @@ class Session:
         is_holding: Callable[[], bool],
         *,
         opens_early: bool,
-        collisions: list[Collision],
+        conflicts: list[SerializationConflict],
     ) -> None:
         self.pool, self.dialect, self.opens_early = pool, pool.dialect, opens_early
         self.connection: Connection | None = None
@@ -56,7 +56,7 @@ class Session:
         self.history = History()
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding
-        self._has_savepoint, self._collisions = False, collisions
+        self._has_savepoint, self._conflicts = False, conflicts
         self._to_repeat: list[tuple[Statement, Fetch, bytes]] = []
 
     def open(self, *, wait: bool, in_request: bool) -> Connection:
@@ -64,8 +64,8 @@ class Session:
         if self.connection is None:
             self.connection = self.pool.take(self._job, is_holding=self._is_holding())
             self.recorder = Recorder(self.connection)
-            if self._collisions:
-                self.connection.begin_after(self._collisions, wait=wait)
+            if self._conflicts and not self._mode.is_read_only:
+                self.connection.begin_after(self._conflicts, wait=wait)
             else:
                 self.connection.begin(write=not self._mode.is_read_only, wait=wait)
             self._repeat_reads(self.connection)

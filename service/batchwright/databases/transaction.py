@@ -124,7 +124,7 @@ class Transaction:
                     self.job,
                     partial(_is_holding, self.sessions),
                     opens_early=opens_early or bool(here),
-                    collisions=[each.collision for each in here if each.collision],
+                    conflicts=[each for each in here if each.collision],
                 )
             return self.sessions[name]
 

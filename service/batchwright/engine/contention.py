@@ -34,12 +34,12 @@ def times_to_try_again(state: State, job: Job, numbers: spans.Spans, now: dateti
     return {number: now + _delay(request.blocked_since, now) for number, request in requests.items()}
 
 
-def slow_down_for_locks(job: Job, attempt: Attempt, blocked: Blocked, now: datetime) -> list[Draft]:
+def slow_down_for_locks(job: Job, ended: e.AttemptEnded, blocked: Blocked, now: datetime) -> list[Draft]:
     """Return the event that makes the whole job wait, if no other request is likely to get further."""
     contention = job.contention
     delay = _delay(contention.since if contention.in_a_row else None, now)
-    if blocked.by != "table" and attempt.phase is Phase.CHUNK:
-        if (excess := contention.in_a_row - _BLOCKED_BEFORE_SLOWING) < 0 or job.pending <= contention.postponed:
+    if isinstance(ended, e.RequestsEnded) and (ended.halve or ended.blocked):
+        if (excess := contention.in_a_row - _BLOCKED_BEFORE_SLOWING) < 0:
             return []
         # The wait grows slowly, since free rows may follow a long stretch of locked ones.
         delay = min(delay, timedelta(seconds=0.02 * 1.1 ** min(excess, 100)))
@@ -49,6 +49,8 @@ def slow_down_for_locks(job: Job, attempt: Attempt, blocked: Blocked, now: datet
 def lock_timeout_for(job: Job, attempt: Attempt) -> float:
     """Return how long an attempt waits for a lock. Soon after meeting a locked row, it prefers other work."""
     timeout_s, until = job.options.lock_timeout_s or DEFAULT_LOCK_TIMEOUT_S, job.contention.impatient_until
+    if job.code.callouts or "salesforce_calls" in job.output.usage:  # Every further try would repeat its calls.
+        return timeout_s
     has_other_work = attempt.phase is Phase.CHUNK and job.pending > max(job.contention.postponed, 1)
     return min(timeout_s, _SHORT_LOCK_TIMEOUT_S) if until and attempt.at < until and has_other_work else timeout_s
 

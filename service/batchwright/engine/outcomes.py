@@ -35,8 +35,9 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             returned = spans.without(returned, suspects)
     blocked = {}
     if suspects and isinstance(end, Blocked) and end.by != "table":
-        suspects = [(end.request, end.request)] if end.request else suspects
-        if not (halve := should_halve(job, end, suspects)):
+        # A stateful job's requests must run in order, so none is put off.
+        suspects = [(end.request, end.request)] if end.request and not job.spec.stateful else suspects
+        if not (halve := should_halve(job, end, suspects)) and not job.spec.stateful:
             blocked = times_to_try_again(state, job, suspects, now)
             outcomes = _merge([outcomes, Outcomes(suspects, PENDING * len(blocked))])
             returned = spans.without(returned, suspects)

@@ -198,9 +198,8 @@ class Dispatcher:
         """Ask a worker again and again whether a job must still wait. The questions take no slot and leave no event."""
         with watch:
             while await self._sleep_unless_stopping(_THROTTLE_INTERVAL_S):
-                wait = (
-                    None  # If the question goes wrong, the job's next attempt asks it again, and records what happens.
-                )
+                # If the question goes wrong, the job's next attempt asks it again, and records what happens.
+                wait = None
                 with suppress(WorkerDied, TimeoutError, NoWorker, LedgerError, LedgerUnreachable):
                     reply = await self._send(_AttemptCall(self, plan.order, self._settings.attempt_timeout_s), plan)
                     wait = reply.end.wait if isinstance(reply.end, report.Throttled) else None

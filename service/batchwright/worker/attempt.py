@@ -207,7 +207,8 @@ class Attempt:
                     continue
                 if isinstance(interruption, SerializationConflict):
                     conflicts = [*conflicts, interruption.with_traceback(None)]
-                    runs_again = self._runs_again(unit, conflicts, time.monotonic() - began_s)
+                    interruption.is_brief = time.monotonic() - began_s <= (self.order.spec.options.lock_timeout_s or 1)
+                    runs_again = self._runs_again(unit, conflicts)
                 else:
                     runs_again = isinstance(interruption, OwnLockBusy) and not self.link.stop_requested()
                 if not runs_again:
@@ -216,14 +217,14 @@ class Attempt:
             self.link.progress()
             time.sleep(random.uniform(0, min(1, 0.005 * 2 ** len(conflicts))))
 
-    def _runs_again(self, unit: UnitOfWork, conflicts: list[SerializationConflict], seconds: float) -> bool:
+    def _runs_again(self, unit: UnitOfWork, conflicts: list[SerializationConflict]) -> bool:
         """Decide whether a transaction that has met a conflict runs again at once, as it is."""
         if unit.has_called_out and len(unit.records) <= 1:
             if len(conflicts) == MAX_CONFLICTS:
                 raise Conflict(f"It collided with other transactions {MAX_CONFLICTS} times: {conflicts[-1]}.") from None
             return True
         # To lock the row first would keep others waiting for as long as the chunk takes, so a slow one is split.
-        is_slow = len(unit.records) > 1 and seconds > (self.order.spec.options.lock_timeout_s or 1)
+        is_slow = len(unit.records) > 1 and not conflicts[-1].is_brief
         return len(conflicts) < _TRIES_TO_COMMIT and (unit.has_called_out or not is_slow)
 
     def _commit(self, unit: UnitOfWork, work: Work, id: int) -> TransactionResult:

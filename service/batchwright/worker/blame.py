@@ -35,6 +35,8 @@ class Judge:
         """Tell whether one request's error is the job's. SQL may be built from a record, so it takes several alike."""
         if not self._may_be_jobs(error, has_succeeded=has_succeeded):
             return False
+        if number in self.alike:  # Its transaction has run again.
+            return False
         message, reach = str(error).partition("\n")[0], self._scope.spec.options.concurrency
         is_alike = self.alike and message == self._message and abs(number - self.alike[-1]) <= reach
         self.alike, self._message = [*self.alike, number] if is_alike else [number], message

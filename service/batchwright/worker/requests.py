@@ -8,6 +8,7 @@ after about a second or when a request is told to try later.
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import count
 from time import monotonic, sleep
 from typing import Any
 
@@ -81,9 +82,8 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                     unit.replace_instance(scope.new_instance(state))
                 if unit.must_read_again and len(marks_ms) > 1:
                     break
-                _record_error(
-                    attempt, results, number, error, has_succeeded=len(marks_ms) > len(results.status_letters) + 1
-                )
+                succeeded = len(marks_ms) - 1 - len(results.status_letters)
+                _record_error(attempt, results, number, error, has_succeeded=succeeded > 0)
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
@@ -91,7 +91,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
-            if now_ms >= deadline_ms or attempt.link.stop_requested():
+            if (now_ms >= deadline_ms and number not in attempt.judge.alike) or attempt.link.stop_requested():
                 break
     transaction.request = 0
     call_hook(unit, "after_chunk")
@@ -115,8 +115,8 @@ class _SeparateTransactions:
 
     def run(self) -> None:
         attempt = self._attempt
-        count = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
-        worker_threads = [attempt.worker_thread(index) for index in range(min(count, len(self._waiting)))]
+        width = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
+        worker_threads = [attempt.worker_thread(index) for index in range(min(width, len(self._waiting)))]
         attempt.begin_chunk(list(self._waiting))
         attempt.governor.watch_heap()
         self._run_hook(worker_threads[0], "before_chunk", BEFORE_CHUNK)
@@ -144,7 +144,9 @@ class _SeparateTransactions:
                 except IndexError:
                     return
                 self._run_request(worker_thread, number)
-                if attempt.elapsed_ms() >= deadline_ms or attempt.link.stop_requested():
+                # Only the next requests can show whether this one's failure was the job's.
+                is_late = attempt.elapsed_ms() >= deadline_ms and number not in attempt.judge.alike
+                if is_late or attempt.link.stop_requested():
                     return
         except BaseException:
             waiting.clear()
@@ -227,14 +229,16 @@ class _SeparateTransactions:
             instances.append(unit.instance)
             return TransactionResult()
 
-        while name in self._scope.code.methods:
+        for tries in count(1) if name in self._scope.code.methods else ():
             try:
                 self._attempt.transact(work, worker_thread, id=id, instance=self._instance)
             except (LockTimeout, SerializationConflict):
                 if id == BEFORE_CHUNK:
                     raise
-                self._attempt.link.progress()  # The chunk's requests have committed, so the hook cannot be postponed.
-                sleep(_HOOK_LOCK_WAIT_S)
+                # The chunk's requests have committed, so the hook cannot be postponed.
+                self._scope.environment.log.warning("after_chunk waits for another transaction")
+                with self._attempt.link.waiting():
+                    sleep(min(tries * _HOOK_LOCK_WAIT_S, _HOOK_WAIT_S))
             else:
                 self._instance_after_hook = None if self._scope.spec.stateful else instances[-1]
                 return

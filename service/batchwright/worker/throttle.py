@@ -47,12 +47,13 @@ class Throttle:
             try:
                 with pool.borrow() as connection:
                     replicas = connection.dialect.replicas(connection)
+                lagging = self._watches[pool.name].lagging(replicas, max_lag_s, needs_proof=is_waiting)
             except LagUnknown as error:
                 detail = f"max_lag_s is set, and the lag of the database {pool.name!r} cannot be read: {error}."
                 return Wait("replica_lag", sanitize(detail))
             if not replicas.connected:
                 scope.warn(f"max_lag_s is set, and no replica is connected to the database {pool.name!r}.")
-            if lagging := self._watches[pool.name].lagging(replicas, max_lag_s, needs_proof=is_waiting):
+            if lagging:
                 detail = f"The replica {lagging[0]} is {lagging[1]:,.1f} s behind, and max_lag_s is {max_lag_s:g}."
                 return Wait("replica_lag", sanitize(detail))
         return None

@@ -31,7 +31,7 @@ from batchwright.refusal import WrongStatus
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.event import Draft
-from batchwright_events.statuses import Loss, Phase
+from batchwright_events.statuses import Loss, Phase, Status
 from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts, add_row_counts
 from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
 
@@ -171,7 +171,7 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
     states = [part.state for part in parts if part.state is not None]
     drafts = [Draft(job.id, ended, states[-1] if states else None), *_production_data(job, parts, report)]
     drafts += [*_effects(state, job, parts, now), *following]
-    return [*_code_loaded(job, report), *drafts, *_job_waits(state, job, attempt, report, now)]
+    return [*_code_loaded(job, report), *drafts, *_job_waits(state, job, ended, report, now)]
 
 
 def _production_data(job: Job, parts: list[TransactionResult], report: Report) -> list[Draft]:
@@ -194,16 +194,16 @@ def _code_loaded(job: Job, report: Report) -> list[Draft]:
     return [Draft(job.id, e.CodeLoaded(job.run.number, code))]
 
 
-def _job_waits(state: State, job: Job, attempt: Attempt, report: Report, now: datetime) -> list[Draft]:
+def _job_waits(state: State, job: Job, ended: e.AttemptEnded, report: Report, now: datetime) -> list[Draft]:
     """Return the event that makes the job wait, if the way the attempt ended calls for one."""
     match report.end:
-        case TryLater() as reason if attempt.phase is not Phase.CHUNK and not job.stop.requested:
+        case TryLater() as reason if isinstance(ended, e.StepEnded) and not job.stop.requested:
             return slow_down(state, job, reason, BREAKER_THRESHOLD, now)
         case RateLimited(wait_s=wait_s) if not _reason_to_try_later(report) and not current_backoff(job, now):
             wait = Wait("rate_limit", "Waiting for its rate limit.", now + timedelta(seconds=wait_s))
             return [Draft(job.id, e.JobSlowed(wait))]
-        case Blocked() as blocked if not job.stop.requested and not current_backoff(job, now):
-            return slow_down_for_locks(job, attempt, blocked, now)
+        case Blocked() as blocked if not current_backoff(job, now):
+            return slow_down_for_locks(job, ended, blocked, now)
         case Throttled(wait=wait) if not job.backoff.throttle:
             return [Draft(job.id, e.JobThrottled(wait))]
         case Unavailable(detail=detail) if (
@@ -238,6 +238,9 @@ def _end_step(state: State, job: Job, id: str, report: Report, now: datetime) ->
             return ended, [Draft(job.id, prepared_event(job, job.records.stored, prepared))]
         return ended, []
     cut_short = report.end.detail if isinstance(report.end, Unavailable | TryLater) else None
+    is_completing = job.stop.requested and job.stop.requested.status is Status.COMPLETED
+    if isinstance(report.end, Blocked) and not is_completing:
+        cut_short = Wait.for_locks(report.end.by).detail
     if (lost := job.attempts[id].lost) and lost.loss is Loss.STOPPED:
         cut_short = lost.detail
     # A job that is stopping must be able to end, so a closing hook that could not run is not tried again.

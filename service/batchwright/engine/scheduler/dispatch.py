@@ -72,7 +72,7 @@ def _next_work(state: State, job: Job, now: datetime) -> e.Body | None:
     max_attempts_at_once = 1 if job.is_probing else job.options.threads
     if len(job.attempts) >= max_attempts_at_once:
         return None
-    if current_backoff(job, now) and not job.stop.requested:
+    if (wait := current_backoff(job, now)) and (wait.reason == "locked" or not job.stop.requested):
         return None
     phase = _next_step(job)
     thread = _next_thread(state, job, now) if not phase and _may_run_threads(job) else None

@@ -73,7 +73,7 @@ class Scheduler:
         if state.draining:
             return NEVER
         times = [self._placed_until or now]
-        for job in state.jobs(state.queue.active):
+        for job in state.jobs(state.queue.active + state.queue.stopping):
             if (wait := current_backoff(job, now)) and wait.until:
                 times.append(wait.until)
             if job.status is Status.PROCESSING:

@@ -31,10 +31,9 @@ from batchwright.databases.dialects.postgres.committing import Unanswered, send_
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.faults import fault_of_error
-from batchwright.databases.dialects.postgres.locking import locking_queries
+from batchwright.databases.dialects.postgres.locking import locking_statements
 from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
 from batchwright.databases.errors import (
-    Collision,
     CommitInDoubt,
     Fault,
     Interruption,
@@ -127,7 +126,7 @@ class PostgresConnection(Connection):
         self._reset = f"{self._clearing_up}; {self._settings}"
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        with self.translating_errors(sql, [args], True):
+        with self.translating_errors(sql, [args]):
             self._cursor.execute(sql.encode(), args or None)
         return self._result()
 
@@ -175,7 +174,7 @@ class PostgresConnection(Connection):
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
         cursor = self._cursor
-        with self.translating_errors(sql, rows, True):
+        with self.translating_errors(sql, rows):
             if len(rows) == 1:
                 cursor.execute(sql.encode(), rows[0] or None)
             else:
@@ -243,17 +242,16 @@ class PostgresConnection(Connection):
         self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
         self._is_read_only = not write
 
-    def begin_after(self, collisions: Sequence[Collision], *, wait: bool) -> None:
+    def begin_after(self, conflicts: Sequence[SerializationConflict], *, wait: bool) -> None:
         """Lock the rows in the statement that takes the snapshot, which leaves others almost no time to change them."""
         with suppress(psycopg.Error):  # Not every statement can be turned into a query that locks its rows.
-            found = [pair for each in collisions for pair in locking_queries(each, self.driver, self.dialect.tokenize)]
             self.begin(write=False)
-            self.fetch("\n;".join(query for query, _ in found))  # This shows that none calls a function that writes.
+            statements = locking_statements(conflicts, self)
             for _ in range(_LOCKING_TRIES):
                 self.rollback()
                 self.begin(write=True)
                 with suppress(SerializationConflict):
-                    self.fetch("\n;".join(f"{query}\n{lock}" for query, lock in found))
+                    self.fetch(statements)
                     return
         self.rollback()
         self.begin(write=True)
@@ -284,7 +282,8 @@ class PostgresConnection(Connection):
 
     def _failure_to_commit(self, error: BaseException) -> BaseException:
         """Return the error to raise for a commit that failed, which is CommitInDoubt if it may have gone through."""
-        if isinstance(error, TransactionTooLong):
+        # An idle session was ended before the COMMIT came, whereas transaction_timeout may strike just after it.
+        if isinstance(error.__cause__, errors.IdleInTransactionSessionTimeout):
             return error
         if isinstance(error, Unanswered):
             _slow_to_commit.add(self.address.identity)
@@ -386,7 +385,9 @@ class PostgresConnection(Connection):
         fault, cause = fault_of_error(error), str(error).strip().partition("\n")[0]
         match fault:
             case Fault.COLLISION:
-                return SerializationConflict(cause)
+                conflict = SerializationConflict(cause)
+                conflict.context = error.diag.context or ""
+                return conflict
             case Fault.LOCK:  # Tables are locked as a statement is parsed, and only then has an error a position in it.
                 return LockTimeout(is_on_table=bool(error.diag.statement_position))
             case Fault.READ_ONLY if self._is_brief_read:

@@ -31,6 +31,7 @@ _FAULTS = {
     "57": Fault.OUTAGE,
     "57014": Fault.SIZE,  # This is statement_timeout, unless an operator has cancelled the statement.
     "58": Fault.OUTAGE,
+    **dict.fromkeys(("58P01", "58P02"), Fault.WORK),  # A record may name a file.
     **dict.fromkeys(("F0", "HV"), Fault.JOB),  # The server's configuration, or a foreign table's, is wrong.
     "XX": Fault.JOB,  # The data is corrupt.
     "XX000": Fault.WORK,  # Extensions such as PostGIS report bad values with this.

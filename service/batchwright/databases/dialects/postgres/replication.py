@@ -21,6 +21,8 @@ def read_replicas(connection: Connection) -> Replicas:
         raise LagUnknown(str(error).partition("\n")[0]) from None
     if any(state is None for _, state, _, _ in rows):
         raise LagUnknown(f"the role may not see it. To let it: GRANT pg_monitor TO {connection.dialect.quote(role)}")
+    if any(state in ("startup", "catchup") and at is None for _, state, at, _ in rows):
+        raise LagUnknown("a replica is still connecting")
     if idle_slot:
         raise LagUnknown(f"the replica of the slot {idle_slot} is not connected")
     # A backup or an archiver of the log replays nothing.

@@ -43,10 +43,6 @@ SELECT DISTINCT root.oid::text, root.relname, prosrc, lanname IN ('c', 'internal
 FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
 JOIN pg_class AS root ON root.oid::text = {_ROOT.format("tgrelid")} WHERE NOT tgisinternal AND tgenabled <> 'D'
 """
-_WRITING_FUNCTIONS = """
-SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
-WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
-"""
 _TABLE = f"""
 SELECT pg_class.oid::text, nspname, relname, relpersistence = 't',
     (SELECT {_NAMES.format("indrelid", "(indkey::int2[])[:indnkeyatts - 1]")} FROM pg_index
@@ -89,7 +85,7 @@ class PostgresSchema(Schema):
             for child, columns, parent, targets, cascades, is_deferred in connection.fetch(_FOREIGN_KEYS).rows
         ]
         self.triggers = [_trigger(*row) for row in connection.fetch(_TRIGGERS).rows]
-        self.writing_functions = {name for (name,) in connection.fetch(_WRITING_FUNCTIONS).rows}
+        self.writing_functions = {name for (name,) in connection.fetch(catalogue.WRITING_FUNCTIONS).rows}
 
     def kind_of(self, column: Column) -> str:
         return _KINDS.get(column.type_id, "")

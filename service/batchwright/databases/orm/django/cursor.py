@@ -119,7 +119,7 @@ class _Call:
     def execute(self, connection: Connection, sql: str) -> Result:
         backend = self._database.backend_on(connection)
         native = self.native = create_cursor(backend)
-        with connection.translating_errors(sql, self._params if self._many else [self._params], False):
+        with connection.translating_errors(sql, self._params if self._many else [self._params], is_ours=False):
             # The recorder needs what the statement returns, which executemany drops.
             if self._many and sql != self._sql:
                 for_each = (run(backend, native, sql, each, many=False).fetchall() for each in self._params)
