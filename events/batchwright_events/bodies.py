@@ -202,6 +202,7 @@ class RequestsAdded(Body):
 
     TYPE = "requests.added"
     requests: int
+    warnings: list[str] = []  # These say which rows of the file were passed over.
 
 
 class RequestsDeferred(Body):

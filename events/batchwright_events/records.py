@@ -23,6 +23,7 @@ class Origin(Struct, omit_defaults=True):
     rows: list[int]  # Holds each record's row number in the file.
     spellings: dict[str, ColumnFormat] = {}  # Holds each column's date and number format, by column name.
     faults: dict[int, str] = {}  # Says, by row number, why a row's cells cannot be trusted.
+    headers: dict[str, str] = {}  # Maps a field back to its header, where that was empty or repeated.
 
 
 class Records(Struct, omit_defaults=True):

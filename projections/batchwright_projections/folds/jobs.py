@@ -106,7 +106,8 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.RecordsDiscarded() if job.records.staged_from:
             rows.erase_payloads(job.id, job.records.staged_from, event.position)
             job.records.stored, job.records.staged_from = job.records.requests, None
-        case e.RequestsAdded(requests=requests):
+        case e.RequestsAdded(requests=requests, warnings=warnings):
+            job.output.warnings = [*job.output.warnings, *warnings]
             job.records.requests, job.records.staged_from = requests, None
             job.spec = structs.replace(job.spec, origin="requests")
         case e.JobPrepared() as prepared:

@@ -93,10 +93,11 @@ class AddStaged(Struct):
     """Turn a New job's staged records into requests."""
 
     job: str
+    warnings: list[str] = []
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = open_for_requests(state.job(self.job))
-        return [Draft(job.id, e.RequestsAdded(job.records.stored))]
+        return [Draft(job.id, e.RequestsAdded(job.records.stored, self.warnings))]
 
 
 def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
