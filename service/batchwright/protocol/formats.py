@@ -3,6 +3,8 @@
 from enum import StrEnum
 from pathlib import Path
 
+from msgspec import Struct
+
 from batchwright.refusal import UnsupportedType
 
 
@@ -12,6 +14,17 @@ class Format(StrEnum):
     JSON = "application/json"
     JSONL = "application/jsonl"
     XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
+    PARQUET = "application/vnd.apache.parquet"
+
+
+class ReadOptions(Struct, frozen=True):
+    """How to read a file. What is None is found out from the file."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None  # Rows are numbered from 1.
+    columns: list[str] | None = None  # Giving the names says that the file has no header.
+    delimiter: str | None = None
 
 
 _BY_MEDIA_TYPE = {format.value: format for format in Format} | {
