@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from batchwright.protocol.formats import Format
+from batchwright.protocol.formats import Format, ReadOptions
 from batchwright.sources.files.delimited import DelimitedReader
 from batchwright.sources.files.json_records import JsonLinesReader, JsonReader
 from batchwright.sources.files.reader import InputFile, Line, Reader
 from batchwright.sources.files.workbook import WorkbookReader, is_workbook
+from batchwright.sources.inputs import Converter
 
 READERS: dict[Format, Callable[[InputFile], Reader]] = {
     Format.CSV: partial(DelimitedReader, usual_separator=","),
@@ -26,8 +27,9 @@ READERS: dict[Format, Callable[[InputFile], Reader]] = {
 class File:
     """An uploaded file, read by its format's reader. A workbook is read as a workbook under any name or format."""
 
-    def __init__(self, path: Path, format: Format, encoding: str | None = None, sheet: str | None = None) -> None:
-        self._input = InputFile(path, encoding, sheet)
+    def __init__(self, path: Path, format: Format, options: ReadOptions = ReadOptions(), converter: Converter | None = None, name: str = "") -> None:
+        self.name = name
+        self._input = InputFile(path, options.encoding, options.sheet)
         self._reader = READERS[format](self._input)
         self.is_json = self._reader.is_json
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -28,8 +28,14 @@ _BATCH_BYTES = 16 * bounds.MB
 _REQUEST_FIELDS = {"input", "scheduled_at"}
 
 
-def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> int:
+class Spool(NamedTuple):
+    count: int
+    warnings: list[str]
+
+
+def write_spool(files: list["File"], target: Path, max_records: int, timezone: str) -> Spool:
     """Write the file's records to `target` as pages, and return the number of records."""
+    [file] = files
     lines, detector, count = file.lines(), FormatDetector(), 0
     with_spaces: set[str] = set()
     # A column's format is known only at the file's end, so the pages are written twice.
@@ -50,7 +56,7 @@ def write_spool(file: "File", target: Path, max_records: int, timezone: str) -> 
             records = decode_records(page.data)
             origin = records.origin and msgspec.structs.replace(records.origin, spellings=column_formats)
             _write_page(spool, page_of(page.count, bytes(records.values), origin, page.due))
-    return count
+    return Spool(count, [])
 
 
 def _columns_with_spaces(lines: list[Line]) -> Iterator[str]:
