@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from batchwright import Refusal, RequestJob
 from batchwright.protocol.formats import Format
+from batchwright.protocol.spreadsheet import marked
 from batchwright.sources.files.readers import READERS, File
 from batchwright.testing import run
 
@@ -98,10 +99,9 @@ def test_a_large_cell_is_kept_and_a_short_row_fails_alone_by_its_number(read):
         ("a.csv", 'a,b\n1,"open\n2,3\n', "Row 2"),
         ("a.csv", "", "empty"),
         ("a.csv", "name\nSmith, John\nDoe, Jane\n", "Row 1 could be a title"),
-        ("a.csv", "id,,\n1,A,x\n2,B,y\n", "Row 1 could be a title"),
+        ("a.csv", "id,,\n1,A,x\n2,B,y\n", "--header-row 1"),
         ("a.csv", "101\n102\n103\n", "looks like a record"),
         ("a.csv", "Ann,ann@example.com\nBob,bob@example.com\n", "looks like a record"),
-        ("a.csv", "a,a\n1,2\n", "two columns named 'a'"),
         ("a.csv", bytes(range(256)) * 9, "not text"),
         ("a.json", '{"a": 1}', "array of records"),
         ("a.json", "[" * 100_000, "nested"),
@@ -176,7 +176,7 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, separator
     with (path := tmp_path_factory.getbasetemp() / "written.csv").open("w", encoding=encoding, newline="") as file:
         writer = csv.DictWriter(file, records[0], delimiter=separator)
         writer.writeheader()
-        writer.writerows(records)
+        writer.writerows({name: marked(cell) for name, cell in record.items()} for record in records)
     assert [line.record for line in File(path, Format.CSV).lines()] == records
 
 

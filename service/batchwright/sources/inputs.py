@@ -22,6 +22,7 @@ _NULL_WORDS = {"", "null", "none", "n/a", "na", "#n/a", "nan", "-", "\\n"}
 _SCIENTIFIC = re.compile(r"[-+]?\d(\.\d+)?[eE]\+?\d+")
 _FORMAT_OUTSIDE_FILES = ColumnFormat(point_is_usual=True)
 _UNKNOWN_FORMAT = ColumnFormat()
+_DECIMAL_POINT = ColumnFormat(decimal_mark=".")
 
 
 class InvalidInput(ValueError):
@@ -81,6 +82,19 @@ class Converter:
         """Tell whether the names are exactly the Input's fields, by their Python names or their encoded names."""
         return set(names) in ({field.name for field in self._fields}, {field.encode_name for field in self._fields})
 
+    def fields_named(self, headers: Iterable[str]) -> set[str]:
+        """Return the names of the fields that columns with these headers would fill."""
+        simplified = set(map(_simplified, headers))
+        return {field.name for field in self._fields if field.headers & simplified}
+
+    def is_satisfied_by(self, headers: Iterable[str]) -> bool:
+        """Tell whether columns with these headers would fill every required field."""
+        return {field.name for field in self._fields if field.required} <= self.fields_named(headers)
+
+    def reads(self, header: str) -> bool:
+        """Tell whether a column is part of the Input. One without fields, such as a dict, takes every column."""
+        return not self._fields or bool(self.fields_named([header]))
+
     def is_as_converted(self, name: str, value: Any, read: Any) -> bool:
         """Tell whether the field's `value` is just what converting `read`, the value from the database, would give."""
         field = next(field for field in self._fields if name in (field.name, field.encode_name))
@@ -105,9 +119,8 @@ class Converter:
         """Return the column for each field. Without an exact match, case, spaces and punctuation are ignored."""
         matched = {}
         for field in self._fields:
-            wanted = {_simplified(field.name), _simplified(field.encode_name)}
             exact = [name for name in names if name == field.encode_name]
-            alike = exact or [name for name in names if _simplified(name) in wanted]
+            alike = exact or [name for name in names if _simplified(name) in field.headers]
             if len(alike) > 1:
                 raise InvalidInput(None, field.name, f"it could be {alike[0]!r} or {alike[1]!r}; rename one")
             if alike:
@@ -125,6 +138,7 @@ class _Field:
     def __init__(self, field: inspect.Field) -> None:
         self.name, self.encode_name, self.required = field.name, field.encode_name, field.required
         self.default = field.default
+        self.headers = {_simplified(field.name), _simplified(field.encode_name)}
         kinds = [_without_metadata(kind) for kind in getattr(_without_metadata(field.type), "types", [field.type])]
         filled = [kind for kind in kinds if not isinstance(kind, inspect.NoneType)] or kinds
         self._is_optional = len(filled) < len(kinds)
@@ -162,6 +176,9 @@ class _Field:
 def _read_int(text: str, column_format: ColumnFormat) -> int:
     if _SCIENTIFIC.fullmatch(text):
         raise ValueError("has lost digits to scientific notation; format the column as text and save again")
+    if column_format.point_is_usual and "," in text:
+        # A whole number has no decimal comma, so in a file that shows none, "12,426" has grouped thousands.
+        column_format = _DECIMAL_POINT
     number = read_number(text, column_format)
     if number != number.to_integral_value():
         raise ValueError("is not a whole number")

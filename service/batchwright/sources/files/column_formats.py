@@ -41,20 +41,29 @@ _TELLTALE_PATTERNS = {
     ",": r"[-+$€£¥ (]*(?:[\d. ']*,(?:\d\d?|\d{4,})|(?:0|[\d. ']{4,}),\d{3}|\d+(?:\.\d{3}){2,})[ $€£¥)]*$",
 }
 _TELLTALES = {
-    convention: re.compile(rf"^ *(?:{pattern})", re.MULTILINE) for convention, pattern in _TELLTALE_PATTERNS.items()
+    convention: re.compile(rf"\n *(?=[-+$€£¥(.,'\d])(?:{pattern})", re.MULTILINE)
+    for convention, pattern in _TELLTALE_PATTERNS.items()
 }
 
 
 class FormatDetector:
     """A detector of each column's date order and decimal mark, from the cells that can be read in only one way."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_spaces: bool) -> None:
         self._conventions: dict[str, set[str]] = defaultdict(set)
+        self._keeps_spaces = keeps_spaces  # Spaces around a JSON string are part of it.
+        self._with_spaces: set[str] = set()
 
     def observe(self, records: list[Any]) -> None:
         rows = [record for record in records if isinstance(record, dict)]
+        if self._keeps_spaces:
+            self._with_spaces.update(
+                name for row in rows for name, cell in row.items() if isinstance(cell, str) and cell != cell.strip()
+            )
         for name in rows[0] if rows else ():
-            cells = "\n".join(cell for row in rows if isinstance(cell := row.get(name), str) and len(cell) < 40)
+            cells = "\n" + "\n".join(
+                [cell for row in rows if isinstance(cell := row.get(name), str) and len(cell) < 40]
+            )
             conventions = self._conventions[name]
             # Every pattern needs one of these marks, and testing for them is far quicker than a search.
             if any(mark in cells for mark in ".,/-"):
@@ -75,6 +84,8 @@ class FormatDetector:
             mark: Any = marks.pop() if len(marks) == 1 else None
             if order or mark or (default_mark and not marks):
                 column_formats[name] = ColumnFormat(order, mark, point_is_usual=default_mark is not None and not marks)
+        for name in self._with_spaces:
+            column_formats.setdefault(name, ColumnFormat()).keeps_spaces = True
         return column_formats
 
 
@@ -106,7 +117,7 @@ def read_moment(text: str, column_format: ColumnFormat) -> datetime:
 
 
 def read_time(text: str) -> time:
-    text = re.sub(r"\s", "", text).upper().replace("UTC", "Z")
+    text = re.sub(r"\s|(GMT|UTC)(?=[-+])", "", text.upper()).replace("UTC", "Z").replace("GMT", "Z")
     try:
         return time.fromisoformat(text)
     except ValueError:

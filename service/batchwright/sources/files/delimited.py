@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
 from batchwright import bounds
+from batchwright.protocol.spreadsheet import unmarked
 from batchwright.refusal import Invalid
-from batchwright.sources.files.header import NumberedRow, records_of_table
+from batchwright.sources.files.header import Row
 from batchwright.sources.files.reader import InputFile, Line
+from batchwright.sources.files.table import Table
 from batchwright.sources.files.text import BYTE_ORDER_MARK, bounded_lines, open_text
 
 _SEPARATORS = ",;\t|"
+_TAB_SPELLINGS = ("tab", "\\t")
 _HEAD_CHARS = 2**18
 _SAMPLE_ROWS = 200
 # Excel lets a file name its separator in a first line such as "sep=;".
@@ -30,34 +33,57 @@ class DelimitedReader:
         self.separator: str | None = None
 
     def lines(self) -> Iterator[Line]:
-        with open_text(self._file) as text:
-            yield from records_of_table(self._rows(text))
-
-    def _rows(self, text: TextIO) -> Iterator[NumberedRow]:
         csv.field_size_limit(bounds.RECORD_BYTES)
-        head = text.read(_HEAD_CHARS).removeprefix(BYTE_ORDER_MARK)
-        text.seek(0)
-        lines, number = bounded_lines(text), 0
-        if declaration := _SEPARATOR_DECLARATION.match(head):
-            next(lines)
-            self.separator, number = declaration[1], 1
-        else:
-            self.separator = _detect_separator(head, self._usual_separator)
-        # Tab-separated files are often written with no quoting at all, where a quote is just a character.
-        is_unquoted = self.separator == "\t" and not _is_well_quoted(head, "\t")
-        quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
-        is_padded = self.separator != "\t" and _is_padded(head, self.separator)
-        try:
-            for cells in csv.reader(
-                lines, delimiter=self.separator, quoting=quoting, skipinitialspace=is_padded, strict=True
-            ):
-                number += 1
-                yield number, cells
-        except csv.Error as error:
-            raise Invalid(
-                f"Row {number + 1} cannot be read: {error}. A cell that starts with a quote must end with one, "
-                "and a quote inside it is written twice."
-            ) from None
+        options, usual = self._file.options, self._usual_separator
+        with open_text(self._file) as text:
+            head = text.read(_HEAD_CHARS).removeprefix(BYTE_ORDER_MARK)
+            stated = _stated_separator(options.delimiter, head)
+            self.separator = stated or _detect_separator(head, usual, options.header_row or 1)
+            table = Table(_filled_rows(text, head, self.separator), self._file)
+            if table.width == 1 and not stated and self.separator != usual and self.separator in head:
+                # The header does not have this separator, so it is part of the cells, as in "red;blue".
+                self.separator = usual
+                self._file.notes.clear()
+                table = Table(_filled_rows(text, head, usual), self._file)
+            yield from table.lines()
+
+
+def _filled_rows(text: TextIO, head: str, separator: str) -> Iterator[Row]:
+    """Read the file from its start, and yield each row that has anything in it."""
+    text.seek(0)
+    lines, number = bounded_lines(text), 0
+    if _SEPARATOR_DECLARATION.match(head):
+        next(lines)
+        number = 1
+    # Tab-separated files are often written with no quoting at all, where a quote is just a character.
+    is_unquoted = separator == "\t" and not _is_well_quoted(head, "\t")
+    quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
+    is_padded = not separator.isspace() and _is_padded(head, separator)
+    try:
+        for cells in csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=is_padded, strict=True):
+            number += 1
+            if content := "".join(cells).strip():
+                yield number, list(map(unmarked, cells)) if "'" in content else cells
+    except csv.Error as error:
+        raise Invalid(
+            f"Row {number + 1} cannot be read: {error}. A cell that starts with a quote must end with one, and a quote "
+            f"inside it is written twice. If {separator!r} is not the separator, name it with delimiter (--delimiter)."
+        ) from None
+
+
+def _stated_separator(delimiter: str | None, head: str) -> str | None:
+    """Return the separator that the user or the file itself names, if either does."""
+    if delimiter is None:
+        declaration = _SEPARATOR_DECLARATION.match(head)
+        return declaration[1] if declaration else None
+    if delimiter.lower() in _TAB_SPELLINGS:
+        return "\t"
+    if len(delimiter) != 1 or delimiter in '"\r\n\0':
+        raise Invalid(
+            f"{delimiter[:20]!r} cannot separate cells. Give delimiter (--delimiter) the word tab, "
+            "or one character that is not a quote or a line break."
+        )
+    return delimiter
 
 
 class _Fit(NamedTuple):
@@ -68,11 +94,11 @@ class _Fit(NamedTuple):
     is_usual: bool
 
 
-def _detect_separator(head: str, usual: str) -> str:
+def _detect_separator(head: str, usual: str, first_row: int) -> str:
     """Return the separator that splits the greatest share of rows into the same number of cells."""
 
     def fit(separator: str) -> _Fit:
-        widths = [len(cells) for cells in _sample_rows(head, separator) if cells]
+        widths = [len(cells) for cells in _sample_rows(head, separator, first_row) if cells]
         counts = Counter(width for width in widths if width > 1)
         if not counts:
             # Reading the file as one column beats a separator that fits fewer than half of the rows.
@@ -81,14 +107,16 @@ def _detect_separator(head: str, usual: str) -> str:
         rows_above = widths.index(width)
         # Up to five rows above the table may be a title, so together they count as only half an irregular row.
         title_penalty = max(0, rows_above - 5) + (0.5 if rows_above else 0)
-        return _Fit(count / (len(widths) - rows_above + title_penalty), width, separator == usual)
+        share = count / (len(widths) - rows_above + title_penalty)
+        # A separator that splits every row, however unevenly, is better than none.
+        return _Fit(max(share, 0.5) if min(widths) > 1 else share, width, separator == usual)
 
     return max(_SEPARATORS, key=fit)
 
 
-def _sample_rows(head: str, separator: str) -> list[list[str]]:
+def _sample_rows(head: str, separator: str, first_row: int) -> list[list[str]]:
     rows = list(csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True))
-    return rows[:_SAMPLE_ROWS]
+    return (rows[first_row - 1 :] or rows)[:_SAMPLE_ROWS]
 
 
 def _is_well_quoted(head: str, separator: str) -> bool:

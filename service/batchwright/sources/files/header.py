@@ -1,109 +1,136 @@
-"""Turning the rows of a CSV file or a sheet into records: finding the header, and marking rows that do not fit."""
+"""Finding the header among the first filled rows of a table.
+
+With an Input, it is the row that has the Input's fields. Otherwise it is the first row that is not plainly a title. If
+that row could be a record, the file is refused, since the record would be lost.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from typing import Any
 
 from batchwright.refusal import Invalid
-from batchwright.sources.files.reader import Line
-
-_SAMPLE_ROWS = 100
-_REMEDIES = "Give every column a name, quote cells that hold the separator, or put an empty row under a title."
-_PLAINLY_A_VALUE = re.compile(r"[-+]?(\d{5,}|\d+[.,]\d+)|\S+@\S+\.\w+")
-_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,/: -]*")
+from batchwright.sources.inputs import Converter
 
 # A row is its number in the file and its cells. This is a plain tuple for speed, since one is made for every row.
-NumberedRow = tuple[int, list[Any]]
+Row = tuple[int, list[Any]]
+
+_VALUE = re.compile(
+    r"(?P<identifier>\S+@\S+\.\w+|https?://\S+|[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12})"
+    r"|(?P<year>(19|20)\d\d)"
+    r"|(?P<number>[-+]?[$€£¥]?\d[\d., ]*)"
+    r"|(?P<date>\d[-+\d.,/: TZ]*)"
+)
 
 
-def records_of_table(rows: Iterable[NumberedRow]) -> Iterator[Line]:
-    """Find the header among the first rows, and yield each non-empty row below it as a dict."""
-    filled = ((number, cells) for number, cells in rows if any(map(_is_filled, cells)))
-    sample = list(islice(filled, _SAMPLE_ROWS))
-    if not sample:
-        raise Invalid("The file is empty: it has not even a header.")
-    index = _header_index(sample)
-    header_row, header = sample[index]
-    body = sample[index + 1 :]
-    _check_is_header(sample[index], sample[index - 1] if index else None, body)
-    names = _column_names(header_row, header, body)
-    first_column, width = min(names), max(names) + 1
-    is_every_column_named = len(names) == width
-    for number, cells in chain(body, filled):
-        if cells == header:  # The header comes again where files were joined, or at the top of each printed page.
-            continue
-        if is_every_column_named and len(cells) == width:
-            yield Line(number, dict(zip(names.values(), cells, strict=True)))
-            continue
-        fault = None
-        if len(cells) < width or any(_is_filled(cell) for index, cell in enumerate(cells) if index not in names):
-            count = max(len(cells) - first_column, 0)
-            fault = f"it has {count} cells, and the header in row {header_row} has {len(names)}"
-        yield Line(number, {name: cells[index] for index, name in names.items() if index < len(cells)}, fault)
+def find_header(rows: list[Row], converter: Converter | None) -> int:
+    """Return the index of the header in `rows`, or refuse the file with the options that read it."""
+    index = _first_below_title(rows)
+    doubt = _could_be_record(rows, index) or _title_could_be_header(rows, index)
+    if matches := _rows_with_fields(rows, converter):
+        return index if index in matches and not doubt else matches[0]
+    if doubt:
+        raise Invalid(f"{doubt} {_remedies(rows, index)}")
+    return index
 
 
-def _header_index(sample: list[NumberedRow]) -> int:
-    """Return the index of the first row that fills the table's width. Narrower rows above it are a title or notes."""
-    extents = Counter(_extent(cells) for _, cells in sample)
-    wide = {extent: count for extent, count in extents.items() if extent > 1} or extents
-    width = max(wide, key=lambda extent: (wide[extent], extent))
-    margin = min(next(index for index, cell in enumerate(cells) if _is_filled(cell)) for _, cells in sample)
-    if extents[1] > 2 * wide[width] + 3:  # The table has one column, with a stray separator in a few rows.
-        return 0
-    for index, (number, cells) in enumerate(sample):
-        count = sum(map(_is_filled, cells))
-        if _extent(cells) >= width and (count > 1 or count == width - margin or len(cells) == 2):
-            return index
-        is_note = str(cells[margin]).strip().endswith(":") or str(cells[margin]).startswith("#")
-        if count > 1 and count * 2 > width - margin and sample[index + 1][0] == number + 1 and not is_note:
-            raise Invalid(
-                f"Row {number} has {count} cells and the rows below it have {width - margin}, so it is not clear "
-                f"whether it is the header. {_REMEDIES}"
-            )
-    return 0
-
-
-def _check_is_header(candidate: NumberedRow, above: NumberedRow | None, body: list[NumberedRow]) -> None:
-    """Refuse the file if the row chosen as its header may be a record, since that record would be silently lost."""
-    row, cells = candidate
-    texts = {index: str(cell).strip() for index, cell in enumerate(cells) if _is_filled(cell)}
-    stands_out = any(
-        all(_shape(cells[index]) != _shape(text) for _, cells in body if index < len(cells))
-        for index, text in texts.items()
-    )
-    starts_with_number = _NUMBER_OR_DATE.fullmatch(texts[min(texts)])
-    if above and above[0] == row - 1 and (starts_with_number or not stands_out):
-        raise Invalid(f"Row {row - 1} could be a title, or a header with too few cells. {_REMEDIES}")
-    is_value = starts_with_number or any(map(_PLAINLY_A_VALUE.fullmatch, texts.values()))
-    if is_value and not (body and stands_out):
-        raise Invalid(f"Row {row} looks like a record, and not like a header. Add a row that names the columns.")
-
-
-def _shape(cell: Any) -> tuple[bool, ...]:
-    """Return a few traits of a cell's text, in which a column's name usually differs from its values."""
-    text = str(cell).strip()
-    return any(map(str.isdigit, text)), "@" in text, "_" in text, text.islower(), text.isupper() and len(text) > 3
-
-
-def _column_names(row: int, header: list[Any], body: list[NumberedRow]) -> dict[int, str]:
-    """Return each column's name by its index. A column with neither name nor values is left out."""
-    names = {}
-    for index, cell in enumerate(header):
-        if _is_filled(cell):
-            names[index] = str(cell).strip()
-        elif any(index < len(cells) and _is_filled(cells[index]) for _, cells in body):
-            names[index] = f"column_{index + 1}"
-    if duplicates := [name for name, count in Counter(names.values()).items() if count > 1]:
-        raise Invalid(f"The header in row {row} has two columns named {duplicates[0][:100]!r}. Rename one.")
-    return names
-
-
-def _is_filled(cell: Any) -> bool:
+def is_filled(cell: Any) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else cell is not None
 
 
-def _extent(cells: list[Any]) -> int:
-    """Return the length of a row without its trailing empty cells."""
-    return max(index for index, cell in enumerate(cells, 1) if _is_filled(cell))
+def texts_of(cells: list[Any]) -> dict[int, str]:
+    """Return the text of each filled cell, by the index of its column."""
+    return {column: str(cell).strip() for column, cell in enumerate(cells) if is_filled(cell)}
+
+
+def _rows_with_fields(rows: list[Row], converter: Converter | None) -> list[int]:
+    """Return the indexes of the rows that name the most fields of the Input, and all that it requires."""
+    if converter is None:
+        return []
+    names = [texts_of(cells).values() for _, cells in rows]
+    counts = [len(converter.fields_named(each)) if converter.is_satisfied_by(each) else 0 for each in names]
+    most = max(counts)
+    return [index for index, count in enumerate(counts) if count == most > 0]
+
+
+def _first_below_title(rows: list[Row]) -> int:
+    """Return the index of the first row that is not a title or a note."""
+    filled = [texts_of(cells) for _, cells in rows]
+    margin = min(map(min, filled))
+    widths = Counter(max(texts) + 1 - margin for texts in filled)
+    narrow = widths.pop(1, 0)
+    if not widths or narrow > 2 * max(widths.values()) + 3:
+        # In a table of one column, only the empty row under it can set a title apart.
+        return 1 if len(rows) > 1 and _follows_gap(rows, 1) and _names_values(rows, 1) else 0
+    width = max(widths, key=lambda width: (widths[width], width))
+    for index, texts in enumerate(filled[:-1]):
+        first = texts[min(texts)]
+        is_note = first.endswith(":") or first.startswith("#") or len(texts) * 2 <= width
+        is_short = max(texts) + 1 - margin < width or (len(texts) == 1 and width > 2)
+        if not (is_short and (is_note or _follows_gap(rows, index + 1))):
+            return index
+    return len(rows) - 1
+
+
+def _could_be_record(rows: list[Row], index: int) -> str | None:
+    """Object to a row that holds values like those below it."""
+    number, cells = rows[index]
+    kinds = {column: kind for column, text in texts_of(cells).items() if (kind := _kind(text))}
+    # Years and dates may name columns of other things, but hardly the first column.
+    is_like_values = 0 in kinds or any(kind == _usual_kind(rows, index, column) for column, kind in kinds.items())
+    if "identifier" in kinds.values() or (is_like_values and not _names_values(rows, index)):
+        return f"Row {number} looks like a record, and not like a header."
+    return None
+
+
+def _title_could_be_header(rows: list[Row], index: int) -> str | None:
+    """Object to a row that nothing sets apart, either from the title right above it or from the rows below."""
+    if index == 0 or _follows_gap(rows, index) or _names_values(rows, index):
+        return None
+    for column, name in texts_of(rows[index][1]).items():
+        if (below := _below(rows, index, column)) and _style(name) not in map(_style, below):
+            return None
+    return f"Row {rows[index - 1][0]} could be a title, or a header with too few cells."
+
+
+def _remedies(rows: list[Row], index: int) -> str:
+    (first, first_cells), (number, cells) = rows[0], rows[index]
+    names = ",".join("abcdefghijklmnopqrstuvwxyz"[: len(cells)]) + (",…" if len(cells) > 26 else "")
+    choices = " or ".join(f"--header-row {row}" for row in sorted({first, number}))
+    remedies = f"Say which row is the header with header_row ({choices})."
+    remedies += f" If there is none, name the columns with columns (--columns {names})."
+    if len(first_cells) == 1 < len(cells):
+        remedies += " If each line is one cell, name a separator that no line has with delimiter (--delimiter tab)."
+    return remedies
+
+
+def _names_values(rows: list[Row], index: int) -> bool:
+    """Tell whether the row has a word above a column of nothing but numbers, dates or identifiers."""
+    return any(
+        not _kind(name) and (below := _below(rows, index, column)) and all(map(_kind, below))
+        for column, name in texts_of(rows[index][1]).items()
+    )
+
+
+def _follows_gap(rows: list[Row], index: int) -> bool:
+    return rows[index][0] > rows[index - 1][0] + 1
+
+
+def _below(rows: list[Row], index: int, column: int) -> list[str]:
+    cells = (cells[column] for _, cells in rows[index + 1 :] if column < len(cells))
+    return [str(cell).strip() for cell in cells if is_filled(cell)]
+
+
+def _usual_kind(rows: list[Row], index: int, column: int) -> str | None:
+    kinds = Counter(map(_kind, _below(rows, index, column)))
+    return max(kinds, key=kinds.__getitem__, default=None)
+
+
+def _kind(text: str) -> str | None:
+    """Return the kind of value that the text is, or None for ordinary words."""
+    match = _VALUE.fullmatch(text) if len(text) < 300 else None
+    return match.lastgroup if match else None
+
+
+def _style(text: str) -> tuple[bool, ...]:
+    """Return a few traits in which a column's name usually differs from its values."""
+    return any(map(str.isdigit, text)), "_" in text, text.islower(), text.isupper() and len(text) > 3

@@ -5,19 +5,23 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from batchwright import bounds
+from batchwright.protocol.formats import ReadOptions
 from batchwright.refusal import TooLarge
+from batchwright.sources.files.notes import Notes
+from batchwright.sources.inputs import Converter
 
 
 class InputFile(NamedTuple):
-    """A file to read, with the text encoding and the sheet if the user named them."""
+    """A file to read, what is known about how to read it, and the notes that its reader takes."""
 
     path: Path
-    encoding: str | None = None
-    sheet: str | None = None
+    options: ReadOptions
+    converter: Converter | None
+    notes: Notes
 
 
 class Line(NamedTuple):
-    """One record and its row number in the file. `fault` says why the row does not fit the header, if it does not."""
+    """One record and its row number in the file. `fault` says why its cells cannot be trusted, if they cannot."""
 
     row: int
     record: Any

@@ -11,6 +11,8 @@ from pathlib import Path
 from batchwright.protocol.formats import Format, ReadOptions
 from batchwright.sources.files.delimited import DelimitedReader
 from batchwright.sources.files.json_records import JsonLinesReader, JsonReader
+from batchwright.sources.files.notes import Notes
+from batchwright.sources.files.parquet import ParquetReader
 from batchwright.sources.files.reader import InputFile, Line, Reader
 from batchwright.sources.files.workbook import WorkbookReader, is_workbook
 from batchwright.sources.inputs import Converter
@@ -21,17 +23,30 @@ READERS: dict[Format, Callable[[InputFile], Reader]] = {
     Format.JSON: JsonReader,
     Format.JSONL: JsonLinesReader,
     Format.XLSX: WorkbookReader,
+    Format.PARQUET: ParquetReader,
 }
+_NO_OPTIONS = ReadOptions()
 
 
 class File:
     """An uploaded file, read by its format's reader. A workbook is read as a workbook under any name or format."""
 
-    def __init__(self, path: Path, format: Format, options: ReadOptions = ReadOptions(), converter: Converter | None = None, name: str = "") -> None:
-        self.name = name
-        self._input = InputFile(path, options.encoding, options.sheet)
+    def __init__(
+        self,
+        path: Path,
+        format: Format,
+        options: ReadOptions = _NO_OPTIONS,
+        converter: Converter | None = None,
+        name: str = "",
+    ) -> None:
+        self.name = name  # Messages name the file only if it is one of several.
+        self.notes = Notes()
+        self._input = InputFile(path, options, converter, self.notes)
         self._reader = READERS[format](self._input)
-        self.is_json = self._reader.is_json
+
+    @property
+    def is_json(self) -> bool:
+        return self._reader.is_json
 
     @property
     def separator(self) -> str | None:
@@ -42,4 +57,5 @@ class File:
         """Yield the file's records with their row numbers, or raise a Refusal that says what is wrong."""
         if is_workbook(self._input.path):
             self._reader = WorkbookReader(self._input)
-        yield from self._reader.lines()
+        self.notes.clear()
+        return self._reader.lines()
