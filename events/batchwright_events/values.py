@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
@@ -89,9 +90,32 @@ def to_json(value: Any, depth: int = 0) -> Any:
         return {str(to_json(key, depth + 1)): to_json(item, depth + 1) for key, item in fields.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [to_json(item, depth + 1) for item in value]
+    if (converted := plain(value)) is not value:
+        return to_json(converted, depth)
     if type(value) in _AS_TEXT or isinstance(value, bytes | datetime | timedelta):
         return msgspec.to_builtins(value, enc_hook=str)
     raise UnstorableValue(_unstorable_message(value))
+
+
+def plain(value: Any) -> Any:
+    """Return a scalar or array of NumPy, or a scalar of pandas, in Python's own types, and any other value as it is.
+
+    Python's times end at microseconds, so nanoseconds are dropped.
+    """
+    # Nobody can have such a value without having imported its library.
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic | numpy.ndarray):
+        if value.dtype.kind in "mM" and numpy.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
+            value = value.astype(f"{value.dtype.kind}8[us]")
+        return value if value.dtype.char in "gG" else value.tolist()  # Python has no type for a long double.
+    if type(value).__module__.startswith("pandas"):
+        match type(value).__name__:
+            case "NaTType" | "NAType":
+                return None
+            case "Timestamp":
+                return value.to_pydatetime(warn=False)
+            case "Timedelta":
+                return value.to_pytimedelta()
+    return value
 
 
 def printable(text: str) -> str:
@@ -164,6 +188,8 @@ def _to_msgpack(value: Any, depth: int, typed: bool, quick: bool) -> Any:
         return _to_msgpack(fields, depth - 1, typed, quick)
     if typed and isinstance(value, tuple):
         return _to_msgpack(tuple(value), depth - 1, typed, quick)
+    if (converted := plain(value)) is not value:
+        return _to_msgpack(converted, depth - 1, typed, quick)
     raise UnstorableValue(_unstorable_message(value))
 
 

@@ -7,12 +7,11 @@ that script again, and could not get a notebook's class at all.
 import logging
 import runpy
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -27,8 +26,10 @@ from batchwright.cli.terminal import say
 from batchwright.client.client import Client
 from batchwright.client.discovery import settings_of_django
 from batchwright.logs import configure_logs
-from batchwright.protocol.formats import format_of_file
+from batchwright.protocol.files import Paths
+from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.params import params_to_submit
+from batchwright.protocol.records import records_of
 from batchwright.refusal import Invalid, WrongStatus
 from batchwright.settings import Settings, load_settings
 from batchwright.sources.pages import pages_of
@@ -41,11 +42,14 @@ def run(
     job: Job | type[Job],
     *,
     records: Iterable[Any] | None = None,
-    file: str | PathLike[str] | None = None,
+    file: Paths | None = None,
     db: str | PathLike[str] | None = None,
     data_dir: str | PathLike[str] | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    header_row: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
     new: bool = False,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
@@ -64,8 +68,8 @@ def run(
     submission = {"job": cls.__name__, "params": {} if isinstance(job, type) else params_to_submit(job), **options}
     pages = None
     if records is not None:
-        submission["requests"], pages = [], list(pages_of(records, typed=hasattr(cls, "Input")))
-    upload = _upload_of(file, encoding, sheet)
+        submission["requests"], pages = [], list(pages_of(records_of(records), typed=hasattr(cls, "Input")))
+    upload = Upload.of(file, ReadOptions.of(sheet, encoding, header_row, columns, delimiter))
     places = {name: fspath(place) for name, place in (("db", db), ("data_dir", data_dir)) if place is not None}
     chosen = _settings_for(cls, {**(settings or {}), **places})
     start_worker = partial(
@@ -83,16 +87,6 @@ def run(
     if has_all_succeeded or ran.job.outcome is not Outcome.SUCCESS:
         service.mark_finished(id)
     return ran
-
-
-def _upload_of(file: str | PathLike[str] | None, encoding: str | None, sheet: str | None) -> Upload | None:
-    if file is None:
-        if sheet or encoding:
-            raise Invalid("`sheet` and `encoding` go with `file`.")
-        return None
-    if not (path := Path(file)).is_file():
-        raise Invalid(f"There is no file {path}.")
-    return Upload(path, format_of_file(path), encoding, sheet)
 
 
 def _settings_for(cls: type[Job], given: Mapping[str, Any]) -> Settings:

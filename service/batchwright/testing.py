@@ -6,7 +6,7 @@ and breakpoints reach it, and the time-out and memory limit do not apply. The cl
 
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime, timedelta
@@ -24,9 +24,11 @@ from batchwright.app.results import NO_LIMIT, Run, collect
 from batchwright.app.startup import open_service
 from batchwright.authoring.jobs import Hooks, Job
 from batchwright.engine.state import NEVER
-from batchwright.protocol.formats import format_of_file
+from batchwright.protocol.files import Paths
+from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.messages import Setup
 from batchwright.protocol.params import params_to_submit
+from batchwright.protocol.records import records_of
 from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings, merge_settings
 from batchwright.sources.pages import pages_of
@@ -49,7 +51,12 @@ def run(
     job: Job | type[Job],
     *,
     records: Iterable[Any] | None = None,
-    file: str | PathLike[str] | None = None,
+    file: Paths | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    header_row: int | None = None,
+    columns: str | Sequence[str] | None = None,
+    delimiter: str | None = None,
     db: "str | PathLike[str] | sqlalchemy.Engine | sqlalchemy.Connection | None" = None,
     hooks: Hooks | None = None,
     settings: dict[str, Any] | None = None,
@@ -64,7 +71,8 @@ def run(
     params = {} if isinstance(job, type) else params_to_submit(job)
     submission = {"job": cls.__name__, "params": params, **fields}
     if records is not None:
-        submission["requests"] = []
+        submission["requests"], records = [], records_of(records)
+    upload = Upload.of(file, ReadOptions.of(sheet, encoding, header_row, columns, delimiter))
     # The service gets a thread of its own, since the caller may already be running an event loop.
     with tempfile.TemporaryDirectory() as folder, ExitStack() as loans, ThreadPoolExecutor(1) as thread:
         merged = merge_settings(
@@ -73,7 +81,6 @@ def run(
             {"data_dir": f"{folder}/data"},
             {"db": _address_of(db, Path(folder), loans)} if db else {},
         )
-        upload = Upload(Path(file), format_of_file(Path(file))) if file else None
         return thread.submit(anyio.run, _run, cls, hooks, merged, submission, records, upload).result()
 
 
@@ -102,9 +109,10 @@ async def _run(
     file: Upload | None,
 ) -> Run:
     start_worker = partial(_start_worker, Registry([*descendants(Job), cls], hooks))
-    async with open_service(
-        settings, runs_all_jobs=False, clock=_SkippingClock(), start_worker=start_worker
-    ) as service:
+    async with (
+        open_service(settings, runs_all_jobs=False, clock=_SkippingClock(), start_worker=start_worker) as service,
+        service.intake.unpacked(file) as file,
+    ):
         new = await service.intake.review(msgspec.json.encode(submission), _ACTOR, file)
         if records is not None:  # The records bypass JSON, so that they keep their types.
             new.pages = list(pages_of(records, typed=hasattr(cls, "Input")))

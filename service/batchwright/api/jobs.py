@@ -52,7 +52,7 @@ async def submit_job(call: Call) -> JobView:
 
 @routes.add("POST", "/v1/uploads", Role.OPERATOR, status=201, takes=Upload, header="Idempotency-Key")
 async def submit_file(call: Call, query: FileSubmission) -> JobView:
-    """Submit a job whose records are the file in the body. A file that cannot be read creates nothing."""
+    """Submit a job whose records are the file in the body, or those of a tar archive. A bad file creates nothing."""
     async with call.upload(query) as file:
         id = await call.service.intake.submit(query.submission.encode(), call.caller.name, file, _idempotency_key(call))
     return await call.service.job(id)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from batchwright import __version__
 from batchwright.api.routes import Route
 from batchwright.app.intake import Upload
-from batchwright.protocol.formats import Format
+from batchwright.protocol.formats import GZIP, TAR, Format
 from batchwright.protocol.http import Problem
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -62,7 +62,7 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
         "responses": {str(route.status): {"description": "Done.", "content": content}, "4XX": problem, "503": problem},
     }
     if route.takes is Upload:
-        operation["requestBody"] = {"required": True, "content": {format.value: {} for format in Format}}
+        operation["requestBody"] = {"required": True, "content": {str(kind): {} for kind in (*Format, GZIP, TAR)}}
     elif body := _body_type(route):
         is_required = any(field.required for field in msgspec.structs.fields(body))
         operation["requestBody"] = {"required": is_required, "content": {"application/json": {"schema": schemas[body]}}}

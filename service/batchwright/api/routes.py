@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import anyio
@@ -15,9 +16,12 @@ from batchwright import bounds
 from batchwright.api.access import Access, Caller, check_role
 from batchwright.app.intake import Upload
 from batchwright.app.service import Service
+from batchwright.app.unpacking import extract_files, unpack_files
 from batchwright.engine.state import Command
-from batchwright.protocol.formats import format_of_media_type
-from batchwright.refusal import Invalid, TooLarge
+from batchwright.protocol.files import RecordFile
+from batchwright.protocol.formats import GZIP, TAR, Format, ReadOptions, format_of_media_type
+from batchwright.protocol.sniffing import format_of_content
+from batchwright.refusal import Invalid, TooLarge, UnsupportedType
 from batchwright.validation import in_utc
 from batchwright_events.statuses import Role
 from batchwright_projections.replay import job_as_of
@@ -49,6 +53,9 @@ class AsOfPaging(Paging):
 class FileOptions(QueryString):
     sheet: str | None = None
     encoding: str | None = None
+    header_row: Annotated[int, Meta(ge=1, description="The number of the row that names the columns.")] | None = None
+    columns: Annotated[str, Meta(description="Names for a file that has no header, such as id,name.")] | None = None
+    delimiter: Annotated[str, Meta(description="The character between cells, or the word tab.")] | None = None
 
 
 @dataclass(frozen=True)
@@ -93,18 +100,24 @@ class Call:
         return b"".join([part async for part in self._read_body(bounds.BODY_BYTES, "A body", remedy)])
 
     @asynccontextmanager
-    async def upload(self, options: FileOptions) -> AsyncIterator[Upload]:
-        """Save the request's body to a temporary file, which lasts until the block ends."""
+    async def upload(self, query: FileOptions) -> AsyncIterator[Upload]:
+        """Save the request's body as temporary files, unpacked, which last until the block ends."""
         media_type, *parameters = self.request.headers.get("content-type", "").lower().replace(" ", "").split(";")
-        format = format_of_media_type(media_type)
+        format = None if media_type in (GZIP, "application/x-gzip", TAR) else format_of_media_type(media_type)
+        if self.request.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "x-gzip"):
+            raise UnsupportedType("The only Content-Encoding that a file can have is gzip.")
         charset = next(
             (each.removeprefix("charset=").strip('"') for each in parameters if each.startswith("charset=")), None
+        )
+        options = ReadOptions.of(
+            query.sheet, query.encoding or charset, query.header_row, query.columns, query.delimiter
         )
         with self.service.folder.scratch() as scratch:
             async with await anyio.open_file(scratch / "upload", "wb") as file:
                 async for part in self._read_body(bounds.UPLOAD_BYTES, "A file", "Send it in parts."):
                     await file.write(part)
-            yield Upload(scratch / "upload", format, options.encoding or charset, options.sheet)
+            files = await anyio.to_thread.run_sync(_files_in, scratch / "upload", media_type, format)
+            yield Upload(files, options)
 
     async def _read_body(self, limit: int, what: str, remedy: str) -> AsyncIterator[bytes]:
         """Yield the body in pieces, and raise TooLarge if it has more than `limit` bytes."""
@@ -115,6 +128,13 @@ class Call:
             if (limit := limit - len(part)) < 0:
                 raise too_large
             yield part
+
+
+def _files_in(body: Path, media_type: str, format: Format | None) -> list[RecordFile]:
+    """Unpack a saved body into the folder that it is in."""
+    if media_type == TAR:
+        return unpack_files(extract_files(body, body.parent), body.parent)
+    return unpack_files([RecordFile(body, format or format_of_content(body), "The file")], body.parent)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -12,6 +12,7 @@ import msgspec
 
 from batchwright.app import rerun
 from batchwright.app.instance import Instance
+from batchwright.app.unpacking import unpack_files
 from batchwright.engine.commands.submissions import (
     AddStaged,
     AlreadySubmitted,
@@ -22,7 +23,8 @@ from batchwright.engine.commands.submissions import (
     earlier_job,
 )
 from batchwright.protocol import messages as p
-from batchwright.protocol.formats import Format
+from batchwright.protocol.files import Paths, RecordFile, find_files, paths_of
+from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.submission import NewJob
 from batchwright.refusal import Invalid, refusal_of
 from batchwright.sources.files.spool import read_spool
@@ -41,17 +43,37 @@ _READ_TIMEOUT_S = 3600
 
 
 class Upload(NamedTuple):
-    """A file of records that is on disk, and how to read it."""
+    """The files that hold a job's records, and how to read them."""
 
-    path: Path
-    format: Format
-    encoding: str | None = None
-    sheet: str | None = None
+    files: list[RecordFile]
+    options: ReadOptions
+    # The paths that the user gave, by which `run` knows an input again after it has been edited.
+    places: tuple[Path, ...] = ()
+
+    @classmethod
+    def of(cls, given: Paths | None, options: ReadOptions) -> Self | None:
+        """Return the upload of a file, a folder or a list of them, or None if none is given."""
+        if given is None:
+            if options != ReadOptions():
+                raise Invalid("`sheet`, `encoding`, `header_row`, `columns` and `delimiter` go with `file`.")
+            return None
+        paths = paths_of(given)
+        return cls(find_files(paths), options, tuple(path.resolve() for path in paths))
 
     def digest(self) -> bytes:
-        """Return a value that identifies the file's content and the chosen sheet."""
-        with self.path.open("rb") as file:
-            return file_digest(file, "sha256").digest() + (self.sheet or "").encode()
+        """Return a value that identifies the files' content and the options that decide which records they give."""
+        digest = b""
+        for file in self.files:
+            with file.path.open("rb") as content:
+                digest += file_digest(content, "sha256").digest()
+        # Ledgers hold digests of the content and the sheet alone, so the other options add nothing unless they are set.
+        layout = [self.options.header_row, self.options.columns, self.options.delimiter]
+        return digest + (self.options.sheet or "").encode() + (msgspec.json.encode(layout) if any(layout) else b"")
+
+
+class _Spool(NamedTuple):
+    path: Path
+    warnings: list[str]
 
 
 class Intake:
@@ -67,6 +89,15 @@ class Intake:
             return await self._ask_worker(
                 p.Describe(with_databases), p.Described, _REVIEW_TIMEOUT_S, "Loading the job classes"
             )
+
+    @asynccontextmanager
+    async def unpacked(self, upload: Upload | None) -> AsyncIterator[Upload | None]:
+        """Yield the upload with its gzip files unpacked, as the other methods need it."""
+        if upload is None:
+            yield None
+            return
+        with self._instance.folder.scratch() as scratch:
+            yield upload._replace(files=await anyio.to_thread.run_sync(unpack_files, upload.files, scratch))
 
     async def review(self, submission: bytes, actor: str, file: Upload | None = None) -> NewJob:
         """Have a worker validate a submission against its job class. Nothing is recorded yet."""
@@ -109,7 +140,7 @@ class Intake:
         """Record a validated job, with the records of its file if it has one, and return its id."""
         if file is None:
             return await self._submit(Submit(new, actor, idempotency))
-        async with self._spooled(file) as spool:  # The file is read first, so that a bad file creates no job.
+        async with self._spooled(file, new.spec.job) as spool:  # A bad file is refused before there is a job.
             id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
             async with self._upload_locks.setdefault(id, anyio.Lock()):
                 job = await self._instance.job(id)  # A repeated call skips the steps that the first call completed.
@@ -120,7 +151,8 @@ class Intake:
         return id
 
     async def add_requests(self, job: str, file: Upload, actor: str) -> None:
-        async with self._spooled(file) as spool, self._upload_locks.setdefault(job, anyio.Lock()):
+        job_class = (await self._instance.reader().job(job)).spec.job
+        async with self._spooled(file, job_class) as spool, self._upload_locks.setdefault(job, anyio.Lock()):
             await self._add_spooled(job, spool, actor)
 
     async def _submit(self, command: Submit) -> str:
@@ -130,21 +162,22 @@ class Intake:
             return earlier.job
 
     @asynccontextmanager
-    async def _spooled(self, upload: Upload) -> AsyncIterator[Path]:
-        """Have a worker read the file into a temporary spool of pages, and yield its path. Refuse a bad file."""
+    async def _spooled(self, upload: Upload, job_class: str) -> AsyncIterator[_Spool]:
+        """Have a worker read the files into a temporary spool of pages, and yield it. Refuse a bad file."""
         with self._instance.folder.scratch() as scratch:
-            order = p.ReadFile(str(upload.path), upload.format, str(scratch / "spool"), upload.encoding, upload.sheet)
+            files = [(str(file.path), file.format, file.name) for file in upload.files]
+            order = p.ReadFiles(job_class, files, upload.options, str(scratch / "spool"))
             async with self._file_readers:
-                await self._ask_worker(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
-            yield scratch / "spool"
+                spooled = await self._ask_worker(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
+            yield _Spool(scratch / "spool", spooled.warnings)
 
-    async def _add_spooled(self, job: str, spool: Path, actor: str) -> None:
+    async def _add_spooled(self, job: str, spool: _Spool, actor: str) -> None:
         """Add the spooled records to the job, all or none, by staging them first and adding them in one commit."""
         await self._instance.execute(DiscardStaged(job), actor)
-        with spool.open("rb") as file:
+        with spool.path.open("rb") as file:
             for pages in pages_per_commit(read_spool(file)):
                 await self._instance.execute(Stage(job, pages), actor)
-        await self._instance.execute(AddStaged(job), actor)
+        await self._instance.execute(AddStaged(job, spool.warnings), actor)
 
     async def _ask_worker(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
         """Send an order to a worker and return its reply. `task` names the work in a refusal."""

@@ -45,17 +45,20 @@ class Service(Instance):
         started. `say` shows a message to the user. The caller follows the job, and calls `mark_finished` once it has
         shown how the job and its chain ended. `pages` hold records that bypass JSON, so that they keep their types.
         """
-        digest = await digest_of(file)
-        new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
-        if pages is not None:
-            new.pages = pages
-            new.signature = new.signature and rerun.signature_of(new, digest)
-        self.folder.remember(self.settings)
-        last = await rerun.same_job(self.reader(), new, digest, submission.get("params", ())) if new.signature else None
-        if last and not afresh and last.status is not Status.NEW and await self._continue(last, submission, actor, say):
-            id = last.id
-        else:
-            id = await self._start_afresh(new, actor, file, last, is_confirmed=afresh, say=say)
+        async with self.intake.unpacked(file) as file:
+            digest = await digest_of(file)
+            new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
+            if pages is not None:
+                new.pages = pages
+                new.signature = new.signature and rerun.signature_of(new, digest)
+            self.folder.remember(self.settings)
+            given = submission.get("params", ())
+            last = await rerun.same_job(self.reader(), new, digest, given) if new.signature else None
+            earlier = last if last and not afresh and last.status is not Status.NEW else None
+            if earlier and await self._continue(earlier, submission, actor, say):
+                id = earlier.id
+            else:
+                id = await self._start_afresh(new, actor, file, last, is_confirmed=afresh, say=say)
         self.folder.remember(self.settings, id)
         self.folder.unfinished_marker(id).touch()
         await self._allow_with_children(id)
@@ -140,7 +143,7 @@ class Service(Instance):
         """
         input_key, of_same_file = None, None
         if file and new.signature:
-            input_key = repr([new.spec.job, new.spec.databases, file.path.resolve()])
+            input_key = repr([new.spec.job, new.spec.databases, *file.places])
             if earlier_id := self.folder.job_of_input(input_key):
                 rows = self.reader().rows
                 of_same_file = await rows.resolve(rows.find, JOBS, earlier_id)

@@ -43,20 +43,16 @@ def submit(
     name
         The job's class.
     """
+    from batchwright.cli.inputs import input_paths, read_options_of
     from batchwright.cli.submissions import build_submission
 
     def send(client: "Client") -> "JobView":
         fields = build_submission(name, job, client.job_classes())
-        return client.submit(
-            **fields,
-            start=start,
-            file=job.input,
-            sheet=job.sheet,
-            encoding=job.encoding,
-            idempotency_key=idempotency_key,
-        )
+        options = read_options_of(job).as_query()
+        return client.submit(**fields, **options, start=start, file=paths or None, idempotency_key=idempotency_key)
 
-    return _send_and_follow(send, None, where, wait, as_json)
+    with input_paths(job) as paths:
+        return _send_and_follow(send, None, where, wait, as_json)
 
 
 def start(job: JobId, /, *, wait: Wait = False, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> int:

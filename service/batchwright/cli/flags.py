@@ -95,12 +95,19 @@ class JobFlags(Flags):
 
     param: Annotated[list[str] | None, Parameter(name=("--param", "-p"), negative=())] = None
     """A parameter, as name=value. Repeat it for more."""
-    input: str | None = None
-    """A file of records: CSV, TSV, JSON, JSON Lines or xlsx."""
+    input: Annotated[list[str] | None, Parameter(negative=(), allow_leading_hyphen=True)] = None
+    """A file of records (CSV, TSV, JSON, JSON Lines, xlsx or Parquet, also as .gz), a folder of them, or - for standard
+    input. Repeat it for more."""
     sheet: str | None = None
     """The sheet of a workbook that has several."""
     encoding: str | None = None
     """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252, such as cp1250."""
+    header_row: int | None = None
+    """The number of the row that names the columns, counted from 1."""
+    columns: str | None = None
+    """The names of the columns of a file that has no header, with commas between them."""
+    delimiter: str | None = None
+    """The character between cells, or the word tab."""
     query: str | None = None
     """A SELECT that gives the records, with --key or --snapshot."""
     soql: str | None = None

@@ -36,10 +36,10 @@ def run(
     forkserver.warm_up()
     from batchwright.app.intake import Upload
     from batchwright.cli.hosting import host, user_name
+    from batchwright.cli.inputs import input_paths, read_options_of
     from batchwright.cli.progress import follow_to_end
     from batchwright.cli.submissions import build_submission, choose_class
     from batchwright.logs import configure_logs
-    from batchwright.protocol.formats import format_of_file
     from batchwright.settings import load_settings
 
     source, name = _split_target(target)
@@ -47,10 +47,12 @@ def run(
     if not settings.jobs:
         raise Invalid(f"Say where {name} is, as in jobs.py:{name}, or list the file under `jobs` in batchwright.toml.")
     configure_logs(settings.log_level)
-    with host(settings, checked=True) as (service, client, portal, _):
+    with input_paths(job) as paths, host(settings, checked=True) as (service, client, portal, _):
         classes = client.job_classes()
         submission = build_submission(choose_class(name, classes), job, classes)
-        file = Upload(Path(job.input), format_of_file(Path(job.input)), job.encoding, job.sheet) if job.input else None
+        file = Upload.of(paths or None, read_options_of(job))
+        # Standard input is saved to another path each time, and is known again by its name, "-".
+        file = file and file._replace(places=tuple(Path(name).resolve() for name in job.input or ()))
         id = portal.call(partial(service.run, submission, user_name(), file, afresh=new, say=say))
         code = follow_to_end(client, id, as_json=as_json, is_hosted_here=True)
         has_unfinished_chain = code and client.job(id).outcome is Outcome.SUCCESS

@@ -1,11 +1,11 @@
 """Builds a submission from the flags of a command."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from batchwright.cli.flags import JobFlags
+from batchwright.cli.inputs import read_options_of
 from batchwright.cli.options import parse_options
 from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid, suggest
@@ -14,14 +14,11 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def build_submission(name: str, flags: JobFlags, classes: list[JobClass]) -> dict[str, Any]:
-    """Return the submission of the job class `name`. The file of `--input` is checked, but the caller sends it."""
+    """Return the submission of the job class `name`. The caller sends the files of `--input`."""
     fields = parse_options(flags.given())
     pairs, sql, key, snapshot = (fields.pop(flag, None) for flag in ("param", "query", "key", "snapshot"))
-    file, sheet, encoding = (fields.pop(flag, None) for flag in ("input", "sheet", "encoding"))
-    if file is not None and not Path(file).is_file():
-        raise Invalid(f"There is no file {file}.")
-    if (sheet or encoding) and not file:
-        raise Invalid("--sheet and --encoding go with --input.")
+    for flag in ("input", *read_options_of(flags).__struct_fields__):
+        fields.pop(flag, None)
     if sql:
         fields["query"] = {
             "sql": sql,

@@ -1,8 +1,7 @@
 """Sends HTTP requests to a service from an event loop, by the rules in `transport.py`."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
-from pathlib import Path
+from contextlib import aclosing, closing, suppress
 from typing import TypeVar, cast
 
 import anyio
@@ -10,10 +9,9 @@ import httpx2
 
 from batchwright.client.calls import Call, Events, Pages, Plan
 from batchwright.client.transport import RECONNECT_PAUSE_S, Endpoint, Retries, json_of
+from batchwright.client.uploads import FileBody
 
 T = TypeVar("T")
-
-_BLOCK_BYTES = 256 * 1024
 
 
 class AsyncTransport:
@@ -75,12 +73,13 @@ class AsyncTransport:
 
     async def _send(self, call: Call, *, stream: bool) -> httpx2.Response:
         options = self._endpoint.request_options(call)
-        if not isinstance(call.body, Path):
+        if not isinstance(call.body, FileBody):
             return await self._http.send(self._http.build_request(**options, content=json_of(call)), stream=stream)
-        async with await anyio.open_file(call.body, "rb") as file, aclosing(_blocks_of(file)) as blocks:
+        async with aclosing(_blocks_of(call.body)) as blocks:
             return await self._http.send(self._http.build_request(**options, content=blocks), stream=stream)
 
 
-async def _blocks_of(file: anyio.AsyncFile[bytes]) -> AsyncGenerator[bytes]:
-    while block := await file.read(_BLOCK_BYTES):
-        yield block
+async def _blocks_of(body: FileBody) -> AsyncGenerator[bytes]:
+    with closing(body.blocks()) as blocks:
+        while block := await anyio.to_thread.run_sync(next, blocks, b""):
+            yield block

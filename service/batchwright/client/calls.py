@@ -19,7 +19,7 @@ class Call:
 
     method: str
     path: str
-    body: Any = None  # A Path is sent as a file, and anything else as JSON.
+    body: Any = None  # Anything but a FileBody is sent as JSON.
     params: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     timeout_s: float | None = 0  # This is added to the usual time-out, and None means no limit.

@@ -4,9 +4,8 @@ import math
 import os
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import IO, Any, Literal
 from urllib.parse import quote
 
@@ -15,8 +14,12 @@ import msgspec
 from batchwright.authoring.jobs import Job
 from batchwright.client.calls import Call, Events, Pages, Plan, call
 from batchwright.client.methods import returns, yields
+from batchwright.client.uploads import FileBody
+from batchwright.protocol.files import Paths
+from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.http import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.protocol.params import params_to_submit
+from batchwright.protocol.records import records_of
 from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid
 from batchwright_events.statuses import ENDED
@@ -54,16 +57,19 @@ class Routes:
         params: Mapping[str, Any] | None = None,
         *,
         records: Iterable[Any] | None = None,
-        file: File | None = None,
+        file: Paths | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
+        header_row: int | None = None,
+        columns: str | Sequence[str] | None = None,
+        delimiter: str | None = None,
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Plan[JobView]:
         """Submit a job: an instance, whose fields are its parameters, or a class or its name, with `params`.
 
         `fields` are any other fields of a submission, such as options. `records` is shorthand for `requests` that have
-        only an input, and `file` uploads the records from a file.
+        only an input, and may be a data frame. `file` uploads the records from a file, a folder, or a list of them.
         """
         if isinstance(job, Job):
             if params:
@@ -72,18 +78,20 @@ class Routes:
             job = type(job)
         submission = {"job": job.__name__ if isinstance(job, type) else job, "params": dict(params or {}), **fields}
         if records is not None:
-            submission["requests"] = [{"input": record} for record in records]
+            submission["requests"] = _requests_of(records)
         headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
         if file is None:
             return call(JobView, "POST", "/v1/jobs", submission, headers=headers)
-        query = {"submission": msgspec.json.encode(submission).decode(), "sheet": sheet, "encoding": encoding}
-        return call(JobView, "POST", "/v1/uploads", Path(file), params=query, headers=headers, timeout_s=None)
+        query = ReadOptions.of(sheet, encoding, header_row, columns, delimiter).as_query()
+        query["submission"] = msgspec.json.encode(submission).decode()
+        return call(JobView, "POST", "/v1/uploads", FileBody(file), params=query, headers=headers, timeout_s=None)
 
     @returns
-    def add_requests(self, /, id: str, records: File | Iterable[Any], **file_options: str) -> Plan[JobView]:
-        """Add records, or a file of them, to a New job. For a file, `sheet` and `encoding` may be given."""
-        body = Path(records) if isinstance(records, str | os.PathLike) else [{"input": record} for record in records]
-        return call(JobView, "POST", _path(id, "requests"), body, params=file_options, timeout_s=None)
+    def add_requests(self, /, id: str, records: File | Iterable[Any], **file_options: Any) -> Plan[JobView]:
+        """Add records, a data frame, a file or a folder to a New job. `file_options` are those of `submit`."""
+        body = FileBody(records) if isinstance(records, str | os.PathLike) else _requests_of(records)
+        query = ReadOptions.of(**file_options).as_query()
+        return call(JobView, "POST", _path(id, "requests"), body, params=query, timeout_s=None)
 
     @returns
     def job(self, id: str, *, as_of: AsOf = None) -> Plan[JobView]:
@@ -280,6 +288,10 @@ class Routes:
     @returns
     def revoke_token(self, name: str) -> Plan[None]:
         yield Call("DELETE", f"/v1/tokens/{quote(name, safe='')}")
+
+
+def _requests_of(records: Iterable[Any]) -> list[dict[str, Any]]:
+    return [{"input": record} for record in records_of(records)]
 
 
 def _path(id: str, *segments: object) -> str:

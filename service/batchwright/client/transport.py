@@ -3,16 +3,16 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, nullcontext, suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import httpx2
 import msgspec
 
 from batchwright.client.calls import Call, Events, Pages, Plan
-from batchwright.protocol.formats import format_of_file
+from batchwright.client.uploads import FileBody
 from batchwright.protocol.http import Problem
 from batchwright.refusal import Invalid, Refusal, Unavailable, refusal_of
+from batchwright_events import values
 
 T = TypeVar("T")
 
@@ -43,13 +43,13 @@ class Endpoint:
 
     def request_options(self, call: Call) -> dict[str, Any]:
         """Return what the HTTP library needs to build the request, except its content."""
-        content_type = format_of_file(call.body) if isinstance(call.body, Path) else "application/json"
+        headers = call.body.headers() if isinstance(call.body, FileBody) else {"Content-Type": "application/json"}
         timeout_s = None if call.timeout_s is None else self.timeout_s + call.timeout_s
         return {
             "method": call.method,
             "url": call.path,
             "params": {name: msgspec.to_builtins(value) for name, value in call.params.items() if value is not None},
-            "headers": {"Content-Type": content_type, **call.headers},
+            "headers": {**headers, **call.headers},
             "timeout": httpx2.Timeout(timeout_s, connect=self.timeout_s),
         }
 
@@ -132,7 +132,8 @@ class Transport:
         retries, options = Retries(self._endpoint, call), self._endpoint.request_options(call)
         while True:
             try:
-                with call.body.open("rb") if isinstance(call.body, Path) else nullcontext(json_of(call)) as content:
+                is_file = isinstance(call.body, FileBody)
+                with closing(call.body.blocks()) if is_file else nullcontext(json_of(call)) as content:
                     response = self._http.send(self._http.build_request(**options, content=content), stream=stream)
                 if response.is_success:
                     return response
@@ -144,4 +145,10 @@ class Transport:
 
 
 def json_of(call: Call) -> bytes | None:
-    return None if call.body is None else msgspec.json.encode(call.body)
+    return None if call.body is None else msgspec.json.encode(call.body, enc_hook=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if (plain := values.plain(value)) is value:
+        raise TypeError(f"A value of type {type(value).__name__} cannot be sent as JSON.")
+    return plain

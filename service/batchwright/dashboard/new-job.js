@@ -14,7 +14,16 @@ const MEDIA_TYPES = {
   xlsx: WORKBOOK,
   xls: WORKBOOK,
   ods: WORKBOOK,
+  parquet: "application/vnd.apache.parquet",
 };
+const SUFFIXES = ["csv", "txt", ...Object.keys(MEDIA_TYPES), "gz"].map((suffix) => `.${suffix}`).join(",");
+const READ_OPTIONS = ["sheet", "encoding", "header_row", "columns", "delimiter"];
+
+// The service knows gzip by its first bytes, so the media type is that of the file within.
+function mediaTypeOf(file) {
+  const suffix = file.name.toLowerCase().replace(/\.gz$/, "").split(".").at(-1);
+  return MEDIA_TYPES[suffix] ?? "text/csv";
+}
 
 export async function newJobPage(page) {
   // The idempotency key keeps a second click from submitting a second job.
@@ -23,7 +32,7 @@ export async function newJobPage(page) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    const { file, sheet, sql, column, "option.scheduled_at": start } = event.target.elements;
+    const { file, sql, column, "option.scheduled_at": start } = event.target.elements;
     try {
       const submission = submissionForm(chosen, optionSchemas).read(event.target);
       if (sql?.value)
@@ -36,13 +45,10 @@ export async function newJobPage(page) {
       const upload = file?.files[0];
       const headers = {
         "Idempotency-Key": idempotencyKey,
-        "Content-Type": upload
-          ? (MEDIA_TYPES[upload.name.toLowerCase().split(".").at(-1)] ?? "text/csv")
-          : "application/json",
+        "Content-Type": upload ? mediaTypeOf(upload) : "application/json",
       };
-      const path = upload
-        ? url("v1/uploads", { submission: JSON.stringify(submission), sheet: sheet.value })
-        : "v1/jobs";
+      const options = Object.fromEntries(READ_OPTIONS.map((name) => [name, event.target.elements[name]?.value]));
+      const path = upload ? url("v1/uploads", { submission: JSON.stringify(submission), ...options }) : "v1/jobs";
       location.hash = `#/jobs/${(await send("POST", path, upload ?? submission, headers)).id}`;
     } catch (error) {
       [problem, isSending] = [error.message, false];
@@ -66,10 +72,17 @@ export async function newJobPage(page) {
           "div.stack",
           field(
             "File",
-            h("input", { name: "file", type: "file", accept: ".csv,.tsv,.txt,.json,.jsonl,.ndjson,.xlsx,.xls,.ods" }),
-            columns || "CSV, TSV, JSON, JSON Lines or xlsx",
+            h("input", { name: "file", type: "file", accept: SUFFIXES }),
+            columns || "CSV, TSV, JSON, JSON Lines, xlsx or Parquet, also as .gz",
           ),
-          field("Sheet", h("input", { name: "sheet" }), "For a workbook with several"),
+          h(
+            "div.fields",
+            field("Sheet", h("input", { name: "sheet" }), "For a workbook with several"),
+            field("Header row", h("input", { name: "header_row", type: "number", min: 1 }), "Counted from 1"),
+            field("Columns", h("input", { name: "columns", placeholder: "id,name" }), "If there is no header"),
+            field("Delimiter", h("input", { name: "delimiter" }), "One character, or “tab”"),
+            field("Encoding", h("input", { name: "encoding" }), "Such as cp1250"),
+          ),
         ),
         h(
           "div.stack",

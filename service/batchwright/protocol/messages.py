@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from batchwright.databases.types import Address
-from batchwright.protocol.formats import Format
+from batchwright.protocol.formats import Format, ReadOptions
 from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import Report
 from batchwright.protocol.submission import JobClass, NewJob
@@ -135,14 +135,13 @@ class Review(Message):
     undoes: Undone | None = None  # If this is set, the submission is an UndoSubmission.
 
 
-class ReadFile(Message):
-    """An order to read an uploaded file, and to write its records as pages to the path in `spool`."""
+class ReadFiles(Message):
+    """An order to read uploaded files for a job class, and to write their records as pages to the path in `spool`."""
 
-    path: str
-    format: Format
+    job: str
+    files: list[tuple[str, Format, str]]  # Each has a path, a format, and the name that its user knows.
+    options: ReadOptions
     spool: str
-    encoding: str | None = None
-    sheet: str | None = None
 
 
 class Settle(Message):
@@ -175,7 +174,7 @@ class Answer(Message):
     payloads: list[tuple[int, bytes]] = []  # Each comes with its position.
 
 
-Order = RunAttempt | Describe | LoadCode | Review | ReadFile | Settle | Sweep
+Order = RunAttempt | Describe | LoadCode | Review | ReadFiles | Settle | Sweep
 
 
 class Log(Message):
@@ -255,6 +254,7 @@ class Refused(Message):
 
 class Spooled(Message):
     count: int
+    warnings: list[str] = []
 
 
 class Settled(Message):

@@ -1,18 +1,22 @@
-"""A list, a generator or any other iterable as a source. Its records are stored whole."""
+"""A list, a generator, a data frame or any other iterable as a source. Its records are stored whole."""
 
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from typing import Any
 
+from batchwright.authoring.errors import UsageError
 from batchwright.databases.stored import Annotator
 from batchwright.databases.transaction import Transaction
+from batchwright.protocol.frames import is_from_frame_library
+from batchwright.protocol.records import records_of
 from batchwright.protocol.report import Prepared
+from batchwright.refusal import Invalid
 from batchwright.sources.source import RecordSink
 
 WaitFor = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
-def is_iterable_of_records(given: object) -> bool:
-    return isinstance(given, Iterable | AsyncIterable) and not isinstance(given, str | bytes | Mapping)
+def is_iterable(given: object) -> bool:
+    return isinstance(given, Iterable | AsyncIterable) or is_from_frame_library(given)
 
 
 class IterableSource:
@@ -26,7 +30,10 @@ class IterableSource:
 
     def prepare(self, given: Iterable[Any] | AsyncIterable[Any], sink: RecordSink) -> Prepared:
         transaction = self._transaction
-        records = self._iterate_async(given) if isinstance(given, AsyncIterable) else given
+        try:
+            records = self._iterate_async(given) if isinstance(given, AsyncIterable) else records_of(given)
+        except Invalid as refusal:
+            raise UsageError(f"start must return a Query or an iterable of records. {refusal.detail}") from None
         annotator = Annotator(
             transaction.origins, lambda: transaction.reads if transaction.sessions else None, typed=self._typed
         )

@@ -95,7 +95,7 @@ class WorkerRuntime:
         """Tell whether the order needs a new worker, because the code may have changed since this one loaded it."""
         registry = self._registry
         if not isinstance(order, p.RunAttempt):
-            return isinstance(order, p.Describe | p.Review | p.LoadCode) and registry.is_stale()
+            return isinstance(order, p.Describe | p.Review | p.ReadFiles | p.LoadCode) and registry.is_stale()
         # Whatever kept the class from loading, such as a missing package, may have been fixed.
         if order.spec.job not in registry.classes and not order.spec.undoes:
             return True
@@ -119,9 +119,8 @@ class WorkerRuntime:
                     fields = parse_json(order.submission)
                     job = review(self._environment, fields, order.actor, has_file=order.has_file, undoes=order.undoes)
                     return p.Accepted(job)
-                case p.ReadFile():
-                    file, setup = File(Path(order.path), order.format, order.encoding, order.sheet), self._setup
-                    return p.Spooled(write_spool(file, Path(order.spool), setup.max_records, setup.timezone))
+                case p.ReadFiles():
+                    return self._read_files(order)
                 case p.Settle():
                     return self._settle(order)
                 case p.Sweep():
@@ -131,6 +130,15 @@ class WorkerRuntime:
                     return p.Settled()
         except Refusal as refusal:
             return p.Refused(refusal.status, refusal.code, sanitize(refusal.detail))
+
+    def _read_files(self, order: p.ReadFiles) -> p.Spooled:
+        cls = self._registry.classes.get(order.job)  # A New job can be given requests while its class is missing.
+        converter = self._environment.converter_of(cls) if cls else None
+        files = [
+            File(Path(path), format, order.options, converter, name if len(order.files) > 1 else "")
+            for path, format, name in order.files
+        ]
+        return p.Spooled(*write_spool(files, Path(order.spool), self._setup.max_records, self._setup.timezone))
 
     def _outages(self) -> dict[str, str]:
         """Ping every database, and return the error for each one that cannot be reached."""

@@ -12,7 +12,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import Query, Soql
 from batchwright.callouts.try_later import try_later_of
 from batchwright.salesforce.source import SoqlSource
-from batchwright.sources.iterable import IterableSource, is_iterable_of_records
+from batchwright.sources.iterable import IterableSource, is_iterable
 from batchwright.sources.orm import OrmSource, QueryChanged
 from batchwright.sources.query import QuerySource
 from batchwright.sources.source import Loader, Source
@@ -96,7 +96,7 @@ _SOURCES = [
     _SourceKind(lambda given: isinstance(given, Query), _query),
     _SourceKind(lambda given: isinstance(given, Soql), _soql),
     _SourceKind(lambda given: isinstance(given, RecordedChanges), lambda unit: UndoSource()),
-    _SourceKind(is_iterable_of_records, _iterable),
+    _SourceKind(is_iterable, _iterable),
 ]
 _LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {
     "sql": _query,
