@@ -29,7 +29,7 @@ def table(tmp_path):
             book.save(path)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return File(path, Format.CSV, ReadOptions(**options), kind and Converter(kind), name)
+        return File(path, Format.CSV, ReadOptions.of(**options), kind and Converter(kind), name)
 
     return file
 
@@ -50,6 +50,7 @@ def input_with(*names):
         ("id,name,\n1,Ann,x\n", [{"id": "1", "name": "Ann", "column_3": "x"}]),
         ("Notes,Notes,Notes_2\na,b,c\n", [{"Notes": "a", "Notes_3": "b", "Notes_2": "c"}]),
         ("Staff\n\nemail\na@example.com\n", [{"email": "a@example.com"}]),
+        ("place,heat\nKotel’niki,20°C\n".encode("cp1252"), [{"place": "Kotel’niki", "heat": "20°C"}]),
         ("phone,name\n'+353 1 555 0100,'t Hart\n", [{"phone": "+353 1 555 0100", "name": "'t Hart"}]),
     ],
 )

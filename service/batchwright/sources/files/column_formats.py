@@ -6,14 +6,17 @@ show, or else refused.
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, Literal
 
 from batchwright_events.records import ColumnFormat
 
 Mark = Literal[".", ","]
 
+_LONG_CELL_CHARS = 40
 _SPACES = "[ '’_\u00a0\u202f]"
 _CURRENCY = re.compile(r"^([-+]?)\s*[$€£¥]\s*|\s*[$€£¥]$")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9][0-9]?)?")
@@ -61,9 +64,7 @@ class FormatDetector:
                 name for row in rows for name, cell in row.items() if isinstance(cell, str) and cell != cell.strip()
             )
         for name in rows[0] if rows else ():
-            cells = "\n" + "\n".join(
-                [cell for row in rows if isinstance(cell := row.get(name), str) and len(cell) < 40]
-            )
+            cells = _short_texts(rows, name)
             conventions = self._conventions[name]
             # Every pattern needs one of these marks, and testing for them is far quicker than a search.
             if any(mark in cells for mark in ".,/-"):
@@ -87,6 +88,17 @@ class FormatDetector:
         for name in self._with_spaces:
             column_formats.setdefault(name, ColumnFormat()).keeps_spaces = True
         return column_formats
+
+
+def _short_texts(rows: list[dict[str, Any]], name: str) -> str:
+    """Return the column's cells that are short enough to be a number or a date, each after a line break."""
+    # Most columns are all short text, and need no test of each cell.
+    with suppress(KeyError, TypeError):
+        cells = ["", *map(itemgetter(name), rows)]
+        if max(map(len, cells)) < _LONG_CELL_CHARS:
+            return "\n".join(cells)
+    texts = (cell for row in rows if isinstance(cell := row.get(name), str) and len(cell) < _LONG_CELL_CHARS)
+    return "\n".join(["", *texts])
 
 
 def read_number(text: str, column_format: ColumnFormat) -> Decimal:

@@ -16,7 +16,6 @@ from batchwright.sources.files.table import Table
 from batchwright.sources.files.text import BYTE_ORDER_MARK, bounded_lines, open_text
 
 _SEPARATORS = ",;\t|"
-_TAB_SPELLINGS = ("tab", "\\t")
 _HEAD_CHARS = 2**18
 _SAMPLE_ROWS = 200
 # Excel lets a file name its separator in a first line such as "sep=;".
@@ -37,7 +36,8 @@ class DelimitedReader:
         options, usual = self._file.options, self._usual_separator
         with open_text(self._file) as text:
             head = text.read(_HEAD_CHARS).removeprefix(BYTE_ORDER_MARK)
-            stated = _stated_separator(options.delimiter, head)
+            declaration = _SEPARATOR_DECLARATION.match(head)
+            stated = options.delimiter or (declaration[1] if declaration else None)
             self.separator = stated or _detect_separator(head, usual, options.header_row or 1)
             table = Table(_filled_rows(text, head, self.separator), self._file)
             if table.width == 1 and not stated and self.separator != usual and self.separator in head:
@@ -69,21 +69,6 @@ def _filled_rows(text: TextIO, head: str, separator: str) -> Iterator[Row]:
             f"Row {number + 1} cannot be read: {error}. A cell that starts with a quote must end with one, and a quote "
             f"inside it is written twice. If {separator!r} is not the separator, name it with delimiter (--delimiter)."
         ) from None
-
-
-def _stated_separator(delimiter: str | None, head: str) -> str | None:
-    """Return the separator that the user or the file itself names, if either does."""
-    if delimiter is None:
-        declaration = _SEPARATOR_DECLARATION.match(head)
-        return declaration[1] if declaration else None
-    if delimiter.lower() in _TAB_SPELLINGS:
-        return "\t"
-    if len(delimiter) != 1 or delimiter in '"\r\n\0':
-        raise Invalid(
-            f"{delimiter[:20]!r} cannot separate cells. Give delimiter (--delimiter) the word tab, "
-            "or one character that is not a quote or a line break."
-        )
-    return delimiter
 
 
 class _Fit(NamedTuple):

@@ -44,7 +44,7 @@ class Table:
             if cells == repeated:
                 self._file.notes.repeated_headers.add(number, cells)
             elif is_all_used and len(cells) == width:
-                yield Line(number, dict(zip(names, cells, strict=False)))
+                yield Line(number, dict(zip(names, cells)))  # noqa: B905 - a keyword slows every row
             else:
                 yield self._uneven_line(number, cells)
 

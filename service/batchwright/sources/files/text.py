@@ -70,8 +70,9 @@ def _detect_encoding(path: Path) -> str:
     """Return Unicode if that decodes the file, or Windows-1252 if no rival gives more orderly text."""
     # With no threshold, every encoding that decodes the sample is a match, however odd the text looks.
     matches = charset_normalizer.from_bytes(_non_ascii_sample(path), cp_isolation=_ENCODINGS, threshold=math.inf)
-    ranked = sorted(matches, key=lambda m: (m.encoding not in _UNICODE, m.chaos, _ENCODINGS.index(m.encoding)))
-    best = ranked[0].encoding if ranked else "NAME"
+    chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}
+    fitting = [name for name in _ENCODINGS if name in chaos]
+    best = min(fitting, key=lambda name: 0 if name in _UNICODE else chaos[name], default="NAME")
     if best not in (*_UNICODE, "cp1252"):
         raise Invalid(f"The file is not text in UTF-8, UTF-16 or Windows-1252. {_REMEDY.format(best)}")
     return best

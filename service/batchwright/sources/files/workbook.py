@@ -80,7 +80,8 @@ def _filled_rows(sheet: CalamineSheet, uncalculated: dict[int, list[int]]) -> It
     columns = [first, last, *chain.from_iterable(uncalculated.values())]
     left, right = min(columns), max(columns)
     rows_below = repeat([""] * sheet.width, max(uncalculated, default=0) - bottom - 1)
-    for number, values in enumerate(chain(sheet.iter_rows(preserve_errors=True), rows_below), 1):
+    rows: Iterator[list[Any]] = chain(sheet.iter_rows(preserve_errors=True), rows_below)
+    for number, values in enumerate(rows, 1):
         cells: list[Any] = [""] * (first - left)
         cells += (_read_cell(value, number, column) for column, value in enumerate(values, first))
         cells += [""] * (right - last)
