@@ -14,7 +14,7 @@ from msgspec import inspect
 
 from batchwright.databases.originals import is_same
 from batchwright.databases.records import UNKNOWN
-from batchwright.sources.files.column_formats import read_moment, read_number, read_time
+from batchwright.sources.column_formats import read_moment, read_number, read_time
 from batchwright_events.records import ColumnFormat
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(("false", "no", "n", "f", "0"), False)

@@ -12,7 +12,7 @@ import msgspec
 
 from batchwright import bounds
 from batchwright.refusal import Invalid, Refusal, TooLarge
-from batchwright.sources.files.column_formats import FormatDetector, read_moment
+from batchwright.sources.column_formats import FormatDetector, read_moment
 from batchwright.sources.files.reader import Line
 from batchwright.sources.files.readers import File
 from batchwright.sources.pages import PAGE_RECORDS, BadRecord, encode_pages, page_of
