@@ -2,7 +2,19 @@
 
 import sys
 
-from benchmarks import beyond, databases, neighbour, orm_django, orm_sqlalchemy, parallel, queues, scale, undo, watching
+from benchmarks import (
+    beyond,
+    databases,
+    neighbour,
+    orm_django,
+    orm_sqlalchemy,
+    parallel,
+    queues,
+    results,
+    scale,
+    undo,
+    watching,
+)
 
 BENCHMARKS = {
     "throughput": queues.throughput,
@@ -13,6 +25,7 @@ BENCHMARKS = {
     "undo_size": undo.size,
     "neighbour": neighbour.latency,
     "self_sizing": neighbour.self_sizing,
+    "results": results.memory,
     "django": orm_django.django,
     "sqlalchemy_sqlite": orm_sqlalchemy.sqlite,
     "sqlalchemy_postgres": orm_sqlalchemy.postgres,

@@ -58,3 +58,13 @@ class CallsThenWrites(RequestJob, AllowsCallouts):
 class Stamp(RequestJob):
     def process(self, ctx, request):
         return repr(time.time())
+
+
+class Enrich(RequestJob):
+    n: int
+
+    def start(self, ctx):
+        return range(self.n)
+
+    def process(self, ctx, request):
+        return {"code": f"{request.input:07}", "score": request.input / 7}

@@ -327,6 +327,13 @@ class RequestsDetailed(Body):
     numbers: Spans
 
 
+class ResultsStored(Body):
+    """The payload has the results of requests that have just ended, by number."""
+
+    TYPE = "requests.results_stored"
+    numbers: Spans
+
+
 class ChangesRecorded(Body):
     """An attempt of an undoable job committed changes to these tables. The payload has the rows, before and after."""
 

@@ -11,6 +11,7 @@ CHUNK_BYTES = 64 * MB
 PARAMS_BYTES = 1 * MB
 STATE_BYTES = 16 * MB
 RESULT_BYTES = 1 * MB
+RESULTS_AT_ONCE_BYTES = 8 * MB  # An attempt whose requests have returned this much reports early.
 EFFECTS_BYTES = 64 * MB  # The jobs and emails that one transaction queues count together.
 MESSAGE_CHARS = 2_000
 TRACEBACK_CHARS = 8_000

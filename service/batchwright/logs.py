@@ -12,6 +12,7 @@ import structlog
 from batchwright import bounds
 from batchwright_events.values import printable
 
+SHORTEST_MASKED = 6
 _secrets: set[str] = set()
 
 
@@ -20,10 +21,10 @@ def register_secrets(secrets: Iterable[str | None]) -> None:
     _secrets.update(secret for secret in secrets if secret)
 
 
-def redact(text: str) -> str:
+def redact(text: str, shortest: int = SHORTEST_MASKED) -> str:
     """Replace every registered secret in the text with asterisks."""
     for secret in sorted(_secrets, key=len, reverse=True):
-        if len(secret) >= 6:
+        if len(secret) >= shortest:
             text = text.replace(secret, "***")
         elif secret in text:
             # Masking a short password such as "app" everywhere would garble the text, and so give the password away.

@@ -116,7 +116,7 @@ def fold_requests(rows: Rows, event: Event) -> None:
             _BlockEdit(rows, event, numbers, list(by_thread)).reopen(numbers)
         case e.InputCorrected(number=number):
             _BlockEdit(rows, event, [(number, number)]).correct(number)
-        case e.RequestsDetailed(numbers=numbers):
+        case e.RequestsDetailed(numbers=numbers) | e.ResultsStored(numbers=numbers):
             _BlockEdit(rows, event, numbers).record_event()
 
 

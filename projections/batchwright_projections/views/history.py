@@ -74,7 +74,7 @@ class _RoutineEvents:
                 pass
             case e.JobSlowed(dependency=str()):
                 self._counts["times told to try later"] += 1
-            case e.JobSlowed() | e.DryRunRecorded() | e.ChangesRecorded() | e.RequestsDetailed():
+            case e.JobSlowed() | e.DryRunRecorded() | e.ChangesRecorded() | e.RequestsDetailed() | e.ResultsStored():
                 pass
             case e.EmailQueued():
                 self._counts["emails queued"] += 1
@@ -190,6 +190,8 @@ def _describe_work_event(body: e.Body) -> str | None:
             return f"reopened requests {_format_numbers(reopened) or 'none'}"
         case e.RequestsDetailed(numbers=numbers):
             return f"kept the full messages of requests {_format_numbers(numbers)}"
+        case e.ResultsStored(numbers=numbers):
+            return f"kept the results of requests {_format_numbers(numbers)}"
         case e.RetryBegan():
             return "the retry's requests are all Pending"
         case e.InputCorrected(number=number):

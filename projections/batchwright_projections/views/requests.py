@@ -13,6 +13,7 @@ from msgspec import Struct
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
 from batchwright_events.changes import decode_undo_shapes
+from batchwright_events.event import Entry
 from batchwright_events.records import decode_records
 from batchwright_events.shown import shown_change
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
@@ -87,7 +88,8 @@ class Requests:
         return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
 
     async def history(self, number: int) -> list[RequestEvent]:
-        return (await self._histories(await self._batch_of(number)))[number]
+        batch = await self._batch_of(number)
+        return (await self._histories(batch, await self._store.entries_at(batch.positions)))[number]
 
     async def select(
         self, wanted: RequestFilter, after: int = 0, at_once: int = BLOCK_SIZE
@@ -168,7 +170,13 @@ class Requests:
         return msgspec.json.encode(text).decode()[1:-1].casefold() in haystack.casefold()
 
     async def _views(self, batch: _Batch) -> list[RequestView]:
-        inputs, dates, histories = await self._inputs(batch), await self._dates(batch), await self._histories(batch)
+        entries = await self._store.entries_at(batch.positions)
+        inputs, dates, histories = (
+            await self._inputs(batch),
+            await self._dates(batch),
+            await self._histories(batch, entries),
+        )
+        results = await self._results(batch, entries)
         views = []
         for number in batch.numbers:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
@@ -177,7 +185,7 @@ class Requests:
                 apply_to_view(view, line)
                 if line.type == "corrected" and (payload := await self._store.payload(line.position)):
                     record = values.decode(payload)
-            view.input = self._shown(record)
+            view.input, view.result = self._shown(record), results.get(number)
             views.append(view)
         return views
 
@@ -201,8 +209,18 @@ class Requests:
                 dates |= {number: body.due.get(number) for number in batch.pages[entry.position].numbers}
         return dates
 
-    async def _histories(self, batch: _Batch) -> dict[int, list[RequestEvent]]:
-        entries = await self._store.entries_at(batch.positions)
+    async def _results(self, batch: _Batch, entries: list[Entry]) -> dict[int, Any]:
+        results: dict[int, Any] = {}
+        wanted = spans.pack(batch.numbers)
+        for entry in entries:
+            if entry.type == e.ResultsStored.TYPE and isinstance(body := entry.event().body, e.ResultsStored):
+                numbers = spans.unpack(spans.intersection(body.numbers, wanted))
+                if numbers and (payload := await self._store.payload(entry.position)):
+                    stored = msgspec.msgpack.decode(payload, type=dict[int, msgspec.Raw])
+                    results |= {number: values.to_json(values.decode(stored[number])) for number in numbers}
+        return results
+
+    async def _histories(self, batch: _Batch, entries: list[Entry]) -> dict[int, list[RequestEvent]]:
         detailed = [entry.position for entry in entries if entry.type == e.RequestsDetailed.TYPE]
         details = await self._store.payloads(detailed) if detailed else {}
         return histories_of(batch.numbers, (entry.event() for entry in entries), details)

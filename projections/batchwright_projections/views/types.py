@@ -112,6 +112,7 @@ class RequestView(View, kw_only=True):
     scheduled_at: datetime | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
+    result: Any = None
 
 
 class RequestEvent(View, kw_only=True):

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from batchwright.api import changes, jobs, ledger, overview, pages, requests, schedules, tokens
+from batchwright.api import changes, jobs, ledger, overview, pages, requests, results, schedules, tokens
 from batchwright.api.access import Access
 from batchwright.api.forwarding import forward
 from batchwright.api.openapi import document
@@ -33,7 +33,11 @@ from batchwright_projections.lookup import Missing, Pruned
 log = structlog.get_logger()
 
 # These routes are described in the OpenAPI document. ROUTES adds the ones for browsers.
-API = [route for module in (jobs, requests, changes, ledger, schedules, tokens, overview) for route in module.routes]
+API = [
+    route
+    for module in (jobs, requests, results, changes, ledger, schedules, tokens, overview)
+    for route in module.routes
+]
 _openapi_routes = Routes()
 
 

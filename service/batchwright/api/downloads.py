@@ -1,26 +1,20 @@
 """Encodes requests or changes as a file: JSON Lines for programs, or CSV that is safe to open in a spreadsheet."""
 
-import csv
-import io
-import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
-from datetime import datetime
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import anyio
 import msgspec
 
+from batchwright.exports.text import BYTE_ORDER_MARK, encode_csv
 from batchwright_events.types import Change
 from batchwright_projections.views.types import RequestView
 
-_COLUMNS = [name for name in RequestView.__struct_fields__ if name != "input"]
+_COLUMNS = [name for name in RequestView.__struct_fields__ if name not in ("input", "result")]
 _columns_of = attrgetter(*_COLUMNS)
-_BYTE_ORDER_MARK = "\ufeff".encode()  # Excel needs it to read UTF-8.
-_PLAIN_TYPES = frozenset({int, float, type(None)})
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z)")
 
 T = TypeVar("T")
 Batches = AsyncGenerator[list[T]]
@@ -55,18 +49,18 @@ async def as_csv(batches: Batches[RequestView]) -> AsyncIterator[bytes]:
         views: list[RequestView] = await anext(non_empty, [])
         fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
-        yield _BYTE_ORDER_MARK + _encode_csv([header])
+        yield BYTE_ORDER_MARK + encode_csv([header])
         while views:
-            yield _encode_csv([_row(view, fields) for view in views])
+            yield encode_csv([_row(view, fields) for view in views])
             views = await anext(non_empty, [])
 
 
 async def changes_as_csv(batches: Batches[Change]) -> AsyncIterator[bytes]:
     """Encode changes as CSV, with a line for each changed value."""
     async with aclosing(batches):
-        yield _BYTE_ORDER_MARK + _encode_csv([["table", "action", "key", "column", "before", "after"]])
+        yield BYTE_ORDER_MARK + encode_csv([["table", "action", "key", "column", "before", "after"]])
         async for changes in batches:
-            yield _encode_csv([line for change in changes for line in _lines(change)])
+            yield encode_csv([line for change in changes for line in _lines(change)])
 
 
 def _lines(change: Change) -> list[list[Any]]:
@@ -78,18 +72,3 @@ def _row(view: RequestView, fields: list[str]) -> list[Any]:
     rest = dict(view.input) if isinstance(view.input, dict) else None
     cells = [rest.pop(field, None) if rest else None for field in fields]
     return [*_columns_of(view), *cells, view.input if rest is None else rest or None]
-
-
-def _encode_csv(rows: list[list[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([v if type(v) in _PLAIN_TYPES else _cell(v) for v in row] for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> Any:
-    """Return a value as a CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
-    if isinstance(value, datetime):
-        return msgspec.to_builtins(value)
-    return msgspec.json.encode(value).decode() if isinstance(value, bool | list | dict) else value

@@ -210,6 +210,9 @@ class Context(Protocol):
     def skip(self, record: Any, message: str) -> None:
         """Mark one record of a Batchable's chunk as skipped, with the reason. In a RequestJob, raise `Skip`."""
 
+    def result(self, record: Any, value: Any) -> None:
+        """Give one record of a Batchable's chunk a result, whose keys become columns. In a RequestJob, return it."""
+
     def count(self, name: str, n: "Amount" = 1) -> None:
         """Add `n` to the job's counter of this name, if and when the transaction commits."""
 

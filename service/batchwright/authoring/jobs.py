@@ -156,7 +156,7 @@ class RequestJob(_OverRecords):
     KIND = Kind.REQUEST_JOB
 
     def process(self, ctx: Context, request: Request) -> Any:
-        """Handle one request. The returned value becomes its message, and raising fails this request alone."""
+        """Handle one request. The returned value becomes its result, and raising fails this request alone."""
         raise NotImplementedError
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from cyclopts import App, CycloptsError, Group
 
 from batchwright import __version__
-from batchwright.cli import admin, audit, changes, control, demo, inspect, run, schedule, serve, token
+from batchwright.cli import admin, audit, changes, control, demo, inspect, results, run, schedule, serve, token
 from batchwright.cli.terminal import print_error
 from batchwright.refusal import Refusal
 from batchwright_events.event import LedgerError
@@ -38,6 +38,7 @@ _COMMANDS: dict[str, list[Any]] = {
         inspect.status,
         inspect.watch,
         inspect.requests,
+        results.results,
         inspect.errors,
         changes.changes,
         inspect.history,

@@ -1,5 +1,6 @@
 """Every route of the HTTP API, defined once for both clients."""
 
+import io
 import math
 import os
 import secrets
@@ -20,6 +21,7 @@ from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.http import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.protocol.params import params_to_submit
 from batchwright.protocol.records import records_of
+from batchwright.protocol.results import ResultFormat
 from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid
 from batchwright_events.statuses import ENDED
@@ -199,6 +201,23 @@ class Routes:
     ) -> Plan[None]:
         """Write the requests that pass the filters to a binary file."""
         yield Call("GET", _path(id, "requests"), params={"format": format, **filters}, timeout_s=None, target=target)
+
+    @returns
+    def results(self, id: str) -> Plan[list[dict[str, Any]]]:
+        """Return the rows of a job's results, as JSON has them, for a data frame. They are all held in memory."""
+        lines = io.BytesIO()
+        yield Call("GET", _path(id, "results"), params={"format": "jsonl"}, timeout_s=None, target=lines)
+        rows: list[dict[str, Any]] = msgspec.json.Decoder().decode_lines(lines.getbuffer())
+        # Polars takes a column's type from the first rows, so it would refuse a late error among nulls.
+        for row in rows:
+            error = next(reversed(row))
+            row[error] = row[error] or ""
+        return rows
+
+    @returns
+    def download_results(self, id: str, target: IO[bytes], format: ResultFormat = "csv") -> Plan[None]:
+        """Write a job's results to a binary file."""
+        yield Call("GET", _path(id, "results"), params={"format": format}, timeout_s=None, target=target)
 
     @returns
     def request(self, id: str, number: int, *, as_of: AsOf = None) -> Plan[RequestView]:

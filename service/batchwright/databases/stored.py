@@ -67,7 +67,7 @@ class Annotator:
         if kind is set:
             return set(value)
         if (fields := _fields_of(value, typed=self._typed)) is None:
-            return value
+            return values.plain(value)
         plain = {name: self.annotate(item, depth + 1) for name, item in fields.items()}
         # A subclass of dict, such as defaultdict, keeps its type.
         if isinstance(value, dict) and kind is not dict and not isinstance(value, Record):

@@ -133,6 +133,7 @@ class TransactionResult(Struct, omit_defaults=True):
     by_triggers: dict[str, int] = {}
     recorded: bytes | None = None  # An undoable job has its encoded ChangeSet here.
     details: dict[int, str] = {}  # These messages hold production data, so they are kept out of events.
+    results: dict[int, bytes] = {}  # Each request's result is encoded by `values.encode`.
     try_later: TryLater | None = None  # Requests that were told to try later stay Pending, and the reason is kept here.
 
 

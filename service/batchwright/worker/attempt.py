@@ -10,7 +10,7 @@ from itertools import count
 
 from batchwright.authoring.errors import Conflict
 from batchwright.authoring.jobs import Job
-from batchwright.bounds import CHUNK_GROUP_MS, TOO_SLOW
+from batchwright.bounds import CHUNK_GROUP_MS, RESULTS_AT_ONCE_BYTES, TOO_SLOW
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import (
     CommitInDoubt,
@@ -74,6 +74,7 @@ class Attempt:
         self._last_chunk: ChunkCost | None = None
         self._blocked_request: int | None = None
         self._early_end: End = Done()
+        self._results_bytes = 0
         self._unreceipted: list[TransactionResult] = []
         self._sequence = count(1)
         self._lock = threading.Lock()
@@ -114,6 +115,11 @@ class Attempt:
             return reason
         blame = self.judge.blame(error, has_succeeded=self.has_succeeded)
         return Failed(traced_failure_of(error), blame or ("one request" if self.is_one_request_at_fault else "chunk"))
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the report has so many results that it should be sent before more are made."""
+        return self._results_bytes > RESULTS_AT_ONCE_BYTES
 
     @property
     def has_succeeded(self) -> bool:
@@ -174,7 +180,7 @@ class Attempt:
                 return
             if FAILED in statuses or len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
                 return
-            if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.link.stop_requested():
+            if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.is_full or self.link.stop_requested():
                 return
 
     def _needs_resizing(self, requests: int, seconds: float) -> bool:
@@ -260,6 +266,7 @@ class Attempt:
                     earlier.state = None
             part.sequence = part.sequence or next(self._sequence)
             self.parts.append(part)
+            self._results_bytes += sum(map(len, part.results.values()))
             self._unreceipted.append(part)
             if saved := set(map(id, receipted or ())):
                 self._unreceipted = [each for each in self._unreceipted if id(each) not in saved]

@@ -3,10 +3,12 @@
 from batchwright.authoring.errors import LimitExceeded, NotUndoable
 from batchwright.databases.errors import Fatal, Fault, TooManyChanges, TransactionTooLong, fault_of
 from batchwright.protocol.report import Blame
+from batchwright.worker.returned import ChunkTooLarge, ResultTooLarge
 from batchwright.worker.scope import JobScope
 from batchwright_events.statuses import Kind
 
 _ALIKE_IN_A_ROW = 3
+_TOO_LARGE = (TooManyChanges, TransactionTooLong, ChunkTooLarge, MemoryError)
 
 
 class Judge:
@@ -22,10 +24,12 @@ class Judge:
         spec = self._scope.spec
         if isinstance(error, Fatal):
             return "job"
-        if isinstance(error, TooManyChanges | TransactionTooLong | MemoryError) or fault_of(error) is Fault.SIZE:
+        if isinstance(error, _TOO_LARGE) or fault_of(error) is Fault.SIZE:
             return "size"
         if isinstance(error, LimitExceeded) and spec.options.batch_size == "auto":
             return "size"
+        if isinstance(error, ResultTooLarge):
+            return "one request"
         if isinstance(error, NotUndoable) and spec.undoes:  # Its rows may be recordable in separate transactions.
             return "one request"
         is_jobs = spec.kind is not Kind.QUEUEABLE and self._may_be_jobs(error, has_succeeded=has_succeeded)

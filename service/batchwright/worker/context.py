@@ -21,6 +21,7 @@ from batchwright.salesforce.session import OrgSession
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker.failures import failure_at
 from batchwright.worker.org_work import open_org_session
+from batchwright.worker.returned import ChunkTooLarge
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
@@ -131,6 +132,13 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         unit = self._batchable_unit("skip", "raise Skip")
         if not unit.results.has_failed(number := unit.number_of(record)):
             unit.results.skip(number, str(message))
+
+    def result(self, record: Any, value: Any) -> None:
+        unit = self._batchable_unit("result", "return the value")
+        number = unit.number_of(record, besides=unit.results.values)
+        unit.results.returned(number, value, keeps_value=not unit.scope.spec.options.avoid_requests)
+        if unit.results.values_bytes > bounds.CHUNK_BYTES:
+            raise ChunkTooLarge
 
     def count(self, name: str, n: Amount = 1) -> None:
         unit = self._active_unit()

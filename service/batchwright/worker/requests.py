@@ -12,14 +12,12 @@ from itertools import count
 from time import monotonic, sleep
 from typing import Any
 
-import msgspec
-
+from batchwright import bounds
 from batchwright.authoring.context import Request
 from batchwright.authoring.errors import Retry, Skip, UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import CommitInDoubt, Interruption, LockTimeout, SerializationConflict
-from batchwright.logs import sanitize
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt, blocked_by
@@ -29,7 +27,6 @@ from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright.worker.unit_of_work import ReadAgain, UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
-from batchwright_events import values
 
 COMMIT_AFTER_MS = 1_000
 
@@ -87,7 +84,7 @@ def _run_together(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
             if is_limited:
                 attempt.governor.request_done()
         marks_ms.append(ended_ms := int((monotonic() - began_s) * 1000))
-        if results.try_later:
+        if results.try_later or results.values_bytes > bounds.RESULTS_AT_ONCE_BYTES:
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
@@ -146,7 +143,7 @@ class _SeparateTransactions:
                 self._run_request(worker_thread, number)
                 # Only the next requests can show whether this one's failure was the job's.
                 is_late = attempt.elapsed_ms() >= deadline_ms and number not in attempt.judge.alike
-                if is_late or attempt.link.stop_requested():
+                if is_late or attempt.is_full or attempt.link.stop_requested():
                     return
         except BaseException:
             waiting.clear()
@@ -245,7 +242,7 @@ class _SeparateTransactions:
 
 
 def _process(unit: UnitOfWork, number: int, record: Any) -> None:
-    """Call the job's `process` for one request, and keep what it returns as the request's message."""
+    """Call the job's `process` for one request, and keep what it returns as the request's result."""
     scope = unit.scope
     if past := scope.prior_attempts.get(number):
         request = Request(record, number, past.attempts + 1, scope.idempotency_key(number))
@@ -262,14 +259,8 @@ def _process(unit: UnitOfWork, number: int, record: Any) -> None:
         transaction.check()
     if unit.must_read_again:  # Job code has swallowed the ReadAgain.
         raise ReadAgain
-    if returned is not None and (message := sanitize(_text_of(returned))):
-        unit.results.messages[number] = message
-
-
-def _text_of(returned: Any) -> str:
-    if isinstance(returned, dict | list | tuple | msgspec.Struct):
-        return msgspec.json.encode(values.to_json(returned)).decode()
-    return str(returned)
+    if returned is not None:
+        unit.results.returned(number, returned, keeps_value=not scope.spec.options.avoid_requests)
 
 
 def _record_error(

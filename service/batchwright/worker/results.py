@@ -1,10 +1,13 @@
 """Collecting the outcomes of requests, and packing them for the report."""
 
+from typing import Any
+
 from msgspec import structs
 
 from batchwright.logs import sanitize
 from batchwright.protocol.report import TransactionResult, TryLater
 from batchwright.worker.failures import failure_of, traceback_of
+from batchwright.worker.returned import text_and_value
 from batchwright_events import spans
 from batchwright_events.statuses import FAILED, PENDING, SKIPPED, SUCCEEDED
 from batchwright_events.types import Failure, Outcomes
@@ -17,6 +20,8 @@ class Results:
         self.status_letters: dict[int, str] = {}
         self.messages: dict[int, str] = {}
         self.details: dict[int, str] = {}  # These fuller messages hold production data.
+        self.values: dict[int, bytes] = {}  # These are the encoded results.
+        self.values_bytes = 0
         self.try_later: TryLater | None = None
         self._causes: dict[int, str] = {}
         self._failures: dict[str, Failure] = {}
@@ -27,6 +32,17 @@ class Results:
 
     def has_failed(self, number: int) -> bool:
         return number in self._causes
+
+    def returned(self, number: int, value: Any, *, keeps_value: bool) -> None:
+        """Keep what job code gave as a request's result. It replaces an earlier one."""
+        text, data = ("", None) if value is None else text_and_value(value, keeps_value=keeps_value)
+        self.values.pop(number, None)
+        if number not in self.status_letters:
+            self.messages.pop(number, None)
+            self.messages |= {number: text} if text else {}
+        if data:
+            self.values[number] = data
+            self.values_bytes += len(data)
 
     def skip(self, number: int, message: str) -> None:
         self.status_letters[number], self.messages[number] = SKIPPED, sanitize(message)
@@ -89,4 +105,6 @@ class Results:
             for number in failed:
                 if self.messages[number] == message:
                     del outcomes.messages[number]
-        return TransactionResult(outcomes=outcomes, details=self.details, try_later=self.try_later)
+        part = TransactionResult(outcomes=outcomes, details=self.details, try_later=self.try_later)
+        part.results = {n: data for n, data in self.values.items() if status_letters.get(n) in (None, SKIPPED)}
+        return part

@@ -8,12 +8,13 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.context import JobError
 from batchwright.authoring.errors import UsageError
-from batchwright.logs import redact
+from batchwright.logs import SHORTEST_MASKED, redact
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_method
 from batchwright.worker.job_fields import describe_values, first_change
 from batchwright.worker.preparing import prepare
+from batchwright.worker.returned import masked
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright_events import spans, values
 from batchwright_events.statuses import Phase
@@ -71,10 +72,4 @@ def _finish(unit: UnitOfWork) -> Any:
         raise UsageError(
             f"A job's result can take at most {bounds.megabytes(bounds.RESULT_BYTES)}. Write the rest to a table."
         )
-    return _masked(result) if redact(text := data.decode()) != text else result
-
-
-def _masked(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {redact(key): _masked(item) for key, item in value.items()}
-    return [*map(_masked, value)] if isinstance(value, list) else redact(value) if isinstance(value, str) else value
+    return masked(result, SHORTEST_MASKED) if redact(text := data.decode()) != text else result

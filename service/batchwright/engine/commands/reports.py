@@ -1,6 +1,7 @@
 """Commands that come from workers: what an attempt needs, how it ended, or that it was lost."""
 
 from datetime import datetime, timedelta
+from itertools import groupby
 
 import msgspec
 from msgspec import Struct
@@ -33,6 +34,7 @@ from batchwright_events import spans
 from batchwright_events.event import Draft
 from batchwright_events.statuses import Loss, Phase, Status
 from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts, add_row_counts
+from batchwright_projections.folds.blocks import block_of
 from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
 
 _QUEUED_EVENTS = {body.KIND: body for body in e.MessageQueued.__subclasses__()}
@@ -175,10 +177,15 @@ def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, 
 
 
 def _production_data(job: Job, parts: list[TransactionResult], report: Report) -> list[Draft]:
-    """Return the events whose payloads hold rows' values, which must be erasable and hidden from viewers."""
+    """Return the events whose payloads hold users' values, which must be erasable."""
     drafts = []
     if details := {number: message for part in parts for number, message in part.details.items()}:
         drafts.append(Draft(job.id, e.RequestsDetailed(spans.pack(sorted(details))), msgspec.msgpack.encode(details)))
+    # Each block gets a payload of its own, so that reading a block's results reads no others.
+    results = sorted(pair for part in parts for pair in part.results.items())
+    for _, pairs in groupby(results, key=lambda pair: block_of(pair[0])):
+        encoded = {number: msgspec.Raw(data) for number, data in pairs}
+        drafts.append(Draft(job.id, e.ResultsStored(spans.pack(list(encoded))), msgspec.msgpack.encode(encoded)))
     if recorded := [part.recorded for part in parts if part.recorded]:
         tables = sorted({table for part in parts for table in part.written})
         body = e.ChangesRecorded(tables, (report.code or job.code).fingerprint)

@@ -1,0 +1,166 @@
+"""A job's results as a table: each request's input, what its code returned, and its status."""
+
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any, NamedTuple
+
+from batchwright_events import bodies as e
+from batchwright_events import spans, values
+from batchwright_events.event import LedgerError
+from batchwright_events.records import decode_records
+from batchwright_events.statuses import FAILED, PENDING, STATUS_OF_LETTER, SUCCEEDED
+from batchwright_events.store import Store
+from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, Block, block_of
+from batchwright_projections.folds.job_row import Job
+from batchwright_projections.rows import Rows
+
+_PREFIX = "batchwright_"
+_STATUS_NAMES = {letter: str(status) for letter, status in STATUS_OF_LETTER.items()}
+
+
+class Outcome(NamedTuple):
+    input: dict[str, Any]
+    result: Any
+    status: str
+    error: str | None
+
+
+class Columns:
+    """The columns of a table of results, which are known once every request has been seen."""
+
+    def __init__(self) -> None:
+        self._inputs: dict[str, Any] = {}
+        self._results: dict[str, Any] = {}
+        self._has_plain_result = False
+        self.headers: dict[str, str] = {}  # A file's column whose header was empty or repeated has that header here.
+
+    def learn(self, outcomes: list[Outcome]) -> None:
+        for input, result, _, _ in outcomes:
+            self._inputs |= input
+            if isinstance(result, dict):
+                self._results |= result
+            else:
+                self._has_plain_result |= result is not None
+
+    @property
+    def names(self) -> list[str]:
+        theirs = [*(self._inputs | self._results)]
+        theirs += [self._result_name] if self._has_plain_result and self._result_name not in theirs else []
+        ours = ["status", "error"]
+        while not set(ours).isdisjoint(theirs):
+            ours = [_PREFIX + name for name in ours]
+        return [*theirs, *ours]
+
+    def rows(self, outcomes: list[Outcome]) -> Iterator[list[Any]]:
+        theirs = self.names[:-2]
+        for cells, outcome in zip(self.cells(outcomes), outcomes, strict=True):
+            yield [*map(cells.get, theirs), outcome.status, outcome.error]
+
+    def cells(self, outcomes: list[Outcome]) -> Iterator[dict[str, Any]]:
+        """Yield each request's input, with its result laid over it."""
+        name = self._result_name
+        for input, result, _, _ in outcomes:
+            yield input if result is None else input | (result if isinstance(result, dict) else {name: result})
+
+    @property
+    def _result_name(self) -> str:
+        name = "result"
+        while name in self._inputs:
+            name = _PREFIX + name
+        return name
+
+
+class Results:
+    """One job's outcomes as they were at its latest event, however often they are read and however it goes on."""
+
+    def __init__(self, store: Store, job: Job) -> None:
+        self._store, self._job, self.columns = store, job, Columns()
+        self.count = job.records.requests
+
+    async def outcomes(self) -> AsyncGenerator[list[Outcome]]:
+        """Yield the requests in order, a page of records at a time."""
+        rows, total = Rows(self._store), self._job.records.requests
+        for index in range(block_of(total) + 1 if total else 0):
+            block = await rows.resolve(rows.get, BLOCKS, self._job.id, index)
+            first, last = index * BLOCK_SIZE + 1, min((index + 1) * BLOCK_SIZE, total)
+            story = _BlockStory()
+            for entry in await self._store.entries_at([at for at in block.positions if at <= self._job.position]):
+                story.follow(entry.position, entry.event().body, [(first, last)])
+            async for numbers, records in self._pages(block, first, last, story):
+                results = await self._results(story, numbers)
+                yield [
+                    Outcome(self._input(record), results.get(number), *story.end_of(number))
+                    for number, record in zip(numbers, records, strict=True)
+                ]
+            rows.forget_unused()
+
+    async def _pages(
+        self, block: Block, first: int, last: int, story: "_BlockStory"
+    ) -> AsyncGenerator[tuple[range, list[Any]]]:
+        for start, position in block.pages:
+            if start <= last:
+                page = decode_records(await self._payload(position))
+                self.columns.headers |= page.origin.headers if page.origin else {}
+                records = page.decode()[max(first - start, 0) : last - start + 1]
+                numbers = range(max(first, start), max(first, start) + len(records))
+                for number in filter(numbers.__contains__, story.corrections):
+                    records[number - numbers.start] = values.decode(await self._payload(story.corrections[number]))
+                yield numbers, records
+
+    async def _results(self, story: "_BlockStory", numbers: range) -> dict[int, Any]:
+        """A value that is not data, or that a release without results stored, has only its text."""
+        results: dict[int, Any] = dict(story.texts)
+        for position, stored in story.results:
+            if spans.intersection(stored, [(numbers.start, numbers.stop - 1)]):
+                results |= values.decode(await self._payload(position))
+        return {number: _with_names(result) for number, result in results.items()}
+
+    def _input(self, record: Any) -> dict[str, Any]:
+        if source := self._job.records.source:
+            return dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
+        return _with_names(record) if isinstance(record, dict) else {} if record is None else {"input": record}
+
+    async def _payload(self, position: int) -> bytes:
+        if (payload := await self._store.payload(position)) is None:
+            raise LedgerError(f"The records of {self._job.id} were erased while its results were being read.")
+        return payload
+
+
+class _BlockStory:
+    """What the events say of one block's requests."""
+
+    def __init__(self) -> None:
+        self.letters: dict[int, str] = {}
+        self.errors: dict[int, str] = {}
+        self.texts: dict[int, str] = {}
+        self.corrections: dict[int, int] = {}
+        self.results: list[tuple[int, spans.Spans]] = []
+
+    def follow(self, position: int, body: e.Body, block: spans.Spans) -> None:
+        match body:
+            case e.RequestsEnded(outcomes=outcomes):
+                place_of = spans.place_of(outcomes.numbers)
+                for first, last in spans.intersection(outcomes.numbers, block):
+                    letters = outcomes.statuses[place_of(first) : place_of(last) + 1]
+                    self.letters |= zip(range(first, last + 1), letters, strict=True)
+                self.texts |= {n: text for n, text in outcomes.messages.items() if self.letters.get(n) == SUCCEEDED}
+                for failure in outcomes.failures:
+                    for number in spans.unpack(spans.intersection(failure.numbers, block)):
+                        self.errors[number] = f"{failure.type}: {outcomes.messages.get(number, failure.message)}"
+                self.letters |= dict.fromkeys(body.retry_at, PENDING)
+            case e.RequestsReopened(numbers=by_thread):
+                self.letters |= {number: PENDING for numbers in by_thread.values() for number in spans.unpack(numbers)}
+            case e.InputCorrected(number=number):
+                self.corrections[number] = position
+            case e.ResultsStored(numbers=numbers):
+                self.results.append((position, numbers))
+
+    def end_of(self, number: int) -> tuple[str, str | None]:
+        letter = self.letters.get(number, PENDING)
+        return _STATUS_NAMES[letter], self.errors[number] if letter == FAILED else None
+
+
+def _with_names(value: Any) -> Any:
+    """Return a dict with text for its keys, which become the names of columns, and any other value as it is."""
+    if isinstance(value, dict) and not all(type(name) is str for name in value):
+        return {str(values.to_json(name)): item for name, item in value.items()}
+    return value

@@ -1,0 +1,1 @@
+"""Writing a job's results as a file, with one writer for each format."""

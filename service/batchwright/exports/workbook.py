@@ -1,0 +1,80 @@
+"""Writing results as an Excel workbook. A value that a cell would change is written as text."""
+
+import math
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import IO, Any
+
+import xlsxwriter
+
+from batchwright.exports.writer import Row, Writer, as_text
+from batchwright.refusal import TooLarge
+
+_ROWS, _COLUMNS, _CELL_UNITS = 1_048_576, 16_384, 32_767
+_DIGITS = 15
+_FIRST_DAY = date(1900, 3, 1)  # Excel's calendar is wrong before it.
+_REMEDY = "Ask for csv, jsonl or parquet."
+
+
+class WorkbookWriter(Writer):
+    def __init__(self, target: IO[bytes], scratch: Path, rows: int) -> None:
+        if rows >= _ROWS:
+            raise TooLarge(f"A sheet holds {_ROWS - 1:,} rows, and the job has {rows:,}. {_REMEDY}")
+        super().__init__(target, scratch, rows)
+
+    def begin(self, names: list[str], headers: list[str]) -> None:
+        if len(names) > _COLUMNS:
+            raise TooLarge(f"A sheet holds {_COLUMNS:,} columns, and the results have {len(names):,}. {_REMEDY}")
+        options = {"constant_memory": True, "tmpdir": str(self._scratch), "use_zip64": True}
+        self._book = xlsxwriter.Workbook(self._target, options)
+        self._sheet, self._next_row = self._book.add_worksheet("Results"), 0
+        self._formats = {
+            date: self._book.add_format({"num_format": "yyyy-mm-dd"}),
+            datetime: self._book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+        }
+        self._sheet.freeze_panes(1, 0)
+        self.write([list(headers)])
+
+    def write(self, rows: list[Row]) -> None:
+        for row in rows:
+            for column, value in enumerate(row):
+                if value is not None:
+                    self._write_cell(column, value)
+            self._next_row += 1
+
+    def end(self) -> None:
+        self._book.close()
+
+    def _write_cell(self, column: int, value: Any) -> None:
+        sheet, row = self._sheet, self._next_row
+        if isinstance(value, str):
+            sheet.write_string(row, column, _fitted(value))
+        elif isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif _is_exact_number(value):
+            sheet.write_number(row, column, value)
+        elif _is_exact_moment(value):
+            sheet.write_datetime(row, column, value, self._formats[type(value)])
+        else:
+            sheet.write_string(row, column, _fitted(as_text(value)))
+
+
+def _is_exact_number(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return value.is_finite() and len(value.as_tuple().digits) <= _DIGITS and abs(value.adjusted()) < 300
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 10**_DIGITS
+
+
+def _is_exact_moment(value: Any) -> bool:
+    if isinstance(value, datetime):
+        return value.tzinfo is None and not value.microsecond % 1000 and value.date() >= _FIRST_DAY
+    return isinstance(value, date) and value >= _FIRST_DAY
+
+
+def _fitted(text: str) -> str:
+    """Cut text that is too long for a cell, and say so in the cell. Excel counts in units of UTF-16."""
+    if len(text) <= _CELL_UNITS // 2 or len(data := text.encode("utf-16-le")) <= 2 * _CELL_UNITS:
+        return text
+    mark = f"… [cut from {len(text):,} characters]"
+    return data[: 2 * (_CELL_UNITS - len(mark))].decode("utf-16-le", errors="ignore") + mark

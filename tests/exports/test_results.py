@@ -1,0 +1,151 @@
+"""Results, as other programs read them back."""
+
+import csv
+import io
+import json
+from decimal import Decimal
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pytest
+
+from batchwright import Batchable, RequestJob
+from batchwright.refusal import Gone, Invalid
+from batchwright.testing import run
+from tests.support import enriching
+from tests.support.services import command
+
+AWKWARD = enriching.AWKWARD
+
+
+@pytest.fixture
+def service(local):
+    return local(jobs=[enriching.__file__])
+
+
+def read(client, job, format):
+    """Return the header and then the rows, as a reader that is not ours sees them."""
+    client.download_results(job.id, file := io.BytesIO(), format)
+    file.seek(0)
+    if format == "csv":
+        return list(csv.reader(io.StringIO(file.read().decode("utf-8-sig"), newline="")))
+    if format == "xlsx":
+        sheet = openpyxl.load_workbook(file).active
+        assert not any(cell.data_type == "f" for row in sheet.rows for cell in row)
+        return [list(row) for row in sheet.values]
+    rows = pl.read_parquet(file).to_dicts() if format == "parquet" else list(map(json.loads, file))
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+@pytest.mark.parametrize("format", ["csv", "xlsx", "jsonl", "parquet"])
+def test_a_sheet_comes_back_in_order_with_its_new_columns_and_errors(service, tmp_path, format):
+    names = [f"{'bad' if number % 500 == 1 else 'n'}{number}" for number in range(1, 2501)]
+    (tmp_path / "in.csv").write_text("Order ID,Name\n" + "".join(f"{n:05},{name}\n" for n, name in enumerate(names)))
+    header, *rows = read(service.client, service.run("Measure", file=tmp_path / "in.csv", threads=3), format)
+    assert header == ["Order ID", "Name", "length", "status", "error"]
+    assert [[str(cell or "") for cell in row] for row in rows] == [
+        [f"{number:05}", name, "", "Failed", "ValueError: no good"]
+        if name.startswith("bad")
+        else [f"{number:05}", name.upper(), str(len(name)), "Succeeded", ""]
+        for number, name in enumerate(names)
+    ]
+
+
+def test_every_format_keeps_a_value_whole_and_text_as_text(service):
+    job = service.run("Awkward", records=[{}])
+    parquet, xlsx, text = (
+        dict(zip(*read(service.client, job, kind), strict=True)) for kind in ("parquet", "xlsx", "csv")
+    )
+    assert parquet == AWKWARD | {"status": "Succeeded", "error": None}
+    assert [xlsx[name] for name in AWKWARD][:6] == [
+        "00123",
+        "=1+1",
+        "+353 1 555 0100",
+        "<r>bold</r>",
+        "12345678901234567",
+        19.9,
+    ]
+    assert (text["formula"], text["price"], text["at"]) == ("'=1+1", "19.90", "2026-01-31T10:00:00Z")
+    request = service.client.request(job.id, 1)
+    assert (
+        json.loads(xlsx["embedding"])
+        == json.loads(text["embedding"])
+        == request.result["embedding"]
+        == AWKWARD["embedding"]
+    )
+    assert "[cut from" in request.message
+
+
+def test_a_column_of_mixed_values_becomes_text_in_parquet(service):
+    job = service.run("Echo", records=[{"give": 2**60}, {"give": 0.5}, {"give": "x"}])
+    assert [row[1] for row in read(service.client, job, "parquet")] == ["result", str(2**60), "0.5", "x"]
+
+
+def test_what_is_too_large_fails_by_name_or_is_marked(service):
+    job = service.run("Echo", records=[{"give": "x", "times": 40_000}, {"give": "x", "times": 5_000_000}])
+    _, long, huge = read(service.client, job, "xlsx")
+    assert (len(long[2]), long[2].endswith("[cut from 40,000 characters]")) == (32_767, True)
+    assert (huge[2:4], "limit for one request's result is 4 MB" in huge[4]) == ([None, "Failed"], True)
+
+
+def test_an_inputs_own_status_stays_and_a_retry_shows_the_corrected_row(service):
+    job = service.run("Measure", records=[{"Name": "ok", "status": "gold"}] * 150 + [{"Name": "bad", "status": "new"}])
+    rows = service.client.results(job.id)
+    assert pd.DataFrame(rows).shape == pl.DataFrame(rows).shape == (151, 5)
+    service.client.correct(job.id, 151, {"Name": "mended", "status": "new"})
+    service.client.wait(service.client.retry(job.id).id)
+    assert service.client.results(job.id)[-1] == {
+        "Name": "MENDED",
+        "status": "new",
+        "length": 6,
+        "batchwright_status": "Succeeded",
+        "batchwright_error": "",
+    }
+
+
+def test_an_export_has_each_row_once_through_a_crash(local, db, tmp_path):
+    service = local(jobs=[enriching.__file__], db=db.with_items(600))
+    job = service.run("Export", {"flag": str(tmp_path / "killed")}, batch_size=5)
+    assert [tuple(row.values())[:3] for row in service.client.results(job.id)] == db.execute(
+        "SELECT * FROM item ORDER BY id"
+    )
+    assert (db.value("SELECT max(done) FROM item"), "attempt.lost" in service.event_types(job.id)) == (1, True)
+
+
+def test_results_are_refused_where_none_were_kept(service):
+    with pytest.raises(Invalid, match="avoid_requests"):
+        service.client.results(service.run("Echo", records=[{"give": 1}], avoid_requests=True).id)
+    job = service.run("Echo", records=[{"give": 1}])
+    service.client.prune(jobs=[job.id], only_payloads=True)
+    with pytest.raises(Gone, match="erased"):
+        service.client.results(job.id)
+    assert service.client.request(job.id, 1).result is None
+
+
+def test_a_result_goes_with_its_record_and_one_that_is_not_data_keeps_its_text():
+    class Chunk(Batchable):
+        def execute(self, ctx, records):
+            for record in records:
+                ctx.result(record, Decimal(record))
+            ctx.fail(records[-1], "It is the last.")
+
+    class Odd(RequestJob):
+        def process(self, ctx, request):
+            return range(3)
+
+    assert [request.result for request in run(Chunk, records=[7, 7, 8]).requests] == ["7", "7", None]
+    assert [(each.result, each.message) for each in run(Odd, records=[1]).requests] == [(None, "range(0, 3)")]
+
+
+def test_run_checks_its_output_first_and_a_mended_file_can_be_read_again(tmp_path):
+    (tmp_path / "in.csv").write_text("Name,Phone\nbad,+353 1 555 0100\n")
+    start = "run", f"{enriching.__file__}:Measure", "--input"
+    for wrong in ("in.csv", "missing/out.csv", "out.pdf"):
+        assert command(*start, "in.csv", "--output", wrong, cwd=tmp_path).returncode == 2
+    assert "JOB-000001" in command(*start, "in.csv", "--output", "out.csv", cwd=tmp_path).stdout
+    (tmp_path / "mended.csv").write_bytes((tmp_path / "out.csv").read_bytes().replace(b"bad", b"good"))
+    assert command(*start, "mended.csv", cwd=tmp_path).returncode == 0
+    assert command("results", 2, "--output", "out.jsonl", cwd=tmp_path).returncode == 0
+    assert json.loads((tmp_path / "out.jsonl").read_text())["Phone"] == "+353 1 555 0100"
+    assert not list(tmp_path.glob(".*partial"))
