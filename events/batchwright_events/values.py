@@ -188,6 +188,10 @@ def _to_msgpack(value: Any, depth: int, typed: bool, quick: bool) -> Any:
         return _to_msgpack(fields, depth - 1, typed, quick)
     if typed and isinstance(value, tuple):
         return _to_msgpack(tuple(value), depth - 1, typed, quick)
+    if typed and isinstance(value, str):  # Parsers of HTML and XML return subclasses.
+        return str.__str__(value)
+    if typed and isinstance(value, int | float) and kind is not int:
+        return _to_msgpack(int(value) if isinstance(value, int) else float(value), depth, typed, quick)
     if (converted := plain(value)) is not value:
         return _to_msgpack(converted, depth - 1, typed, quick)
     raise UnstorableValue(_unstorable_message(value))

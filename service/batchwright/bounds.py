@@ -13,7 +13,6 @@ STATE_BYTES = 16 * MB
 RESULT_BYTES = 1 * MB
 RESULTS_AT_ONCE_BYTES = 8 * MB  # An attempt whose requests have returned this much reports early.
 EFFECTS_BYTES = 64 * MB  # The jobs and emails that one transaction queues count together.
-MESSAGE_CHARS = 2_000
 TRACEBACK_CHARS = 8_000
 CHANGES_SHOWN = 2_000  # A dry run shows at most this many changed rows for each transaction.
 CHANGED_ROWS, CHANGED_BYTES = 100_000, 64 * MB  # One transaction can have this much recorded.
@@ -29,8 +28,3 @@ TOO_SLOW = 1.5  # A self-sizing chunk shrinks when it takes this many times its 
 
 def megabytes(size: int) -> str:
     return f"{size / MB:,.4g} MB"
-
-
-def truncate(text: str, limit: int = MESSAGE_CHARS) -> str:
-    """Shorten the text to `limit` characters, followed by a remark that says how long it was."""
-    return text if len(text) <= limit else f"{text[:limit]}… [cut from {len(text):,} characters]"

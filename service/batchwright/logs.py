@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from batchwright import bounds
+from batchwright_events.messages import MESSAGE_CHARS, truncate
 from batchwright_events.values import printable
 
 SHORTEST_MASKED = 6
@@ -19,6 +19,10 @@ _secrets: set[str] = set()
 def register_secrets(secrets: Iterable[str | None]) -> None:
     """Mask the given secrets in whatever this process logs or records from now on."""
     _secrets.update(secret for secret in secrets if secret)
+
+
+def holds_secret(data: bytes) -> bool:
+    return any(secret.encode(errors="replace") in data for secret in _secrets)
 
 
 def redact(text: str, shortest: int = SHORTEST_MASKED) -> str:
@@ -74,8 +78,8 @@ class _StructlogHandler(logging.Handler):
         structlog.get_logger().log(min(record.levelno, logging.ERROR), record.getMessage(), exc_info=record.exc_info)
 
 
-def sanitize(text: str, limit: int = bounds.MESSAGE_CHARS) -> str:
+def sanitize(text: str, limit: int = MESSAGE_CHARS) -> str:
     """Make text fit to store or show: printable, free of secrets, and cut to the limit."""
     # Only the start is kept, so only that is processed. The margin catches a secret that lies across the cut.
     end = limit + 500
-    return bounds.truncate(redact(printable(text[:end])) + text[end:], limit)
+    return truncate(redact(printable(text[:end])) + text[end:], limit)

@@ -149,3 +149,44 @@ def test_run_checks_its_output_first_and_a_mended_file_can_be_read_again(tmp_pat
     assert command("results", 2, "--output", "out.jsonl", cwd=tmp_path).returncode == 0
     assert json.loads((tmp_path / "out.jsonl").read_text())["Phone"] == "+353 1 555 0100"
     assert not list(tmp_path.glob(".*partial"))
+
+
+def test_equal_records_keep_the_result_of_the_one_that_succeeded():
+    class Twins(Batchable):
+        def execute(self, ctx, records):
+            ctx.result(records[0], "good")
+            ctx.result(records[1], "bad")
+            ctx.fail(records[1], "no")
+
+    assert [(each.status, each.result) for each in run(Twins(), records=[7, 7]).requests] == [
+        ("Succeeded", "good"),
+        ("Failed", None),
+    ]
+
+
+def test_a_subclass_of_str_is_text_in_a_result():
+    class Markup(str):
+        __slots__ = ()
+
+    class Scrape(RequestJob):
+        def process(self, ctx, request):
+            return {"title": Markup("hello"), "n": 1}
+
+    assert run(Scrape(), records=[1]).requests[0].result == {"title": "hello", "n": 1}
+
+
+def test_a_result_is_in_no_event_and_is_still_found_as_a_message(service):
+    job = service.run("Echo", records=[{"give": "ab", "times": 3}])
+    assert "ababab" not in repr(list(service.client.events()))
+    assert [each.message for each in service.client.requests(job.id, search="ababab")] == ["ababab"]
+
+
+def test_a_pandas_index_survives_parquet_and_periods_are_refused(service, tmp_path):
+    pd.DataFrame({"v": ["a", "b"]}, index=pd.RangeIndex(101, 103, name="id")).to_parquet(
+        path := tmp_path / "in.parquet"
+    )
+    job = service.run("Echo", file=path)
+    assert [each.input for each in service.client.requests(job.id)] == [{"id": 101, "v": "a"}, {"id": 102, "v": "b"}]
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet(path)
+    with pytest.raises(Invalid, match="periods"):
+        service.run("Echo", file=path)

@@ -170,3 +170,15 @@ def test_no_filled_row_is_lost(table, tmp_path, seed):
     if is_told or not set(names) <= {"Name", "City"}:
         data = {number for number in filled if number > header_row and rows[number - 1] != names}
         assert data <= {line.row for line in lines}
+
+
+def test_a_value_that_is_a_fields_name_is_not_taken_for_the_header(table):
+    with pytest.raises(Refusal, match="--header-row 1"):
+        records(table("name,channel\nAnn,sms\nCy,email\nDi,sms\n", input_with("email")))
+
+
+def test_a_header_that_comes_again_is_passed_over_or_refused(table):
+    assert len(records(table("first,last\nAnn,Lee\nFirst,Last\nBo,Kim\n"))) == 2
+    assert len(records(table("country,2023\nNO,1\n", columns=["country", "2023"]))) == 1
+    with pytest.raises(Refusal, match="another order"):
+        records(table("first,last\nAnn,Lee\nlast,first\nKim,Bo\n"))

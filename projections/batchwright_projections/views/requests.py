@@ -14,6 +14,7 @@ from batchwright_events import bodies as e
 from batchwright_events import spans, values
 from batchwright_events.changes import decode_undo_shapes
 from batchwright_events.event import Entry
+from batchwright_events.messages import text_of, truncate
 from batchwright_events.records import decode_records
 from batchwright_events.shown import shown_change
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
@@ -89,7 +90,8 @@ class Requests:
 
     async def history(self, number: int) -> list[RequestEvent]:
         batch = await self._batch_of(number)
-        return (await self._histories(batch, await self._store.entries_at(batch.positions)))[number]
+        entries = await self._store.entries_at(batch.positions)
+        return (await self._histories(batch, entries, await self._results(batch, entries)))[number]
 
     async def select(
         self, wanted: RequestFilter, after: int = 0, at_once: int = BLOCK_SIZE
@@ -162,7 +164,7 @@ class Requests:
     async def _may_mention(self, block: Block, text: str) -> bool:
         """Return False if the text is nowhere in the block's records and events. This quickly rules out most blocks."""
         entries = await self._store.entries_at(block.positions)
-        if self._undo_shapes or any(entry.type == e.InputCorrected.TYPE for entry in entries):
+        if self._undo_shapes or any(entry.type in (e.InputCorrected.TYPE, e.ResultsStored.TYPE) for entry in entries):
             return True
         pages = [await self._store.payload(position) for _, position in block.pages]
         records = [_as_json(decode_records(page).decode()) for page in pages if page]
@@ -171,12 +173,9 @@ class Requests:
 
     async def _views(self, batch: _Batch) -> list[RequestView]:
         entries = await self._store.entries_at(batch.positions)
-        inputs, dates, histories = (
-            await self._inputs(batch),
-            await self._dates(batch),
-            await self._histories(batch, entries),
-        )
+        inputs, dates = await self._inputs(batch), await self._dates(batch)
         results = await self._results(batch, entries)
+        histories = await self._histories(batch, entries, results)
         views = []
         for number in batch.numbers:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
@@ -185,7 +184,7 @@ class Requests:
                 apply_to_view(view, line)
                 if line.type == "corrected" and (payload := await self._store.payload(line.position)):
                     record = values.decode(payload)
-            view.input, view.result = self._shown(record), results.get(number)
+            view.input, view.result = self._shown(record), values.to_json(results.get(number))
             views.append(view)
         return views
 
@@ -217,13 +216,19 @@ class Requests:
                 numbers = spans.unpack(spans.intersection(body.numbers, wanted))
                 if numbers and (payload := await self._store.payload(entry.position)):
                     stored = msgspec.msgpack.decode(payload, type=dict[int, msgspec.Raw])
-                    results |= {number: values.to_json(values.decode(stored[number])) for number in numbers}
+                    results |= {number: values.decode(stored[number]) for number in numbers}
         return results
 
-    async def _histories(self, batch: _Batch, entries: list[Entry]) -> dict[int, list[RequestEvent]]:
+    async def _histories(
+        self, batch: _Batch, entries: list[Entry], results: dict[int, Any]
+    ) -> dict[int, list[RequestEvent]]:
         detailed = [entry.position for entry in entries if entry.type == e.RequestsDetailed.TYPE]
         details = await self._store.payloads(detailed) if detailed else {}
-        return histories_of(batch.numbers, (entry.event() for entry in entries), details)
+        histories = histories_of(batch.numbers, (entry.event() for entry in entries), details)
+        for number, result in results.items():
+            line = histories[number][-1]
+            line.message = line.message or truncate(text_of(result)) or None
+        return histories
 
     def _change(self, record: list[Any]) -> Change:
         """Return the change that a record of an undo takes back."""

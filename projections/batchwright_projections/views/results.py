@@ -3,6 +3,8 @@
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
 from batchwright_events.event import LedgerError
@@ -14,6 +16,8 @@ from batchwright_projections.folds.job_row import Job
 from batchwright_projections.rows import Rows
 
 _PREFIX = "batchwright_"
+_BATCH_BYTES = 8 * 2**20
+_decode_results = msgspec.msgpack.Decoder(dict[int, msgspec.Raw]).decode
 _STATUS_NAMES = {letter: str(status) for letter, status in STATUS_OF_LETTER.items()}
 
 
@@ -37,7 +41,7 @@ class Columns:
         for input, result, _, _ in outcomes:
             self._inputs |= input
             if isinstance(result, dict):
-                self._results |= result
+                self._results |= dict.fromkeys(result)
             else:
                 self._has_plain_result |= result is not None
 
@@ -77,7 +81,7 @@ class Results:
         self.count = job.records.requests
 
     async def outcomes(self) -> AsyncGenerator[list[Outcome]]:
-        """Yield the requests in order, a page of records at a time."""
+        """Yield the requests in order, at most a page of records at a time."""
         rows, total = Rows(self._store), self._job.records.requests
         for index in range(block_of(total) + 1 if total else 0):
             block = await rows.resolve(rows.get, BLOCKS, self._job.id, index)
@@ -86,11 +90,15 @@ class Results:
             for entry in await self._store.entries_at([at for at in block.positions if at <= self._job.position]):
                 story.follow(entry.position, entry.event().body, [(first, last)])
             async for numbers, records in self._pages(block, first, last, story):
-                results = await self._results(story, numbers)
-                yield [
-                    Outcome(self._input(record), results.get(number), *story.end_of(number))
-                    for number, record in zip(numbers, records, strict=True)
-                ]
+                batch, size = [], 0
+                for number, record in zip(numbers, records, strict=True):
+                    # A value that is not data, or that a release without results stored, has only its text.
+                    data = await self._result(story, number) if number in story.results else None
+                    result = story.texts.get(number) if data is None else _with_names(values.decode(data))
+                    batch.append(Outcome(self._input(record), result, *story.end_of(number)))
+                    if (size := size + len(data or b"")) > _BATCH_BYTES or number == numbers[-1]:
+                        yield batch
+                        batch, size = [], 0
             rows.forget_unused()
 
     async def _pages(
@@ -106,13 +114,11 @@ class Results:
                     records[number - numbers.start] = values.decode(await self._payload(story.corrections[number]))
                 yield numbers, records
 
-    async def _results(self, story: "_BlockStory", numbers: range) -> dict[int, Any]:
-        """A value that is not data, or that a release without results stored, has only its text."""
-        results: dict[int, Any] = dict(story.texts)
-        for position, stored in story.results:
-            if spans.intersection(stored, [(numbers.start, numbers.stop - 1)]):
-                results |= values.decode(await self._payload(position))
-        return {number: _with_names(result) for number, result in results.items()}
+    async def _result(self, story: "_BlockStory", number: int) -> msgspec.Raw:
+        """Take a request's result. Its payload stays in memory only until the last of its results is taken."""
+        if number not in story.loaded:
+            story.loaded |= _decode_results(await self._payload(story.results[number]))
+        return story.loaded.pop(number)
 
     def _input(self, record: Any) -> dict[str, Any]:
         if source := self._job.records.source:
@@ -133,7 +139,8 @@ class _BlockStory:
         self.errors: dict[int, str] = {}
         self.texts: dict[int, str] = {}
         self.corrections: dict[int, int] = {}
-        self.results: list[tuple[int, spans.Spans]] = []
+        self.results: dict[int, int] = {}  # Each result is in the payload at this position.
+        self.loaded: dict[int, msgspec.Raw] = {}
 
     def follow(self, position: int, body: e.Body, block: spans.Spans) -> None:
         match body:
@@ -152,7 +159,7 @@ class _BlockStory:
             case e.InputCorrected(number=number):
                 self.corrections[number] = position
             case e.ResultsStored(numbers=numbers):
-                self.results.append((position, numbers))
+                self.results |= dict.fromkeys(spans.unpack(numbers), position)
 
     def end_of(self, number: int) -> tuple[str, str | None]:
         letter = self.letters.get(number, PENDING)

@@ -69,4 +69,4 @@ def save_results(client: "Client", job: str, path: Path, format: ResultFormat | 
     finally:
         partial.unlink(missing_ok=True)
     pending = f", of which {view.pending:,} are still Pending" if view.pending else ""
-    say(f"Wrote {view.requests:,} rows to {path}{pending}.")
+    say(f"Wrote {view.requests:,} row{'' if view.requests == 1 else 's'} to {path}{pending}.")

@@ -1,6 +1,5 @@
 """Writing results as an Excel workbook. A value that a cell would change is written as text."""
 
-import math
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +10,7 @@ import xlsxwriter
 from batchwright.exports.writer import Row, Writer, as_text
 from batchwright.refusal import TooLarge
 
-_ROWS, _COLUMNS, _CELL_UNITS = 1_048_576, 16_384, 32_767
+_ROWS, _CELL_UNITS = 1_048_576, 32_767
 _DIGITS = 15
 _FIRST_DAY = date(1900, 3, 1)  # Excel's calendar is wrong before it.
 _REMEDY = "Ask for csv, jsonl or parquet."
@@ -24,8 +23,6 @@ class WorkbookWriter(Writer):
         super().__init__(target, scratch, rows)
 
     def begin(self, names: list[str], headers: list[str]) -> None:
-        if len(names) > _COLUMNS:
-            raise TooLarge(f"A sheet holds {_COLUMNS:,} columns, and the results have {len(names):,}. {_REMEDY}")
         options = {"constant_memory": True, "tmpdir": str(self._scratch), "use_zip64": True}
         self._book = xlsxwriter.Workbook(self._target, options)
         self._sheet, self._next_row = self._book.add_worksheet("Results"), 0
@@ -63,7 +60,7 @@ class WorkbookWriter(Writer):
 def _is_exact_number(value: Any) -> bool:
     if isinstance(value, Decimal):
         return value.is_finite() and len(value.as_tuple().digits) <= _DIGITS and abs(value.adjusted()) < 300
-    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < 10**_DIGITS
+    return isinstance(value, int | float) and abs(value) < 10**_DIGITS
 
 
 def _is_exact_moment(value: Any) -> bool:

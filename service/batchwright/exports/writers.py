@@ -10,7 +10,10 @@ from anyio import to_thread
 
 from batchwright.exports.writer import Writer
 from batchwright.protocol.results import ResultFormat
+from batchwright.refusal import TooLarge
 from batchwright_projections.views.results import Outcome, Results
+
+_MAX_COLUMNS = 16_384  # A sheet holds no more, and every row has a cell for each.
 
 # A writer is imported when it is first used, since its library takes time and memory, and may not be installed.
 _WRITERS: dict[ResultFormat, tuple[str, str]] = {
@@ -36,10 +39,14 @@ async def write_results(
 
     def survey(outcomes: list[Outcome]) -> None:
         columns.learn(outcomes)
+        if len(columns.names) > _MAX_COLUMNS:
+            raise TooLarge(
+                f"The results have more than {_MAX_COLUMNS:,} columns, one for each key that the job returned."
+            )
         writer.survey(columns.cells(outcomes))
 
     await _for_each(pace(results.outcomes()), survey)
-    writer.begin(columns.names, [columns.headers.get(name, name) for name in columns.names])
+    await to_thread.run_sync(writer.begin, columns.names, [columns.headers.get(name, name) for name in columns.names])
     await _for_each(pace(results.outcomes()), lambda outcomes: writer.write(list(columns.rows(outcomes))))
     await to_thread.run_sync(writer.end)
 

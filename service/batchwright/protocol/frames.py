@@ -32,6 +32,8 @@ def records_of_frame(given: Any) -> Iterable[Any] | None:
     if dependencies.is_pandas_dataframe(given):
         _check_names(given.columns)
         given = _with_whole_numbers(_with_named_index(given))
+    elif dependencies.is_pandas_series(given):
+        given = _with_whole_numbers(given.to_frame("values"))["values"]
     frame = narwhals.from_native(given, pass_through=True, allow_series=True)
     if isinstance(frame, narwhals.LazyFrame):
         raise Invalid(
@@ -60,6 +62,10 @@ def _check_names(names: Iterable[Any]) -> None:
 
 def _with_named_index(frame: Any) -> Any:
     """Turn each named level of a pandas index into a column, unless the frame has that very column already."""
+    if frame.columns.nlevels > 1:
+        frame = frame.set_axis(["_".join(filter(None, map(str, levels))) for levels in frame.columns], axis=1)
+    if frame.index.names == [None] and frame.index.dtype.kind not in "iu":  # Such an index holds data.
+        frame = frame.rename_axis("index")
     names = [
         name
         for name in frame.index.names

@@ -24,6 +24,7 @@ from batchwright.worker.org_work import open_org_session
 from batchwright.worker.returned import ChunkTooLarge
 from batchwright.worker.unit_of_work import UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
+from batchwright_events.messages import truncate
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import Amount
 from batchwright_projections.views.types import JobView
@@ -135,7 +136,7 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
 
     def result(self, record: Any, value: Any) -> None:
         unit = self._batchable_unit("result", "return the value")
-        number = unit.number_of(record, besides=unit.results.values)
+        number = unit.number_of(record)
         unit.results.returned(number, value, keeps_value=not unit.scope.spec.options.avoid_requests)
         if unit.results.values_bytes > bounds.CHUNK_BYTES:
             raise ChunkTooLarge
@@ -206,4 +207,4 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         try:
             unit.effects.add(unit.scope.review(fields, unit.scope.view.created_by))
         except Refusal as refusal:
-            raise UsageError(bounds.truncate(refusal.detail)) from None
+            raise UsageError(truncate(refusal.detail)) from None

@@ -11,6 +11,7 @@ from batchwright import bounds
 from batchwright.logs import sanitize
 from batchwright.protocol.messages import Log
 from batchwright.worker.link import Link
+from batchwright_events.messages import MESSAGE_CHARS
 
 
 def logger_over(link: Link) -> FilteringBoundLogger:
@@ -42,7 +43,7 @@ class PrintedLines(io.TextIOBase):
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self._link.send(Log("info", sanitize(line), {"stream": self._stream}))
-        if len(self._partial) > bounds.MESSAGE_CHARS:
+        if len(self._partial) > MESSAGE_CHARS:
             self.flush()
         return len(text)
 

@@ -22,6 +22,7 @@ class Results:
         self.details: dict[int, str] = {}  # These fuller messages hold production data.
         self.values: dict[int, bytes] = {}  # These are the encoded results.
         self.values_bytes = 0
+        self.answered: set[int] = set()
         self.try_later: TryLater | None = None
         self._causes: dict[int, str] = {}
         self._failures: dict[str, Failure] = {}
@@ -37,6 +38,7 @@ class Results:
         """Keep what job code gave as a request's result. It replaces an earlier one."""
         text, data = ("", None) if value is None else text_and_value(value, keeps_value=keeps_value)
         self.values.pop(number, None)
+        self.answered.add(number)
         if number not in self.status_letters:
             self.messages.pop(number, None)
             self.messages |= {number: text} if text else {}

@@ -8,7 +8,7 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.context import JobError
 from batchwright.authoring.errors import UsageError
-from batchwright.logs import SHORTEST_MASKED, redact
+from batchwright.logs import SHORTEST_MASKED
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_method
@@ -68,8 +68,8 @@ def _finish(unit: UnitOfWork) -> Any:
         result = values.to_json(call_method(unit, "finish"))
     except values.UnstorableValue as error:
         raise UsageError(f"What finish returned cannot be the job's result: {error}.") from None
-    if len(data := msgspec.json.encode(result)) > bounds.RESULT_BYTES:
+    if len(msgspec.json.encode(result)) > bounds.RESULT_BYTES:
         raise UsageError(
             f"A job's result can take at most {bounds.megabytes(bounds.RESULT_BYTES)}. Write the rest to a table."
         )
-    return masked(result, SHORTEST_MASKED) if redact(text := data.decode()) != text else result
+    return masked(result, SHORTEST_MASKED)

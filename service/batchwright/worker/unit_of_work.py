@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, NoReturn
@@ -73,7 +73,7 @@ class UnitOfWork:
         self.worker_thread.restore_cached(instance)
         self.instance = instance
 
-    def number_of(self, record: Any, besides: Container[int] = ()) -> int:
+    def number_of(self, record: Any) -> int:
         """Return the request number of a record or its copy. Among equal records, prefer one with no outcome yet."""
         records, by_identity = self._numbers_by_identity
         if records is not self.records:
@@ -82,8 +82,8 @@ class UnitOfWork:
             for number, each in self.records.items():
                 by_identity[id(each)].append(number)
         numbers = by_identity.get(id(record)) or number_of(record, self.records, self.scope.key)
-        free = (number for number in numbers if number not in self.results.status_letters and number not in besides)
-        return next(free, numbers[0])
+        free = [number for number in numbers if number not in self.results.status_letters] or numbers[:1]
+        return next((number for number in free if number not in self.results.answered), free[-1])
 
     def fail_request(self, number: int, failure: Failure) -> None:
         """Fail one record of a Batchable's chunk, and note whether the chunk must run again without it."""

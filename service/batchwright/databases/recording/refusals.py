@@ -2,12 +2,12 @@
 
 from typing import NoReturn
 
-from batchwright import bounds
 from batchwright.authoring.errors import NotUndoable
 from batchwright.databases.observing.observer import Observed
 from batchwright.databases.observing.schema import TrackedTable
 from batchwright.databases.recording.targets import Target
 from batchwright.databases.sql import Parsed
+from batchwright_events.messages import truncate
 
 _PLAIN_STATEMENTS = "Use ctx.db's helpers, an ORM, or a plain INSERT, UPDATE or DELETE on the table"
 
@@ -42,7 +42,7 @@ def creates_temporary(statement: Parsed) -> bool:
 
 def refuse_ddl(statement: Parsed) -> NoReturn:
     remedy = "Use DELETE" if statement.verb == "TRUNCATE" else "Change the schema before the job"
-    _refuse(f"run {bounds.truncate(' '.join(statement.text.split()), 100)}", remedy)
+    _refuse(f"run {truncate(' '.join(statement.text.split()), 100)}", remedy)
 
 
 def _refuse_keyless(table: str) -> NoReturn:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchwright import bounds
 from batchwright.databases.observing.observer import Images
 from batchwright.databases.observing.schema import Schema
 from batchwright.databases.originals import plain
 from batchwright.databases.types import Cells
 from batchwright_events import values
+from batchwright_events.messages import truncate
 from batchwright_events.shown import shown_value
 from batchwright_events.types import Change
 
@@ -54,4 +54,4 @@ def _short(value: Any) -> Any:
         shown = values.to_json(value)
     except values.UnstorableValue:
         shown = str(value)
-    return bounds.truncate(shown) if isinstance(shown, str) else shown
+    return truncate(shown) if isinstance(shown, str) else shown

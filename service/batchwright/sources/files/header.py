@@ -27,7 +27,11 @@ def find_header(rows: list[Row], converter: Converter | None) -> int:
     index = _first_below_title(rows)
     doubt = _could_be_record(rows, index) or _title_could_be_header(rows, index)
     if matches := _rows_with_fields(rows, converter):
-        return index if index in matches and not doubt else matches[0]
+        match = index if index in matches and not doubt else matches[0]
+        if match <= index or not converter or not _could_be_value(rows, match, converter):
+            return match
+        doubt = f"Row {rows[match][0]} names a field of the Input, but could be a record under row {rows[index][0]}."
+        index = match
     if doubt:
         raise Invalid(f"{doubt} {_remedies(rows, index)}")
     return index
@@ -50,6 +54,13 @@ def _rows_with_fields(rows: list[Row], converter: Converter | None) -> list[int]
     counts = [len(converter.fields_named(each)) if converter.is_satisfied_by(each) else 0 for each in names]
     most = max(counts)
     return [index for index, count in enumerate(counts) if count == most > 0]
+
+
+def _could_be_value(rows: list[Row], index: int, converter: Converter) -> bool:
+    """Tell whether a row has just one field's name, and goes on from rows that are as wide."""
+    names, above = texts_of(rows[index][1]), texts_of(rows[index - 1][1])
+    is_alone = len(converter.fields_named(names.values())) == 1
+    return is_alone and len(above) >= len(names) > 1 and not _follows_gap(rows, index)
 
 
 def _first_below_title(rows: list[Row]) -> int:

@@ -29,15 +29,30 @@ class ParquetReader:
             raise Invalid("Reading Parquet needs pyarrow. Install it: pip install 'batchwright[parquet]'.") from None
         try:
             with pyarrow.parquet.ParquetFile(self._path, buffer_size=bounds.MB, pre_buffer=False) as file:
+                ranges = _named_ranges(file.schema_arrow)
                 for row, record in enumerate(rows_of_batches(_batches_of(file)), 1):
-                    yield Line(row, record)
-        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+                    yield Line(row, {name: numbers[row - 1] for name, numbers in ranges.items()} | record)
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError, IndexError) as error:
             raise Invalid(f"The file cannot be read as Parquet: {str(error).rstrip('. ')}. Export it again.") from None
+
+
+def _named_ranges(schema: Any) -> dict[str, range]:
+    """Return the named indexes of evenly spaced numbers, which pandas saves in the metadata and not as columns."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = (index for index in indexes if isinstance(index, dict) and index["name"] is not None)
+    return {str(index["name"]): range(index["start"], index["stop"], index["step"]) for index in ranges}
+
+
+def _is_row_count(field: Any) -> bool:
+    return bool(field.name.startswith(_UNNAMED_INDEX)) and str(field.type).startswith(("int", "uint"))
 
 
 def _batches_of(file: Any) -> Iterator[Any]:
     """Yield Arrow record batches, with fewer rows in each where the rows are large."""
-    columns = [name for name in file.schema_arrow.names if not name.startswith(_UNNAMED_INDEX)]
+    columns = [field.name for field in file.schema_arrow if not _is_row_count(field)]
+    for field in file.schema_arrow:
+        if "pandas.period" in f"{field.type} {field.metadata}":
+            raise Invalid(f"The column {field.name!r} has pandas periods. Save them as text or as timestamps.")
     if repeated := [name for name in columns if columns.count(name) > 1]:
         raise Invalid(f"The file has more than one column named {repeated[0]!r}. Rename or drop one.")
     for index in range(file.num_row_groups):

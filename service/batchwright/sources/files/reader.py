@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from batchwright import bounds
 from batchwright.protocol.formats import ReadOptions
 from batchwright.refusal import TooLarge
@@ -20,7 +22,7 @@ class InputFile(NamedTuple):
     notes: Notes
 
 
-class Line(NamedTuple):
+class Line(Struct, gc=False):
     """One record and its row number in the file. `fault` says why its cells cannot be trusted, if they cannot."""
 
     row: int

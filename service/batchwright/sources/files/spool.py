@@ -63,15 +63,15 @@ def _draft_pages(file: File, detector: FormatDetector, timezone: str) -> Iterato
     """Yield the file's pages without their column formats, and show the detector every record."""
     lines = file.lines()
     while batch := _next_lines(lines):
-        rows, records, faults = map(list, zip(*batch, strict=True))
+        rows, records = [line.row for line in batch], [line.record for line in batch]
         dates = _unwrap_requests(rows, records, timezone, is_json=file.is_json)
         detector.observe(records)
         place = f"in {file.name}, " if file.name else ""
         start = 0
         try:
-            for count, data in encode_pages(records, 0):
+            for count, data in encode_pages(records, 0, are_small=len(batch) == PAGE_RECORDS):
                 end = start + count
-                page_faults = {rows[index]: place + faults[index] for index in range(start, end) if faults[index]}
+                page_faults = {line.row: place + line.fault for line in batch[start:end] if line.fault}
                 page_dates = {index - start: due for index, due in dates.items() if start <= index < end}
                 yield page_of(count, data, Origin(rows[start:end], faults=page_faults), page_dates)
                 start = end

@@ -26,6 +26,7 @@ class Table:
             self._header = self._read_to_header(rows, number)
             self._width_source = f"the header in row {number}"
         if options.columns:
+            self._header = self._header or list(options.columns)  # The file may have these very names as a row.
             self._width_source = "columns (--columns)"
         sample = list(islice(rows, _SAMPLE_ROWS))
         self._rows = chain(sample, rows)
@@ -39,14 +40,26 @@ class Table:
     def lines(self) -> Iterator[Line]:
         names, width, is_all_used = self._names, self.width, len(self._used) == self.width
         # The header comes again where files were joined. In a table of one column, the same word may be a value.
-        repeated = self._header if len(texts_of(self._header)) > 1 else None
+        headers = texts_of(self._header).values() if len(texts_of(self._header)) > 1 else ()
+        spellings = {spell(text) for text in headers for spell in (str, str.lower, str.upper, str.title)}
+        spellings.update(self._header[:1] if headers else ())
         for number, cells in self._rows:
-            if cells == repeated:
+            if cells[0] in spellings and self._is_header_again(number, cells):
                 self._file.notes.repeated_headers.add(number, cells)
             elif is_all_used and len(cells) == width:
                 yield Line(number, dict(zip(names, cells)))  # noqa: B905 - a keyword slows every row
             else:
                 yield self._uneven_line(number, cells)
+
+    def _is_header_again(self, number: int, cells: list[Any]) -> bool:
+        """Tell whether the row repeats the header. Refuse one that has its names in another order."""
+        header, row = ({at: text.casefold() for at, text in texts_of(each).items()} for each in (self._header, cells))
+        if row != header and sorted(row.values()) == sorted(header.values()):
+            raise Invalid(
+                f"Row {number} has the header's names in another order, so the rows below it would be read wrongly. "
+                "Give the tables as separate files."
+            )
+        return row == header
 
     def _uneven_line(self, number: int, cells: list[Any]) -> Line:
         filled = texts_of(cells).keys()
@@ -55,6 +68,8 @@ class Table:
         is_short = len(cells) <= max(self._used, default=0)
         is_long = len(cells) > self.width and not filled <= self._used
         fault = f"it has {len(cells)} cells, and {self._width_source} has {self.width}"
+        if is_long:
+            fault += f", so these are left over: {str(cells[self.width :])[1:-1][:500]}"
         return Line(number, record, fault if is_short or is_long else None)
 
     def _find_header(self, rows: Iterator[Row]) -> tuple[int, Iterator[Row]]:

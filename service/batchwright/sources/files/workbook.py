@@ -67,7 +67,7 @@ class WorkbookReader:
             if isinstance(cell, _BrokenCell):
                 line.record[name] = cell.text
                 if not converter or converter.reads(name) or name in ("input", "scheduled_at"):
-                    line = line._replace(fault=line.fault or cell.fault)
+                    line.fault = line.fault or cell.fault
         return line
 
 
