@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from batchwright import Batchable
+from batchwright import AllowsCallouts, Batchable
 from batchwright.testing import run
 from tests.support.chunks import within_a_chunk
 from tests.support.databases import Database
@@ -89,9 +89,10 @@ def test_without_the_right_to_create_receipts_the_job_fails_with_the_ddl(postgre
     assert postgres.names() == {"item": 1}
 
 
-def test_endless_collisions_fail_as_conflict(postgres):
-    class Collide(Batchable):
+def test_endless_collisions_after_a_callout_fail_as_conflict(postgres, web):
+    class Collide(Batchable, AllowsCallouts):
         def execute(self, ctx, records):
+            ctx.http.post(web.url)
             ctx.db.query("SELECT * FROM item")
             postgres.execute("UPDATE item SET done = done + 1")
             ctx.db.execute("UPDATE item SET name = 'never'")
