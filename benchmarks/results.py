@@ -9,7 +9,7 @@ def memory():
     for rows in (100_000, 1_000_000):
         with service() as running, scratch() as folder:
             rate(running, "Enrich", {"n": rows})
-            [job] = running.client.jobs()
+            job = next(iter(running.client.jobs()))
             for format in ("csv", "jsonl", "xlsx", "parquet"):
                 began = time.perf_counter()
                 with (folder / "results").open("wb") as file:

@@ -150,7 +150,7 @@ def test_options_are_submitted_and_then_changed(page, service):
     page.get_by_label("Not before").fill("2999-01-01T00:00")
     page.get_by_text("Options").click()
     for label, value in {"Max failure ratio": "0.5", "Rate limit": "2.5", "Time limit": "2", "Lock": "007"}.items():
-        page.get_by_label(re.compile(f"^{label}")).fill(value)
+        page.get_by_label(re.compile(f"^{label}(?! timeout)")).fill(value)
     page.get_by_label("Retry failed").check()
     click(page, "Submit")
     click(page, "Options…")

@@ -58,7 +58,7 @@ def test_a_column_gives_its_values(taken):
 
 
 def test_parquet_keeps_its_types(taken, tmp_path):
-    pd.DataFrame(ROWS, index=["a", "b"]).to_parquet(path := tmp_path / "rows.parquet")
+    pd.DataFrame(ROWS, index=[7, 3]).to_parquet(path := tmp_path / "rows.parquet")
     assert taken(file=path) == ROWS
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(Refusal, match="cannot be read as Parquet"):
