@@ -84,6 +84,9 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     avoid_requests: Annotated[bool, Meta(description="Keep no detail of requests that succeed.")] = False
     retry_failed: Annotated[bool, Meta(description="Have resume take the failed requests too.")] = False
     max_attempts: Annotated[int, Meta(ge=1, le=100, description="How often a request is tried, with back-off.")] = 1
+    max_try_later: Annotated[
+        Positive | None, Meta(description="Fail a request once it has been told to try later this often."), CHANGEABLE
+    ] = None
     isolate: Annotated[
         bool, Meta(description="Halve a failed chunk until the bad records stand alone."), CHANGEABLE
     ] = False

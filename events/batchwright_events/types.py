@@ -138,6 +138,7 @@ class Outcomes(StoredStruct):
     starts_ms: list[int] = []
     ends_ms: list[int] = []
     repeated: Spans = []  # The outside effects of these requests may have happened more than once.
+    called_out: Spans = []  # These requests failed after a call that may have had an effect.
 
 
 class Wait(StoredStruct):

@@ -39,6 +39,7 @@ class RequestState(Struct, array_like=True, gc=False):
     succeeded_by_then: int = 0  # This many of the job's requests had succeeded at this request's last "try later".
     times_blocked: int = 0  # Other transactions have been in its way this often, the first time at `blocked_since`.
     blocked_since: datetime | None = None
+    has_called_out: bool = False  # It failed after a call, so it is listed as repeated once it runs again.
 
     def strikes_after_try_later(self, succeeded: int) -> int:
         """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.
@@ -152,6 +153,8 @@ class _BlockEdit:
         self._block(ended, thread)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
+        for number in spans.unpack(outcomes.called_out):
+            self._state_of(number).has_called_out = True
         for number, due in ended.rebuffed.items():
             request = self._state_of(number)
             request.strikes = request.strikes_after_try_later(ended.answered)

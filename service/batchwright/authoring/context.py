@@ -178,8 +178,8 @@ class Context(Protocol):
     def http(self) -> "httpx2.Client":
         """An HTTP client, for a job that derives from AllowsCallouts.
 
-        Make calls before the transaction's first write. An answer of 429 or 503 means "try later", and is raised as a
-        `Retry`.
+        Make calls before the transaction's first write. An answer of 429, 502, 503 or 504, an error with Retry-After,
+        and a status in the job's `retry_on` mean "try later", and are raised as a `Retry`.
         """
 
     @property

@@ -12,6 +12,8 @@ from batchwright.authoring.errors import DefinitionError
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind
 
+RetryOn = tuple[type[Exception] | int, ...]
+
 
 class Hooks:
     """Optional methods around a job's work. Define them on a job, or on a subclass named in the settings."""
@@ -89,6 +91,8 @@ class _JobMeta(StructMeta):
 
 def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
     """Raise DefinitionError if a field, method or attribute of the class would not do what its author expects."""
+    if "retry_on" not in cls.__struct_fields__:
+        _check_retry_on(cls)
     annotated = inspect.get_annotations(cls)
     for field in cls.__struct_fields__:
         where = f"{cls.__name__}.{field}"
@@ -97,7 +101,7 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
                 f"{where} is named like an option, but as a field it would not set it. "
                 f"Write `options = Options({field}=...)`, or rename the field."
             )
-        if field in _METHODS or field in ("options", "Input"):
+        if field in _METHODS or field in ("options", "retry_on", "Input"):
             raise DefinitionError(
                 f"{where} cannot be a field, since Batchwright uses that name. Drop the annotation or rename it."
             )
@@ -120,11 +124,22 @@ def _check_definition(cls: Any, namespace: dict[str, Any]) -> None:
         raise DefinitionError(f"{cls.__name__}.options must be an Options, such as `Options(batch_size=50)`.")
 
 
+def _check_retry_on(cls: Any) -> None:
+    if not isinstance(cls.retry_on, tuple) or not all(
+        issubclass(each, Exception) if isinstance(each, type) else each in range(400, 600) for each in cls.retry_on
+    ):
+        raise DefinitionError(
+            f"{cls.__name__}.retry_on must be a tuple of exception classes and of statuses from 400 to 599, such as "
+            "`(TimeoutError, 500)` or `(500,)`."
+        )
+
+
 class Job(Struct, Hooks, metaclass=_JobMeta):
     """The base of all job classes. Annotated fields are the job's parameters, and `options` its default options."""
 
     KIND: ClassVar[Kind]
     options: ClassVar[Options] = Options()
+    retry_on: ClassVar[RetryOn] = ()  # These errors, and these statuses of `ctx.http`, mean "try later".
 
 
 class _OverRecords(Job):

@@ -1,35 +1,65 @@
 """Telling which answers and errors mean "try later"."""
 
 import math
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx2
 
-from batchwright.authoring.errors import Retry
+from batchwright.authoring.errors import Conflict, LimitExceeded, Retry, Skip, UsageError
+from batchwright.authoring.jobs import RetryOn
 from batchwright.logs import sanitize
 from batchwright.protocol.report import TryLater
 
-NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
+_NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _CONNECTION_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
+_UNNAMED = "what it depends on"
+_STATUSES = (429, 502, 503, 504)
+_TURNED_AWAY = (403, 429, 503)  # With any other status, the other side may have acted on the call.
+_OUR_ERRORS = (Skip, UsageError, LimitExceeded, Conflict, MemoryError)
 
 
 class TryLaterError(Retry):
     """The `Retry` that Batchwright itself raises when another service cannot take a call now."""
 
-    def __init__(self, reason: TryLater) -> None:
+    def __init__(self, reason: TryLater, *, may_have_acted: bool = False) -> None:
         super().__init__(reason.detail, after=reason.after_s)
-        self.reason = reason
+        self.reason, self.may_have_acted = reason, may_have_acted
 
 
-def check_response(response: httpx2.Response) -> None:
-    """Raise TryLaterError if the response has the status 429 or 503."""
-    if response.status_code in (429, 503):
-        host, after_s = _host(response.request), _retry_after(response.headers.get("retry-after", ""))
-        detail = f"It answered {response.status_code} {response.reason_phrase}."
+def check_response(response: httpx2.Response, retry_on: RetryOn = ()) -> None:
+    """Raise TryLaterError if the response's status says to try later, or it is an error that says when."""
+    status, request = response.status_code, response.request
+    after_s = _retry_after(response.headers) if response.is_error else None
+    if status in _STATUSES or status in retry_on or after_s is not None:
+        detail = f"It answered {status} {response.reason_phrase}."
         raise TryLaterError(
-            TryLater(host, detail, after_s, is_for_all=after_s is not None or response.status_code == 429)
+            TryLater(_host(request), detail, after_s, is_for_all=after_s is not None or status == 429),
+            may_have_acted=status not in _TURNED_AWAY and request.method not in ("GET", "HEAD"),
         )
+
+
+def check_error(error: BaseException, retry_on: RetryOn) -> None:
+    """Raise TryLaterError in place of an error that the job lists in `retry_on`."""
+    classes = tuple(each for each in retry_on if isinstance(each, type))
+    if isinstance(error, ExceptionGroup) and error.split(classes)[1] is None:
+        check_error(error.exceptions[0], retry_on)
+    if isinstance(error, classes) and not isinstance(error, _OUR_ERRORS) and try_later_of(error) is None:
+        # Clients keep the answer's headers on the error itself, or on its response.
+        after_s = _retry_after(
+            getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
+        )
+        detail = sanitize(f"It raised {type(error).__name__}: {error}")
+        raise TryLaterError(TryLater(_UNNAMED, detail, after_s, is_for_all=after_s is not None)) from error
+
+
+def was_turned_away(error: BaseException) -> bool:
+    """Tell whether a call that ended with this error cannot have had an effect."""
+    if isinstance(error, TryLaterError):
+        return not error.may_have_acted
+    return isinstance(error, _NEVER_SENT_ERRORS)
 
 
 def try_later_of(error: BaseException) -> TryLater | None:
@@ -40,7 +70,7 @@ def try_later_of(error: BaseException) -> TryLater | None:
     if isinstance(error, TryLaterError):
         return error.reason
     if isinstance(error, Retry):
-        return TryLater("what it depends on", sanitize(str(error)), _valid_wait(error.after))
+        return TryLater(_UNNAMED, sanitize(str(error)), _valid_wait(error.after))
     if isinstance(error, _CONNECTION_ERRORS) and getattr(error, "_request", None):
         return TryLater(_host(error.request), sanitize(f"It cannot be reached: {error or type(error).__name__}."))
     return None
@@ -50,14 +80,26 @@ def _host(request: httpx2.Request) -> str:
     return request.url.netloc.decode()
 
 
-def _retry_after(text: str) -> float | None:
-    """Return the seconds that a Retry-After header asks for, whether it holds a number or a date."""
-    try:
-        return _valid_wait(
-            float(text) if text[:1].isdigit() else (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()
-        )
-    except (ValueError, TypeError):
+def _retry_after(given: Any) -> float | None:
+    """Return the seconds that the headers ask for, as a number, as milliseconds or as a date."""
+    if not hasattr(given, "items"):
         return None
+    headers = {str(name).lower(): str(value).strip() for name, value in given.items()}
+    with suppress(KeyError, ValueError):
+        return _valid_wait(float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return _valid_wait(float(headers["retry-after"]))
+    # A date is compared with the answer's own, since the other side's clock may differ from ours.
+    until, now = _date_of(headers.get("retry-after")), _date_of(headers.get("date")) or datetime.now(UTC)
+    return _valid_wait((until - now).total_seconds()) if until else None
+
+
+def _date_of(text: str | None) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(text or "")
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _valid_wait(seconds: float | None) -> float | None:

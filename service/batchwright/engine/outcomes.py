@@ -41,9 +41,8 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             blocked = times_to_try_again(state, job, suspects, now)
             outcomes = _merge([outcomes, Outcomes(suspects, PENDING * len(blocked))])
             returned = spans.without(returned, suspects)
-    # These requests will run again, and the callouts that they may have made cannot be rolled back.
-    if repeated := spans.intersection(spans.union([returned, spans.pack(list(blocked))]), report.called_out):
-        outcomes = structs.replace(outcomes, repeated=spans.union([outcomes.repeated, repeated]))
+    if report.called_out:
+        outcomes = _with_repeats(outcomes, returned, report.called_out)
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)
     retry_at = _retry_times(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
@@ -60,6 +59,15 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
         next_chunk_first = first + ended.chunks * size
         ended.unreached = next_chunk_first if next_chunk_first <= last else None
     return ended
+
+
+def _with_repeats(outcomes: Outcomes, returned: spans.Spans, called_out: spans.Spans) -> Outcomes:
+    """List the requests that will send their calls again, and note the failed ones that would if they ran again."""
+    letters = zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True)
+    postponed = spans.pack([number for number, letter in letters if letter == PENDING])
+    again = spans.intersection(spans.union([returned, postponed]), called_out)
+    failed = spans.intersection(spans.union(failure.numbers for failure in outcomes.failures), called_out)
+    return structs.replace(outcomes, repeated=spans.union([outcomes.repeated, again]), called_out=failed)
 
 
 def _retry_times(state: State, job: Job, failures: list[Failure], now: datetime) -> dict[int, datetime]:

@@ -49,11 +49,19 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     suspect = numbers[0] if len(numbers) == 1 and not (reason.is_blameless or ended.blocked) else None
     if suspect and _is_to_blame(state, job, requests[suspect], strikes[suspect]):
         times = requests[suspect].try_laters + 1
-        message = f"It was told to try later {times} times, though other requests succeeded. {reason.detail}"
-        outcomes.statuses = outcomes.statuses.replace(PENDING, FAILED)
-        outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
-        outcomes.messages.pop(suspect, None)
+        _fail(
+            ended,
+            [suspect],
+            f"It was told to try later {times} times, though other requests succeeded. {reason.detail}",
+        )
         return []
+    limit = job.options.max_try_later
+    if spent := [number for number, request in requests.items() if limit and request.try_laters + 1 >= limit]:
+        _fail(ended, spent, f"It was told to try later as often as max_try_later allows, {limit}. {reason.detail}")
+        for number in spent:
+            del requests[number], strikes[number]
+        if not requests:
+            return []
     ended.rebuffed = {
         number: now + _delay(reason, request.try_laters, _MAX_REQUEST_BACKOFF_S) for number, request in requests.items()
     }
@@ -63,6 +71,15 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     if had_success or job.spec.kind is not Kind.REQUEST_JOB:
         against_dependency = min(against_dependency, 1)
     return slow_down(state, job, reason, against_dependency, now, had_success=had_success)
+
+
+def _fail(ended: e.RequestsEnded, numbers: list[int], message: str) -> None:
+    outcomes = ended.outcomes
+    letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
+    outcomes.statuses = "".join((letters | dict.fromkeys(numbers, FAILED)).values())
+    outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
+    for number in numbers:
+        outcomes.messages.pop(number, None)
 
 
 def slow_down(
@@ -86,7 +103,10 @@ def slow_down(
     until = now + _delay(reason, max(total - BREAKER_THRESHOLD, 0), _MAX_PROBE_BACKOFF_S)
     if job.backoff.wait and job.backoff.wait.until:
         until = max(until, job.backoff.wait.until)
-    wait = Wait("dependency", f"Waiting for {reason.dependency}. {reason.detail}", until)
+    detail = f"Waiting for {reason.dependency}. {reason.detail}"
+    if is_outage and not reason.is_blameless and 0 < job.pending <= job.chunk_size:
+        detail += " If the requests that are left are the cause, set the option max_try_later to fail them and end."
+    wait = Wait("dependency", detail, until)
     slowed = e.JobSlowed(wait if is_outage or reason.is_for_all else None, reason.dependency if count else None, total)
     return [Draft(job.id, slowed)] if slowed.wait or count else []
 

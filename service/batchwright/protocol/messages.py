@@ -64,6 +64,7 @@ class PriorAttempts(Struct, omit_defaults=True):
 
     attempts: int = 0
     corrected_at: int | None = None
+    has_called_out: bool = False
 
 
 class Chunk(Struct, omit_defaults=True):

@@ -154,7 +154,7 @@ class Report(Struct, tag=True, omit_defaults=True):
     peak: Usage = {}
     code: Code | None = None
     reached: int | None = None  # No request after this number can be to blame for a failure.
-    called_out: Spans = []  # These requests made their callouts, though they have no outcome.
+    called_out: Spans = []  # These requests have made calls that may have had an effect.
     warnings: list[str] = []
     work_ms: float = 0
     last_chunk: ChunkCost | None = None

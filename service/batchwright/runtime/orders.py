@@ -52,7 +52,9 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     if any(block.states for block in blocks.values()):
         requests = ((number, blocks[block_of(number)].states.get(number)) for number in spans.unpack(started.numbers))
         chunk.prior_attempts = {
-            number: PriorAttempts(request.attempts, request.corrected_at) for number, request in requests if request
+            number: PriorAttempts(request.attempts, request.corrected_at, request.has_called_out)
+            for number, request in requests
+            if request
         }
     if started.phase is Phase.ON_END and (stop := job.stop.requested):  # The hook sees the job as it is about to be.
         view.status, view.outcome, view.stopping = stop.status, outcome_of(job, stop.status), False

@@ -112,10 +112,11 @@ class Org:
 
 def _answer_of(response: httpx2.Response) -> Any:
     """Return the JSON of a successful response. Raise TryLaterError or SalesforceError for any other response."""
-    check_response(response)
     is_over_quota = response.status_code == 403 and b"REQUEST_LIMIT_EXCEEDED" in response.content
     if is_over_quota or response.status_code in (502, 504):
-        raise TryLaterError(TryLater(_NAME, _describe_error(response), is_for_all=True, is_blameless=is_over_quota))
+        reason = TryLater(_NAME, _describe_error(response), is_for_all=True, is_blameless=is_over_quota)
+        raise TryLaterError(reason, may_have_acted=not is_over_quota)
+    check_response(response)
     try:
         if response.is_success:
             return msgspec.json.decode(response.content)

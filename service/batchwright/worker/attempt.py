@@ -66,7 +66,8 @@ class Attempt:
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
         self.state = order.state
         self.parts: list[TransactionResult] = []
-        self.called_out: set[int] = set()  # These requests made callouts in a transaction that rolled back.
+        # These requests have made calls, in this attempt or before they last failed, which another run would repeat.
+        self.called_out = {number for number, past in order.chunk.prior_attempts.items() if past.has_called_out}
         # While this is set, a failure is blamed on one request, though it is not known which.
         self.is_one_request_at_fault = False
         self.has_begun_to_call_out = False
@@ -247,10 +248,10 @@ class Attempt:
             in_receipt = [*self._unreceipted, part]
             wrote = unit.commit(part, lambda: self._receipt(id, in_receipt))
         except BaseException:
-            if unit.has_called_out:
-                self.called_out.update(unit.records)
             unit.close()
             raise
+        finally:
+            self.called_out.update(unit.called_out)
         self.add(part, receipted=in_receipt if wrote else [])
         with suppress(Exception):  # The transaction has committed, so an error here must not make it look failed.
             unit.close()

@@ -23,8 +23,8 @@ _CALLS_JOB_CODE = "batchwright.worker.worker_thread."
 class Watch:
     """Judges the outside effects of one transaction's job code."""
 
-    def __init__(self, scope: JobScope) -> None:
-        self._scope = scope
+    def __init__(self, scope: JobScope, on_call: Callable[[], None]) -> None:
+        self._scope, self._on_call = scope, on_call
         self.holds_back = scope.holds_back_effects
         self.refusal: UsageError | None = None  # It is kept so that job code cannot hide it by catching it.
 
@@ -38,6 +38,12 @@ class Watch:
             )
             self.refusal = self.refusal or refusal
             raise refusal
+
+    def note_sending(self) -> None:
+        """Note that data is about to go out through a socket. If job code sends it, that is a call of its own."""
+        self.hold_back("use a network connection of its own")
+        if self._place():
+            self._on_call()
 
     def note_write(self, is_at: Callable[[Address], bool]) -> None:
         """Warn of a write to one of the job's databases through a connection of its own. An undoable job refuses it."""

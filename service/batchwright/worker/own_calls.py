@@ -1,6 +1,6 @@
-"""Noticing the sockets and programs that a dry run's code uses by itself.
+"""Noticing the sockets and programs that job code uses by itself.
 
-An audit hook slows a whole process and cannot be removed, so nothing here is installed before the first dry run.
+An audit hook slows a whole process and cannot be removed, so it is not installed before the first dry run.
 """
 
 import socket
@@ -21,7 +21,11 @@ _EVENTS = frozenset((*_SOCKET_EVENTS, *_PROGRAM_EVENTS, "sqlite3.connect"))
 @cache
 def install() -> None:
     sys.addaudithook(_audit)
-    # Sending on a socket that is already open raises no audit event.
+
+
+@cache
+def watch_sending() -> None:
+    """Notice what is sent on a socket, which raises no audit event."""
     for name in ("send", "sendall", "sendfile"):
         _wrap_sending(socket.socket, name)
     for name in ("send", "write"):
@@ -50,8 +54,8 @@ def _wrap_sending(cls: type, name: str) -> None:
 
     @wraps(send)
     def check_and_send(self: socket.socket, *args: Any, **options: Any) -> Any:
-        if (watch := current.get()) and watch.holds_back and not _is_pair(self):
-            watch.hold_back("use a network connection of its own")
+        if (watch := current.get()) and not _is_pair(self):
+            watch.note_sending()
         return send(self, *args, **options)
 
     setattr(cls, name, check_and_send)

@@ -178,11 +178,8 @@ class _SeparateTransactions:
             except Exception:
                 attempt.withdraw(attempt.judge.alike if number in attempt.judge.alike else [])
                 raise
-            if results.try_later:
-                self._is_told_to_wait = True
-                repeated.update({number} & attempt.called_out)
+            self._is_told_to_wait |= results.try_later is not None
             attempt.add(result_of(results))
-        attempt.called_out.discard(number)
         attempt.governor.request_done()
 
     def _process_checking_instance(self, unit: UnitOfWork, number: int, record: Any) -> None:

@@ -17,7 +17,7 @@ from batchwright.refusal import Refusal
 from batchwright.sources.files.readers import File
 from batchwright.sources.files.spool import write_spool
 from batchwright.validation import parse_json
-from batchwright.worker import own_connections, submissions
+from batchwright.worker import own_calls, own_connections, submissions
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.batches import run_batch
 from batchwright.worker.code import Registry
@@ -65,6 +65,7 @@ class WorkerRuntime:
     def __init__(self, link: Link, setup: p.Setup, registry: Registry) -> None:
         register_secrets(setup.secrets)
         own_connections.install()
+        own_calls.watch_sending()
         self._link, self._setup, self._registry = link, setup, registry
         self._environment = Environment(link, setup, registry)
         self._jobs: dict[tuple[str, int], _JobCache] = {}

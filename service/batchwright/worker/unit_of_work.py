@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import httpx2
 
-from batchwright.authoring.errors import Conflict, Retry, UsageError
+from batchwright.authoring.errors import Conflict, UsageError
 from batchwright.authoring.jobs import Job
-from batchwright.callouts.try_later import NEVER_SENT_ERRORS
+from batchwright.callouts.try_later import was_turned_away
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.orm import hooks
@@ -54,10 +54,12 @@ class UnitOfWork:
         self.inputs: dict[int, Any] = {}  # The inputs are the chunk's records before conversion to the Input class.
         self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # Only a chunk that read its rows by key has them.
         self.external_writes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        self.has_failed_after_write = self.has_called_out = self.must_read_again = self.is_closed = False
+        self.has_failed_after_write = self.must_read_again = self.is_closed = False
+        # Each entry has the requests for which one call was made that may have had an effect.
+        self._calls: dict[object, Iterable[int]] = {}
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
-        self._watch = outside_effects.Watch(scope)
+        self._watch = outside_effects.Watch(scope, self._note_own_call)
         if self._watch.holds_back:
             own_calls.install()
         self._watch_token = outside_effects.current.set(self._watch)
@@ -115,12 +117,25 @@ class UnitOfWork:
     @contextmanager
     def calling_out(self) -> Iterator[None]:
         """Wrap a call whose effect would be repeated if the transaction ran again."""
-        had_called_out, self.has_called_out = self.has_called_out, True
+        self._calls[call := object()] = self.records
         try:
             yield
-        except (Retry, *NEVER_SENT_ERRORS):  # The other service did not act on the call.
-            self.has_called_out = had_called_out
+        except BaseException as error:
+            if was_turned_away(error):
+                del self._calls[call]
             raise
+
+    def _note_own_call(self) -> None:
+        self._calls[id(self.records)] = self.records
+
+    @property
+    def has_called_out(self) -> bool:
+        return bool(self._calls)
+
+    @property
+    def called_out(self) -> set[int]:
+        """The requests whose calls may have had an effect."""
+        return set().union(*list(self._calls.values()))
 
     def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
         """Add the effects to `part` and commit. Return whether the transaction wrote, and so has a receipt."""

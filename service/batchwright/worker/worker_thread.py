@@ -18,7 +18,7 @@ from batchwright import forks
 from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.tls import ssl_context
-from batchwright.callouts.try_later import check_response
+from batchwright.callouts.try_later import check_error, check_response
 from batchwright.worker.background import Background
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
@@ -30,6 +30,7 @@ class WorkerThread:
     def __init__(self, cls: type[Job]) -> None:
         self.guard: Guard | None = None
         self.background = Background(cls.__module__.partition(".")[0])
+        self.retry_on = cls.retry_on
         self._forks = forks.depth
         self._runner = asyncio.Runner()
         self._cached: dict[str, Any] = {}
@@ -43,8 +44,9 @@ class WorkerThread:
             if self.background.started and waits and self._forks == forks.depth:
                 self.background.finish(self._loop)
             return result
-        except BaseException:
+        except BaseException as error:
             self.abandon_background()
+            check_error(error, self.retry_on)
             raise
         finally:
             if self._forks != forks.depth:  # Job code forked, and the child must not commit or report too.
@@ -107,7 +109,7 @@ class _Client(httpx2.Client):
         with self._worker_thread.callout(request):
             response = super().send(request, **options)
             try:
-                check_response(response)
+                check_response(response, self._worker_thread.retry_on)
             except Retry:
                 response.close()
                 raise
@@ -123,7 +125,7 @@ class _AsyncClient(httpx2.AsyncClient):
         with self._worker_thread.callout(request):
             response = await super().send(request, **options)
             try:
-                check_response(response)
+                check_response(response, self._worker_thread.retry_on)
             except Retry:
                 await response.aclose()
                 raise
