@@ -1,6 +1,7 @@
 """Every type of event. A body's `TYPE` is the event's `type`, and its fields are the event's `data`."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 from msgspec import field
@@ -219,6 +220,7 @@ class RequestsReopened(Body):
     TYPE = "requests.reopened"
     block: int
     numbers: dict[int, Spans] = {}
+    forget: bool = False  # Their remembered calls are erased.
 
 
 class RetryBegan(Body):
@@ -332,6 +334,21 @@ class ResultsStored(Body):
 
     TYPE = "requests.results_stored"
     numbers: Spans
+
+
+class CallRemembered(Body):
+    """The payload has the name and value of a request's `ctx.once`, until the request can no longer need it."""
+
+    TYPE = "request.call_remembered"
+    number: int
+
+
+class AmountSpent(Body):
+    """Job code is about to spend this amount, which is within the job's budget."""
+
+    TYPE = "job.spent"
+    name: str
+    amount: Decimal
 
 
 class ChangesRecorded(Body):

@@ -5,6 +5,7 @@ that changes a job's options are all generated from that declaration.
 """
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, field, structs
@@ -99,6 +100,11 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time_limit: Annotated[TimeLimit | None, Meta(description="How long, or when, the job may run."), CHANGEABLE] = None
     rate_limit: Annotated[
         Rate | Name | None, Meta(description="Requests a second, or the name of a limit in the settings."), CHANGEABLE
+    ] = None
+    budget: Annotated[
+        dict[Name, int | float | Decimal] | None,
+        Meta(description="Pause before ctx.spend would pass these amounts, by name."),
+        CHANGEABLE,
     ] = None
     lock_timeout_s: Annotated[
         Seconds | None,

@@ -138,7 +138,7 @@ class Outcomes(StoredStruct):
     starts_ms: list[int] = []
     ends_ms: list[int] = []
     repeated: Spans = []  # The outside effects of these requests may have happened more than once.
-    called_out: Spans = []  # These requests failed after a call that may have had an effect.
+    called_out: Spans = []  # These requests may have made calls, which are repeats if they are made again.
 
 
 class Wait(StoredStruct):
@@ -162,6 +162,7 @@ class Selection(StoredStruct):
     numbers: Spans | None = None
     error_type: str | None = None
     causes: list[str] | None = None
+    forget: bool = False  # Their remembered calls are made again.
 
 
 class Email(StoredStruct):

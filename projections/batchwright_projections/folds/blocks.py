@@ -40,6 +40,7 @@ class RequestState(Struct, array_like=True, gc=False):
     times_blocked: int = 0  # Other transactions have been in its way this often, the first time at `blocked_since`.
     blocked_since: datetime | None = None
     has_called_out: bool = False  # It failed after a call, so it is listed as repeated once it runs again.
+    remembered: list[int] = []  # The payloads at these positions have the values of its `ctx.once`.
 
     def strikes_after_try_later(self, succeeded: int) -> int:
         """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.
@@ -112,11 +113,13 @@ def fold_requests(rows: Rows, event: Event) -> None:
             _BlockEdit(rows, event, [*ended.outcomes.numbers, *ended.returned], [thread]).end(ended, thread)
         case e.RequestsDeferred(thread=thread, numbers=numbers):
             _BlockEdit(rows, event, numbers, [thread]).defer(numbers, thread)
-        case e.RequestsReopened(numbers=by_thread) if by_thread:
+        case e.RequestsReopened(numbers=by_thread, forget=forget) if by_thread:
             numbers = [span for part in by_thread.values() for span in part]
-            _BlockEdit(rows, event, numbers, list(by_thread)).reopen(numbers)
+            _BlockEdit(rows, event, numbers, list(by_thread)).reopen(numbers, forget=forget)
         case e.InputCorrected(number=number):
             _BlockEdit(rows, event, [(number, number)]).correct(number)
+        case e.CallRemembered(number=number):
+            _BlockEdit(rows, event, [(number, number)]).remember(number)
         case e.RequestsDetailed(numbers=numbers) | e.ResultsStored(numbers=numbers):
             _BlockEdit(rows, event, numbers).record_event()
 
@@ -164,6 +167,7 @@ class _BlockEdit:
             if request.group is None and not request.waiting:
                 if request.try_laters > self.rows.get(JOB_ERRORS, self.job).most_try_laters_survived:
                     self.rows.edit(JOB_ERRORS, self.job).most_try_laters_survived = request.try_laters
+                self._forget(request)
                 del self.blocks[block_of(number)].states[number]
         for number in spans.unpack(outcomes.repeated):
             spans.add(self.blocks[block_of(number)].repeated, number)
@@ -177,19 +181,31 @@ class _BlockEdit:
             request.thread, request.waiting = thread, True
         self._update_backlogs()
 
-    def reopen(self, numbers: Spans) -> None:
+    def reopen(self, numbers: Spans, *, forget: bool) -> None:
         groups = self.rows.edit(JOB_ERRORS, self.job).groups
         for span in numbers:
             self._change_statuses([span], FAILED, PENDING * spans.size([span]))
         for _, request in self._states_in(numbers):
             groups[request.group or 0].count -= 1
             request.group, request.tries, request.waiting = None, 0, True
+            if forget:
+                request.has_called_out |= bool(request.remembered)
+                self._forget(request)
         self.record_event()
         self._update_block_lists()
 
     def correct(self, number: int) -> None:
         self._state_of(number).corrected_at = self.position
+        self._forget(self._state_of(number))
         self.record_event()
+
+    def remember(self, number: int) -> None:
+        self._state_of(number).remembered.append(self.position)
+
+    def _forget(self, request: RequestState) -> None:
+        while request.remembered:
+            position = request.remembered.pop()
+            self.rows.erase_payloads(self.job, position, position)
 
     def _block(self, ended: e.RequestsEnded, thread: int) -> None:
         """Postpone the requests that were blocked, and forget that of those which no longer are."""

@@ -1,6 +1,7 @@
 """The stored row of a job. Its fields come in groups, so that a feature edits one group."""
 
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct, field
@@ -168,6 +169,7 @@ class Output(Struct, omit_defaults=True):
     result_run: int | None = None
     state_at: int | None = None  # The payload at this position is a stateful job's latest state.
     counters: dict[str, Amount] = {}
+    spent: dict[str, Decimal] = {}
     usage: Usage = {}
     peak_usage: Usage = {}
     written_databases: list[str] = []  # The receipts of a lost attempt are looked for in these databases.

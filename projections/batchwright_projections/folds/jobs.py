@@ -53,6 +53,8 @@ def fold_job(rows: Rows, event: Event) -> None:
             for position in positions:
                 rows.erase_payloads(job.id, position, position)
             rows.pending.is_pruning = job.changes.are_erased = True
+        case e.AmountSpent(name=name, amount=amount):
+            job.output.spent[name] = job.output.spent.get(name, 0) + amount
         case e.UndoSubmitted(undo=undo):
             job.changes.undone_by = undo
         case e.StopRequested() as stop:

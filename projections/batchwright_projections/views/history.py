@@ -76,6 +76,8 @@ class _RoutineEvents:
                 self._counts["times told to try later"] += 1
             case e.JobSlowed() | e.DryRunRecorded() | e.ChangesRecorded() | e.RequestsDetailed() | e.ResultsStored():
                 pass
+            case e.CallRemembered() | e.AmountSpent():
+                pass
             case e.EmailQueued():
                 self._counts["emails queued"] += 1
             case (
@@ -192,6 +194,10 @@ def _describe_work_event(body: e.Body) -> str | None:
             return f"kept the full messages of requests {_format_numbers(numbers)}"
         case e.ResultsStored(numbers=numbers):
             return f"kept the results of requests {_format_numbers(numbers)}"
+        case e.CallRemembered(number=number):
+            return f"remembered a call of request {number}"
+        case e.AmountSpent(name=name, amount=amount):
+            return f"spent {amount:,f} {name}"
         case e.RetryBegan():
             return "the retry's requests are all Pending"
         case e.InputCorrected(number=number):

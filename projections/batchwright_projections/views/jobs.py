@@ -50,6 +50,7 @@ def job_view(job: Job) -> JobView:
         result=job.output.result,
         result_run=job.output.result_run,
         counters=dict(job.output.counters),
+        spent=dict(job.output.spent),
         usage=UsageView(
             *({k: round(v, 3) for k, v in usage.items()} for usage in (job.output.usage, job.output.peak_usage))
         ),

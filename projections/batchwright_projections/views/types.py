@@ -1,6 +1,7 @@
 """The types of the views that users see."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -61,6 +62,7 @@ class JobView(View, kw_only=True):
     result: Any
     result_run: int | None
     counters: dict[str, Amount]
+    spent: dict[str, Decimal]
     usage: UsageView
     written: RowCounts  # Rows are counted by table and action. A helper's key that matched no row is `missing`.
     written_by_triggers: dict[str, int]  # An undo does not take these rows back.

@@ -1,7 +1,7 @@
 """The `ctx` that every method of a job receives, described for authors and their editors."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from batchwright_events.types import Amount
     from batchwright_projections.views.types import JobView
 
+T = TypeVar("T")
 Row = dict[str, Any]
 Params = Mapping[str, Any] | None
 Key = str | Sequence[str]
@@ -212,6 +213,18 @@ class Context(Protocol):
 
     def result(self, record: Any, value: Any) -> None:
         """Give one record of a Batchable's chunk a result, whose keys become columns. In a RequestJob, return it."""
+
+    def once(self, name: str, function: Callable[[], T], *, record: Any = None) -> T:
+        """Call the function and keep its value. Whenever this request runs again, return that value with no call.
+
+        In a Batchable, give the `record` that the call is for. A dry run makes no call, and returns None.
+        """
+
+    async def async_once(self, name: str, function: Callable[[], Awaitable[T]], *, record: Any = None) -> T:
+        """Do the same as `once`, for an async function."""
+
+    def spend(self, name: str, amount: "Amount") -> None:
+        """Count an amount before it is paid. If it would pass the budget, the job pauses, and this does not return."""
 
     def count(self, name: str, n: "Amount" = 1) -> None:
         """Add `n` to the job's counter of this name, if and when the transaction commits."""

@@ -98,6 +98,7 @@ def retry(
     batch_size: Annotated[str | None, Parameter(help="Records in a chunk from now on, or auto.")] = None,
     finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
     overwrite: Annotated[Switch, Parameter(help="For an undo: also take back rows that were edited since.")] = False,
+    forget: Annotated[Switch, Parameter(help="Make the calls that ctx.once remembers again.")] = False,
     allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,
@@ -114,6 +115,7 @@ def retry(
         **parse_options({"batch_size": batch_size} if batch_size else {}),
         "finish": finish,
         "overwrite": overwrite,
+        "forget": forget,
         "allow_repeats": allow_repeats,
     }
     return _send_and_follow(lambda client: client.retry(job, **options), job, where, wait, as_json)

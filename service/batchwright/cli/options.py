@@ -106,6 +106,15 @@ def _parse_seconds(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
+def _parse_budget(text: str) -> dict[str, str] | None:
+    if text.lower() == "none":
+        return None
+    pairs = [re.fullmatch(r"\s*([^=]*[^=\s])\s*=\s*(\d*\.?\d+)\s*", pair) for pair in text.split(",")]
+    if not all(pairs):
+        raise Invalid(f"{text!r} is not a budget. Write usd=100, or usd=9.50,tokens=20000, or none.")
+    return {pair[1]: pair[2] for pair in pairs if pair}
+
+
 class _TextForm(NamedTuple):
     """How an option is written on the command line, where that differs from its JSON value."""
 
@@ -117,6 +126,7 @@ _TEXT_FORMS = {
     "scheduled_at": _TextForm(_parse_time, "Write it as 2027-01-31T22:00."),
     "batch_size": _TextForm(_parse_batch_size),
     "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
+    "budget": _TextForm(_parse_budget, "Write usd=100, with commas between several, or none."),
     "after": _TextForm(full_id, "Write JOB-000001, or just 1."),
     "rate_limit": _TextForm(_parse_rate_limit, "Write none for no limit."),
     "time_limit": _TextForm(

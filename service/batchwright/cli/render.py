@@ -85,6 +85,7 @@ def _summary_rows(job: "JobView") -> Iterator[tuple[str, Any]]:
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),
         "usage": usage if job.dry_run and usage else None,
         "counters": job.counters or None,
+        "spent": ", ".join(f"{amount:,f} {name}" for name, amount in job.spent.items()) or None,
         "result": job.result,
     }
     yield from ((name, value) for name, value in optional.items() if value is not None)

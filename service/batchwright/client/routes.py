@@ -142,7 +142,8 @@ class Routes:
     def retry(self, /, id: str, **options: Any) -> Plan[JobView]:
         """Run a Completed job's failed requests again.
 
-        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish`, `allow_repeats` and `overwrite`.
+        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish`, `allow_repeats`, `overwrite` and
+        `forget`.
         """
         return call(JobView, "POST", _path(id, "retry"), options)
 

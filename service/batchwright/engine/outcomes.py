@@ -41,8 +41,8 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             blocked = times_to_try_again(state, job, suspects, now)
             outcomes = _merge([outcomes, Outcomes(suspects, PENDING * len(blocked))])
             returned = spans.without(returned, suspects)
-    if report.called_out:
-        outcomes = _with_repeats(outcomes, returned, report.called_out)
+    if report.called_out or report.repeated or report.in_doubt:
+        outcomes = _with_repeats(outcomes, returned, report)
     if job.options.avoid_requests:
         outcomes = _without_detail(outcomes)
     retry_at = _retry_times(state, job, outcomes.failures, now) if job.options.max_attempts > 1 else {}
@@ -61,13 +61,14 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     return ended
 
 
-def _with_repeats(outcomes: Outcomes, returned: spans.Spans, called_out: spans.Spans) -> Outcomes:
+def _with_repeats(outcomes: Outcomes, returned: spans.Spans, report: Report) -> Outcomes:
     """List the requests that will send their calls again, and note the failed ones that would if they ran again."""
     letters = zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True)
     postponed = spans.pack([number for number, letter in letters if letter == PENDING])
-    again = spans.intersection(spans.union([returned, postponed]), called_out)
-    failed = spans.intersection(spans.union(failure.numbers for failure in outcomes.failures), called_out)
-    return structs.replace(outcomes, repeated=spans.union([outcomes.repeated, again]), called_out=failed)
+    pending, failed = spans.union([returned, postponed]), spans.union(each.numbers for each in outcomes.failures)
+    repeated = spans.union([outcomes.repeated, report.repeated, spans.intersection(pending, report.called_out)])
+    undecided = [spans.intersection(failed, report.called_out), spans.intersection(pending, report.in_doubt)]
+    return structs.replace(outcomes, repeated=repeated, called_out=spans.union(undecided))
 
 
 def _retry_times(state: State, job: Job, failures: list[Failure], now: datetime) -> dict[int, datetime]:

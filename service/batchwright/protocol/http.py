@@ -36,6 +36,7 @@ class RetryBody(RequestBody):
     batch_size: BatchSize | None = None
     finish: bool = False
     overwrite: bool = False
+    forget: bool = False
     allow_repeats: bool = False
 
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -65,6 +66,8 @@ class PriorAttempts(Struct, omit_defaults=True):
     attempts: int = 0
     corrected_at: int | None = None
     has_called_out: bool = False
+    remembered_at: list[int] = []  # The ledger has the values of its `ctx.once` at these positions.
+    remembered: list[bytes] = []
 
 
 class Chunk(Struct, omit_defaults=True):
@@ -173,6 +176,7 @@ class Answer(Message):
     granted: bool
     wait_s: float = 0
     payloads: list[tuple[int, bytes]] = []  # Each comes with its position.
+    amounts_granted: int = 0  # This many of the amounts, from the first on, are within the budget.
 
 
 Order = RunAttempt | Describe | LoadCode | Review | ReadFiles | Settle | Sweep
@@ -229,7 +233,14 @@ class ReadLastSuccess(Message):
     """Job code asks for `ctx.last_success`. The answer's one payload is that job's view."""
 
 
-Question = Declare | Permit | ReadChanges | ReadLastSuccess
+class RecordCalls(Message):
+    """The worker asks to store values of `ctx.once`, by request, and to count amounts of `ctx.spend`, by name."""
+
+    values: list[tuple[int, bytes]]
+    amounts: list[tuple[str, Decimal]]
+
+
+Question = Declare | Permit | ReadChanges | ReadLastSuccess | RecordCalls
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 

@@ -158,3 +158,5 @@ class Report(Struct, tag=True, omit_defaults=True):
     warnings: list[str] = []
     work_ms: float = 0
     last_chunk: ChunkCost | None = None
+    repeated: Spans = []  # These requests have made a call that an earlier attempt may have made too.
+    in_doubt: Spans = []  # These may have made calls besides those that are remembered. Their next run will show.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct, structs
@@ -65,6 +66,9 @@ def checked_options(options: Options, job: str, kind: Kind, stateful: bool, time
             )
     if options.concurrency > 1 and kind is not Kind.REQUEST_JOB:
         raise Invalid(f"concurrency is for a RequestJob, and {job} is a {kind}. Use threads.")
+    for name, amount in (options.budget or {}).items():
+        if not Decimal(amount).is_finite() or amount < 0:
+            raise Invalid(f"The budget for {name!r} must be a finite number that is not negative.")
     size = options.batch_size
     return structs.replace(
         options,

@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from batchwright.engine.commands import reports
+from batchwright.engine.commands.calls import StoreCalls
 from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.engine.state import Command, NoOp
 from batchwright.protocol import messages as p
@@ -54,6 +55,10 @@ class _AttemptCall(WorkerCall):
                 await worker.send(p.Answer(is_recorded))
             case p.Permit():
                 await worker.send(dispatcher.permit(self.order, notice.count))
+            case p.RecordCalls():
+                events = await dispatcher.execute(StoreCalls(job, attempt, notice))
+                amounts = sum(isinstance(event.body, e.AmountSpent) for event in events or ())
+                await worker.send(p.Answer(events is not None, amounts_granted=amounts))
             case p.ReadChanges():
                 await worker.send(await dispatcher.orders.changes(self.order.spec.undoes or "", notice.after))
             case p.ReadLastSuccess():
@@ -107,21 +112,23 @@ class Dispatcher:
         return self._rate_limiter.ask(name, rate or math.inf, count, self._loop.clock.now().timestamp())
 
     async def record(self, command: Command) -> bool:
-        """Execute a command about an attempt, and return whether it was accepted.
+        """Execute a command about an attempt, and return whether it was accepted."""
+        return await self.execute(command) is not None
+
+    async def execute(self, command: Command) -> list[Event] | None:
+        """Execute a command about an attempt, and return its events, or None if it was not accepted.
 
         While the ledger cannot be written this keeps trying, so that no report is dropped. It gives up if the attempt
         is stale or the service is stopping.
         """
         while True:
             try:
-                await self._loop.execute(command)
+                return await self._loop.execute(command)
             except reports.StaleAttempt:
-                return False
+                return None
             except (Unavailable, LedgerUnreachable):
                 if not await self._sleep_unless_stopping(0.5):
-                    return False
-            else:
-                return True
+                    return None
 
     async def _on_event(self, event: Event) -> None:
         """Start, stop or settle attempts as a committed event requires, and delete old receipts when that is due."""

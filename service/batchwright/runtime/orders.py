@@ -52,7 +52,9 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     if any(block.states for block in blocks.values()):
         requests = ((number, blocks[block_of(number)].states.get(number)) for number in spans.unpack(started.numbers))
         chunk.prior_attempts = {
-            number: PriorAttempts(request.attempts, request.corrected_at, request.has_called_out)
+            number: PriorAttempts(
+                request.attempts, request.corrected_at, request.has_called_out, list(request.remembered)
+            )
             for number, request in requests
             if request
         }
@@ -154,7 +156,9 @@ class Orders:
                 if not chunk.column_formats or chunk.column_formats[-1][1] != origin.spellings:
                     chunk.column_formats.append((number, origin.spellings))
         for number in spans.unpack(chunk.numbers) if chunk.prior_attempts else ():
-            if (prior := chunk.prior_attempts.get(number)) and prior.corrected_at:
+            if prior := chunk.prior_attempts.get(number):
+                prior.remembered = [await self._payload(position) for position in prior.remembered_at]
+            if prior and prior.corrected_at:
                 chunk.corrections[number] = await self._payload(prior.corrected_at)
                 chunk.faults.pop(number, None)
         chunk.values = Raw(msgspec.msgpack.encode(records))

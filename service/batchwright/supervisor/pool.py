@@ -55,7 +55,14 @@ class WorkerCall:
                     case p.Waiting(seconds=seconds):
                         timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
                         continue
-                    case p.StorePages() | p.Declare() | p.Permit() | p.ReadChanges() | p.ReadLastSuccess():
+                    case (
+                        p.StorePages()
+                        | p.Declare()
+                        | p.Permit()
+                        | p.ReadChanges()
+                        | p.ReadLastSuccess()
+                        | p.RecordCalls()
+                    ):
                         timer.deadline = math.inf
                         await self.handle_notice(message, worker)
                     case p.Ready(fingerprint=fingerprint):

@@ -42,6 +42,7 @@ from batchwright.worker.blame import Judge
 from batchwright.worker.cursor import ChunkCursor
 from batchwright.worker.failures import traced_failure_of
 from batchwright.worker.job_fields import to_state
+from batchwright.worker.paid_calls import OverBudget
 from batchwright.worker.results import Results
 from batchwright.worker.scope import CodeUnfit, JobScope
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
@@ -68,6 +69,7 @@ class Attempt:
         self.parts: list[TransactionResult] = []
         # These requests have made calls, in this attempt or before they last failed, which another run would repeat.
         self.called_out = {number for number, past in order.chunk.prior_attempts.items() if past.has_called_out}
+        self.called_out -= scope.in_doubt
         # While this is set, a failure is blamed on one request, though it is not known which.
         self.is_one_request_at_fault = False
         self.has_begun_to_call_out = False
@@ -94,12 +96,13 @@ class Attempt:
         called_out = spans.pack(sorted(self.called_out))
         report = Report(self.parts, end, usage, peak, self.scope.code, reached, called_out, self.scope.warnings)
         report.work_ms, report.last_chunk = (time.monotonic() - self.began_s) * 1000, self._last_chunk
+        report.repeated = spans.pack(sorted(self.scope.repeated))
         return report
 
     def _end_for(self, error: BaseException) -> End:
         """Translate the error that cut the attempt short into the end that is reported to the service."""
         match error:
-            case Superseded() | CallsOut():
+            case Superseded() | CallsOut() | OverBudget():
                 self.has_begun_to_call_out = isinstance(error, CallsOut)
                 return Done()
             case LockTimeout() | SerializationConflict():

@@ -1,7 +1,7 @@
 """The `ctx` that job code gets, and the functions that call a job's methods and hooks with it."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import httpx2
@@ -19,6 +19,7 @@ from batchwright.protocol.params import params_to_submit
 from batchwright.refusal import Refusal
 from batchwright.salesforce.session import OrgSession
 from batchwright.settings import DEFAULT_DATABASE
+from batchwright.worker import paid_calls
 from batchwright.worker.failures import failure_at
 from batchwright.worker.org_work import open_org_session
 from batchwright.worker.returned import ChunkTooLarge
@@ -140,6 +141,21 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         unit.results.returned(number, value, keeps_value=not unit.scope.spec.options.avoid_requests)
         if unit.results.values_bytes > bounds.CHUNK_BYTES:
             raise ChunkTooLarge
+
+    def once(self, name: str, function: Callable[[], Any], *, record: Any = None) -> Any:
+        if (call := paid_calls.Once(self._active_unit(), name, record)).is_due:
+            with call.calling():
+                call.remember(function())
+        return call.value
+
+    async def async_once(self, name: str, function: Callable[[], Awaitable[Any]], *, record: Any = None) -> Any:
+        if (call := paid_calls.Once(self._active_unit(), name, record)).is_due:
+            with call.calling():
+                call.remember(await function())
+        return call.value
+
+    def spend(self, name: str, amount: Amount) -> None:
+        paid_calls.spend(self._active_unit(), name, amount)
 
     def count(self, name: str, n: Amount = 1) -> None:
         unit = self._active_unit()

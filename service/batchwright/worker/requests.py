@@ -23,6 +23,7 @@ from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt, blocked_by
 from batchwright.worker.context import JobContext, call_hook
 from batchwright.worker.job_fields import copy_of, describe_values, first_change, to_state
+from batchwright.worker.paid_calls import OverBudget
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
 from batchwright.worker.unit_of_work import ReadAgain, UnitOfWork
@@ -168,6 +169,9 @@ class _SeparateTransactions:
 
         try:
             attempt.transact(work, worker_thread, id=number, instance=self._instance)
+        except OverBudget:
+            self._is_told_to_wait = True
+            return
         except (LockTimeout, SerializationConflict) as error:
             self._is_told_to_wait = True
             attempt.end_early(blocked_by(error, number))

@@ -23,6 +23,7 @@ from batchwright.salesforce.work import OrgMemory
 from batchwright.worker.environment import Environment
 from batchwright.worker.governor import Governor
 from batchwright.worker.job_fields import from_params, from_state
+from batchwright.worker.journal import Journal
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
@@ -77,6 +78,12 @@ class JobScope:
     def __post_init__(self) -> None:
         self.code = self.environment.code_of(self.cls)
         self.governor = Governor(self.environment.setup.ceilings)
+        self.journal = Journal(self.environment.link, self.prior_attempts)
+        # These requests may have made calls besides the remembered ones. If one makes a call now, it is a repeat.
+        self.in_doubt = {
+            number for number, past in self.prior_attempts.items() if past.has_called_out and past.remembered
+        }
+        self.repeated: set[int] = set()
         self.org_memory = OrgMemory()
         # This is set once job code has seen something that would be out of date in the next chunk.
         self.needs_new_attempt = False

@@ -4,8 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import httpx2
 
@@ -41,6 +42,16 @@ class ReadAgain(BaseException):
     """An earlier request in this transaction has changed the current request's row, so the row must be read again."""
 
 
+class _Remembering(NamedTuple):
+    """The request whose `ctx.once` function is running, and the calls that it has made."""
+
+    number: int
+    calls: list[object]
+
+
+_remembering: ContextVar[_Remembering | None] = ContextVar("remembering", default=None)
+
+
 class UnitOfWork:
     """One transaction of job code: its job instance, records, outcomes and effects."""
 
@@ -57,6 +68,7 @@ class UnitOfWork:
         self.has_failed_after_write = self.must_read_again = self.is_closed = False
         # Each entry has the requests for which one call was made that may have had an effect.
         self._calls: dict[object, Iterable[int]] = {}
+        self.once_names: dict[tuple[int, str], object] = {}
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
         self._watch = outside_effects.Watch(scope, self._note_own_call)
@@ -115,18 +127,37 @@ class UnitOfWork:
         self.transaction.check_may_call()
 
     @contextmanager
-    def calling_out(self) -> Iterator[None]:
-        """Wrap a call whose effect would be repeated if the transaction ran again."""
-        self._calls[call := object()] = self.records
+    def calling_out(self, remembered_for: int | None = None) -> Iterator[None]:
+        """Wrap a call whose effect would be repeated if the transaction ran again.
+
+        A block that remembers a call for a request is no such call once it has ended well, nor are the calls inside it.
+        """
+        call = self._note_call(object(), remembered_for)
+        token = None if remembered_for is None else _remembering.set(_Remembering(remembered_for, inner := [call]))
         try:
             yield
         except BaseException as error:
-            if was_turned_away(error):
+            # If the budget stops a remembered function, only the calls that were seen inside it count.
+            if was_turned_away(error) or (token and isinstance(error, Interruption)):
                 del self._calls[call]
             raise
+        finally:
+            if token:
+                _remembering.reset(token)
+        for each in inner if token else ():
+            self._calls.pop(each, None)
+
+    def _note_call(self, call: object, number: int | None = None) -> object:
+        if number is None and (remembering := _remembering.get()):
+            number = remembering.number
+            remembering.calls.append(call)
+        self._calls[call] = numbers = self.records if number is None else [number]
+        if self.scope.in_doubt:
+            self.scope.repeated |= self.scope.in_doubt.intersection(numbers)
+        return call
 
     def _note_own_call(self) -> None:
-        self._calls[id(self.records)] = self.records
+        self._note_call(object() if _remembering.get() else id(self.records))
 
     @property
     def has_called_out(self) -> bool:

@@ -80,6 +80,7 @@ class Retry(Struct):
     finish: bool = False
     allow_repeats: bool = False
     overwrite: bool = False
+    forget: bool = False
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -107,7 +108,8 @@ class Retry(Struct):
         types = {group.type for group in state.rows.get(JOB_ERRORS, job.id).groups if group.count}
         if self.error_type is not None and self.error_type not in types:
             raise Invalid(f"No request of {job.id} failed with {self.error_type!r}. {suggest(self.error_type, types)}")
-        return Selection(None if self.requests is None else spans.pack(sorted(set(self.requests))), self.error_type)
+        numbers = None if self.requests is None else spans.pack(sorted(set(self.requests)))
+        return Selection(numbers, self.error_type, forget=self.forget)
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:

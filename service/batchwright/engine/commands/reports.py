@@ -34,7 +34,7 @@ from batchwright_events import spans
 from batchwright_events.event import Draft
 from batchwright_events.statuses import Loss, Phase, Status
 from batchwright_events.types import DryRunTotals, Failure, Page, Wait, add_amounts, add_row_counts
-from batchwright_projections.folds.blocks import block_of
+from batchwright_projections.folds.blocks import BLOCKS, block_of, blocks_of
 from batchwright_projections.folds.job_row import BREAKER_THRESHOLD, Attempt, Job
 
 _QUEUED_EVENTS = {body.KIND: body for body in e.MessageQueued.__subclasses__()}
@@ -50,7 +50,7 @@ class StaleAttempt(WrongStatus):
     code = "stale_attempt"
 
 
-class _AboutAttempt(Struct):
+class AboutAttempt(Struct):
     job: str
     attempt: str
 
@@ -63,7 +63,7 @@ class _AboutAttempt(Struct):
         return job, attempt
 
 
-class StoreRecords(_AboutAttempt):
+class StoreRecords(AboutAttempt):
     """Store pages of the records that a Preparing job has read."""
 
     pages: list[Page]
@@ -73,7 +73,7 @@ class StoreRecords(_AboutAttempt):
         return store_pages(job.id, job.records.stored, self.pages)
 
 
-class DeclareWrites(_AboutAttempt):
+class DeclareWrites(AboutAttempt):
     """Record that a job is about to write to a database, so that recovery looks for its receipts there."""
 
     database: str
@@ -86,7 +86,7 @@ class DeclareWrites(_AboutAttempt):
         return [Draft(job.id, e.WritesDeclared(self.database, self.url))]
 
 
-class RecordReport(_AboutAttempt):
+class RecordReport(AboutAttempt):
     """End an attempt with its worker's report, or mark it as lost if the worker is in doubt about a commit."""
 
     report: Report
@@ -102,7 +102,7 @@ class RecordReport(_AboutAttempt):
         return _end_attempt(state, job, self.attempt, self.report, crashes, now)
 
 
-class LoseAttempt(_AboutAttempt):
+class LoseAttempt(AboutAttempt):
     """Mark an attempt as lost, so that it is settled from its receipts and a late report is refused."""
 
     loss: Loss
@@ -113,7 +113,7 @@ class LoseAttempt(_AboutAttempt):
         return [Draft(job.id, e.AttemptLost(self.attempt, self.loss, state.boot, self.detail))]
 
 
-class AwaitDatabase(_AboutAttempt):
+class AwaitDatabase(AboutAttempt):
     """Send a job back to Scheduled while the database that must settle its lost attempt cannot be reached."""
 
     detail: str
@@ -124,7 +124,7 @@ class AwaitDatabase(_AboutAttempt):
         return [Draft(job.id, e.JobHeld(wait))] if job.id in state.queue.active and not job.stop.hold else []
 
 
-class Settle(_AboutAttempt):
+class Settle(AboutAttempt):
     """End a lost attempt from its receipts. Work that has no receipt did not commit, and never will."""
 
     receipts: list[Receipt]
@@ -135,9 +135,8 @@ class Settle(_AboutAttempt):
         loss, detail = attempt.lost.loss, attempt.lost.detail
         parts = {part.sequence: part for receipt in self.receipts for part in receipt.parts}
         latest = max(self.receipts, key=lambda receipt: receipt.parts[-1].sequence, default=Receipt())
-        report = Report(
-            list(parts.values()), Done(), latest.usage, latest.peak, latest.code, called_out=attempt.numbers
-        )
+        report = Report(list(parts.values()), Done(), latest.usage, latest.peak, latest.code)
+        _assume_calls(state, job, attempt, report)
         crashes = attempt.crashes + (loss is Loss.CRASH)
         is_to_blame = loss is Loss.TIMEOUT or (loss is Loss.CRASH and crashes >= MAX_CRASHES)
         # A chunk group is not failed. Its chunks run again one by one, which shows the one that is to blame.
@@ -145,6 +144,17 @@ class Settle(_AboutAttempt):
             error_type = "Timeout" if loss is Loss.TIMEOUT else "WorkerCrashed"
             report.end = Failed(Failure(error_type, error_type, detail), "one request")
         return _end_attempt(state, job, self.attempt, report, crashes, now)
+
+
+def _assume_calls(state: State, job: Job, attempt: Attempt, report: Report) -> None:
+    """Say in a lost attempt's report which calls it may have made. A request's remembered calls are no repeats."""
+    blocks = state.rows.many(BLOCKS, job.id, blocks_of(attempt.numbers)).values()
+    requests = sorted(pair for block in blocks for pair in block.states.items())
+    remembered = spans.pack([number for number, each in requests if each.remembered and not each.has_called_out])
+    called_before = spans.pack([number for number, each in requests if each.has_called_out])
+    report.in_doubt = spans.intersection(remembered, attempt.numbers)
+    report.repeated = spans.intersection(called_before, attempt.numbers)
+    report.called_out = spans.without(attempt.numbers, remembered)
 
 
 def _end_attempt(state: State, job: Job, id: str, report: Report, crashes: int, now: datetime) -> list[Draft]:

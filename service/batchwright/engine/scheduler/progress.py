@@ -137,7 +137,8 @@ def _reopen_next_block(state: State, job: Job, selection: Selection) -> Draft:
             continue
         if selection.numbers is None or spans.contains(selection.numbers, number):
             by_thread.setdefault(request.thread, []).append(number)
-    return Draft(job.id, e.RequestsReopened(index, {id: spans.pack(numbers) for id, numbers in by_thread.items()}))
+    packed = {id: spans.pack(numbers) for id, numbers in by_thread.items()}
+    return Draft(job.id, e.RequestsReopened(index, packed, selection.forget))
 
 
 def _check_thresholds(job: Job) -> list[Draft]:
