@@ -100,7 +100,28 @@ def test_a_chunk_that_runs_again_without_a_failed_record_is_listed(web, sqlite):
                 ctx.fail(3, "no")
 
     ran = run(Notify(), records=[1, 2, 3], db=sqlite.with_items(1).url)
-    assert (counts(web), repeated(ran)[:2]) == ({1: 2, 2: 2, 3: 1}, [1, 2])
+    assert (counts(web), repeated(ran)) == ({1: 2, 2: 2, 3: 1}, [1, 2])
+
+
+class PostAll(Batchable, AllowsCallouts):
+    url: str
+
+    def execute(self, ctx, records):
+        replies = [ctx.http.post(self.url, content=str(record)).text for record in records]
+        ctx.db.execute("UPDATE item SET name = :name", {"name": " ".join(replies)})
+        if 3 in records:
+            ctx.fail(3, "no")
+
+
+def test_answered_calls_are_not_sent_again_after_a_short_429_or_a_restart(web, sqlite):
+    web.answer = lambda call: (429, "", {"Retry-After": 0}) if len(web.calls) == 2 else (200, f"#{len(web.calls)}")
+    ran = run(PostAll(url=web.url), records=[1, 2, 3, 4], db=sqlite.with_items(1).url)
+    assert (counts(web), repeated(ran), sqlite.names()) == ({1: 1, 2: 2, 3: 1, 4: 1}, [], {"#1 #3 #5": 1})
+
+
+def test_equal_calls_are_sent_again_and_listed(web, sqlite):
+    ran = run(PostAll(url=web.url), records=[1, 1, 3], db=sqlite.with_items(1).url)
+    assert (counts(web), repeated(ran)) == ({1: 4, 3: 1}, [1, 1])
 
 
 def test_max_try_later_fails_what_is_always_turned_away(web):

@@ -44,6 +44,7 @@ class JobError(Struct, frozen=True):
     message: str
     traceback: str
     requests: list[int]
+    exception: BaseException | None = None  # It is there if the hook runs in the worker where it was raised.
 
 
 class Use(Struct, frozen=True):

@@ -60,6 +60,7 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         }
     if started.phase is Phase.ON_END and (stop := job.stop.requested):  # The hook sees the job as it is about to be.
         view.status, view.outcome, view.stopping = stop.status, outcome_of(job, stop.status), False
+        view.ended_at = attempt.at
     order = _order(job, started.phase, view)
     order.attempt, order.position, order.thread, order.chunk = started.attempt, attempt.position, started.thread, chunk
     order.lock_timeout_s = lock_timeout_for(job, attempt)

@@ -11,6 +11,7 @@ from itertools import count
 from batchwright.authoring.errors import Conflict
 from batchwright.authoring.jobs import Job
 from batchwright.bounds import CHUNK_GROUP_MS, RESULTS_AT_ONCE_BYTES, TOO_SLOW
+from batchwright.callouts.answers import Answers
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import (
     CommitInDoubt,
@@ -51,7 +52,7 @@ from batchwright_events import spans
 from batchwright_events.statuses import FAILED, SUCCEEDED
 
 # After this many conflicts a chunk is split or postponed. Work that has called out fails after the second number
-# instead, since every try repeats its calls.
+# instead, since a try may repeat its calls.
 _TRIES_TO_COMMIT, MAX_CONFLICTS = 4, 10
 
 Work = Callable[[UnitOfWork], TransactionResult]
@@ -118,7 +119,8 @@ class Attempt:
             self._postpone_unfinished(reason)
             return reason
         blame = self.judge.blame(error, has_succeeded=self.has_succeeded)
-        return Failed(traced_failure_of(error), blame or ("one request" if self.is_one_request_at_fault else "chunk"))
+        self.scope.keep_error((failure := traced_failure_of(error)).cause, error)
+        return Failed(failure, blame or ("one request" if self.is_one_request_at_fault else "chunk"))
 
     @property
     def is_full(self) -> bool:
@@ -202,8 +204,21 @@ class Attempt:
 
         `id` identifies the transaction's receipt within the attempt. `instance` makes the job instance for each try.
         """
+        called_out: set[int] = set()
+        worker_thread.answers = Answers()
+        try:
+            return self._run_until_committed(work, worker_thread, id, instance, called_out)
+        finally:
+            worker_thread.answers = Answers()
+            self.called_out.update(called_out)
+
+    def _run_until_committed(
+        self, work: Work, worker_thread: WorkerThread, id: int, instance: Callable[[], Job] | None, called_out: set[int]
+    ) -> TransactionResult:
         conflicts: list[SerializationConflict] = []
         while True:
+            self.scope.in_doubt.update(called_out)
+            worker_thread.answers.run_again()
             began_s = time.monotonic()
             unit = UnitOfWork(
                 self.scope, worker_thread, instance() if instance else self.scope.new_instance(self.state)
@@ -218,24 +233,26 @@ class Attempt:
                 if isinstance(interruption, SerializationConflict):
                     conflicts = [*conflicts, interruption.with_traceback(None)]
                     interruption.is_brief = time.monotonic() - began_s <= (self.order.spec.options.lock_timeout_s or 1)
-                    runs_again = self._runs_again(unit, conflicts)
+                    runs_again = self._runs_again(unit, conflicts, has_called_out=bool(called_out or unit.calls))
                 else:
                     runs_again = isinstance(interruption, OwnLockBusy) and not self.link.stop_requested()
                 if not runs_again:
                     self._blocked_request = unit.transaction.request or None
                     raise
+            finally:
+                called_out |= unit.calls.requests()
             self.link.progress()
             time.sleep(random.uniform(0, min(1, 0.005 * 2 ** len(conflicts))))
 
-    def _runs_again(self, unit: UnitOfWork, conflicts: list[SerializationConflict]) -> bool:
+    def _runs_again(self, unit: UnitOfWork, conflicts: list[SerializationConflict], *, has_called_out: bool) -> bool:
         """Decide whether a transaction that has met a conflict runs again at once, as it is."""
-        if unit.has_called_out and len(unit.records) <= 1:
+        if has_called_out and len(unit.records) <= 1:
             if len(conflicts) == MAX_CONFLICTS:
                 raise Conflict(f"It collided with other transactions {MAX_CONFLICTS} times: {conflicts[-1]}.") from None
             return True
         # To lock the row first would keep others waiting for as long as the chunk takes, so a slow one is split.
         is_slow = len(unit.records) > 1 and not conflicts[-1].is_brief
-        return len(conflicts) < _TRIES_TO_COMMIT and (unit.has_called_out or not is_slow)
+        return len(conflicts) < _TRIES_TO_COMMIT and (has_called_out or not is_slow)
 
     def _commit(self, unit: UnitOfWork, work: Work, id: int) -> TransactionResult:
         """Run `work` once, commit it with a receipt, and add its result to the report."""
@@ -245,6 +262,9 @@ class Attempt:
             finally:
                 unit.check()  # An interruption takes precedence, since job code may have turned it into another error.
             part.id, part.sequence = id, next(self._sequence)
+            if self.scope.repeated:  # The receipt must have these too, in case the report is lost.
+                repeated = spans.intersection(spans.pack(sorted(self.scope.repeated)), part.outcomes.numbers)
+                part.outcomes.repeated = spans.union([part.outcomes.repeated, repeated])
             if self.order.spec.stateful and (state := to_state(unit.instance)) != self.state:
                 part.state = state
             # The receipt includes earlier transactions that wrote nothing, since its state reflects their work.
@@ -253,8 +273,6 @@ class Attempt:
         except BaseException:
             unit.close()
             raise
-        finally:
-            self.called_out.update(unit.called_out)
         self.add(part, receipted=in_receipt if wrote else [])
         with suppress(Exception):  # The transaction has committed, so an error here must not make it look failed.
             unit.close()

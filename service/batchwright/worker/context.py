@@ -48,7 +48,7 @@ def call_hook(unit: UnitOfWork, name: str, *args: Any) -> None:
         owners = [unit.scope.environment.registry.hooks, unit.instance]
         for owner in reversed(owners) if name.startswith(("after_", "on_")) else owners:
             if defines(type(owner), name):
-                unit.worker_thread.call(getattr(owner, name), JobContext(unit), *args)
+                unit.worker_thread.call(getattr(owner, name), JobContext(unit, owner=owner), *args)
         unit.transaction.flush()
         unit.transaction.check()
 
@@ -68,6 +68,7 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
     # One is made for every request, and a struct is several times quicker to make than a plain object.
     _unit: UnitOfWork
     is_expired: bool = False
+    owner: object = None  # The hook that is running belongs to this job or these service-wide hooks.
 
     @property
     def job_id(self) -> str:
@@ -195,8 +196,9 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
 
     def _thread_for_calls(self) -> WorkerThread:
         unit = self._active_unit()
-        if not isinstance(unit.instance, AllowsCallouts):
-            raise UsageError(f"To use ctx.http, add AllowsCallouts to the base classes of {unit.scope.cls.__name__}.")
+        owner = unit.instance if self.owner is None else self.owner
+        if not isinstance(owner, AllowsCallouts) and not isinstance(unit.instance, AllowsCallouts):
+            raise UsageError(f"To use ctx.http, add AllowsCallouts to the base classes of {type(owner).__name__}.")
         return unit.worker_thread
 
     def _batchable_unit(self, method: str, instead: str) -> UnitOfWork:

@@ -62,7 +62,7 @@ class Once:
     @contextmanager
     def calling(self) -> Iterator[None]:
         try:
-            with self._unit.calling_out(remembered_for=self._number):
+            with self._unit.calls.remembering(self._number):
                 yield
         except BaseException:
             del self._unit.once_names[self._number, self._name]  # Job code may try the call again.

@@ -1,5 +1,6 @@
 """The entry point of a worker process. The fork server imports this once, so each worker starts with it loaded."""
 
+import atexit
 import fcntl
 import gc
 import os
@@ -33,6 +34,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
 
     `lifeline` is a pipe that closes when the process that started this one ends.
     """
+    atexit._clear()  # What was registered so far is the fork server's.
     os.setsid()  # In its own process group, the worker misses Ctrl-C, and a kill takes its children too.
     _die_with(lifeline)
     os.register_at_fork(after_in_child=connection.close)
@@ -54,6 +56,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
             registry = Registry.load(setup)
         gc.freeze()  # An application's modules last as long as the worker, so collections need not visit them.
         WorkerRuntime(link, setup, registry).serve()
+    atexit._run_exitfuncs()  # Exporters of traces and errors send what they have gathered now.
     os.killpg(0, signal.SIGKILL)
 
 

@@ -278,4 +278,4 @@ def _record_error(
     elif reason := try_later_of(error):
         results.postpone(number, reason)
     else:
-        results.raised(number, error)
+        attempt.scope.keep_error(results.raised(number, error), error)

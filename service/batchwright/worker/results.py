@@ -60,8 +60,8 @@ class Results:
         )
         self._failures.setdefault(failure.cause, failure)
 
-    def raised(self, number: int, error: BaseException) -> None:
-        """Fail a request with the error that it raised.
+    def raised(self, number: int, error: BaseException) -> str:
+        """Fail a request with the error that it raised, and return its cause.
 
         Only the first error of each cause has its traceback formatted.
         """
@@ -69,6 +69,7 @@ class Results:
         if failure.cause not in self._failures:
             failure.traceback = traceback_of(error)
         self.fail(number, failure)
+        return failure.cause
 
     def only_failed(self) -> "Results":
         failed = Results()

@@ -49,6 +49,7 @@ class _JobCache:
         self.rebuilt_queries: list[object] = []
         self.throttle = Throttle()
         self.last_success: list[JobView | None] = []
+        self.errors: dict[str, BaseException] = {}
         self._cls = cls
         self._threads: list[WorkerThread] = []
 
@@ -182,7 +183,7 @@ class WorkerRuntime:
             cls=cls,
             spec=order.spec,
             phase=order.phase,
-            mode=mode_of(order, cls, has_called_out=job.has_called_out),
+            mode=mode_of(order, cls, self._registry.hooks, has_called_out=job.has_called_out),
             encoded_view=order.view,
             review=partial(review, self._environment),
             job_id=order.job_id,
@@ -196,6 +197,7 @@ class WorkerRuntime:
             write_backs=job.write_backs,
             rebuilt_queries=job.rebuilt_queries,
             last_success=job.last_success,
+            errors=job.errors,
             prior_attempts=order.chunk.prior_attempts,
         )
 

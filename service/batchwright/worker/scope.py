@@ -11,7 +11,7 @@ import msgspec
 
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
-from batchwright.authoring.jobs import AllowsCallouts, Job
+from batchwright.authoring.jobs import AllowsCallouts, Hooks, Job
 from batchwright.databases.errors import Outage, Superseded
 from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
@@ -29,19 +29,21 @@ from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
 
 _WARNINGS_AN_ATTEMPT = 5
+_ERRORS_KEPT = 20
 
 
 class CodeUnfit(Outage):
     """The job's class has changed so that it can no longer run the job."""
 
 
-def mode_of(order: RunAttempt, cls: type[Job], *, has_called_out: bool) -> TransactionMode:
+def mode_of(order: RunAttempt, cls: type[Job], hooks: Hooks | None, *, has_called_out: bool) -> TransactionMode:
     """Decide how the attempt's transactions behave.
 
     `has_called_out` says that the job has been seen to call Salesforce, which a class need not declare.
     """
     options = order.spec.options
     calls_out = has_called_out or issubclass(cls, AllowsCallouts) or bool(order.source and order.source.calls_out)
+    calls_out |= isinstance(hooks, AllowsCallouts) and order.phase is not Phase.CHUNK
     has_requests = order.phase is Phase.CHUNK and order.spec.kind is Kind.REQUEST_JOB
     return TransactionMode(
         is_read_only=order.phase is Phase.START,
@@ -73,13 +75,14 @@ class JobScope:
     # A worker keeps here what `start` returned when it was called again, for the job's later attempts.
     rebuilt_queries: list[Any] = field(default_factory=list)
     last_success: list[JobView | None] = field(default_factory=list)  # This too is kept, once it has been asked for.
+    errors: dict[str, BaseException] = field(default_factory=dict)  # So is the first error of each cause.
     prior_attempts: dict[int, PriorAttempts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.code = self.environment.code_of(self.cls)
         self.governor = Governor(self.environment.setup.ceilings)
         self.journal = Journal(self.environment.link, self.prior_attempts)
-        # These requests may have made calls besides the remembered ones. If one makes a call now, it is a repeat.
+        # These requests may have made calls that are neither remembered nor replayed. A call by one is a repeat.
         self.in_doubt = {
             number for number, past in self.prior_attempts.items() if past.has_called_out and past.remembered
         }
@@ -127,6 +130,11 @@ class JobScope:
         """Add a warning to the job's view. The same text is shown only once."""
         if (text := sanitize(text)) not in self.warnings and len(self.warnings) < _WARNINGS_AN_ATTEMPT:
             self.warnings.append(text)
+
+    def keep_error(self, cause: str, error: BaseException) -> None:
+        """Keep an error for on_error. Its frames hold records, so only a few are kept."""
+        if Phase.ON_ERROR in self.code.methods and len(self.errors) < _ERRORS_KEPT:
+            self.errors.setdefault(cause, error)
 
     def note_counter(self, name: str) -> None:
         """Register a counter's name, raising UsageError if the job would then have too many counters."""

@@ -38,7 +38,9 @@ def _step(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
         case Phase.ON_ERROR:
             for where, failure in attempt.order.errors:
                 numbers = spans.unpack(failure.numbers)
-                call_hook(unit, phase, JobError(where.value, failure.type, failure.message, failure.traceback, numbers))
+                exception = unit.scope.errors.pop(failure.cause, None)
+                error = JobError(where.value, failure.type, failure.message, failure.traceback, numbers, exception)
+                call_hook(unit, phase, error)
         case _:
             call_hook(unit, phase)
     if phase in _BEFORE_CHUNKS:

@@ -3,16 +3,14 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import httpx2
 
 from batchwright.authoring.errors import Conflict, UsageError
 from batchwright.authoring.jobs import Job
-from batchwright.callouts.try_later import was_turned_away
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.orm import hooks
@@ -24,6 +22,7 @@ from batchwright.databases.types import Address, Cells, ReceiptRow
 from batchwright.protocol.report import TransactionResult
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker import background, outside_effects, own_calls
+from batchwright.worker.call_log import CallLog
 from batchwright.worker.effects import Effects
 from batchwright.worker.failures import cause_of, describe_briefly
 from batchwright.worker.record_identity import number_of, without_failed
@@ -42,16 +41,6 @@ class ReadAgain(BaseException):
     """An earlier request in this transaction has changed the current request's row, so the row must be read again."""
 
 
-class _Remembering(NamedTuple):
-    """The request whose `ctx.once` function is running, and the calls that it has made."""
-
-    number: int
-    calls: list[object]
-
-
-_remembering: ContextVar[_Remembering | None] = ContextVar("remembering", default=None)
-
-
 class UnitOfWork:
     """One transaction of job code: its job instance, records, outcomes and effects."""
 
@@ -66,12 +55,11 @@ class UnitOfWork:
         self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # Only a chunk that read its rows by key has them.
         self.external_writes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
         self.has_failed_after_write = self.must_read_again = self.is_closed = False
-        # Each entry has the requests for which one call was made that may have had an effect.
-        self._calls: dict[object, Iterable[int]] = {}
+        self.calls = CallLog(scope, lambda: self.records)
         self.once_names: dict[tuple[int, str], object] = {}
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
-        self._watch = outside_effects.Watch(scope, self._note_own_call)
+        self._watch = outside_effects.Watch(scope, self.calls.note_own_call)
         if self._watch.holds_back:
             own_calls.install()
         self._watch_token = outside_effects.current.set(self._watch)
@@ -126,47 +114,9 @@ class UnitOfWork:
                 raise CallsOut
         self.transaction.check_may_call()
 
-    @contextmanager
-    def calling_out(self, remembered_for: int | None = None) -> Iterator[None]:
-        """Wrap a call whose effect would be repeated if the transaction ran again.
-
-        A block that remembers a call for a request is no such call once it has ended well, nor are the calls inside it.
-        """
-        call = self._note_call(object(), remembered_for)
-        token = None if remembered_for is None else _remembering.set(_Remembering(remembered_for, inner := [call]))
-        try:
-            yield
-        except BaseException as error:
-            # If the budget stops a remembered function, only the calls that were seen inside it count.
-            if was_turned_away(error) or (token and isinstance(error, Interruption)):
-                del self._calls[call]
-            raise
-        finally:
-            if token:
-                _remembering.reset(token)
-        for each in inner if token else ():
-            self._calls.pop(each, None)
-
-    def _note_call(self, call: object, number: int | None = None) -> object:
-        if number is None and (remembering := _remembering.get()):
-            number = remembering.number
-            remembering.calls.append(call)
-        self._calls[call] = numbers = self.records if number is None else [number]
-        if self.scope.in_doubt:
-            self.scope.repeated |= self.scope.in_doubt.intersection(numbers)
-        return call
-
-    def _note_own_call(self) -> None:
-        self._note_call(object() if _remembering.get() else id(self.records))
-
-    @property
-    def has_called_out(self) -> bool:
-        return bool(self._calls)
-
-    @property
-    def called_out(self) -> set[int]:
-        """The requests whose calls may have had an effect."""
-        return set().union(*list(self._calls.values()))
+    def calling_out(self) -> AbstractContextManager[None]:
+        """Wrap a call whose effect would be repeated if the transaction ran again."""
+        return self.calls.calling()
 
     def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
         """Add the effects to `part` and commit. Return whether the transaction wrote, and so has a receipt."""

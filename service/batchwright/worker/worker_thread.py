@@ -7,9 +7,11 @@ database while another awaits a reply.
 import asyncio
 import inspect
 import os
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import httpx2
@@ -17,8 +19,9 @@ import httpx2
 from batchwright import forks
 from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
+from batchwright.callouts.answers import Answers
 from batchwright.callouts.tls import ssl_context
-from batchwright.callouts.try_later import check_error, check_response
+from batchwright.callouts.try_later import TryLaterError, check_error, check_response
 from batchwright.worker.background import Background
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
@@ -30,6 +33,7 @@ class WorkerThread:
     def __init__(self, cls: type[Job]) -> None:
         self.guard: Guard | None = None
         self.background = Background(cls.__module__.partition(".")[0])
+        self.answers = Answers()
         self.retry_on = cls.retry_on
         self._forks = forks.depth
         self._runner = asyncio.Runner()
@@ -106,6 +110,18 @@ class _Client(httpx2.Client):
         self._worker_thread = worker_thread
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        answers, tries = self._worker_thread.answers, count(1)
+        response = answers.replay(request)
+        while response is None:
+            try:
+                answers.keep(request, response := self._send(request, **options))
+            except TryLaterError as error:
+                if (wait_s := answers.wait_in_place(request, error, next(tries))) is None:
+                    raise
+                time.sleep(wait_s)
+        return response
+
+    def _send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         with self._worker_thread.callout(request):
             response = super().send(request, **options)
             try:
@@ -122,6 +138,18 @@ class _AsyncClient(httpx2.AsyncClient):
         self._worker_thread = worker_thread
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        answers, tries = self._worker_thread.answers, count(1)
+        response = answers.replay(request)
+        while response is None:
+            try:
+                answers.keep(request, response := await self._send(request, **options))
+            except TryLaterError as error:
+                if (wait_s := answers.wait_in_place(request, error, next(tries))) is None:
+                    raise
+                await asyncio.sleep(wait_s)
+        return response
+
+    async def _send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         with self._worker_thread.callout(request):
             response = await super().send(request, **options)
             try:

@@ -1,0 +1,54 @@
+"""The answers that a transaction has had, which are given again if Batchwright itself runs it again."""
+
+from collections.abc import Hashable
+
+import httpx2
+
+from batchwright import bounds
+from batchwright.callouts.try_later import TryLaterError, was_turned_away
+
+_KEPT_BYTES = 32 * bounds.MB
+_TRIES_IN_PLACE, _USUAL_WAIT_S, _LONGEST_WAIT_S = 4, 0.5, 5
+
+
+class Answers:
+    def __init__(self) -> None:
+        self._earlier: dict[Hashable, httpx2.Response] = {}
+        self._now: dict[Hashable, httpx2.Response | None] = {}
+        self._bytes = 0
+
+    def run_again(self) -> None:
+        self._earlier |= {key: response for key, response in self._now.items() if response}
+        self._now, self._bytes = {}, 0
+
+    def replay(self, request: httpx2.Request) -> httpx2.Response | None:
+        if self._earlier and (response := self._earlier.pop(_key_of(request), None)):
+            self.keep(request, response)
+            return response
+        return None
+
+    def keep(self, request: httpx2.Request, response: httpx2.Response) -> None:
+        """Keep an answer, unless the same call was made twice: nothing would say whose answer is whose."""
+        try:
+            self._bytes += len(response.content) + len(request.content)
+        except httpx2.StreamError:
+            return
+        if self._bytes <= _KEPT_BYTES:
+            key = _key_of(request)
+            self._now[key] = None if key in self._now else response
+
+    def wait_in_place(self, request: httpx2.Request, error: TryLaterError, tries: int) -> float | None:
+        """Return how long to wait and send the call again, where that saves sending earlier calls again."""
+        wait_s = _USUAL_WAIT_S * tries if error.reason.after_s is None else error.reason.after_s
+        is_worth_it = self._now and error.reason.is_for_all and was_turned_away(error)
+        if not isinstance(request.stream, httpx2.ByteStream):  # A streamed body can be sent only once.
+            return None
+        return wait_s if is_worth_it and tries < _TRIES_IN_PLACE and wait_s <= _LONGEST_WAIT_S else None
+
+
+def _key_of(request: httpx2.Request) -> Hashable:
+    """Cookies are left out, since the answers of the first run have changed them."""
+    if not isinstance(request.stream, httpx2.ByteStream):
+        return object()
+    headers = tuple(pair for pair in request.headers.multi_items() if pair[0] != "cookie")
+    return request.method, str(request.url), headers, request.content
