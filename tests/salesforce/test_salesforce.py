@@ -179,3 +179,44 @@ def test_a_field_that_is_set_and_then_set_back_is_sent_both_times(org):
 
     on(org, Borrow, query={"soql": "SELECT Id, Type FROM Account"})
     assert org.column("Type") == ["Customer"] * 5
+
+
+@pytest.mark.parametrize(
+    "soql",
+    [
+        "SELECT Name FROM Account WHERE Id NOT IN (SELECT AccountId FROM Contact)",
+        "SELECT FIELDS(ALL) FROM Account",
+        "SELECT a.Id FROM Account a",
+    ],
+)
+def test_records_are_read_again_in_a_form_that_the_org_accepts(soql):
+    class Look(Batchable):
+        def execute(self, ctx, records):
+            pass
+
+    with closing(Org(250)) as org:
+        assert on(org, Look, query={"soql": soql}, batch_size=250).job.succeeded == 250
+
+
+@pytest.mark.parametrize("fields", ["TYPEOF What WHEN Account THEN Id, Name END", "FIELDS(CUSTOM)"])
+def test_the_id_is_added_where_the_fields_only_seem_to_hold_it(fields):
+    [query] = Select(Soql(f"SELECT {fields} FROM Event")).records(["x"])
+    assert query == f"SELECT {fields}, Id FROM Event WHERE Id IN ('x')"
+
+
+def test_a_long_list_is_sent_in_parts_unless_that_would_change_the_answer():
+    class Listed(Batchable):
+        def start(self, ctx):
+            return Soql(f"SELECT Name FROM Account WHERE {condition}", params={"ids": ids + ids[:5]})
+
+        def execute(self, ctx, records):
+            pass
+
+    with closing(Org()) as org:
+        ids = [f"001{number:012}AAA" for number in range(700)]
+        org.data.executemany("INSERT INTO Account (Id) VALUES (?)", [[id] for id in ids])
+        condition = "Id IN :ids"
+        job = on(org, Listed).job
+        assert (job.requests, job.succeeded) == (700, 700)
+        for condition in ("Id NOT IN :ids", "Id IN :ids LIMIT 5"):  # noqa: B007
+            assert "too long for Salesforce" in on(org, Listed).job.extended_status

@@ -99,10 +99,27 @@ class Org(Web):
             self._cursors[page["nextRecordsUrl"]] = records[self.page_size :]
         return page
 
+    def _check(self, soql):
+        """Refuse what SQLite would answer and an org would not."""
+        fields = re.sub(r"\(SELECT .*?\)|\ba\.", "", soql).partition(" FROM ")[0].removeprefix("SELECT ").split(", ")
+        condition = re.sub(r"'(?:[^'\\]|\\.)*'", "''", soql).partition(" WHERE ")[2]
+        befores = [condition[: found.start()] for found in re.finditer(r"IN \(SELECT", condition)]
+        ids = re.search(r"\bId IN \(('.*?)\)", soql)
+        limit = re.search(r"LIMIT (\d+)$", soql)
+        most = int(limit[1]) if limit else ids[1].count(",") + 1 if ids else 201
+        for is_wrong, message in [
+            (fields.count("Id") + fields.count("FIELDS(ALL)") > 1, "duplicate field selected: Id"),
+            (any(text.count("(") > text.count(")") for text in befores), "Semi join sub-selects must be top level"),
+            ("FIELDS(ALL)" in fields and most > 200, "The SOQL FIELDS function must have a LIMIT of at most 200"),
+        ]:
+            if is_wrong:
+                raise Refused(400, [{"errorCode": "MALFORMED_QUERY", "message": message}])
+
     def _select(self, soql):
+        self._check(soql)
         child = re.search(r", \(SELECT (.*?) FROM Contacts\)", soql)
         sql = soql.replace(child[0], ", Id AS Contacts") if child else soql
-        sql = sql.replace("Account.Name", "AccountId AS Account")
+        sql = sql.replace("Account.Name", "AccountId AS Account").replace("FIELDS(ALL)", "*")
         sql = re.sub(r"\\(.)", lambda escape: {"'": "''", "n": "\n"}.get(escape[1], escape[1]), sql)
         try:
             rows = self.data.execute(sql).fetchall()

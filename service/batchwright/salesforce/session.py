@@ -5,7 +5,7 @@ from typing import Any
 
 from batchwright.authoring.context import Params, Row
 from batchwright.salesforce.client import Org
-from batchwright.salesforce.soql import bind
+from batchwright.salesforce.soql import bind, short_queries
 from batchwright.salesforce.work import OrgMemory, Work
 from batchwright.salesforce.writes import OrgWriter
 
@@ -39,7 +39,7 @@ class OrgSession:
 
     def read_uncounted(self, text: str) -> Iterator[Row]:
         """Run a query that does not count against the job's limits on queries and rows."""
-        return self._org.query(text, self._before_call)
+        return (row for query in short_queries(text) for row in self._org.query(query, self._before_call))
 
     def _writer(self) -> OrgWriter:
         return OrgWriter(self._org, self.memory, self._work(), self._before_call)
