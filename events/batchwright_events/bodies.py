@@ -400,6 +400,28 @@ class EmailEnded(MessageEnded):
     queued_at: int = field(name="email")
 
 
+class WebhookQueued(MessageQueued):
+    """A webhook entered the outbox. The payload is its body."""
+
+    TYPE, KIND = "webhook.queued", "webhook"
+    receiver: str  # This is a digest of the receiver's URL, since the URL is a secret.
+    about: str
+
+
+class WebhookDelayed(Body):
+    """The first try at a webhook failed. It stays in the outbox."""
+
+    TYPE = "webhook.delayed"
+    queued_at: int
+    error: str
+
+
+class WebhookEnded(MessageEnded):
+    """A webhook left the outbox, because it was sent or given up."""
+
+    TYPE, KIND = "webhook.ended", "webhook"
+
+
 class ScheduleCreated(Body):
     """A named schedule was created."""
 

@@ -1,9 +1,12 @@
 """The settings. Flags override BATCHWRIGHT_* variables, which override batchwright.toml."""
 
+import base64
+import json
 import os
 import re
 import tomllib
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -64,6 +67,38 @@ class Smtp(Struct, forbid_unknown_fields=True):
     password: str | None = None
 
 
+class Webhook(Struct, forbid_unknown_fields=True):
+    url: str
+    secret: str | None = None
+    on: Annotated[list[Literal["ended", "paused", "unsuccessful", "waiting"]], Meta(min_length=1)] = field(
+        default_factory=lambda: ["ended", "paused"]
+    )
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[^\s/]\S*", self.url):
+            raise ValueError("A webhook's url must begin with https:// or http://, and have no spaces")
+        if self.secret is not None and not self.key:
+            raise ValueError("A webhook's secret must be whsec_ and then base64, as from `openssl rand -base64 32`")
+
+    @property
+    def id(self) -> str:
+        """The receiver's name in the ledger, which does not give the URL away."""
+        return sha256(self.url.encode()).hexdigest()[:16]
+
+    @property
+    def key(self) -> bytes:
+        """The signing key, which is empty if there is no valid secret."""
+        text = (self.secret or "").removeprefix("whsec_").rstrip("=")
+        try:
+            return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+        except ValueError:
+            return b""
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.url, self.secret, self.secret.removeprefix("whsec_")] if self.secret else [self.url]
+
+
 class Salesforce(Struct, forbid_unknown_fields=True):
     # The URL is the org's My Domain address.
     url: Annotated[str, Meta(pattern=r"^(https://|http://(127\.0\.0\.1|localhost)[:/])")]
@@ -106,6 +141,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     outage_pause_s: Seconds = 3600
     rate_limits: dict[str, Rate] = {}
     smtp: Smtp | None = None
+    webhooks: list[Webhook] = []
     salesforce: Salesforce | None = None
 
     def option_defaults(self) -> dict[str, Any]:
@@ -151,6 +187,8 @@ def merge_settings(*sources: Mapping[str, Any]) -> Settings:
             merged[name] = merged[name] | value if both_tables else value
     settings = convert(merged, Settings, "The settings", strict=False)
     zone(settings.timezone)
+    if len({webhook.url for webhook in settings.webhooks}) < len(settings.webhooks):
+        raise Invalid("Two [[webhooks]] have the same url. Keep one, and list all that it should get in its `on`.")
     # Paths are made absolute, since the data folder remembers them for commands run from other directories.
     settings.jobs = [_absolute(source) if source.endswith(".py") else source for source in settings.jobs]
     settings.hooks = _absolute(settings.hooks) if ".py:" in (settings.hooks or "") else settings.hooks
@@ -188,6 +226,11 @@ def _from_environment() -> dict[str, Any]:
             found.setdefault(table, {})[key or "profile"] = value
         elif name == "jobs":
             found[name] = value.split(os.pathsep)
+        elif name == "webhooks":
+            try:
+                found[name] = json.loads(value)
+            except ValueError:
+                raise Invalid(f'{variable} must be JSON, such as [{{"url": "https://example.com/hook"}}].') from None
         # Kubernetes sets BATCHWRIGHT_PORT to a URL if a Service is named batchwright.
         elif name == "port" and "://" in value:
             continue

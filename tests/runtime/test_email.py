@@ -107,3 +107,20 @@ def test_an_email_that_is_too_large_for_the_server_holds_up_no_other(local, mail
         "Mail", records=[{"to": "a@example.com", "subject": "Hi " * 500}, {"to": "b@example.com", "subject": "Hi"}]
     )
     assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
+
+
+def test_an_address_that_the_server_cannot_take_fails_alone_with_a_warning(local, mail):
+    mail.SMTP_kwargs["enable_SMTPUTF8"] = False
+    mail.start()
+    service = local(smtp=mail.settings)
+    id = service.run("Mail", records=[{"to": f"{name}@example.com", "subject": "Hi"} for name in ("jörg", "b")]).id
+    assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
+    assert "SMTPUTF8" in service.http.get(f"/v1/jobs/{id}").json()["warnings"][0]
+
+
+def test_only_the_recipient_that_got_a_4xx_is_tried_again(local, mail):
+    mail.start()
+    local(smtp=mail.settings).run("Mail", records=[{"to": ["full@example.com", "b@example.com"], "subject": "Hi"}])
+    assert [mail.handler.deferred.get(timeout=30) for _ in range(2)] == ["full@example.com"] * 2
+    assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
+    assert mail.handler.empty()

@@ -175,6 +175,9 @@ class Output(Struct, omit_defaults=True):
     written_databases: list[str] = []  # The receipts of a lost attempt are looked for in these databases.
     queued_messages: int = 0
     unsent_messages: int = 0
+    delayed_webhooks: dict[int, str] = {}  # Says why a try failed, by the position at which the webhook was queued.
+    undelivered: list[str] = []  # Holds a warning for each of the first few reasons that messages were given up.
+    told_waiting_at: datetime | None = None  # A webhook last said at this time that the job is waiting.
     dry_run: DryRunTotals | None = None
     warnings: list[str] = []
 

@@ -12,6 +12,7 @@ from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, 
 from batchwright_projections.rows import Rows
 
 _TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90  # A long timeline keeps only this many of its first and last entries.
+_UNDELIVERED_WARNINGS = 10
 
 
 def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
@@ -43,9 +44,16 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.served_at = event.position
             if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
                 job.allowed_at = event.position
-        case e.MessageQueued() | e.MessageEnded():
-            job.output.queued_messages += isinstance(event.body, e.MessageQueued)
-            job.output.unsent_messages += 1 if isinstance(event.body, e.MessageQueued) else -1
+        case e.WebhookQueued(about=about):  # A webhook is no effect of the job's code, so it is not counted as one.
+            job.output.unsent_messages += 1
+            job.output.told_waiting_at = event.at if about == "waiting" else job.output.told_waiting_at
+        case e.MessageQueued():
+            job.output.queued_messages += 1
+            job.output.unsent_messages += 1
+        case e.WebhookDelayed(queued_at=queued_at, error=why):
+            job.output.delayed_webhooks[queued_at] = why
+        case e.MessageEnded() as ended:
+            _end_message(job, ended)
         case e.PayloadsErased():
             rows.erase_payloads(job.id, job.first_position, event.position)
             rows.pending.is_pruning = job.records.is_erased = job.changes.are_erased = True
@@ -117,6 +125,14 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.records.source, job.records.key = prepared.source, prepared.key
             job.output.warnings = [*job.output.warnings, *prepared.warnings]
             job.records.sampled_from, job.records.layouts = prepared.sampled_from or 0, prepared.layouts
+
+
+def _end_message(job: Job, ended: e.MessageEnded) -> None:
+    output, warning = job.output, f"One of its {ended.KIND}s was not sent. {ended.error}"
+    output.unsent_messages -= 1
+    output.delayed_webhooks.pop(ended.queued_at, None)
+    if ended.error and warning not in output.undelivered and len(output.undelivered) < _UNDELIVERED_WARNINGS:
+        output.undelivered.append(warning)
 
 
 def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:

@@ -29,6 +29,8 @@ class Totals(Struct):
     chunk_duration: Histogram = {}
     failures: int = 0  # Unlike `requests.failed`, this count does not go down when a request is retried.
     lost_attempts: int = 0
+    delayed_webhooks: int = 0
+    undelivered: dict[str, int] = {}  # Counts the messages that were given up, by kind.
 
 
 class Minute(Struct):
@@ -106,6 +108,10 @@ def fold_statistics(rows: Rows, event: Event) -> None:
             reopened = sum(map(spans.size, by_thread.values()))
             totals.requests.failed -= reopened
             _add_executions(overall, event.at, math.ceil(reopened / job.chunk_size))
+        case e.WebhookDelayed():
+            rows.edit(TOTALS, job_class).delayed_webhooks += 1
+        case e.MessageEnded(error=str()) as message:
+            _move_count(rows.edit(TOTALS, job_class).undelivered, None, message.KIND)
         case e.AttemptEnded() as ended:
             _count_attempt(rows, job_class, ended, minute_of(event.at))
 

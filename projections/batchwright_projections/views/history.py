@@ -221,6 +221,12 @@ def _describe_work_event(body: e.Body) -> str | None:
             return "queued an email"
         case e.EmailEnded(error=error):
             return f"an email was not sent: {error}" if error else "sent an email"
+        case e.WebhookQueued(about=about):
+            return f"queued the webhook job.{about}"
+        case e.WebhookDelayed(error=why):
+            return f"a webhook will be tried again: {why}"
+        case e.WebhookEnded(error=error):
+            return f"a webhook was not sent: {error}" if error else "sent a webhook"
     return None
 
 

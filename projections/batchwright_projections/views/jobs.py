@@ -28,7 +28,7 @@ def job_view(job: Job) -> JobView:
         outcome=job.outcome,
         stop_reason=stop.reason if stop else None,
         extended_status=(stop.detail if stop else None) or job.failures.first_error,
-        warnings=[*job.output.warnings, *_code_changes(job)],
+        warnings=[*job.output.warnings, *_code_changes(job), *_delivery_problems(job)],
         erased=job.records.is_erased,
         records_read=job.records.stored,
         requests=job.records.requests,
@@ -92,6 +92,11 @@ def _code_changes(job: Job) -> list[str]:
         return []
     versions = ", then ".join(job.fingerprints)
     return [f"Its code changed between attempts: it ran {versions}. Its report says which requests ran under which."]
+
+
+def _delivery_problems(job: Job) -> list[str]:
+    delayed = job.output.delayed_webhooks.values()
+    return [*job.output.undelivered, *(f"A webhook has not been sent yet. {error}" for error in delayed)]
 
 
 def thread_view(job: Job, thread: Thread) -> ThreadView:

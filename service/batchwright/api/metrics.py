@@ -1,4 +1,4 @@
-"""Metrics for Prometheus. The only labels are job class, status and outcome, so the number of series is bounded."""
+"""Metrics for Prometheus. The only labels are job class, status, outcome and kind, so the series are bounded."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -74,6 +74,12 @@ def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
     lost = CounterMetricFamily(
         "batchwright_lost_attempts", "Attempts that were settled by their receipts.", labels=["job_class"]
     )
+    delayed = CounterMetricFamily(
+        "batchwright_delayed_webhooks", "Webhooks whose first try failed.", labels=["job_class"]
+    )
+    undelivered = CounterMetricFamily(
+        "batchwright_undelivered_messages", "Emails and webhooks that were given up.", labels=["job_class", "kind"]
+    )
     waits = HistogramMetricFamily("batchwright_queue_wait_seconds", "Time in the flex queue.", labels=["job_class"])
     chunks = HistogramMetricFamily("batchwright_chunk_duration_seconds", "Time for a chunk.", labels=["job_class"])
     for name, totals in classes.items():
@@ -85,9 +91,12 @@ def _by_class(classes: dict[str, Totals]) -> Iterator[Metric]:
         for label, count in counts.items():
             requests.add_metric([name, label], count)
         lost.add_metric([name], totals.lost_attempts)
+        delayed.add_metric([name], totals.delayed_webhooks)
+        for kind in ("email", "webhook"):
+            undelivered.add_metric([name, kind], totals.undelivered.get(kind, 0))
         waits.add_metric([name], *_buckets_and_sum(totals.queue_wait))
         chunks.add_metric([name], *_buckets_and_sum(totals.chunk_duration))
-    yield from (jobs, ended, requests, lost, waits, chunks)
+    yield from (jobs, ended, requests, lost, delayed, undelivered, waits, chunks)
 
 
 def _buckets_and_sum(histogram: Histogram) -> tuple[list[tuple[str, float]], float]:

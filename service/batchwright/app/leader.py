@@ -18,7 +18,7 @@ from batchwright.runtime.commit_loop import CommitLoop
 from batchwright.runtime.dispatcher import Dispatcher
 from batchwright.runtime.log_lines import log_problems, log_routine
 from batchwright.runtime.outbox.delivery import delivering
-from batchwright.runtime.outbox.senders import senders_for
+from batchwright.runtime.outbox.senders import deliveries_for
 from batchwright.runtime.pruning import erase_changes, prune_older
 from batchwright.settings import Settings
 from batchwright.supervisor.pool import Workers
@@ -62,7 +62,7 @@ async def leading(
     # Stop in reverse order: attempts may still queue messages, and sending one still writes an event.
     async with (
         _running_commit_loop(service, loop),
-        delivering(loop, service.store, senders_for(settings)),
+        delivering(service.store, deliveries_for(settings, loop, service.store)),
         dispatcher.running(),
     ):
         try:
@@ -82,7 +82,8 @@ async def leading(
 def _policy(settings: Settings) -> Policy:
     daily = settings.ceilings().get("daily_executions")
     sizes = settings.slots, settings.flex_queue, settings.max_records
-    return Policy(*sizes, daily, settings.timezone, settings.outage_pause_s, settings.rate_limits)
+    webhooks = {webhook.id: webhook.on for webhook in settings.webhooks}
+    return Policy(*sizes, daily, settings.timezone, settings.outage_pause_s, settings.rate_limits, webhooks)
 
 
 @asynccontextmanager

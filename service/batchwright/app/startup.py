@@ -32,6 +32,7 @@ def worker_setup(settings: Settings) -> Setup:
     secrets = [secret for address in (*databases.values(), *ledger_addresses) for secret in address.secrets]
     secrets += filter(None, [settings.token, settings.smtp.password if settings.smtp else None])
     secrets += [settings.salesforce.client_secret] if settings.salesforce else []
+    secrets += [secret for webhook in settings.webhooks for secret in webhook.secrets]
     register_secrets(secrets)
     return Setup(
         sources=settings.jobs,

@@ -3,7 +3,7 @@
 Decisions are pure. They are given the time, and they only return drafts, which are events not yet in the ledger.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Protocol
@@ -26,6 +26,7 @@ class Policy:
     timezone: str = "UTC"
     outage_pause_s: float = 3600
     rate_limits: Mapping[str, float] = field(default_factory=dict)
+    webhooks: Mapping[str, Collection[str]] = field(default_factory=dict)  # Says what each receiver wants to hear of.
 
     def rate_of(self, job: Job) -> float | None:
         """Return the job's rate limit in requests a second, or None if it has no limit.

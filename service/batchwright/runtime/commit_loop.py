@@ -15,6 +15,7 @@ import structlog
 
 from batchwright.engine.scheduler.scheduler import Scheduler
 from batchwright.engine.state import NEVER, Command, Policy, State
+from batchwright.engine.webhooks import webhooks_for
 from batchwright.refusal import Unavailable
 from batchwright.runtime.clock import Clock
 from batchwright.runtime.feeds import Feeds
@@ -165,6 +166,7 @@ class CommitLoop:
     async def _apply(self, drafts: list[Draft], now: datetime, actor: str) -> list[Event]:
         """Turn drafts into events and fold them into the rows in memory, ready for the next commit."""
         state, events = self.state, []
+        webhooks: list[Draft] = []
         for draft in drafts:
             event, entry = seal(self._head, draft, now, actor)
             await fold(state.rows, event)
@@ -177,8 +179,12 @@ class CommitLoop:
                 self._feeds.record_change(event, state.rows.get(JOBS, event.job))
                 if state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
                     state.runnable_jobs.add(event.job)
+                if state.policy.webhooks:
+                    webhooks += webhooks_for(event, state.rows.get(JOBS, event.job), state.policy.webhooks)
             events.append(event)
         self._events += events
+        if webhooks:  # They share the commit with the events that they tell of, so a crash loses none.
+            await self._apply(webhooks, now, SYSTEM)
         return events
 
     async def _persist(self) -> bool:

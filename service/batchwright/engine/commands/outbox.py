@@ -1,4 +1,4 @@
-"""The command that takes a message out of the outbox."""
+"""The commands that record what became of a message in the outbox."""
 
 from datetime import datetime
 
@@ -18,3 +18,14 @@ class EndMessage(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.rows.find(OUTBOX, self.ended.KIND, self.ended.queued_at)
         return [Draft(job, self.ended)] if job else []
+
+
+class DelayWebhook(Struct):
+    """Record that a try at a webhook failed. Only its first failure is recorded."""
+
+    delayed: e.WebhookDelayed
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        job = state.rows.find(OUTBOX, e.WebhookQueued.KIND, self.delayed.queued_at)
+        is_new = job is not None and self.delayed.queued_at not in state.job(job).output.delayed_webhooks
+        return [Draft(job, self.delayed)] if is_new else []

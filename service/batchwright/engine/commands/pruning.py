@@ -58,7 +58,7 @@ def _reason_to_keep(state: State, job: Job) -> str | None:
     if job.status not in ENDED:
         return f"it is {job.status}"
     if job.output.unsent_messages:
-        return "it has emails that are not sent yet"
+        return "it has webhooks or emails that are not sent yet"
     if awaits_undo(state.rows, job):
         return "its undo has not read its changes yet"
     schedules = [state.rows.get(SCHEDULES, name).created for name in state.rows.get(CALENDAR).next_at]

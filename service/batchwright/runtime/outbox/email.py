@@ -23,13 +23,20 @@ class EmailSender:
 
     def __init__(self, smtp: Smtp) -> None:
         self._smtp = smtp
+        # These are the refusals so far of each email that some recipients still wait for. After a restart it goes to
+        # all of them again, with the same Message-ID.
+        self._refusals: dict[str, dict[str, int]] = {}
 
     async def send(self, message: Message) -> None:
+        earlier = self._refusals.get(message.id, {})
+        waiting = [to for to, code in earlier.items() if code < _FIRST_PERMANENT_CODE]
         try:
-            refused = await anyio.to_thread.run_sync(self._send, self._compose(message), abandon_on_cancel=True)
+            refused = await anyio.to_thread.run_sync(
+                self._send, self._compose(message), waiting, abandon_on_cancel=True
+            )
         except smtplib.SMTPRecipientsRefused as error:
             if any(code < _FIRST_PERMANENT_CODE for code, _ in error.recipients.values()):
-                raise NotSentYet(error) from None
+                raise NotSentYet(error) from None  # Nobody got it on this try, so the next has the same recipients.
             refused = error.recipients
         except smtplib.SMTPDataError as error:
             if error.smtp_code < _FIRST_PERMANENT_CODE:
@@ -45,8 +52,14 @@ class EmailSender:
             raise Undeliverable(f"It is not a valid email: {error}") from None
         except OSError as error:  # Every SMTPException is an OSError, so this must come last.
             raise ReceiverDown(error) from None
-        if refused:
-            raise Undeliverable(f"The mail server refused {', '.join(refused)}.")
+        codes = {to: code for to, code in earlier.items() if to not in waiting}
+        codes |= {to: code for to, (code, _) in refused.items()}
+        if any(code < _FIRST_PERMANENT_CODE for code in codes.values()):
+            self._refusals[message.id] = codes
+            raise NotSentYet(f"The mail server did not take it for {', '.join(codes)}.")
+        self._refusals.pop(message.id, None)
+        if codes:
+            raise Undeliverable(f"The mail server refused {', '.join(codes)}.")
 
     def _compose(self, message: Message) -> EmailMessage:
         email, composed = msgspec.msgpack.decode(message.payload, type=Email), EmailMessage()
@@ -56,7 +69,7 @@ class EmailSender:
         composed.set_content(email.body)
         return composed
 
-    def _send(self, message: EmailMessage) -> dict[str, tuple[int, bytes]]:
+    def _send(self, message: EmailMessage, only_to: list[str]) -> dict[str, tuple[int, bytes]]:
         """Hand the email to the mail server, and return the recipients that it refused while accepting others."""
         smtp, context = self._smtp, ssl.create_default_context()
         if smtp.security == "tls":
@@ -68,4 +81,7 @@ class EmailSender:
                 server.starttls(context=context)
             if smtp.username:
                 server.login(smtp.username, smtp.password or "")
-            return server.send_message(message)
+            try:
+                return server.send_message(message, to_addrs=only_to or None)
+            except smtplib.SMTPNotSupportedError:
+                raise Undeliverable("An address is not ASCII, and the mail server lacks SMTPUTF8.") from None

@@ -1,9 +1,20 @@
-"""The senders that the settings call for. A new kind of message adds its sender here."""
+"""The senders that the settings call for, each in a loop of its own. A new kind of message adds its sender here."""
 
-from batchwright.runtime.outbox.delivery import Sender
+from batchwright.runtime.commit_loop import CommitLoop
+from batchwright.runtime.outbox.delivery import Delivery, DeliveryInAnyOrder
 from batchwright.runtime.outbox.email import EmailSender
+from batchwright.runtime.outbox.in_order import DeliveryInOrder
+from batchwright.runtime.outbox.webhooks import UnknownReceivers, WebhookSender
 from batchwright.settings import Settings
+from batchwright_events.store import Store
 
 
-def senders_for(settings: Settings) -> list[Sender]:
-    return [EmailSender(settings.smtp)] if settings.smtp else []
+def deliveries_for(settings: Settings, loop: CommitLoop, store: Store) -> list[Delivery]:
+    deliveries: list[Delivery] = [
+        DeliveryInOrder(loop, store, WebhookSender(webhook, number))
+        for number, webhook in enumerate(settings.webhooks, 1)
+    ]
+    deliveries.append(DeliveryInOrder(loop, store, UnknownReceivers({webhook.id for webhook in settings.webhooks})))
+    if settings.smtp:
+        deliveries.append(DeliveryInAnyOrder(loop, store, EmailSender(settings.smtp)))
+    return deliveries
