@@ -1,0 +1,46 @@
+import sqlite3
+from contextlib import closing
+
+from batchwright import RequestJob, Soql
+from batchwright.testing import run
+from tests.support.org import Org
+
+
+def test_a_write_that_a_gateway_timed_out_is_listed_as_repeated():
+    class Add(RequestJob):
+        def process(self, ctx, request):
+            ctx.salesforce.insert("Contact", [{"LastName": "a"}])
+
+    def time_out_once(call):
+        if "composite" in call.path and not org.column("Id", "Contact"):
+            org.add("Contact", LastName="a")
+            return 504, "Gateway Timeout"
+        return None
+
+    with closing(Org()) as org:
+        org.before = time_out_once
+        ran = run(Add, records=[1], settings={"salesforce": org.settings})
+        assert (ran.job.succeeded, ran.requests[0].repeated, org.column("LastName", "Contact")) == (1, True, ["a", "a"])
+
+
+def test_each_request_calls_the_org_with_no_lock_held_and_then_writes_to_the_database(sqlite, tmp_path):
+    class Copy(RequestJob):
+        def start(self, ctx):
+            return Soql("SELECT Name FROM Account")
+
+        def process(self, ctx, request):
+            ctx.salesforce.update("Account", [request.input | {"Type": "Copied"}])
+            ctx.db.insert("names", [{"name": request.input["Name"]}])
+
+    def take_the_lock(call):
+        with closing(sqlite3.connect(tmp_path / "data.sqlite", timeout=0)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            free.append(call)
+
+    free = []
+    with closing(Org(5)) as org, closing(sqlite3.connect(tmp_path / "data.sqlite")) as data:
+        data.execute("CREATE TABLE names (name)")
+        org.before = lambda call: take_the_lock(call) if "composite" in call.path else None
+        job = run(Copy, db=sqlite.url, settings={"salesforce": org.settings}).job
+        assert (job.succeeded, len(free), len(org.written())) == (5, 5, 5)
+        assert [name for [name] in data.execute("SELECT name FROM names ORDER BY name")] == org.column("Name")
