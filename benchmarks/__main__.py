@@ -32,6 +32,7 @@ BENCHMARKS = {
     "cpu": parallel.cpu,
     "waiting": parallel.waiting,
     "concurrency": parallel.concurrency,
+    "once": parallel.once,
     "audit": watching.audit,
     "streams": watching.streams,
     "ledger": beyond.ledger,

@@ -68,3 +68,14 @@ class Enrich(RequestJob):
 
     def process(self, ctx, request):
         return {"code": f"{request.input:07}", "score": request.input / 7}
+
+
+class Calls(RequestJob, AllowsCallouts):
+    url: str
+    remembers: bool
+
+    def process(self, ctx, request):
+        def call():
+            return ctx.http.get(self.url).text
+
+        return ctx.once("call", call) if self.remembers else call()

@@ -24,6 +24,16 @@ def concurrency():
             compare("Wait 100 ms on an API, then write a row", sides)
 
 
+def once():
+    with closing(Web(lambda call: time.sleep(0.1) or (200, "Gold"))) as api, service() as running:
+
+        def side(remembers):
+            params = {"url": api.url, "remembers": remembers}
+            return lambda: rate(running, "Calls", params, records=range(2_000), concurrency=50)
+
+        compare("Wait 100 ms on an API, at concurrency 50", {"with once": side(True), "without": side(False)}, rounds=3)
+
+
 def cpu():
     with service() as running:
         sides = {f"threads {n}": lambda n=n: rate(running, "Busy", {"count": 20_000}, threads=n) for n in (2, 1)}

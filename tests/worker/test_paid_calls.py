@@ -50,7 +50,7 @@ def test_a_value_lasts_through_retries_until_it_is_forgotten_or_the_input_correc
     client.correct(job.id, 2, 7)
     client.wait(client.retry(job.id).id)
     client.wait(client.retry(job.id, requests=[1], forget=True).id)
-    assert (counts(web), repeated(service, job)) == ({1: 2, 2: 1, 7: 1}, [1])
+    assert (counts(web), repeated(service, job)) == ({1: 2, 2: 1, 7: 1}, [1, 2])
 
 
 def test_a_chunk_that_runs_again_makes_no_call_again(web, sqlite):

@@ -17,7 +17,7 @@ class Trace(RequestJob):
 """
 
 
-def test_service_wide_hooks_call_out_with_the_exception_and_the_end(web):
+def test_service_wide_hooks_call_out_once_for_a_cause_with_the_exception_and_the_end(web):
     class Report(Hooks, AllowsCallouts):
         def on_error(self, ctx, error):
             ctx.http.post(web.url, content=repr(error.exception))
@@ -29,7 +29,7 @@ def test_service_wide_hooks_call_out_with_the_exception_and_the_end(web):
         def process(self, ctx, request):
             raise KeyError("price")
 
-    assert run(Break(), records=[1], hooks=Report()).job.warnings == []
+    assert run(Break(), records=range(5), batch_size=1, hooks=Report()).job.warnings == []
     assert [call.body for call in web.calls] == [b"KeyError('price')", b"True"]
 
 

@@ -124,6 +124,32 @@ def test_equal_calls_are_sent_again_and_listed(web, sqlite):
     assert (counts(web), repeated(ran)) == ({1: 4, 3: 1}, [1, 1])
 
 
+def test_a_post_that_was_redirected_to_a_busy_page_is_listed(web):
+    class Follow(RequestJob, AllowsCallouts):
+        def process(self, ctx, request):
+            ctx.http.post(web.url, follow_redirects=True)
+
+    answers = iter([(303, "", {"Location": "/done"}), (503, ""), (200, "")])
+    web.answer = lambda call: next(answers)
+    assert repeated(run(Follow(), records=[1])) == [1]
+
+
+def test_no_answer_is_replayed_after_a_call_that_differs(web, sqlite):
+    class Cart(RequestJob, AllowsCallouts):
+        def process(self, ctx, request):
+            [row] = ctx.db.query("SELECT done FROM item")
+            ctx.http.post(web.url, content=str(row["done"]))
+            total = ctx.http.get(web.url).text
+            ctx.db.execute("UPDATE item SET name = :total", {"total": total})
+
+    def answer(call):
+        sqlite.execute("UPDATE item SET done = 2")
+        return 200, [each.body.decode() for each in web.calls if each.body][-1]
+
+    web.answer = answer
+    assert (repeated(run(Cart(), records=[1], db=sqlite.with_items(1).url)), sqlite.names()) == ([1], {"2": 1})
+
+
 def test_max_try_later_fails_what_is_always_turned_away(web):
     web.answer = lambda call: (503, "no")
     ran = run(Post(url=web.url), records=[1, 2], max_try_later=3)

@@ -189,7 +189,6 @@ class _BlockEdit:
             groups[request.group or 0].count -= 1
             request.group, request.tries, request.waiting = None, 0, True
             if forget:
-                request.has_called_out |= bool(request.remembered)
                 self._forget(request)
         self.record_event()
         self._update_block_lists()
@@ -203,6 +202,7 @@ class _BlockEdit:
         self._state_of(number).remembered.append(self.position)
 
     def _forget(self, request: RequestState) -> None:
+        request.has_called_out |= bool(request.remembered)
         while request.remembered:
             position = request.remembered.pop()
             self.rows.erase_payloads(self.job, position, position)

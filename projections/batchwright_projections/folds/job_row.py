@@ -61,6 +61,7 @@ class Run(Struct, omit_defaults=True):
     steps_done: list[Phase] = []
     step_crashes: int = 0  # The current step has killed this many workers.
     failed_steps: list[int] = []  # Holds the positions of the last few events in which a step failed.
+    first_failed_at: dict[str, int] = {}  # `on_error` gets each cause only from the event at this position.
     fingerprints: list[str] = []
     poisoned_in_a_row: int = 0  # Counts the requests in a row that timed out or killed their worker.
     finish_again: bool = False

@@ -13,6 +13,7 @@ from batchwright_projections.folds.threads import THREADS, Piece, Thread
 from batchwright_projections.rows import Rows
 
 _WARNINGS_KEPT = 20
+_CAUSES_KEPT = 200
 _PACE_SAMPLES = 10
 _IMPATIENT_FOR = timedelta(seconds=10)
 
@@ -136,7 +137,10 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         poisoned = (ended.loss in (Loss.CRASH, Loss.TIMEOUT) or is_too_long) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
-        _record_failure(job, ended.outcomes.failures[0], event.position)
+        retried = spans.pack(sorted(ended.retry_at))
+        _record_failures(
+            job, [each for each in ended.outcomes.failures if spans.without(each.numbers, retried)], event.position
+        )
     _end_chunks(job, thread, ended, has_failures=bool(failed))
     _update_rate(job, event.at)
 
@@ -195,22 +199,24 @@ def _end_step(job: Job, thread: Thread | None, ended: e.StepEnded, event: Event)
                 f"{phase} raised {ended.failure.type}: {ended.failure.message}",
             ]
         if phase is Phase.ON_ERROR and (ended.done or ended.failure):
-            job.failures.unreported.pop(0)
+            del job.failures.unreported[:1]
         elif ended.done or ended.failure:
             job.run.steps_done.append(phase)
     elif ended.failure:
-        _record_failure(job, ended.failure, event.position)
+        _record_failures(job, [ended.failure], event.position)
     elif ended.done:
         (thread or job.run).steps_done.append(phase)
         if phase is Phase.FINISH:
             job.output.result, job.output.result_run = ended.result, job.run.number
 
 
-def _record_failure(job: Job, failure: Failure, position: int) -> None:
-    """Keep the job's first error, and queue the failure for `on_error` if the job has that hook."""
-    job.failures.first_error = job.failures.first_error or f"{failure.type}: {failure.message}"
-    if Phase.ON_ERROR in job.code.methods:
+def _record_failures(job: Job, failures: list[Failure], position: int) -> None:
+    """Keep the job's first error. If the job has `on_error`, queue the causes that are new in this run for it."""
+    job.failures.first_error = job.failures.first_error or f"{failures[0].type}: {failures[0].message}"
+    seen = job.run.first_failed_at
+    if Phase.ON_ERROR in job.code.methods and (new := [each.cause for each in failures if each.cause not in seen]):
         job.failures.unreported.append(position)
+        seen.update(dict.fromkeys(new[: max(_CAUSES_KEPT - len(seen), 0)], position))
 
 
 def _reopen(job: Job, thread: Thread, count: int) -> None:

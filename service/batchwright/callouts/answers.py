@@ -5,14 +5,15 @@ from collections.abc import Hashable
 import httpx2
 
 from batchwright import bounds
-from batchwright.callouts.try_later import TryLaterError, was_turned_away
+from batchwright.callouts.try_later import SAFE_METHODS, TryLaterError, was_turned_away
 
 _KEPT_BYTES = 32 * bounds.MB
 _TRIES_IN_PLACE, _USUAL_WAIT_S, _LONGEST_WAIT_S = 4, 0.5, 5
 
 
 class Answers:
-    def __init__(self) -> None:
+    def __init__(self, *, is_batch: bool = False) -> None:
+        self._is_batch = is_batch
         self._earlier: dict[Hashable, httpx2.Response] = {}
         self._now: dict[Hashable, httpx2.Response | None] = {}
         self._bytes = 0
@@ -25,6 +26,10 @@ class Answers:
         if self._earlier and (response := self._earlier.pop(_key_of(request), None)):
             self.keep(request, response)
             return response
+        if request.method not in SAFE_METHODS:
+            # A new call may change what later ones would answer. In a batch, other writes are for other records.
+            kept = self._earlier.items() if self._is_batch else ()
+            self._earlier = {key: answer for key, answer in kept if answer.request.method not in SAFE_METHODS}
         return None
 
     def keep(self, request: httpx2.Request, response: httpx2.Response) -> None:

@@ -15,6 +15,7 @@ from batchwright.protocol.report import TryLater
 
 _NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _CONNECTION_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
+SAFE_METHODS = ("GET", "HEAD")
 _UNNAMED = "what it depends on"
 _STATUSES = (429, 502, 503, 504)
 _TURNED_AWAY = (403, 429, 503)  # With any other status, the other side may have acted on the call.
@@ -35,9 +36,10 @@ def check_response(response: httpx2.Response, retry_on: RetryOn = ()) -> None:
     after_s = _retry_after(response.headers) if response.is_error else None
     if status in _STATUSES or status in retry_on or after_s is not None:
         detail = f"It answered {status} {response.reason_phrase}."
+        acted_on = [each.request for each in response.history] + ([] if status in _TURNED_AWAY else [request])
         raise TryLaterError(
             TryLater(_host(request), detail, after_s, is_for_all=after_s is not None or status == 429),
-            may_have_acted=status not in _TURNED_AWAY and request.method not in ("GET", "HEAD"),
+            may_have_acted=any(each.method not in SAFE_METHODS for each in acted_on),
         )
 
 

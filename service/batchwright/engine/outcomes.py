@@ -67,7 +67,8 @@ def _with_repeats(outcomes: Outcomes, returned: spans.Spans, report: Report) -> 
     postponed = spans.pack([number for number, letter in letters if letter == PENDING])
     pending, failed = spans.union([returned, postponed]), spans.union(each.numbers for each in outcomes.failures)
     repeated = spans.union([outcomes.repeated, report.repeated, spans.intersection(pending, report.called_out)])
-    undecided = [spans.intersection(failed, report.called_out), spans.intersection(pending, report.in_doubt)]
+    in_doubt = spans.intersection(spans.union([pending, failed]), report.in_doubt)
+    undecided = [spans.intersection(failed, report.called_out), in_doubt]
     return structs.replace(outcomes, repeated=repeated, called_out=spans.union(undecided))
 
 

@@ -56,7 +56,7 @@ class _AttemptCall(WorkerCall):
             case p.Permit():
                 await worker.send(dispatcher.permit(self.order, notice.count))
             case p.RecordCalls():
-                events = await dispatcher.execute(StoreCalls(job, attempt, notice))
+                events = await dispatcher.execute(StoreCalls(job, attempt, notice.values, notice.amounts))
                 amounts = sum(isinstance(event.body, e.AmountSpent) for event in events or ())
                 await worker.send(p.Answer(events is not None, amounts_granted=amounts))
             case p.ReadChanges():

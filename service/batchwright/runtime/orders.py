@@ -6,7 +6,7 @@ commit loop.
 
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from typing import NamedTuple
 
 import msgspec
@@ -42,6 +42,7 @@ class Plan(NamedTuple):
     pages: list[tuple[int, int]]  # Each page is given by its first request and the position of its payload.
     state_at: int | None  # A Stateful job's latest state is the payload at this position.
     errors_at: int | None  # The failures for on_error are in the event at this position.
+    reported: Container[str] = ()  # It has already seen these causes.
 
 
 def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
@@ -65,7 +66,8 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
     order.attempt, order.position, order.thread, order.chunk = started.attempt, attempt.position, started.thread, chunk
     order.lock_timeout_s = lock_timeout_for(job, attempt)
     pages = sorted({page for block in blocks.values() for page in block.pages})
-    return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about)
+    reported = {cause for cause, position in job.run.first_failed_at.items() if position != started.about}
+    return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about, reported)
 
 
 def plan_throttle_question(job: Job) -> Plan:
@@ -116,7 +118,8 @@ class Orders:
             order.state = await self._payload(plan.state_at)
         if plan.errors_at:
             [entry] = await self._store.entries_at([plan.errors_at])
-            order.errors = _errors_in(entry.event().body)
+            errors = _errors_in(entry.event().body)
+            order.errors = [(phase, failure) for phase, failure in errors if failure.cause not in plan.reported]
         return order
 
     async def changes(self, job: str, after: int) -> Answer:

@@ -49,7 +49,7 @@ from batchwright.worker.scope import CodeUnfit, JobScope
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import spans
-from batchwright_events.statuses import FAILED, SUCCEEDED
+from batchwright_events.statuses import FAILED, SUCCEEDED, Kind
 
 # After this many conflicts a chunk is split or postponed. Work that has called out fails after the second number
 # instead, since a try may repeat its calls.
@@ -205,7 +205,7 @@ class Attempt:
         `id` identifies the transaction's receipt within the attempt. `instance` makes the job instance for each try.
         """
         called_out: set[int] = set()
-        worker_thread.answers = Answers()
+        worker_thread.answers = Answers(is_batch=self.order.spec.kind is Kind.BATCHABLE)
         try:
             return self._run_until_committed(work, worker_thread, id, instance, called_out)
         finally:

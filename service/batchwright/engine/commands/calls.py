@@ -5,7 +5,6 @@ from decimal import Decimal
 
 from batchwright.engine.commands.reports import AboutAttempt
 from batchwright.engine.state import State
-from batchwright.protocol.messages import RecordCalls
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.statuses import Status
@@ -15,14 +14,16 @@ from batchwright_projections.folds.job_row import Job
 class StoreCalls(AboutAttempt):
     """Store every value, and count the amounts up to the first that would pass its budget. That pauses the job."""
 
-    calls: RecordCalls
+    values: list[tuple[int, bytes]]
+    amounts: list[tuple[str, Decimal]]
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job, _ = self.find(state)
-        drafts = [Draft(job.id, e.CallRemembered(number), payload) for number, payload in self.calls.values]
+        drafts = [Draft(job.id, e.CallRemembered(number), payload) for number, payload in self.values]
         spent = dict(job.output.spent)
-        for name, amount in self.calls.amounts:
-            before, budget = spent.get(name, Decimal(0)), budget_of(job, name)
+        for name, amount in self.amounts:
+            before = sum((total for each, total in spent.items() if each.casefold() == name.casefold()), Decimal(0))
+            budget = budget_of(job, name)
             if budget is not None and before + amount > budget:
                 detail = (
                     f"It has spent {before:,f} of its budget of {budget:,f} {name}, and needs {amount:,f} more. "
@@ -30,7 +31,7 @@ class StoreCalls(AboutAttempt):
                 )
                 pause = Draft(job.id, e.StopRequested(Status.PAUSED, "Budget", detail))
                 return drafts if job.stop.requested else [*drafts, pause]
-            spent[name] = before + amount
+            spent[name] = spent.get(name, 0) + amount
             drafts.append(Draft(job.id, e.AmountSpent(name, amount)))
         return drafts
 
