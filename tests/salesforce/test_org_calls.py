@@ -1,7 +1,7 @@
 import sqlite3
 from contextlib import closing
 
-from batchwright import RequestJob, Soql
+from batchwright import Batchable, RequestJob, Soql
 from batchwright.testing import run
 from tests.support.org import Org
 
@@ -44,3 +44,21 @@ def test_each_request_calls_the_org_with_no_lock_held_and_then_writes_to_the_dat
         job = run(Copy, db=sqlite.url, settings={"salesforce": org.settings}).job
         assert (job.succeeded, len(free), len(org.written())) == (5, 5, 5)
         assert [name for [name] in data.execute("SELECT name FROM names ORDER BY name")] == org.column("Name")
+
+
+def test_the_inserts_of_a_first_call_are_sent_once_while_the_org_refuses_the_second():
+    class Add(Batchable):
+        def execute(self, ctx, records):
+            added = ctx.salesforce.insert("Contact", [{"LastName": f"{each:03}"} for each in records], of=records)
+            ids.update(zip(records, added, strict=True))
+
+    def refuse_the_second(call):
+        return refusals.pop() if refusals and b'"249"' in (call.body or b"") else None
+
+    ids, refusals = {}, [(403, '[{"errorCode": "REQUEST_LIMIT_EXCEEDED", "message": "No more."}]')] * 3
+    with closing(Org()) as org:
+        org.before = refuse_the_second
+        job = run(Add, records=range(250), batch_size=250, settings={"salesforce": org.settings}).job
+        assert (job.succeeded, refusals) == (250, [])
+        assert org.column("LastName", "Contact") == [f"{each:03}" for each in range(250)]
+        assert ids == dict(enumerate(org.column("Id", "Contact")))

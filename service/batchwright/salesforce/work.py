@@ -20,6 +20,7 @@ class OrgMemory:
         self.sent_fields: defaultdict[str, set[str]] = defaultdict(set)  # Each Id maps to the fields sent so far.
         self.reading = threading.Lock()
         self.written: dict[str, list[RowResult]] = {}
+        self.inserted: dict[str, tuple[int, str]] = {}  # Each new Id maps to a request and a name to keep it under.
 
 
 class Work(Protocol):
@@ -54,6 +55,12 @@ class Work(Protocol):
 
     def occurrences(self, write: str) -> Iterator[int]:
         """Return a counter, starting at 1, of how often this transaction has made the write with this signature."""
+
+    def recall(self, number: int, name: str) -> bytes | None:
+        """Return what an earlier attempt kept for the request under this name."""
+
+    def remember(self, number: int, name: str, data: bytes) -> None:
+        """Keep a value for the request's later attempts, whether or not the transaction commits."""
 
     def note_changes(self, table: str, counts: Mapping[str, int], changes: Sequence[Change]) -> None:
         """Record what a dry run's write would have done to the records of one object type."""

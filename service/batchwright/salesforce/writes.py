@@ -5,10 +5,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from hashlib import blake2b
 from typing import Any
 
 from batchwright.authoring.context import Row
 from batchwright.authoring.errors import UsageError
+from batchwright.callouts.try_later import TryLaterError
 from batchwright.databases.recording.samples import change_of
 from batchwright.salesforce.client import Org
 from batchwright.salesforce.work import OrgMemory, RowResult, Work
@@ -42,7 +44,7 @@ class OrgWriter:
         if not work.commits:
             results = self._record_only(verb, type, fields, key)
         else:
-            results = self._send_once(verb, type, fields, key, signatures)
+            results = self._send_once(verb, type, fields, key, signatures, [owners[at] for at in places])
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:
@@ -85,20 +87,53 @@ class OrgWriter:
         message = " ".join(f"{each['statusCode']}: {each['message']}" for each in errors)
         self._work.reject(owner, [(each["statusCode"], each.get("fields")) for each in errors], message)
 
-    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, signatures: list[str]) -> list[RowResult]:
+    def _send_once(
+        self, verb: str, type: str, rows: list[Row], key: str, signatures: list[str], owners: list[int | None]
+    ) -> list[RowResult]:
         """Send the rows that this attempt has not sent before, and reuse the org's earlier answers for the rest."""
         occurrences = [next(self._work.occurrences(signature)) for signature in signatures]
         written = self._memory.written
+        labels = [
+            self._label(type, row, owner) if verb == "insert" else None for row, owner in zip(rows, owners, strict=True)
+        ]
         unsent = [
             place for place, signature in enumerate(signatures) if occurrences[place] > len(written.get(signature, ()))
         ]
         for start in range(0, len(unsent), _ROWS_PER_CALL):
             batch = unsent[start : start + _ROWS_PER_CALL]
-            for place, result in zip(batch, self._send(verb, type, [rows[place] for place in batch], key), strict=True):
-                written.setdefault(signatures[place], []).append(result)
+            results: dict[int, RowResult] = {
+                place: {"success": True, "id": id.decode()}
+                for place in batch
+                if (label := labels[place]) and (id := self._work.recall(*label))
+            }
+            if due := [place for place in batch if place not in results]:
+                results |= zip(due, self._send(verb, type, [rows[place] for place in due], key), strict=True)
+            for place in batch:
+                written.setdefault(signatures[place], []).append(result := results[place])
+                if result["success"] and (label := labels[place]):
+                    self._memory.inserted[result["id"]] = label
         return [
             written[signature][occurrence - 1] for signature, occurrence in zip(signatures, occurrences, strict=True)
         ]
+
+    def _label(self, type: str, row: Row, owner: int | None) -> tuple[int, str] | None:
+        """Return the request and the name by which a later attempt knows an insert of just these values."""
+        number = next(iter(self._work.records), None) if owner is None else owner
+        name = f"salesforce\0{blake2b(repr((type, number, row)).encode(), digest_size=16).hexdigest()}"
+        return None if number is None else (number, f"{name}-{next(self._work.occurrences(name))}")
+
+    def _keep_inserts(self) -> None:
+        """Keep the ids of the current requests' new records, so that the next attempt does not insert them again."""
+        for id, (number, name) in list(self._memory.inserted.items()):
+            if number in self._work.records and self._work.recall(number, name) != id.encode():
+                self._work.remember(number, name, id.encode())
+
+    def _forget_inserts(self, rows: list[Row]) -> None:
+        """Have a later attempt insert these records again, since the job is deleting them."""
+        for row in rows:
+            label = self._memory.inserted.pop(row["Id"], None)
+            if label and label[0] in self._work.records and self._work.recall(*label):
+                self._work.remember(*label, b"")
 
     def _send(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
         """Send one batch of rows, trying again with growing waits for those that the org could not lock."""
@@ -106,7 +141,11 @@ class OrgWriter:
         places = list(range(len(rows)))
         for tries in range(_LOCK_TRIES):
             time.sleep(0.1 * 2**tries if tries else 0)
-            results |= zip(places, self._call(verb, type, [rows[place] for place in places], key), strict=True)
+            try:
+                results |= zip(places, self._call(verb, type, [rows[place] for place in places], key), strict=True)
+            except TryLaterError:
+                self._keep_inserts()
+                raise
             if not (places := [place for place in places if _is_locked_out(results[place])]):
                 break
         return [results[place] for place in range(len(rows))]
@@ -115,6 +154,7 @@ class OrgWriter:
         self._before_call()
         with self._work.calling_out():
             if verb == "delete":
+                self._forget_inserts(rows)
                 return self._org.call(
                     "DELETE", "composite/sobjects", params={"ids": ",".join(row["Id"] for row in rows)}
                 )
