@@ -172,7 +172,7 @@ def test_an_edit_made_during_a_callout_is_not_overwritten(db, web):
     web.answer = edit_once
     [request] = run(Call, db=db.with_items(1).url).requests
     assert db.names() == {"edited!": 1}
-    assert (request.status, request.attempts, request.repeated) == ("Succeeded", 1, True)
+    assert (request.status, request.attempts, request.repeated, len(web.calls)) == ("Succeeded", 1, False, 1)
 
 
 def test_http_failures_are_grouped_by_status_and_not_by_url(web):
