@@ -25,7 +25,7 @@ class _OrgWork:
     def __init__(self, unit: UnitOfWork) -> None:
         self._unit, self.commits = unit, unit.scope.mode.commits
         self.charge, self.number_of, self.note_changes = unit.charge, unit.number_of, unit.note_changes
-        self.check_may_call, self.calling_out = unit.check_may_call, unit.calling_out
+        self.check_may_call, self.calling_out = unit.check_may_call, unit.calls.calling
         self.recall, self.remember = unit.scope.journal.recall, unit.scope.journal.remember
 
     @property

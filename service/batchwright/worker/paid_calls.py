@@ -40,11 +40,11 @@ class Once:
 
     def __init__(self, unit: UnitOfWork, name: str, record: Any) -> None:
         _check_use(unit, "once", name)
-        if record is None and unit.scope.spec.kind is Kind.BATCHABLE:
+        is_batch = unit.scope.spec.kind is Kind.BATCHABLE
+        if is_batch and record is None:
             raise UsageError(
                 "In a Batchable, say which record the call is for: ctx.once(name, function, record=record)."
             )
-        is_batch = unit.scope.spec.kind is Kind.BATCHABLE
         self._unit, self._name = unit, name
         self._number = unit.number_of(record) if is_batch else next(iter(unit.records))
         if unit.once_names.setdefault((self._number, name), self) is not self:

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ import httpx2
 
 from batchwright.authoring.errors import Conflict, UsageError
 from batchwright.authoring.jobs import Job
+from batchwright.callouts.try_later import SAFE_METHODS
 from batchwright.databases.changes import IsConverted, StaleRow
 from batchwright.databases.errors import Interruption, RestartTransaction
 from batchwright.databases.orm import hooks
@@ -113,10 +114,6 @@ class UnitOfWork:
             with self.transaction.using():
                 raise CallsOut
         self.transaction.check_may_call()
-
-    def calling_out(self) -> AbstractContextManager[None]:
-        """Wrap a call whose effect would be repeated if the transaction ran again."""
-        return self.calls.calling()
 
     def commit(self, part: TransactionResult, receipt: Callable[[], ReceiptRow]) -> bool:
         """Add the effects to `part` and commit. Return whether the transaction wrote, and so has a receipt."""
@@ -235,7 +232,7 @@ class UnitOfWork:
     def _http_call(self, request: httpx2.Request) -> Iterator[None]:
         """Wrap one call through `ctx.http`: check that it is allowed, and count it against the limits."""
         self.check_may_call()
-        if not self.scope.mode.commits and request.method not in ("GET", "HEAD"):
+        if not self.scope.mode.commits and request.method not in SAFE_METHODS:
             raise UsageError(
                 f"A dry run makes only GET and HEAD calls, not {request.method}. Check ctx.dry_run to leave it out."
             )
@@ -243,7 +240,7 @@ class UnitOfWork:
         began = time.monotonic()
         watch_token = outside_effects.current.set(None)  # The call is allowed, and so are its sockets.
         try:
-            with self.calling_out():
+            with self.calls.calling():
                 yield
         finally:
             outside_effects.current.reset(watch_token)
