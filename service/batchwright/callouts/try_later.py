@@ -1,9 +1,11 @@
 """Telling which answers and errors mean "try later"."""
 
 import math
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from types import FrameType
 from typing import Any
 
 import httpx2
@@ -20,6 +22,7 @@ _UNNAMED = "what it depends on"
 _STATUSES = (429, 502, 503, 504)
 _TURNED_AWAY = (403, 429, 503)  # With any other status, the other side may have acted on the call.
 _OUR_ERRORS = (Skip, UsageError, LimitExceeded, Conflict, MemoryError)
+_FOLLOWS_A_CALL = "batchwright_follows_a_call"
 
 
 class TryLaterError(Retry):
@@ -57,11 +60,45 @@ def check_error(error: BaseException, retry_on: RetryOn) -> None:
         raise TryLaterError(TryLater(_UNNAMED, detail, after_s, is_for_all=after_s is not None)) from error
 
 
+def check_wrapped(error: BaseException, is_library: Callable[[FrameType], bool]) -> None:
+    """Raise TryLaterError in place of an error that a library has wrapped around a connection error.
+
+    Job code that does the wrapping itself has chosen to fail.
+    """
+
+    def reason_within(outer: BaseException) -> TryLater | None:
+        if isinstance(outer, BaseExceptionGroup):
+            reasons = [try_later_of(each) or reason_within(each) for each in outer.exceptions]
+            return reasons[0] if all(reasons) else None
+        cause = outer.__cause__
+        # The first frame of a traceback is the one that caught the error.
+        if cause and cause.__traceback__ and is_library(cause.__traceback__.tb_frame):
+            return try_later_of(cause)
+        return None
+
+    if try_later_of(error) is None and (reason := reason_within(error)):
+        raise TryLaterError(reason) from error
+
+
+@contextmanager
+def noting_redirects(request: httpx2.Request) -> Iterator[None]:
+    """Wrap the sending of a request. If it is a later hop that cannot connect, the first may have had an effect."""
+    try:
+        yield
+    except _NEVER_SENT_ERRORS as error:
+        if request.method not in SAFE_METHODS and getattr(error, "_request", None) is not request:
+            setattr(error, _FOLLOWS_A_CALL, True)
+        raise
+
+
 def was_turned_away(error: BaseException) -> bool:
     """Tell whether a call that ended with this error cannot have had an effect."""
     if isinstance(error, TryLaterError):
         return not error.may_have_acted
-    return isinstance(error, _NEVER_SENT_ERRORS)
+    # An SDK raises an error of its own from ours.
+    return any(
+        isinstance(each, _NEVER_SENT_ERRORS) and not hasattr(each, _FOLLOWS_A_CALL) for each in (error, error.__cause__)
+    )
 
 
 def try_later_of(error: BaseException) -> TryLater | None:

@@ -12,7 +12,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
-from typing import Any
+from types import FrameType
+from typing import Any, Self
 
 import httpx2
 
@@ -21,8 +22,9 @@ from batchwright.authoring.errors import Retry
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.answers import Answers
 from batchwright.callouts.tls import ssl_context
-from batchwright.callouts.try_later import TryLaterError, check_error, check_response
+from batchwright.callouts.try_later import TryLaterError, check_error, check_response, check_wrapped, noting_redirects
 from batchwright.worker.background import Background
+from batchwright.worker.importer import is_installed
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
 
@@ -32,7 +34,8 @@ Guard = Callable[[httpx2.Request], Any]  # A guard returns a context manager tha
 class WorkerThread:
     def __init__(self, cls: type[Job]) -> None:
         self.guard: Guard | None = None
-        self.background = Background(cls.__module__.partition(".")[0])
+        self._package = cls.__module__.partition(".")[0]
+        self.background = Background(self._package)
         self.answers = Answers()
         self.retry_on = cls.retry_on
         self._forks = forks.depth
@@ -50,11 +53,16 @@ class WorkerThread:
             return result
         except BaseException as error:
             self.abandon_background()
+            check_wrapped(error, self._is_library)
             check_error(error, self.retry_on)
             raise
         finally:
             if self._forks != forks.depth:  # Job code forked, and the child must not commit or report too.
                 os._exit(0)
+
+    def _is_library(self, frame: FrameType) -> bool:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        return package not in (self._package, "batchwright") and is_installed(frame.f_code.co_filename)
 
     def abandon_background(self) -> None:
         if self.background.started and self._forks == forks.depth:
@@ -98,9 +106,9 @@ class WorkerThread:
 
     def close(self) -> None:
         if "http" in vars(self):
-            self.http.close()
+            httpx2.Client.close(self.http)
         if "async_http" in vars(self):
-            self.wait_for(self.async_http.aclose())
+            self.wait_for(httpx2.AsyncClient.aclose(self.async_http))
         self._runner.close()
 
 
@@ -108,6 +116,15 @@ class _Client(httpx2.Client):
     def __init__(self, worker_thread: WorkerThread) -> None:
         super().__init__(timeout=_TIMEOUT, verify=ssl_context())
         self._worker_thread = worker_thread
+
+    def close(self) -> None:
+        """Stay open for the thread's later requests, since an SDK closes the client that it was given."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exc_type: object = None, exc_value: object = None, traceback: object = None) -> None:
+        self.close()
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         answers, tries = self._worker_thread.answers, count(1)
@@ -122,7 +139,7 @@ class _Client(httpx2.Client):
         return response
 
     def _send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        with self._worker_thread.callout(request):
+        with self._worker_thread.callout(request), noting_redirects(request):
             response = super().send(request, **options)
             try:
                 check_response(response, self._worker_thread.retry_on)
@@ -137,6 +154,15 @@ class _AsyncClient(httpx2.AsyncClient):
         super().__init__(timeout=_TIMEOUT, verify=ssl_context())
         self._worker_thread = worker_thread
 
+    async def aclose(self) -> None:
+        """Stay open for the thread's later requests, since an SDK closes the client that it was given."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, exc_type: object = None, exc_value: object = None, traceback: object = None) -> None:
+        await self.aclose()
+
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         answers, tries = self._worker_thread.answers, count(1)
         response = answers.replay(request)
@@ -150,7 +176,7 @@ class _AsyncClient(httpx2.AsyncClient):
         return response
 
     async def _send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        with self._worker_thread.callout(request):
+        with self._worker_thread.callout(request), noting_redirects(request):
             response = await super().send(request, **options)
             try:
                 check_response(response, self._worker_thread.retry_on)
