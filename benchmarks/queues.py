@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import closing
 
-from benchmarks.measuring import compare, rate, scratch, service
+from benchmarks.measuring import ROUNDS, compare, rate, scratch, service
 from tests.support.databases import Postgres
 from tests.support.services import ROOT
 
@@ -65,3 +65,24 @@ def latency():
             "Procrastinate": lambda: peer("procrastinate", server.create_database().url, "latency"),
         }
         compare("From submission to the first record", sides, unit="ms")
+
+
+def steps(requests=20, each=100, rounds=ROUNDS):
+    """Each step is durable before the next begins, and one request or workflow runs at a time."""
+
+    def ours(**settings):
+        with service(**settings) as running:
+            running.run("Steps", {"steps": each}, records=[0])
+            return each * rate(running, "Steps", {"steps": each}, records=range(requests))
+
+    with closing(Postgres(durable=True)) as server:
+        sides = {
+            "Batchwright's once, on SQLite": ours,
+            "DBOS's step, on SQLite": lambda: peer("dbos_steps", "sqlite:///dbos.sqlite", requests, each),
+        }
+        compare("Remember an empty function's value", sides, rounds=rounds)
+        sides = {
+            "Batchwright's once, on PostgreSQL": lambda: ours(ledger=server.create_database().url),
+            "DBOS's step, on PostgreSQL": lambda: peer("dbos_steps", server.create_database().url, requests, each),
+        }
+        compare("Remember an empty function's value", sides, rounds=rounds)
