@@ -5,6 +5,7 @@ import json
 import re
 import sqlite3
 import threading
+from collections import Counter
 from urllib.parse import parse_qsl, urlencode
 
 from tests.support.web import Web
@@ -22,10 +23,19 @@ class Refused(Exception):
     pass
 
 
+def _malformed(code, message):
+    return Refused(400, [{"errorCode": code, "message": message}])
+
+
+def _rejection(code):
+    return {"success": False, "errors": [{"statusCode": code, "message": "The org says no.", "fields": []}]}
+
+
 class Org(Web):
     """The stand-in org's HTTP server.
 
     A test may set `before` to answer a call in the org's place, and `judge` to return an error code for a record.
+    `taken` counts the writes that the org has carried out, by verb and Id.
     """
 
     def __init__(self, accounts=0, page_size=2_000):
@@ -33,6 +43,7 @@ class Org(Web):
         self.settings = {"url": self.url, "client_id": "id", "client_secret": SECRET}
         self.before, self.judge, self.page_size = lambda call: None, lambda record: None, page_size
         self.sessions, self._cursors, self._ids, self._lock = set(), {}, itertools.count(1), threading.Lock()
+        self.taken = Counter()
         self.data = sqlite3.connect(":memory:", check_same_thread=False)
         self.data.row_factory = lambda cursor, row: dict(
             zip((each[0] for each in cursor.description), row, strict=True)
@@ -81,16 +92,35 @@ class Org(Web):
             return {"access_token": token, "instance_url": self.url}
         if call.headers["Authorization"].removeprefix("Bearer ") not in self.sessions:
             raise Refused(401, [{"errorCode": "INVALID_SESSION_ID", "message": "Session expired or invalid"}])
-        if len(call.path + urlencode(call.query)) > 16_384:
+        if len(f"{call.path}?{urlencode(call.query)}") > 16_384:
             raise Refused(414, "")
-        path = call.path.removeprefix("/services/data/v62.0/")
-        if path.startswith("query"):
-            return self._page(self._select(call.query["q"]) if path == "query" else self._cursors.pop(call.path))
-        if call.method == "DELETE":
-            return [self._delete(id) for id in call.query["ids"].split(",")]
-        records = json.loads(call.body)["records"]
-        assert len(records) <= 200
-        return [self._save(record, call.method, *path.split("/")[3:]) for record in records]
+        match call.method, call.path.removeprefix("/services/data/v62.0/").split("/"):
+            case "GET", ["query"]:
+                return self._page(self._select(call.query["q"]))
+            case "GET", ["query", _] if call.path in self._cursors:
+                return self._page(self._cursors[call.path])
+            case "DELETE", ["composite", "sobjects"]:
+                return [self._delete(id) for id in self._at_most_200(call.query["ids"].split(","))]
+            case "POST" | "PATCH", ["composite", "sobjects"]:
+                return [self._save(each, "insert" if call.method == "POST" else "update") for each in self._rows(call)]
+            case "PATCH", ["composite", "sobjects", _, key]:
+                return [self._save(each, "upsert", key) for each in self._rows(call)]
+        raise Refused(404, [{"errorCode": "NOT_FOUND", "message": "The requested resource does not exist"}])
+
+    def _at_most_200(self, items):
+        if len(items) > 200:
+            raise _malformed("EXCEEDED_ID_LIMIT", "record limit reached. cannot submit more than 200 records")
+        return items
+
+    def _rows(self, call):
+        """Return a call's records. One unknown object or field has the whole call refused."""
+        records = self._at_most_200(json.loads(call.body)["records"])
+        for type, names in {(record["attributes"]["type"], tuple(record)) for record in records}:
+            if not (columns := {row["name"].lower() for row in self.data.execute(f"PRAGMA table_info({type})")}):
+                raise _malformed("INVALID_TYPE", f"sObject type '{type}' is not supported.")
+            if unknown := [name for name in names if name.lower() not in {*columns, "attributes"}]:
+                raise _malformed("INVALID_FIELD", f"No such column '{unknown[0]}' on sobject of type {type}")
+        return records
 
     def _page(self, records):
         page = {"totalSize": len(records), "done": len(records) <= self.page_size, "records": records[: self.page_size]}
@@ -113,7 +143,7 @@ class Org(Web):
             ("FIELDS(ALL)" in fields and most > 200, "The SOQL FIELDS function must have a LIMIT of at most 200"),
         ]:
             if is_wrong:
-                raise Refused(400, [{"errorCode": "MALFORMED_QUERY", "message": message}])
+                raise _malformed("MALFORMED_QUERY", message)
 
     def _select(self, soql):
         self._check(soql)
@@ -124,7 +154,7 @@ class Org(Web):
         try:
             rows = self.data.execute(sql).fetchall()
         except sqlite3.Error as error:
-            raise Refused(400, [{"errorCode": "MALFORMED_QUERY", "message": str(error)}]) from None
+            raise _malformed("MALFORMED_QUERY", str(error)) from None
         for row in rows:
             if child:
                 children = self._select(f"SELECT {child[1]} FROM Contact WHERE AccountId = '{row['Contacts']}'")
@@ -133,22 +163,29 @@ class Org(Web):
                 [row["Account"]] = self._select(f"SELECT Name FROM Account WHERE Id = '{row['Account']}'")
         return [{"attributes": {"type": "any"}, **row} for row in rows]
 
-    def _save(self, record, method, key="Id"):
+    def _save(self, record, verb, key="Id"):
         type = record.pop("attributes")["type"]
-        if code := self.judge(record) or ("CreatedDate" in record and "INVALID_FIELD_FOR_INSERT_UPDATE"):
-            return {"success": False, "errors": [{"statusCode": code, "message": "The org says no.", "fields": []}]}
+        is_read_only = "CreatedDate" in record or (verb == "insert" and "Id" in record)
+        if code := self.judge(record) or (is_read_only and "INVALID_FIELD_FOR_INSERT_UPDATE"):
+            return _rejection(code)
         found = (
-            method == "PATCH" and self.data.execute(f"SELECT Id FROM {type} WHERE {key} = ?", [record[key]]).fetchone()
+            verb != "insert" and self.data.execute(f"SELECT Id FROM {type} WHERE {key} = ?", [record[key]]).fetchone()
         )
-        if not found:
-            return {"id": self.add(type, **record), "success": True, "errors": []}
-        self.data.execute(
-            f"UPDATE {type} SET {', '.join(f'{name} = ?' for name in record)} WHERE Id = ?",
-            [*record.values(), found["Id"]],
-        )
-        return {"id": found["Id"], "success": True, "errors": []}
+        if verb == "update" and not found:
+            return _rejection("ENTITY_IS_DELETED")
+        try:
+            if found:
+                assignments = ", ".join(f"{name} = ?" for name in record)
+                self.data.execute(f"UPDATE {type} SET {assignments} WHERE Id = ?", [*record.values(), found["Id"]])
+            return self._take(verb, found["Id"] if found else self.add(type, **record))
+        except sqlite3.IntegrityError:
+            return _rejection("DUPLICATE_VALUE")
 
     def _delete(self, id):
-        for type in PREFIXES:
-            self.data.execute(f"DELETE FROM {type} WHERE Id = ?", [id])
+        if any(self.data.execute(f"DELETE FROM {type} WHERE Id = ?", [id]).rowcount for type in PREFIXES):
+            return self._take("delete", id)
+        return _rejection("ENTITY_IS_DELETED")
+
+    def _take(self, verb, id):
+        self.taken[verb, id] += 1
         return {"id": id, "success": True, "errors": []}

@@ -21,6 +21,7 @@ class OrgSession:
 
     def query(self, soql: str, params: Params = None) -> list[Row]:
         self._work().charge(queries=1)
+        self._list_those_that_may_see_their_writes()
         rows = list(self.read_uncounted(bind(soql, params)))
         self._work().charge(rows_read=len(rows))
         return rows
@@ -40,6 +41,29 @@ class OrgSession:
     def read_uncounted(self, text: str) -> Iterator[Row]:
         """Run a query that does not count against the job's limits on queries and rows."""
         return (row for query in short_queries(text) for row in self._org.query(query, self._before_call))
+
+    def restore(self, records: dict[str, Row | None]) -> None:
+        """Deal with the fresh records that their own requests wrote to in an earlier attempt.
+
+        One that is now gone from the query is put back as it was, since its request has the rest of its work to do.
+        """
+        work = self._work()
+        for number in work.tried_before:
+            if (before := self.memory.log_of(number, work).record) and (id := before["Id"]) in records:
+                if records[id] is None:
+                    records[id] = before
+                    self.memory.restored.add(id)
+                elif records[id] != before:  # Job code will see its own write, and may act on it.
+                    work.list_as_repeated(number)
+
+    def _list_those_that_may_see_their_writes(self) -> None:
+        """A query can find what an earlier run wrote, and job code may then leave out what that run had still to do."""
+        work = self._work()
+        for number in work.records:
+            log = self.memory.log_of(number, work)
+            log.begin(work.run)
+            if log.has_due:
+                work.list_as_repeated(number)
 
     def _writer(self) -> OrgWriter:
         return OrgWriter(self._org, self.memory, self._work(), self._before_call)

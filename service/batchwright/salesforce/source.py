@@ -31,5 +31,7 @@ class SoqlSource:
                 ids = stored.whole_chunk()
                 queries = Select(Soql(stored.keyed.sql)).records(ids)
                 found = {row["Id"]: row for text in queries for row in self._session.read_uncounted(text)}
-                memory.read |= dict.fromkeys(ids) | found
+                records = dict.fromkeys(ids) | found
+                self._session.restore(records)
+                memory.read |= records
         return Loaded([deepcopy(memory.read[id]) for id in stored.values])

@@ -2,21 +2,29 @@
 
 import re
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from hashlib import blake2b
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import msgspec
 
 from batchwright.authoring.context import Row
 from batchwright.authoring.errors import UsageError
-from batchwright.callouts.try_later import TryLaterError
 from batchwright.databases.recording.samples import change_of
 from batchwright.salesforce.client import Org
 from batchwright.salesforce.work import OrgMemory, RowResult, Work
+from batchwright.salesforce.write_log import Write
 
 _ROWS_PER_CALL = 200
 _LOCK_TRIES = 6
+
+
+class _Unsent(NamedTuple):
+    place: int
+    row: Row
+    write: Write
+    number: int | None  # The write goes in this request's log.
 
 
 class OrgWriter:
@@ -35,16 +43,10 @@ class OrgWriter:
         places = [place for place, owner in enumerate(owners) if owner is None or not work.has_failed(owner)]
         fields = [self._fields(verb, rows[place], key) for place in places]
         work.charge(writes=bool(fields), rows_written=len(fields))
-        # A signature recognises a write when the transaction runs again. An insert's names its request and not its
-        # values, which may differ the second time. The other verbs do no harm if they are sent twice.
-        signatures = [
-            repr((verb, type, owners[at], None if verb == "insert" and owners[at] else row))
-            for at, row in zip(places, fields, strict=True)
-        ]
-        if not work.commits:
-            results = self._record_only(verb, type, fields, key)
+        if work.commits:
+            results = self._send_once(verb, type, fields, key, [owners[place] for place in places])
         else:
-            results = self._send_once(verb, type, fields, key, signatures, [owners[at] for at in places])
+            results = self._record_only(verb, type, fields, key)
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:
@@ -87,82 +89,75 @@ class OrgWriter:
         message = " ".join(f"{each['statusCode']}: {each['message']}" for each in errors)
         self._work.reject(owner, [(each["statusCode"], each.get("fields")) for each in errors], message)
 
-    def _send_once(
-        self, verb: str, type: str, rows: list[Row], key: str, signatures: list[str], owners: list[int | None]
-    ) -> list[RowResult]:
-        """Send the rows that this attempt has not sent before, and reuse the org's earlier answers for the rest."""
-        occurrences = [next(self._work.occurrences(signature)) for signature in signatures]
-        written = self._memory.written
-        labels = [
-            self._label(type, row, owner) if verb == "insert" else None for row, owner in zip(rows, owners, strict=True)
-        ]
-        unsent = [
-            place for place, signature in enumerate(signatures) if occurrences[place] > len(written.get(signature, ()))
-        ]
-        for start in range(0, len(unsent), _ROWS_PER_CALL):
-            batch = unsent[start : start + _ROWS_PER_CALL]
-            results: dict[int, RowResult] = {
-                place: {"success": True, "id": id.decode()}
-                for place in batch
-                if (label := labels[place]) and (id := self._work.recall(*label))
-            }
-            if due := [place for place in batch if place not in results]:
-                results |= zip(due, self._send(verb, type, [rows[place] for place in due], key), strict=True)
-            for place in batch:
-                written.setdefault(signatures[place], []).append(result := results[place])
-                if result["success"] and (label := labels[place]):
-                    self._memory.inserted[result["id"]] = label
-        return [
-            written[signature][occurrence - 1] for signature, occurrence in zip(signatures, occurrences, strict=True)
-        ]
-
-    def _label(self, type: str, row: Row, owner: int | None) -> tuple[int, str] | None:
-        """Return the request and the name by which a later attempt knows an insert of just these values."""
-        number = next(iter(self._work.records), None) if owner is None else owner
-        name = f"salesforce\0{blake2b(repr((type, number, row)).encode(), digest_size=16).hexdigest()}"
-        return None if number is None else (number, f"{name}-{next(self._work.occurrences(name))}")
-
-    def _keep_inserts(self) -> None:
-        """Keep the ids of the current requests' new records, so that the next attempt does not insert them again."""
-        for id, (number, name) in list(self._memory.inserted.items()):
-            if number in self._work.records and self._work.recall(number, name) != id.encode():
-                self._work.remember(number, name, id.encode())
-
-    def _forget_inserts(self, rows: list[Row]) -> None:
-        """Have a later attempt insert these records again, since the job is deleting them."""
-        for row in rows:
-            label = self._memory.inserted.pop(row["Id"], None)
-            if label and label[0] in self._work.records and self._work.recall(*label):
-                self._work.remember(*label, b"")
-
-    def _send(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
-        """Send one batch of rows, trying again with growing waits for those that the org could not lock."""
+    def _send_once(self, verb: str, type: str, rows: list[Row], key: str, owners: list[int | None]) -> list[RowResult]:
+        """Send the rows that no earlier run has sent, and reuse the org's earlier answers for the rest."""
+        work, memory = self._work, self._memory
+        if None in owners and work.records and memory.first_request is None:
+            memory.first_request = next(iter(work.records))
         results: dict[int, RowResult] = {}
-        places = list(range(len(rows)))
-        for tries in range(_LOCK_TRIES):
-            time.sleep(0.1 * 2**tries if tries else 0)
-            try:
-                results |= zip(places, self._call(verb, type, [rows[place] for place in places], key), strict=True)
-            except TryLaterError:
-                self._keep_inserts()
-                raise
-            if not (places := [place for place in places if _is_locked_out(results[place])]):
-                break
+        unsent = []
+        for place, (row, owner) in enumerate(zip(rows, owners, strict=True)):
+            number = memory.first_request if owner is None and work.records else owner
+            write, log = Write.of(verb, type, row, is_owned=owner is not None), memory.log_of(number, work)
+            log.begin(work.run)
+            earlier, is_repeat = log.match(write, differs_from_org=verb == "update" and self._differs_from_org(row))
+            if is_repeat and number is not None:
+                work.list_as_repeated(number)
+            if earlier:
+                results[place] = {"success": True, "id": earlier.id}
+            else:
+                unsent.append(_Unsent(place, row, write, number))
+        for start in range(0, len(unsent), _ROWS_PER_CALL):
+            results |= self._send(verb, type, unsent[start : start + _ROWS_PER_CALL], key)
         return [results[place] for place in range(len(rows))]
 
+    def _differs_from_org(self, row: Row) -> bool:
+        read = {} if row["Id"] in self._memory.restored else self._memory.read.get(row["Id"]) or {}
+        return any(read.get(name, value) != value for name, value in row.items())
+
+    def _send(self, verb: str, type: str, batch: list[_Unsent], key: str) -> dict[int, RowResult]:
+        """Send one batch of rows, trying again with growing waits for those that the org could not lock."""
+        results: dict[int, RowResult] = {}
+        for tries in range(_LOCK_TRIES):
+            time.sleep(0.1 * 2**tries if tries else 0)
+            self._before_call()
+            with self._calling_for(batch):
+                answers = self._call(verb, type, [each.row for each in batch], key)
+                results |= zip((each.place for each in batch), answers, strict=True)
+                self._keep([each for each in batch if results[each.place]["success"]], results)
+            if not (batch := [each for each in batch if _is_locked_out(results[each.place])]):
+                break
+        return results
+
+    @contextmanager
+    def _calling_for(self, batch: list[_Unsent]) -> Iterator[None]:
+        """Wrap a call and the keeping of its answer. If the block fails, the call counts for its rows' requests."""
+        with ExitStack() as stack:
+            if not all(each.write.is_owned for each in batch):  # The chunk may be divided before it runs again.
+                stack.enter_context(self._work.calling_out())
+            for number in {each.number for each in batch if each.number is not None}:
+                stack.enter_context(self._work.remembering(number))
+            yield
+
+    def _keep(self, taken: list[_Unsent], results: dict[int, RowResult]) -> None:
+        """Put the rows that the org has taken in their requests' logs, and in the ledger."""
+        work, memory = self._work, self._memory
+        writes: defaultdict[int | None, list[Write]] = defaultdict(list)
+        for place, row, write, number in taken:
+            write.id = results[place].get("id") or row.get("Id")
+            record = memory.read.get(write.id or "")
+            if record and number is not None and work.id_of(number) == write.id:
+                write.record = msgspec.json.encode(record)
+            writes[number].append(write)
+        entries = {number: memory.log_of(number, work).add(each) for number, each in writes.items()}
+        work.remember([(number, *entry) for number, entry in entries.items() if number is not None])
+
     def _call(self, verb: str, type: str, rows: list[Row], key: str) -> Any:
-        self._before_call()
-        with self._work.calling_out():
-            if verb == "delete":
-                self._forget_inserts(rows)
-                return self._org.call(
-                    "DELETE", "composite/sobjects", params={"ids": ",".join(row["Id"] for row in rows)}
-                )
-            path = f"composite/sobjects/{type}/{key}" if verb == "upsert" else "composite/sobjects"
-            records = [{"attributes": {"type": type}, **row} for row in rows]
-            return self._org.call(
-                "POST" if verb == "insert" else "PATCH", path, {"allOrNone": False, "records": records}
-            )
+        if verb == "delete":
+            return self._org.call("DELETE", "composite/sobjects", params={"ids": ",".join(row["Id"] for row in rows)})
+        path = f"composite/sobjects/{type}/{key}" if verb == "upsert" else "composite/sobjects"
+        records = [{"attributes": {"type": type}, **row} for row in rows]
+        return self._org.call("POST" if verb == "insert" else "PATCH", path, {"allOrNone": False, "records": records})
 
     def _record_only(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
         """Record what the write would change, for a dry run, and return made-up successes without calling the org."""

@@ -1,6 +1,6 @@
 """A unit of work as the Salesforce code sees it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from batchwright.authoring.errors import SalesforceError
@@ -8,7 +8,7 @@ from batchwright.logs import sanitize
 from batchwright.salesforce.session import OrgSession
 from batchwright.worker.failures import cause_of
 from batchwright.worker.unit_of_work import UnitOfWork
-from batchwright_events.statuses import Kind
+from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import Failure
 
 
@@ -26,11 +26,16 @@ class _OrgWork:
         self._unit, self.commits = unit, unit.scope.mode.commits
         self.charge, self.number_of, self.note_changes = unit.charge, unit.number_of, unit.note_changes
         self.check_may_call, self.calling_out = unit.check_may_call, unit.calls.calling
-        self.recall, self.remember = unit.scope.journal.recall, unit.scope.journal.remember
+        self.remembering, self.recall = unit.calls.remembering, unit.scope.journal.recall
+        self.run, self.is_step = unit, unit.scope.phase is not Phase.CHUNK
 
     @property
     def records(self) -> Mapping[int, Any]:
         return self._unit.records
+
+    @property
+    def tried_before(self) -> list[int]:
+        return list(self._unit.scope.prior_attempts)
 
     def check_may_write(self) -> None:
         self._unit.transaction.check_may_write()
@@ -43,5 +48,14 @@ class _OrgWork:
             raise SalesforceError(message)
         self._unit.fail_request(number, Failure(cause_of(cause), "SalesforceError", sanitize(message)))
 
-    def occurrences(self, write: str) -> Iterator[int]:
-        return self._unit.external_writes[write]
+    def id_of(self, number: int) -> object:
+        record = self._unit.inputs.get(number)
+        return record.get("Id") if isinstance(record, Mapping) else None
+
+    def list_as_repeated(self, number: int) -> None:
+        self._unit.scope.repeats.repeated.add(number)
+
+    def remember(self, values: Sequence[tuple[int, str, bytes]]) -> None:
+        with self._unit.transaction.using():
+            for number, name, data in values:
+                self._unit.scope.journal.remember(number, name, data)
