@@ -20,6 +20,8 @@ class Inbox(queue.Queue):
         if address.startswith("full"):
             self.deferred.put(address)
             return "452 Mailbox full"
+        if address.startswith("rude"):
+            server.transport.close()
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -124,3 +126,31 @@ def test_only_the_recipient_that_got_a_4xx_is_tried_again(local, mail):
     assert [mail.handler.deferred.get(timeout=30) for _ in range(2)] == ["full@example.com"] * 2
     assert mail.handler.get(timeout=30)[0] == ["b@example.com"]
     assert mail.handler.empty()
+
+
+def test_an_email_on_which_the_server_hangs_up_holds_up_no_other(local, mail):
+    mail.start()
+    records = [{"to": f"{name}@example.com", "subject": "Hi"} for name in ("rude", "b")]
+    local(smtp=mail.settings).run("Mail", records=records)
+    assert mail.handler.get(timeout=10)[0] == ["b@example.com"]
+
+
+def test_an_email_that_was_taken_is_sent_once_though_the_goodbye_is_refused(local, mail):
+    async def refuse(server, session, envelope):
+        return "421 Going down"
+
+    mail.handler.handle_QUIT = refuse
+    mail.start()
+    service = local(smtp=mail.settings)
+    id = service.run("Mail", records=[{"to": "a@example.com", "subject": "Hi"}]).id
+    service.restart()
+    assert (mail.handler.qsize(), service.event_types(id).count("email.ended")) == (1, 1)
+
+
+def test_an_email_waits_while_the_password_cannot_be_sent(local, mail):
+    mail.SMTP_kwargs["auth_require_tls"] = False
+    mail.start()
+    service = local(smtp=mail.settings | {"username": "jobs", "password": "pässword"})
+    service.run("Mail", records=[{"to": "a@example.com", "subject": "Hi"}])
+    service.restart(smtp=mail.settings)
+    assert mail.handler.get(timeout=10)[0] == ["a@example.com"]

@@ -1,4 +1,5 @@
 import json
+import logging
 import queue
 import threading
 from datetime import timedelta
@@ -29,6 +30,11 @@ def receiving(web, answer):
 
 def hook(web, path="/private-path", **more):
     return {"url": web.url + path, "secret": SECRET, **more}
+
+
+@pytest.fixture(autouse=True)
+def stop_without_pausing(monkeypatch):
+    monkeypatch.setattr("batchwright.runtime.outbox.in_order._LAST_PAUSES_S", (0, 0))
 
 
 def test_a_pause_and_an_end_arrive_in_order_through_a_500_and_a_kill(process, web):
@@ -84,7 +90,7 @@ def test_a_redirect_is_not_followed_and_is_given_up_after_a_day(local, web):
     assert {call.path for call in web.calls} == {"/private-path"}
 
 
-@pytest.mark.parametrize("status", [200, 500])
+@pytest.mark.parametrize("status", [200, 410, 500])
 def test_run_delivers_before_it_exits_or_says_what_is_left(tmp_path, web, status):
     seen = receiving(web, lambda call: status)
     (tmp_path / "in.csv").write_text("do\nok\n")
@@ -92,7 +98,10 @@ def test_run_delivers_before_it_exits_or_says_what_is_left(tmp_path, web, status
     done = command("run", f"{JOBS}:Echo", "--input", "in.csv", cwd=tmp_path, env=environment)
     assert done.returncode == 0, done.stderr
     assert seen.get_nowait()[2]["type"] == "job.ended"
-    assert ("webhooks left in the outbox" in done.stderr) == (status == 500)
+    said = " ".join(line for line in done.stderr.splitlines() if not line.startswith("{"))
+    left = "has not been sent. Receiver 1 of [[webhooks]] answered 500. The next `batchwright run`"
+    assert (left in said, "answered 410, so it is gone" in said) == (status == 500, status == 410)
+    assert "private-path" not in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
@@ -116,3 +125,53 @@ def test_a_job_that_waits_for_an_api_is_announced_once(local, web):
     service = local(webhooks=[hook(web, on=["waiting", "ended"])])
     service.run("Call", {"url": f"{web.url}/api"}, records=[1, 2, 3, 4, 5, 6])
     assert [seen.get(timeout=30)[2]["type"] for _ in range(2)] == ["job.waiting", "job.ended"]
+
+
+def test_a_410_ends_one_webhook_at_once_and_a_receiver_without_a_secret_gets_no_signature(local, web):
+    seen, answers = queue.Queue(), iter([410])
+    web.answer = lambda call: seen.put(call) or (next(answers, 200), "")
+    service = local(webhooks=[{"url": web.url}])
+    ids = [service.run("Echo", records=["ok"]).id for _ in range(2)]
+    calls = [seen.get(timeout=30) for _ in ids]
+    assert [json.loads(call.body)["data"]["id"] for call in calls] == ids
+    assert ("webhook-id" in calls[0].headers, "webhook-signature" in calls[0].headers) == (True, False)
+    [warning] = service.client.job(ids[0]).warnings
+    assert "answered 410" in warning
+    assert 'undelivered_messages_total{job_class="Echo",kind="webhook"} 1' in service.http.get("/metrics").text
+
+
+def test_webhooks_wait_in_order_for_a_receiver_that_is_taken_out_of_the_settings_and_put_back(local, web):
+    status = 500
+    seen = receiving(web, lambda call: 200 if call.path == "/other" else status)
+    service = local(webhooks=[hook(web)])
+    ids = [service.run("Echo", records=["ok"]).id for _ in range(3)]
+    service.restart(webhooks=[hook(web, "/other")])
+    assert "not been sent yet" in service.client.job(ids[0]).warnings[0]
+    assert 'delayed_webhooks_total{job_class="Echo"} 1' in service.http.get("/metrics").text
+    status = 200
+    service.restart(webhooks=[hook(web)])
+    service.restart()
+    assert [(path, body["data"]["id"]) for path, answered, body in seen.queue if answered == 200] == [
+        ("/private-path", id) for id in ids
+    ]
+    assert service.client.job(ids[0]).warnings == []
+
+
+def test_a_webhook_for_a_receiver_that_has_left_the_settings_is_given_up_after_a_day(local, web):
+    web.answer = lambda call: (500, "")
+    service = local(webhooks=[hook(web)], at="2027-01-04T00:00:00+00:00")
+    id = service.run("Echo", records=["ok"]).id
+    service.stop()
+    service.clock.at += timedelta(days=1)
+    service.start(webhooks=[])
+    service.restart()
+    [warning] = service.client.job(id).warnings
+    assert "no longer in the settings. It was given up" in warning
+
+
+def test_the_url_stays_out_of_the_logs_of_a_program_that_hosts_the_service(local, web, caplog):
+    caplog.set_level(logging.DEBUG)
+    service = local(webhooks=[hook(web)])
+    service.run("Echo", records=["ok"])
+    service.stop()
+    assert (len(web.calls), "private-path" in caplog.text) == (1, False)

@@ -43,6 +43,7 @@ def run(
     from batchwright.cli.inputs import input_paths, read_options_of
     from batchwright.cli.progress import follow_to_end
     from batchwright.cli.submissions import build_submission, choose_class
+    from batchwright.cli.unsent import say_what_is_unsent
     from batchwright.exports.writers import writer_for
     from batchwright.logs import configure_logs
     from batchwright.settings import load_settings
@@ -73,6 +74,7 @@ def run(
         has_unfinished_chain = code and ended.outcome is Outcome.SUCCESS
     if not has_unfinished_chain:
         service.mark_finished(id)
+    say_what_is_unsent(settings, id)
     return code
 
 

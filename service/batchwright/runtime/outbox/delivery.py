@@ -67,8 +67,6 @@ class Backoff(NamedTuple):
 class Delivery(Protocol):
     """A loop that delivers messages of one kind."""
 
-    kind: str
-
     async def run(self) -> None:
         """Deliver messages as they come, until it is closed."""
 
@@ -93,9 +91,17 @@ async def delivering(store: Store, deliveries: Sequence[Delivery]) -> AsyncItera
             delivery.close()
         tasks.cancel_scope.deadline = anyio.current_time() + _LAST_ROUND_S
     with suppress(LedgerError):
-        for kind in sorted({delivery.kind for delivery in deliveries}):
-            if left := len(list(await store.scan(OUTBOX.name, kind, 0, _MOST_COUNTED))):
-                log.warning(f"{kind}s left in the outbox", count=left, remedy="The next `run` or `serve` tries again.")
+        for kind, jobs in (await jobs_of_unsent(store)).items():
+            log.warning(f"{kind}s left in the outbox", count=len(jobs), remedy="The next `run` or `serve` tries again.")
+
+
+async def jobs_of_unsent(store: Store) -> dict[str, list[str]]:
+    """Return, for each kind that has messages in the outbox, the id of every message's job."""
+    found = {}
+    for queued in e.MessageQueued.__subclasses__():  # A kind may have messages though the settings have no sender.
+        if rows := await store.scan(OUTBOX.name, queued.KIND, 0, _MOST_COUNTED):
+            found[queued.KIND] = [OUTBOX.decode(row) for row in rows.values()]
+    return found
 
 
 class DeliveryInAnyOrder:

@@ -2,6 +2,7 @@
 
 import smtplib
 import ssl
+from contextlib import ExitStack, closing, suppress
 from email.message import EmailMessage
 from email.utils import format_datetime
 
@@ -46,12 +47,10 @@ class EmailSender:
             if error.smtp_code != _TOO_LARGE:  # Any other refusal of the sender holds for every email.
                 raise ReceiverDown(error) from None
             raise Undeliverable(redact(f"The mail server refused it: {error}")) from None
-        except ssl.SSLError as error:  # A bad certificate is a ValueError too, and is no fault of the email.
-            raise ReceiverDown(error) from None
         except (ValueError, IndexError) as error:
             raise Undeliverable(f"It is not a valid email: {error}") from None
         except OSError as error:  # Every SMTPException is an OSError, so this must come last.
-            raise ReceiverDown(error) from None
+            raise NotSentYet(error) from None  # The server may hang up on this email alone.
         codes = {to: code for to, code in earlier.items() if to not in waiting}
         codes |= {to: code for to, (code, _) in refused.items()}
         if any(code < _FIRST_PERMANENT_CODE for code in codes.values()):
@@ -71,17 +70,37 @@ class EmailSender:
 
     def _send(self, message: EmailMessage, only_to: list[str]) -> dict[str, tuple[int, bytes]]:
         """Hand the email to the mail server, and return the recipients that it refused while accepting others."""
-        smtp, context = self._smtp, ssl.create_default_context()
-        if smtp.security == "tls":
-            server: smtplib.SMTP = smtplib.SMTP_SSL(smtp.host, smtp.port, timeout=_TIMEOUT_S, context=context)
-        else:
-            server = smtplib.SMTP(smtp.host, smtp.port, timeout=_TIMEOUT_S)
-        with server:
-            if smtp.security == "starttls":
-                server.starttls(context=context)
-            if smtp.username:
-                server.login(smtp.username, smtp.password or "")
+        with ExitStack() as stack:
+            server = self._connect(stack)
             try:
                 return server.send_message(message, to_addrs=only_to or None)
             except smtplib.SMTPNotSupportedError:
                 raise Undeliverable("An address is not ASCII, and the mail server lacks SMTPUTF8.") from None
+
+    def _connect(self, stack: ExitStack) -> smtplib.SMTP:
+        """Connect and sign in, until the stack closes. What goes wrong here is no fault of the email."""
+        smtp, context = self._smtp, ssl.create_default_context()
+        try:
+            if smtp.security == "tls":
+                server: smtplib.SMTP = smtplib.SMTP_SSL(smtp.host, smtp.port, timeout=_TIMEOUT_S, context=context)
+            else:
+                server = smtplib.SMTP(smtp.host, smtp.port, timeout=_TIMEOUT_S)
+            stack.callback(_hang_up, server)
+            if smtp.security == "starttls":
+                server.starttls(context=context)
+            server.ehlo_or_helo_if_needed()
+            if smtp.username:
+                server.login(smtp.username, smtp.password or "")
+        except UnicodeError:  # Its text would quote a part of the password.
+            raise ReceiverDown(
+                "The host in [smtp] must be a valid name, and the username and password ASCII."
+            ) from None
+        except (OSError, ValueError) as error:
+            raise ReceiverDown(error) from None
+        return server
+
+
+def _hang_up(server: smtplib.SMTP) -> None:
+    """End the session. An email that the server has taken is sent, whatever it answers now."""
+    with closing(server), suppress(OSError):
+        server.quit()

@@ -31,8 +31,6 @@ class ReceiverSender(Protocol):
 
 
 class DeliveryInOrder:
-    kind = e.WebhookQueued.KIND
-
     def __init__(self, loop: CommitLoop, store: Store, sender: ReceiverSender) -> None:
         self._loop, self._store, self._sender = loop, store, sender
         self._wakeup, self._closing = anyio.Event(), anyio.Event()
@@ -47,7 +45,7 @@ class DeliveryInOrder:
         after = 0
         while True:
             self._wakeup, is_last = anyio.Event(), self._closing.is_set()
-            while positions := list(await self._store.scan(OUTBOX.name, self.kind, after, PAGE_MESSAGES)):
+            while positions := list(await self._store.scan(OUTBOX.name, e.WebhookQueued.KIND, after, PAGE_MESSAGES)):
                 for entry in sorted(await self._store.entries_at(positions), key=lambda entry: entry.position):
                     if self._is_mine(entry.event()) and not await self._deliver(entry):
                         return

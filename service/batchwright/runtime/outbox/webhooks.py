@@ -2,17 +2,34 @@
 
 import base64
 import hmac
+import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from http import HTTPStatus
 
 import anyio
 import httpx2
 
+from batchwright.callouts.tls import ssl_context
 from batchwright.runtime.outbox.delivery import Message, ReceiverDown, Undeliverable
 from batchwright.settings import Webhook
 
 _TIMEOUT_S = 15
+
+_is_sending = ContextVar("is_sending", default=False)
+logging.getLogger("httpx2").addFilter(lambda record: not _is_sending.get())
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Keep the HTTP client from logging the URL. A program that hosts the service may have handlers of its own."""
+    token = _is_sending.set(True)
+    try:
+        yield
+    finally:
+        _is_sending.reset(token)
 
 
 class WebhookSender:
@@ -27,9 +44,10 @@ class WebhookSender:
     async def send(self, message: Message) -> None:
         url, headers = self._webhook.url, self._headers(message)
         try:
-            with anyio.fail_after(_TIMEOUT_S):
+            tls = await anyio.to_thread.run_sync(ssl_context)  # Loading the certificates would hold up every job.
+            with anyio.fail_after(_TIMEOUT_S), _unlogged():
                 async with (
-                    httpx2.AsyncClient(timeout=None, follow_redirects=False) as client,
+                    httpx2.AsyncClient(timeout=None, follow_redirects=False, verify=tls) as client,
                     client.stream("POST", url, content=message.payload, headers=headers) as response,
                 ):
                     status = response.status_code  # The answer's body is never read, as it may have no end.
