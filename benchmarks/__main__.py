@@ -33,6 +33,8 @@ BENCHMARKS = {
     "waiting": parallel.waiting,
     "concurrency": parallel.concurrency,
     "once": parallel.once,
+    "steps": queues.steps,
+    "stragglers": parallel.stragglers,
     "audit": watching.audit,
     "streams": watching.streams,
     "ledger": beyond.ledger,

@@ -72,10 +72,18 @@ class Enrich(RequestJob):
 
 class Calls(RequestJob, AllowsCallouts):
     url: str
-    remembers: bool
+    remembers: bool = False
 
     def process(self, ctx, request):
         def call():
-            return ctx.http.get(self.url).text
+            return ctx.http.get(self.url, params={"n": request.input}).text
 
         return ctx.once("call", call) if self.remembers else call()
+
+
+class Steps(RequestJob, AllowsCallouts):
+    steps: int
+
+    def process(self, ctx, request):
+        for step in range(self.steps):
+            ctx.once(f"step-{step}", lambda: None)

@@ -1,10 +1,13 @@
 """What threads and concurrency gain."""
 
+import asyncio
 import time
 from contextlib import closing
 
+import httpx2
+
 from batchwright.demo.accounts import create_accounts
-from benchmarks.measuring import compare, rate, scratch, service
+from benchmarks.measuring import compare, rate, scratch, service, timed
 from tests.support.databases import Database
 from tests.support.web import Web
 
@@ -32,6 +35,29 @@ def once():
             return lambda: rate(running, "Calls", params, records=range(2_000), concurrency=50)
 
         compare("Wait 100 ms on an API, at concurrency 50", {"with once": side(True), "without": side(False)}, rounds=3)
+
+
+def stragglers():
+    def answer(call):
+        time.sleep(3 if int(call.query["n"]) % 200 == 100 else 0.05)
+        return 200, "Gold"
+
+    async def loop(url, count):
+        places = asyncio.Semaphore(50)
+        async with httpx2.AsyncClient(timeout=30, limits=httpx2.Limits(max_keepalive_connections=50)) as client:
+
+            async def call(number):
+                async with places:
+                    return (await client.get(url, params={"n": number})).text
+
+            await asyncio.gather(*map(call, range(count)))
+
+    with closing(Web(answer)) as api, service() as running:
+        sides = {
+            "Batchwright": lambda: rate(running, "Calls", {"url": api.url}, records=range(2_000), concurrency=50),
+            "an asyncio loop with a semaphore": lambda: 2_000 / timed(asyncio.run, loop(api.url, 2_000)),
+        }
+        compare("At concurrency 50, one call in 200 takes 3 s and the rest 50 ms", sides, rounds=3)
 
 
 def cpu():

@@ -265,6 +265,12 @@ class AttemptStarted(Body):
     about: int | None = None  # For `on_error`, this is the position of the event with the errors.
 
 
+class AttemptExtended(AttemptStarted):
+    """A running attempt took one more chunk, so that its `concurrency` stays in use while slow requests go on."""
+
+    TYPE = "attempt.extended"
+
+
 class AttemptLost(Body):
     """An attempt will never report back. Its receipts, or their absence, will show how it ended."""
 
@@ -306,6 +312,7 @@ class RequestsEnded(AttemptEnded, kw_only=True):
     unreached: int | None = None  # The chunks that the attempt never reached begin at this request.
     blocked: dict[int, datetime] = {}  # Says when to run each request that other transactions were in the way of.
     rest_ms: float = 0  # The job starts no chunk for this long.
+    goes_on: bool = False  # Only these requests ended. The attempt is still running its others.
 
     @property
     def postponed(self) -> int:

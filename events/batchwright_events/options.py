@@ -80,7 +80,7 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     threads: Annotated[Positive, Meta(description="How many chunks run side by side."), CHANGEABLE] = 1
     thread_size_threshold: Annotated[Positive | None, Meta(description="The most requests that a thread gets.")] = None
     concurrency: Annotated[
-        Positive, Meta(description="How many requests of a RequestJob's chunk run at once."), CHANGEABLE
+        Positive, Meta(description="How many requests of a RequestJob's thread run at once."), CHANGEABLE
     ] = 1
     avoid_requests: Annotated[bool, Meta(description="Keep no detail of requests that succeed.")] = False
     retry_failed: Annotated[bool, Meta(description="Have resume take the failed requests too.")] = False

@@ -50,6 +50,8 @@ class Caps(Checker):
             case e.AttemptStarted():
                 self._running.add(body.attempt)
                 self.require(len(self._running) <= self.world.policy.slots, event)
+            case e.RequestsEnded(goes_on=True):
+                self.require(body.attempt in self._running, event)
             case e.AttemptEnded() | e.AttemptLost():
                 self._running.discard(body.attempt)
             case e.StatusChanged():

@@ -70,6 +70,7 @@ class Users:
             batch_size=chance.choice([1, 1, 3, 10, "auto"]),
             rest_ratio=rarely(chance.choice([1, 500])),
             threads=chance.choice([1, 1, 2, 4]),
+            concurrency=chance.choice([1, 3]) if kind is Kind.REQUEST_JOB else 1,
             thread_size_threshold=rarely(7),
             isolate=chance.random() < 0.3,
             max_attempts=chance.choice([1, 1, 3]),

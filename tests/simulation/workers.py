@@ -1,8 +1,10 @@
 """A model of the workers and the user's database. Reports get lost, come late and come twice."""
 
 from collections import Counter
+from itertools import count
 
 from batchwright.engine.commands import reports
+from batchwright.engine.commands.sliding import ExtendAttempt
 from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.protocol import report as ends
 from batchwright.protocol.receipt import WHOLE, Receipt, chunks_of
@@ -22,6 +24,8 @@ class Workers:
         self._world, self._chance = world, world.chance
         self._tasks = []  # Each task is a generator, which takes one step whenever `act` picks it.
         self.receipts = {}  # None stands for a void receipt, which keeps its transaction from committing.
+        self._sequence = count(1)
+        self._windows = {}  # Each sliding attempt has its unfinished requests here.
         self.writes = Counter()  # A key is a job and a request number, or a job, a run and a step.
 
     def act(self):
@@ -38,7 +42,9 @@ class Workers:
         self._tasks = [task for task in self._tasks if task.__name__ == "_work" and self._chance.random() < 0.3]
 
     def on_event(self, event):
-        if isinstance(event.body, e.AttemptStarted):
+        if isinstance(event.body, e.AttemptExtended):
+            self._windows[event.body.attempt] += spans.unpack(event.body.numbers)
+        elif isinstance(event.body, e.AttemptStarted):
             self._tasks.append(self._work(self._world.job(event.job), event.body, self._world.loop))
         elif isinstance(event.body, e.AttemptLost):
             self._tasks.append(self._settle(event.job, settle_order(self._world.job(event.job), event.body.attempt)))
@@ -73,7 +79,12 @@ class Workers:
             yield from self._record(reports.DeclareWrites(job.id, id, "default", "sqlite:///db"), loop)
         ):
             return
-        for part, numbers in (chunks_of(started.numbers, started.chunk_size) or {WHOLE: []}).items():
+        chunks = chunks_of(started.numbers, started.chunk_size) or {WHOLE: []}
+        if started.numbers and job.options.concurrency > 1 and not job.is_probing:
+            chunks = {}
+            if not (yield from self._slide(job, started, report, loop)):
+                return
+        for part, numbers in chunks.items():
             yield
             if self._fault(0.04):
                 yield from self._record(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), loop)
@@ -86,6 +97,26 @@ class Workers:
             yield from self._record(reports.LoseAttempt(job.id, id, Loss.CRASH, "lost after its commit"), loop)
         for _ in range(1 + self._fault(0.1)):
             yield from self._record(reports.RecordReport(job.id, id, report), loop)
+
+    def _slide(self, job, started, report, loop):
+        """Run requests alone and in any order, and report as they end. Return whether the worker is still there."""
+        id, may_go_on = started.attempt, True
+        window = self._windows[id] = spans.unpack(started.numbers)
+        while window and (may_go_on or self._chance.random() < 0.5):
+            yield
+            number = window.pop(self._chance.randrange(len(window)))
+            self._transact(job, started, number, [number], report)
+            if self._fault(0.03):
+                yield from self._record(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), loop)
+            if not isinstance(report.end, ends.Done | ends.TryLater):
+                break
+            if len(window) < job.options.concurrency or self._chance.random() < 0.2:
+                so_far, report.parts = Report(report.parts, ends.GoesOn(), code=job.code), []
+                if so_far.parts and not (yield from self._record(reports.RecordReport(job.id, id, so_far), loop)):
+                    return False
+                may_go_on &= yield from self._record(ExtendAttempt(job.id, id, may_go_on), loop)
+        report.reached = None
+        return True
 
     def _transact(self, job, started, id, numbers, report):
         """Play one transaction of an attempt, add it to the report, and return whether the attempt goes on."""
@@ -110,7 +141,7 @@ class Workers:
             taken = numbers[: 2 if job.spec.kind is Kind.REQUEST_JOB else None]
             if taken:
                 outcomes = Outcomes(spans.pack(taken), "P" * len(taken))
-                report.parts.append(TransactionResult(id, len(report.parts) + 1, outcomes, try_later=report.end))
+                report.parts.append(TransactionResult(id, next(self._sequence), outcomes, try_later=report.end))
             return False
         if (started.attempt, id) in self.receipts:
             return False
@@ -121,7 +152,7 @@ class Workers:
         failed = spans.pack([number for number in taken if letters[number] == "F"])
         failures = [Failure("one", "RecordFailed", "It failed.", "", failed)] if failed else []
         part = TransactionResult(
-            id, len(report.parts) + 1, Outcomes(spans.pack(taken), "".join(letters.values()), {}, failures)
+            id, next(self._sequence), Outcomes(spans.pack(taken), "".join(letters.values()), {}, failures)
         )
         if started.phase is Phase.START:
             part.prepared = Prepared()

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from batchwright import Refusal
-from tests.support import hostile
+from tests.support import hostile, sliding
 from tests.support.cluster import Cluster
 from tests.support.services import JOBS
 
@@ -18,11 +18,11 @@ class Say(RequestJob):
 """
 
 
-def test_code_reaches_the_cluster_and_attempts_behave_as_they_do_locally(process, postgres, tmp_path):
+def test_code_reaches_the_cluster_and_attempts_behave_as_they_do_locally(process, postgres, tmp_path, web):
     (tmp_path / "say.py").write_text(CODE)
     (tmp_path / "words.py").write_text("WORD = 'wrong'")
     with closing(Cluster(tmp_path, 0)) as cluster:
-        files = [JOBS, hostile.__file__, tmp_path / "say.py"]
+        files = [JOBS, hostile.__file__, sliding.__file__, tmp_path / "say.py"]
         service = process(
             jobs=files, db=postgres.with_items(3), cluster=cluster.address, worker_memory_mb=512, stop_grace_s=0.1
         )
@@ -42,6 +42,10 @@ def test_code_reaches_the_cluster_and_attempts_behave_as_they_do_locally(process
         service.until(looping, lambda job: job.running)
         assert client.wait(client.abort(looping).id).pending == 1
         assert service.run("Typed", {"count": 300_000}).succeeded == 300_000
+
+        options = {"threads": 2, "concurrency": 5, "batch_size": 10, "budget": {"calls": 70}}
+        paying = client.submit("Pay", {"url": web.url, "remembers": True}, records=[0] * 200, **options).id
+        assert (service.until(paying, "Paused").succeeded, len(web.calls)) == (70, 70)
 
 
 def test_a_worker_with_other_code_is_refused_by_its_fingerprint(process, tmp_path):

@@ -13,7 +13,18 @@ class Trace(RequestJob):
         return [1]
 
     def process(self, ctx, request):
-        atexit.register(pathlib.Path("flushed").touch)
+        atexit.register(lambda: print("flushing") or pathlib.Path("flushed").touch())
+"""
+
+WITH_SENTRY = """
+import sentry_sdk, threading
+from batchwright import Queueable
+
+sentry_sdk.init(auto_enabling_integrations=False)
+
+class Write(Queueable):
+    def execute(self, ctx):
+        threading.Thread(target=ctx.db.execute, args=["UPDATE item SET done = 1"]).start()
 """
 
 
@@ -37,3 +48,9 @@ def test_a_worker_runs_its_exit_functions(tmp_path):
     (tmp_path / "jobs.py").write_text(EXITING)
     assert command("run", "jobs.py", cwd=tmp_path).returncode == 0
     assert (tmp_path / "flushed").exists()
+
+
+def test_a_thread_of_job_code_runs_though_sentry_wraps_it(sqlite, tmp_path):
+    (tmp_path / "jobs.py").write_text(WITH_SENTRY)
+    assert command("run", "jobs.py", "--db", sqlite.with_items(1).url, cwd=tmp_path).returncode == 0
+    assert sqlite.value("SELECT done FROM item") == 1

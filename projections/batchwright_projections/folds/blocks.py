@@ -40,7 +40,7 @@ class RequestState(Struct, array_like=True, gc=False):
     times_blocked: int = 0  # Other transactions have been in its way this often, the first time at `blocked_since`.
     blocked_since: datetime | None = None
     has_called_out: bool = False  # It failed after a call, so it is listed as repeated once it runs again.
-    remembered: list[int] = []  # The payloads at these positions have the values of its `ctx.once`.
+    remembered: list[int] = []  # The payloads at these positions have its `ctx.once` values and org writes.
 
     def strikes_after_try_later(self, succeeded: int) -> int:
         """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.

@@ -38,6 +38,14 @@ class Counts(Struct):
         return self.succeeded + self.failed + self.skipped
 
 
+class OpenChunk(Struct):
+    """A chunk of a sliding attempt, which was taken at `position`. Its `numbers` have no outcome yet."""
+
+    position: int
+    numbers: Spans
+    has_failures: bool = False
+
+
 class Attempt(Struct):
     """An attempt that has started and not ended."""
 
@@ -49,6 +57,12 @@ class Attempt(Struct):
     chunk_size: int | None
     crashes: int  # Earlier attempts at the same work killed this many workers.
     lost: e.AttemptLost | None = None
+    # Once an attempt slides, `numbers` has only the requests with no outcome, and `at` is the time of its last report.
+    open_chunks: list[OpenChunk] | None = None
+
+    @property
+    def chunks(self) -> list[OpenChunk]:
+        return [OpenChunk(self.position, self.numbers)] if self.open_chunks is None else self.open_chunks
 
 
 class Run(Struct, omit_defaults=True):

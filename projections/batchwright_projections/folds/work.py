@@ -8,6 +8,7 @@ from batchwright_events import spans
 from batchwright_events.event import Event, LedgerError
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
 from batchwright_events.types import Failure, Wait, add_amounts, add_row_counts
+from batchwright_projections.folds import sliding
 from batchwright_projections.folds.job_row import JOBS, Attempt, Counts, Job
 from batchwright_projections.folds.threads import THREADS, Piece, Thread
 from batchwright_projections.rows import Rows
@@ -27,15 +28,19 @@ def fold_work(rows: Rows, event: Event) -> None:
     for number in touched:
         rows.edit(THREADS, job.id, number)
     match event.body:
+        case e.AttemptExtended(thread=int(number)) as extended:
+            sliding.take_chunk(job.attempts[extended.attempt], threads[number], extended.numbers, event.position)
         case e.AttemptStarted() as started:
             _start_attempt(job, threads.get(started.thread or 0), started, event)
         case e.AttemptLost() as lost:
             job.attempts[lost.attempt].lost = lost
         case e.RequestsEnded(thread=int(number)) as ended:
-            _end_attempt(rows, job, threads[number], ended, event)
-            _end_requests(job, threads[number], ended, event)
+            attempt = _end_attempt(job, threads[number], ended, event)
+            _add_output(rows, job, ended, event)
+            _end_requests(job, threads[number], attempt, ended, event)
         case e.StepEnded() as ended:
-            _end_attempt(rows, job, threads.get(ended.thread or 0), ended, event)
+            _end_attempt(job, threads.get(ended.thread or 0), ended, event)
+            _add_output(rows, job, ended, event)
             _end_step(job, threads.get(ended.thread or 0), ended, event)
         case e.ThreadStarted(thread=number, first=first, last=last, split_from=split_from):
             if split_from:
@@ -54,11 +59,17 @@ def fold_work(rows: Rows, event: Event) -> None:
             for number, numbers in by_thread.items():
                 _reopen(job, threads[number], spans.size(numbers))
     for thread in threads.values():
-        # The rest of the current chunk is counted apart, since it is not filled up with other requests.
-        counts = thread.pending - thread.in_chunk, thread.in_chunk
-        ahead = sum(math.ceil(count / job.chunk_size) for count in counts)
+        ahead = _chunks_ahead(job, thread)
         job.progress.chunks_ahead += ahead - thread.chunks_ahead
         thread.chunks_ahead = ahead
+
+
+def _chunks_ahead(job: Job, thread: Thread) -> int:
+    """Chunks that have begun are counted apart, since they are not filled up with other requests."""
+    attempt = job.attempts.get(thread.attempt or "")
+    is_sliding = attempt and attempt.open_chunks is not None
+    begun = len(attempt.chunks) if attempt and is_sliding else math.ceil(thread.in_chunk / job.chunk_size)
+    return begun + math.ceil((thread.pending - thread.in_chunk) / job.chunk_size)
 
 
 def _threads_of(job: Job, body: e.Body) -> list[int]:
@@ -95,12 +106,19 @@ def _start_attempt(job: Job, thread: Thread | None, started: e.AttemptStarted, e
     job.attempts[started.attempt] = attempt
 
 
-def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEnded, event: Event) -> None:
-    """Record what every ended attempt leaves behind: the job's new state, its counters and its usage."""
-    if job.attempts.pop(ended.attempt, None) is None:
+def _end_attempt(job: Job, thread: Thread | None, ended: e.AttemptEnded, event: Event) -> Attempt:
+    """Return the attempt that the event is about, and remove it from its job unless it goes on."""
+    if (attempt := job.attempts.get(ended.attempt)) is None:
         raise LedgerError(f"Event {event.position} ends the attempt {ended.attempt}, which is not running.")
-    if thread:
-        thread.attempt = None
+    if not (isinstance(ended, e.RequestsEnded) and ended.goes_on):
+        del job.attempts[ended.attempt]
+        if thread:
+            thread.attempt = None
+    return attempt
+
+
+def _add_output(rows: Rows, job: Job, ended: e.AttemptEnded, event: Event) -> None:
+    """Record what every report leaves behind: the job's new state, its counters and its usage."""
     if event.has_payload:
         if job.output.state_at:
             rows.erase_payloads(job.id, job.output.state_at, job.output.state_at)
@@ -116,7 +134,7 @@ def _end_attempt(rows: Rows, job: Job, thread: Thread | None, ended: e.AttemptEn
         job.output.peak_usage[name] = max(job.output.peak_usage.get(name, 0), ended.peak.get(name, used))
 
 
-def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event) -> None:
+def _end_requests(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEnded, event: Event) -> None:
     """Add an attempt's outcomes to the counts of its job and thread."""
     statuses = ended.outcomes.statuses
     succeeded, failed = statuses.count(SUCCEEDED), statuses.count(FAILED) - len(ended.retry_at)
@@ -141,7 +159,11 @@ def _end_requests(job: Job, thread: Thread, ended: e.RequestsEnded, event: Event
         _record_failures(
             job, [each for each in ended.outcomes.failures if spans.without(each.numbers, retried)], event.position
         )
-    _end_chunks(job, thread, ended, has_failures=bool(failed))
+    _keep_returned(thread, ended)
+    if ended.goes_on or attempt.open_chunks is not None:
+        sliding.close_chunks(job, thread, attempt, ended, event.at)
+    else:
+        _count_chunks(job, thread, ended, has_failures=bool(failed))
     _update_rate(job, event.at)
 
 
@@ -162,8 +184,8 @@ def _rest(job: Job, until: datetime) -> None:
         job.backoff.wait = Wait("rest", "Resting between chunks, as rest_ratio asks.", until)
 
 
-def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
-    """Count the chunks that an attempt finished, and keep what it returned as pieces to run next."""
+def _keep_returned(thread: Thread, ended: e.RequestsEnded) -> None:
+    """Keep what an attempt returned as pieces to run next."""
     returned = ended.returned
     if ended.unreached:
         returned, thread.cursor = spans.up_to(returned, ended.unreached - 1), ended.unreached
@@ -176,6 +198,9 @@ def _end_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failure
     had_no_trouble = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.postponed)
     thread.chunk_ms = ended.duration_ms / ended.chunks if had_no_trouble else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
+
+
+def _count_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
     thread.chunk_failed |= has_failures
     last_is_unfinished = bool(thread.in_chunk) or 0 < ended.postponed == len(ended.outcomes.statuses)
     job.progress.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks

@@ -98,7 +98,7 @@ def retry(
     batch_size: Annotated[str | None, Parameter(help="Records in a chunk from now on, or auto.")] = None,
     finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
     overwrite: Annotated[Switch, Parameter(help="For an undo: also take back rows that were edited since.")] = False,
-    forget: Annotated[Switch, Parameter(help="Make the calls that ctx.once remembers again.")] = False,
+    forget: Annotated[Switch, Parameter(help="Make remembered calls and Salesforce writes again.")] = False,
     allow_repeats: AllowRepeats = False,
     wait: Wait = False,
     as_json: Json = False,

@@ -22,14 +22,17 @@ from batchwright.databases.types import ReceiptRow
 
 
 def settle(pool: Pool, voids: Sequence[ReceiptRow]) -> list[bytes]:
-    """Insert void receipts so that an attempt can commit nothing more, and return the reports of what it did commit."""
-    attempt, reports = pool.dialect.placeholder(1), []
+    """Insert void receipts so that an attempt can commit nothing more, and return the reports that they met.
+
+    A sliding attempt may have receipts of other parts too, which it has already reported.
+    """
+    attempt, parts, reports = pool.dialect.placeholder(1), {void.part for void in voids}, []
     with pool.borrow() as connection:
         connection.begin(write=True)
         for table in pool.dialect.receipt_tables(connection, create=True):
             connection.run_many(pool.dialect.insert_void_sql(table), voids)
-            sql = f"SELECT report FROM {table} WHERE attempt = {attempt} AND report IS NOT NULL"
-            reports += [report for (report,) in connection.fetch(sql, [voids[0].attempt]).rows]
+            sql = f"SELECT part, report FROM {table} WHERE attempt = {attempt} AND report IS NOT NULL"
+            reports += [report for part, report in connection.fetch(sql, [voids[0].attempt]).rows if part in parts]
         connection.commit()
     return reports
 

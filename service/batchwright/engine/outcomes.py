@@ -7,7 +7,7 @@ from msgspec import structs
 
 from batchwright.engine.contention import should_halve, times_to_try_again
 from batchwright.engine.state import State
-from batchwright.protocol.report import Blocked, Failed, Report
+from batchwright.protocol.report import Blocked, Failed, GoesOn, Report
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.statuses import FAILED, PENDING, SUCCEEDED
@@ -19,13 +19,14 @@ _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 1, 300
 
 
 def end_requests(state: State, job: Job, id: str, report: Report, now: datetime) -> e.RequestsEnded:
-    """Build the event that ends an attempt at a chunk.
+    """Build the event that ends an attempt at a chunk or, if it goes on, some of its requests.
 
     Requests without an outcome go back to Pending. If the attempt failed, those that it had reached either fail with it
     or run again in halves, to find the one that is to blame.
     """
     attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
-    returned, halve, end = spans.without(attempt.numbers, outcomes.numbers), False, report.end
+    halve, end = False, report.end
+    returned = [] if isinstance(end, GoesOn) else spans.without(attempt.numbers, outcomes.numbers)
     suspects = spans.up_to(returned, report.reached) if report.reached else returned
     if suspects and isinstance(end, Failed) and end.blame != "job":
         halve = spans.size(suspects) > 1 and (end.blame != "chunk" or job.options.isolate)
@@ -49,6 +50,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     ended = e.RequestsEnded(
         attempt=id, outcomes=outcomes, retry_at=retry_at, returned=returned, halve=halve, blocked=blocked
     )
+    ended.goes_on = isinstance(end, GoesOn)
     if job.options.rest_ratio and 0 < len(outcomes.statuses) - outcomes.statuses.count(PENDING) < job.pending:
         ended.rest_ms = round(report.work_ms * job.options.rest_ratio, 1)
     if size := attempt.chunk_size:  # The attempt was a chunk group, and may have stopped partway.

@@ -177,6 +177,7 @@ class Answer(Message):
     wait_s: float = 0
     payloads: list[tuple[int, bytes]] = []  # Each comes with its position.
     amounts_granted: int = 0  # This many of the amounts, from the first on, are within the budget.
+    extension: RunAttempt | None = None  # This order has the next chunk of a sliding attempt.
 
 
 Order = RunAttempt | Describe | LoadCode | Review | ReadFiles | Settle | Sweep
@@ -240,7 +241,14 @@ class RecordCalls(Message):
     amounts: list[tuple[str, Decimal]]
 
 
-Question = Declare | Permit | ReadChanges | ReadLastSuccess | RecordCalls
+class Slide(Message):
+    """A sliding attempt reports the requests that have ended, and asks whether it may go on."""
+
+    report: Report
+    wants_chunk: bool
+
+
+Question = Declare | Permit | ReadChanges | ReadLastSuccess | RecordCalls | Slide
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 

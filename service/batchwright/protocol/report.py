@@ -35,6 +35,10 @@ class Done(_End):
     """Nothing went wrong. Any requests that the attempt did not reach are Pending again."""
 
 
+class GoesOn(_End):
+    """The attempt has not ended. It slides, and this report has the requests that have ended since its last."""
+
+
 class Failed(_End):
     """The attempt failed. `blame` says what the failure counts against.
 
@@ -90,7 +94,7 @@ class InDoubt(_End):
     detail: str
 
 
-End = Done | Failed | TryLater | RateLimited | Blocked | Throttled | Unavailable | InDoubt
+End = Done | GoesOn | Failed | TryLater | RateLimited | Blocked | Throttled | Unavailable | InDoubt
 
 
 class Prepared(Struct, omit_defaults=True):

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from batchwright.engine.commands import reports
 from batchwright.engine.commands.calls import StoreCalls
+from batchwright.engine.commands.sliding import ExtendAttempt
 from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.engine.state import Command, NoOp
 from batchwright.protocol import messages as p
@@ -44,6 +45,7 @@ class _AttemptCall(WorkerCall):
         super().__init__(order, timeout_s, job=order.job_id, thread=order.thread, attempt=order.attempt)
         self._dispatcher = dispatcher
         self.grace = anyio.CancelScope()  # Its deadline is set when the attempt is asked to stop.
+        self.extension: Plan | None = None
 
     async def handle_notice(self, notice: p.StorePages | p.Question, worker: Worker) -> None:
         job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
@@ -63,6 +65,30 @@ class _AttemptCall(WorkerCall):
                 await worker.send(await dispatcher.orders.changes(self.order.spec.undoes or "", notice.after))
             case p.ReadLastSuccess():
                 await worker.send(await dispatcher.orders.last_success(job))
+            case p.Slide():
+                await worker.send(await self._slide(notice))
+
+    async def _slide(self, notice: p.Slide) -> p.Answer:
+        job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
+        if notice.report.parts and not await dispatcher.record(reports.RecordReport(job, attempt, notice.report)):
+            # The worker has let go of these outcomes, so only its receipts can still tell of them.
+            raise WorkerGone("made a report that could not be recorded")
+        may_go_on = await dispatcher.record(ExtendAttempt(job, attempt, notice.wants_chunk))
+        plan, self.extension = self.extension, None
+        return p.Answer(may_go_on, extension=await dispatcher.orders.complete(plan) if plan else None)
+
+
+def _ending_after(call: _AttemptCall, problem: NoWorker | LedgerError) -> Command:
+    """Return the command that ends an attempt for which the service could not get a worker or read the ledger."""
+    job, attempt = call.order.job_id, call.order.attempt
+    is_passing = isinstance(problem, NoWorker | LedgerUnreachable)
+    if call.is_sent and call.order.phase is not Phase.START:  # Its worker may have committed something.
+        return reports.LoseAttempt(job, attempt, Loss.CONNECTION if is_passing else Loss.CRASH, str(problem))
+    # A damaged payload fails this job, and must not stop the others.
+    damage = report.Failed(Failure("LedgerError", "LedgerError", str(problem)), "job")
+    return reports.RecordReport(
+        job, attempt, report.Report(end=report.Unavailable(str(problem)) if is_passing else damage)
+    )
 
 
 class Dispatcher:
@@ -142,8 +168,11 @@ class Dispatcher:
             case e.StatusChanged(wait=Wait(reason="replica_lag" | "throttle")) if not state.draining:
                 watch = self._throttle_watches[job.id] = anyio.CancelScope()
                 self._spawn(self._watch_throttle, plan_throttle_question(job), watch)
+            case e.AttemptExtended():
+                if call := self._calls.get(body.attempt):
+                    call.extension = await state.rows.resolve(plan_attempt, state, job.id, body, event.position)
             case e.AttemptStarted():
-                plan = await state.rows.resolve(plan_attempt, state, job.id, body)
+                plan = await state.rows.resolve(plan_attempt, state, job.id, body, event.position)
                 call = self._calls[body.attempt] = _AttemptCall(self, plan.order, self._settings.attempt_timeout_s)
                 self._spawn(self._run_attempt, call, plan)
                 if (job.stop.requested and job.stop.requested.status is Status.ABORTED) or state.draining:
@@ -184,11 +213,8 @@ class Dispatcher:
                 Loss.TIMEOUT,
                 f"It passed the time limit of an attempt, {limit}. {call.own_write}".rstrip(),
             )
-        except (NoWorker, LedgerUnreachable) as problem:  # The order was not sent, so nothing is in doubt.
-            ending = reports.RecordReport(job, attempt, report.Report(end=report.Unavailable(str(problem))))
-        except LedgerError as damage:  # A payload of this job is damaged, which must not stop the other jobs.
-            failure = Failure("LedgerError", "LedgerError", str(damage))
-            ending = reports.RecordReport(job, attempt, report.Report(end=report.Failed(failure, "job")))
+        except (NoWorker, LedgerError) as problem:
+            ending = _ending_after(call, problem)
         finally:
             del self._calls[attempt]
         await self.record(ending)

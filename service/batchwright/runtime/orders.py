@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     reported: Container[str] = ()  # It has already seen these causes.
 
 
-def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
+def plan_attempt(state: State, job_id: str, started: e.AttemptStarted, position: int) -> Plan:
     job = state.job(job_id)
     attempt = job.attempts[started.attempt]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(started.numbers))
@@ -63,10 +63,10 @@ def plan_attempt(state: State, job_id: str, started: e.AttemptStarted) -> Plan:
         view.status, view.outcome, view.stopping = stop.status, outcome_of(job, stop.status), False
         view.ended_at = attempt.at
     order = _order(job, started.phase, view)
-    order.attempt, order.position, order.thread, order.chunk = started.attempt, attempt.position, started.thread, chunk
+    order.attempt, order.position, order.thread, order.chunk = started.attempt, position, started.thread, chunk
     order.lock_timeout_s = lock_timeout_for(job, attempt)
     pages = sorted({page for block in blocks.values() for page in block.pages})
-    reported = {cause for cause, position in job.run.first_failed_at.items() if position != started.about}
+    reported = {cause for cause, at in job.run.first_failed_at.items() if at != started.about}
     return Plan(order, pages, None if started.phase is Phase.START else job.output.state_at, started.about, reported)
 
 

@@ -75,7 +75,7 @@ class Recovery:
         if self._attempts_since_sweep[job.id] < (1 if has_stopped else _ATTEMPTS_PER_SWEEP):
             return None
         del self._attempts_since_sweep[job.id]
-        before = min([event.position, *(attempt.position for attempt in job.attempts.values())])
+        before = min([event.position, *(chunk.position for each in job.attempts.values() for chunk in each.chunks)])
         return p.Sweep(job.uid, before, _written_databases(job))
 
     async def send_order(self, order: p.Settle | p.Sweep) -> p.Settled:

@@ -28,7 +28,7 @@ class WorkerCall:
         self.code: p.CodeSnapshot | None = None  # If no code is set, any worker will do.
         self.dry_run = order.uid if isinstance(order, p.RunAttempt) and order.spec.options.dry_run else None
         self.own_write = ""  # This is the worker's warning that job code writes through a connection of its own.
-        self._stopping = False
+        self.is_sent = self._stopping = False
 
     async def stop(self) -> None:
         self._stopping = True
@@ -41,6 +41,7 @@ class WorkerCall:
     async def run_on(self, worker: Worker) -> p.Reply:
         """Send the order, handle the worker's notices, and return its reply."""
         with anyio.fail_after(self._timeout_s) as timer:
+            self.is_sent = True
             await worker.send(self.order)
             self.worker = worker
             if self._stopping:
@@ -55,14 +56,7 @@ class WorkerCall:
                     case p.Waiting(seconds=seconds):
                         timer.deadline = anyio.current_time() + max(seconds, self._timeout_s)
                         continue
-                    case (
-                        p.StorePages()
-                        | p.Declare()
-                        | p.Permit()
-                        | p.ReadChanges()
-                        | p.ReadLastSuccess()
-                        | p.RecordCalls()
-                    ):
+                    case _ if isinstance(message, p.StorePages | p.Question):
                         timer.deadline = math.inf
                         await self.handle_notice(message, worker)
                     case p.Ready(fingerprint=fingerprint):
@@ -92,7 +86,7 @@ class Workers:
             except (OSError, EOFError) as error:
                 raise NoWorker(f"A worker process cannot be started: {error}.") from None
             worker.dry_run = call.dry_run
-            reply: p.Reply = p.Stale()
+            reply: p.Reply | None = None
             try:
                 if worker.is_alive():
                     reply = await call.run_on(worker)
@@ -101,10 +95,13 @@ class Workers:
                 with anyio.CancelScope(shield=True):
                     if _is_reusable_after(reply):
                         await self._put_back(worker)
+                    elif isinstance(reply, p.Stale):  # It is leaving by itself, and its exit hooks may flush spans.
+                        await worker.dismiss()
                     else:
                         await worker.kill()
-            if not isinstance(reply, p.Stale):
+            if reply and not isinstance(reply, p.Stale):
                 return reply
+            call.is_sent = False
 
     def _take_idle(self, call: WorkerCall) -> Worker | None:
         """Take a worker that has the call's code. A dry run shares no worker, or open client, with other jobs."""
@@ -126,7 +123,7 @@ class Workers:
                 await self._idle.pop().dismiss()
 
 
-def _is_reusable_after(reply: p.Reply) -> bool:
+def _is_reusable_after(reply: p.Reply | None) -> bool:
     if isinstance(reply, Report) and isinstance(reply.end, Failed):
         return reply.end.failure.type != "MemoryError"
-    return not isinstance(reply, p.Stale)
+    return reply is not None and not isinstance(reply, p.Stale)

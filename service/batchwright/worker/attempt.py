@@ -1,16 +1,14 @@
 """One attempt in a worker: its transactions, each with a receipt, and the report that they add up to."""
 
 import random
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
 
 from batchwright.authoring.errors import Conflict
 from batchwright.authoring.jobs import Job
-from batchwright.bounds import CHUNK_GROUP_MS, RESULTS_AT_ONCE_BYTES, TOO_SLOW
+from batchwright.bounds import CHUNK_GROUP_MS, TOO_SLOW
 from batchwright.callouts.answers import Answers
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import (
@@ -24,7 +22,7 @@ from batchwright.databases.errors import (
 )
 from batchwright.databases.types import ReceiptRow
 from batchwright.logs import sanitize
-from batchwright.protocol.messages import Permit, RunAttempt
+from batchwright.protocol.messages import Answer, Permit, RunAttempt
 from batchwright.protocol.receipt import WHOLE, encode_receipt
 from batchwright.protocol.report import (
     Blocked,
@@ -32,6 +30,7 @@ from batchwright.protocol.report import (
     Done,
     End,
     Failed,
+    GoesOn,
     InDoubt,
     RateLimited,
     Report,
@@ -44,16 +43,19 @@ from batchwright.worker.cursor import ChunkCursor
 from batchwright.worker.failures import traced_failure_of
 from batchwright.worker.job_fields import to_state
 from batchwright.worker.paid_calls import OverBudget
+from batchwright.worker.parts import Parts
 from batchwright.worker.results import Results
 from batchwright.worker.scope import CodeUnfit, JobScope
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import spans
-from batchwright_events.statuses import FAILED, SUCCEEDED, Kind
+from batchwright_events.statuses import FAILED, Kind, Phase
+from batchwright_events.types import Usage
 
 # After this many conflicts a chunk is split or postponed. Work that has called out fails after the second number
 # instead, since a try may repeat its calls.
 _TRIES_TO_COMMIT, MAX_CONFLICTS = 4, 10
+_AT_ONCE = Answer(granted=True)
 
 Work = Callable[[UnitOfWork], TransactionResult]
 
@@ -64,13 +66,10 @@ class Attempt:
     def __init__(self, order: RunAttempt, scope: JobScope, worker_thread: Callable[[int], WorkerThread]) -> None:
         self.order, self.scope, self.worker_thread = order, scope, worker_thread
         self.link, self.governor = scope.environment.link, scope.governor
-        self.cursor = ChunkCursor(order.chunk, order.layouts)
+        self.cursor = self.take_chunk(order)
         self.began, self.began_s = datetime.now(UTC), time.monotonic()
-        self.state = order.state
-        self.parts: list[TransactionResult] = []
-        # These requests have made calls, in this attempt or before they last failed, which another run would repeat.
-        self.called_out = {number for number, past in order.chunk.prior_attempts.items() if past.has_called_out}
-        self.called_out -= scope.in_doubt
+        self.parts = Parts(order.state)
+        self.slides = _can_slide(order, scope)
         # While this is set, a failure is blamed on one request, though it is not known which.
         self.is_one_request_at_fault = False
         self.has_begun_to_call_out = False
@@ -78,10 +77,6 @@ class Attempt:
         self._last_chunk: ChunkCost | None = None
         self._blocked_request: int | None = None
         self._early_end: End = Done()
-        self._results_bytes = 0
-        self._unreceipted: list[TransactionResult] = []
-        self._sequence = count(1)
-        self._lock = threading.Lock()
 
     def run(self, body: Callable[["Attempt"], object]) -> Report:
         """Run `body`, and return a report of what committed and how the attempt ended, whatever `body` raises."""
@@ -92,13 +87,28 @@ class Attempt:
             end = self._end_for(error)
         finally:
             self.governor.close()
-        reached = self.cursor.numbers[-1] if self.cursor.numbers else None
-        usage, peak = self.governor.usage()
-        called_out = spans.pack(sorted(self.called_out))
-        report = Report(self.parts, end, usage, peak, self.scope.code, reached, called_out, self.scope.warnings)
+        report = self._report(self.parts.items, end, *self.governor.usage())
+        report.reached = self.cursor.numbers[-1] if self.cursor.numbers and not self.slides else None
         report.work_ms, report.last_chunk = (time.monotonic() - self.began_s) * 1000, self._last_chunk
-        report.repeated = spans.pack(sorted(self.scope.repeated))
+        self.scope.repeats.move_into(report)
         return report
+
+    def report_so_far(self, ended: set[int]) -> Report:
+        """Return a sliding attempt's report of these requests, and forget them. The service may hand one out again."""
+        parts = self.parts.take(ended)
+        report = self._report(parts, GoesOn(), self.governor.take_usage() if parts else {}, {})
+        self.scope.forget(reported := {part.id for part in parts})
+        self.scope.repeats.move_into(report, reported)
+        return report
+
+    def take_chunk(self, order: RunAttempt) -> ChunkCursor:
+        """Take in the attempt's first order or, if it slides, a later one. Return the order's records."""
+        self._position = order.position  # A receipt is kept until all that was handed out up to here has been reported.
+        self.scope.learn(order)
+        return ChunkCursor(order.chunk, order.layouts)
+
+    def _report(self, parts: list[TransactionResult], end: End, usage: Usage, peak: Usage) -> Report:
+        return Report(parts, end, usage, peak, self.scope.code, warnings=list(self.scope.warnings))
 
     def _end_for(self, error: BaseException) -> End:
         """Translate the error that cut the attempt short into the end that is reported to the service."""
@@ -118,26 +128,18 @@ class Attempt:
         if reason := try_later_of(error):
             self._postpone_unfinished(reason)
             return reason
-        blame = self.judge.blame(error, has_succeeded=self.has_succeeded)
+        blame = self.judge.blame(error, has_succeeded=self.parts.has_succeeded)
         self.scope.keep_error((failure := traced_failure_of(error)).cause, error)
         return Failed(failure, blame or ("one request" if self.is_one_request_at_fault else "chunk"))
 
-    @property
-    def is_full(self) -> bool:
-        """Whether the report has so many results that it should be sent before more are made."""
-        return self._results_bytes > RESULTS_AT_ONCE_BYTES
-
-    @property
-    def has_succeeded(self) -> bool:
-        return any(SUCCEEDED in part.outcomes.statuses for part in self.parts)
-
     def _postpone_unfinished(self, reason: TryLater) -> None:
         """Postpone the current chunk's requests that have no outcome yet."""
-        settled, results = {number for part in self.parts for number in spans.unpack(part.outcomes.numbers)}, Results()
+        settled = {number for part in self.parts.items for number in spans.unpack(part.outcomes.numbers)}
+        results = Results()
         if numbers := [number for number in self.cursor.numbers if number not in settled]:
             for number in numbers:
                 results.postpone(number, reason)
-            self.add(results.as_transaction_result(numbers, self.called_out))
+            self.parts.add(results.as_transaction_result(numbers, self.scope.repeats.called_out))
 
     def fail_job(self, error: BaseException) -> None:
         """Have the report say that the whole job has failed with this error."""
@@ -146,26 +148,9 @@ class Attempt:
     def end_early(self, end: End) -> None:
         self._early_end = end
 
-    def withdraw(self, numbers: list[int]) -> None:
-        """Take back the failures of these requests, each of which ran alone, unless a receipt has them."""
-        with self._lock:
-            withdrawn = {id(part) for part in self._unreceipted if part.id in numbers and part.outcomes.failures}
-            self.parts = [part for part in self.parts if id(part) not in withdrawn]
-            self._unreceipted = [part for part in self._unreceipted if id(part) not in withdrawn]
-
-    def wait_for_permit(self, count: int) -> bool:
-        """Wait until the rate limit allows `count` more requests. Return False if it will not allow them soon.
-
-        Call this between transactions, so that the wait holds no lock.
-        """
-        if not self.order.spec.options.rate_limit:
-            return True
-        answer = self.link.ask(Permit(count))
-        if answer.granted:
-            time.sleep(answer.wait_s)
-        elif answer.wait_s:
-            self._early_end = RateLimited(answer.wait_s)
-        return answer.granted
+    def ask_permit(self, count: int) -> Answer:
+        """Ask when the rate limit allows `count` more requests. Wait between transactions, so as to hold no lock."""
+        return self.link.ask(Permit(count)) if self.order.spec.options.rate_limit else _AT_ONCE
 
     def begin_chunk(self, numbers: list[int]) -> None:
         self.cursor.advance(numbers)
@@ -177,8 +162,11 @@ class Attempt:
         worker_thread = self.worker_thread(0)
         for id, numbers in self.cursor.chunks.items():
             self.begin_chunk(numbers)
-            if not self.wait_for_permit(len(numbers)):
+            if not (permit := self.ask_permit(len(numbers))).granted:
+                self._early_end = RateLimited(permit.wait_s)
                 return
+            if permit.wait_s:
+                time.sleep(permit.wait_s)
             began_s = time.monotonic()
             part = self.transact(work, worker_thread, id=id)
             statuses = part.outcomes.statuses
@@ -186,7 +174,7 @@ class Attempt:
                 return
             if FAILED in statuses or len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
                 return
-            if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.is_full or self.link.stop_requested():
+            if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.parts.is_full or self.link.stop_requested():
                 return
 
     def _needs_resizing(self, requests: int, seconds: float) -> bool:
@@ -210,18 +198,18 @@ class Attempt:
             return self._run_until_committed(work, worker_thread, id, instance, called_out)
         finally:
             worker_thread.answers = Answers()
-            self.called_out.update(called_out)
+            self.scope.repeats.called_out.update(called_out)
 
     def _run_until_committed(
         self, work: Work, worker_thread: WorkerThread, id: int, instance: Callable[[], Job] | None, called_out: set[int]
     ) -> TransactionResult:
         conflicts: list[SerializationConflict] = []
         while True:
-            self.scope.in_doubt.update(called_out)
+            self.scope.repeats.in_doubt.update(called_out)
             worker_thread.answers.run_again()
             began_s = time.monotonic()
             unit = UnitOfWork(
-                self.scope, worker_thread, instance() if instance else self.scope.new_instance(self.state)
+                self.scope, worker_thread, instance() if instance else self.scope.new_instance(self.parts.state)
             )
             unit.transaction.conflicts = () if self.scope.mode.calls_out else conflicts
             try:
@@ -261,45 +249,39 @@ class Attempt:
                 part = work(unit)
             finally:
                 unit.check()  # An interruption takes precedence, since job code may have turned it into another error.
-            part.id, part.sequence = id, next(self._sequence)
-            if self.scope.repeated:  # The receipt must have these too, in case the report is lost.
-                repeated = spans.intersection(spans.pack(sorted(self.scope.repeated)), part.outcomes.numbers)
+            part.id, part.sequence = id, next(self.parts.sequence)
+            if self.scope.repeats.repeated:  # The receipt must have these too, in case the report is lost.
+                repeated = self.scope.repeats.among(part.outcomes.numbers)
                 part.outcomes.repeated = spans.union([part.outcomes.repeated, repeated])
-            if self.order.spec.stateful and (state := to_state(unit.instance)) != self.state:
+            if self.order.spec.stateful and (state := to_state(unit.instance)) != self.parts.state:
                 part.state = state
             # The receipt includes earlier transactions that wrote nothing, since its state reflects their work.
-            in_receipt = [*self._unreceipted, part]
+            # A sliding attempt may report those meanwhile, and they must not be recorded twice.
+            in_receipt = [part] if self.slides else [*self.parts.unreceipted, part]
             wrote = unit.commit(part, lambda: self._receipt(id, in_receipt))
         except BaseException:
             unit.close()
             raise
-        self.add(part, receipted=in_receipt if wrote else [])
+        self.parts.add(part, receipted=in_receipt if wrote else [])
         with suppress(Exception):  # The transaction has committed, so an error here must not make it look failed.
             unit.close()
         unit.run_after_commit()
         return part
 
-    def add(self, part: TransactionResult, receipted: list[TransactionResult] | None = None) -> None:
-        """Add a transaction's result to the report. `receipted` lists the results that a receipt has just saved."""
-        with self._lock:
-            if part.state is not None:
-                self.state = part.state
-                for earlier in self.parts:
-                    earlier.state = None
-            part.sequence = part.sequence or next(self._sequence)
-            self.parts.append(part)
-            self._results_bytes += sum(map(len, part.results.values()))
-            self._unreceipted.append(part)
-            if saved := set(map(id, receipted or ())):
-                self._unreceipted = [each for each in self._unreceipted if id(each) not in saved]
-
     def _receipt(self, id: int, parts: list[TransactionResult]) -> ReceiptRow:
         order = self.order
         body = encode_receipt(parts, *self.governor.usage(), self.scope.code)
-        return ReceiptRow(order.attempt, id, order.uid, order.position, body)
+        return ReceiptRow(order.attempt, id, order.uid, self._position, body)
 
     def elapsed_ms(self) -> int:
         return int((time.monotonic() - self.began_s) * 1000)
+
+
+def _can_slide(order: RunAttempt, scope: JobScope) -> bool:
+    """Tell whether the next chunk may begin before this one has ended. Chunk hooks, limits and rests need an end."""
+    options, has_hooks = order.spec.options, not {"before_chunk", "after_chunk"}.isdisjoint(scope.code.methods)
+    needs_end = has_hooks or scope.environment.setup.ceilings or options.rest_ratio or order.is_probe
+    return order.phase is Phase.CHUNK and options.concurrency > 1 and not needs_end
 
 
 def blocked_by(error: LockTimeout | SerializationConflict, request: int | None) -> Blocked:

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, partial, wraps
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -158,7 +158,7 @@ def _keep_error_of(thread: threading.Thread) -> None:
     """Wrap the thread's `run`, so that an error in it is saved to be raised from the job's method."""
     run = thread.run
 
-    def run_and_keep_error() -> None:
+    def run_and_keep_error(thread: threading.Thread) -> None:
         try:
             run()
         except Exception as error:
@@ -168,7 +168,7 @@ def _keep_error_of(thread: threading.Thread) -> None:
         finally:
             del vars(thread)["run"]
 
-    vars(thread)["run"] = run_and_keep_error
+    vars(thread)["run"] = MethodType(run_and_keep_error, thread)  # Sentry wraps `run`, and expects a method.
 
 
 def _call_within(
@@ -191,13 +191,13 @@ def _call_within(
 def _run_within(transaction: Transaction, thread: threading.Thread) -> None:
     run, watch = thread.run, outside_effects.current.get()
 
-    def run_within() -> None:
+    def run_within(thread: threading.Thread) -> None:
         try:
             _call_within(transaction, watch, run)
         finally:
             vars(thread).pop("run", None)
 
-    vars(thread)["run"] = run_within
+    vars(thread)["run"] = MethodType(run_within, thread)
 
 
 def _package_of(frame: FrameType) -> str:

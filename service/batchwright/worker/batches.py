@@ -37,7 +37,7 @@ def run_batch(attempt: Attempt) -> None:
                 left_out.update(results.only_failed())
         results.update(unusable)
         results.update(left_out)
-        return results.as_transaction_result(cursor.numbers, attempt.called_out)
+        return results.as_transaction_result(cursor.numbers, attempt.scope.repeats.called_out)
 
     try:
         attempt.transact_chunks(work)
@@ -45,7 +45,7 @@ def run_batch(attempt: Attempt) -> None:
         raise
     except BaseException:
         if numbers := sorted(unusable.status_letters.keys() & set(cursor.numbers)):
-            attempt.add(unusable.as_transaction_result(numbers, set()))
+            attempt.parts.add(unusable.as_transaction_result(numbers, set()))
         raise
 
 
@@ -63,4 +63,4 @@ def _execute(unit: UnitOfWork) -> None:
 
 def _has_changed_state(attempt: Attempt, unit: UnitOfWork) -> bool:
     scope = attempt.scope
-    return scope.spec.stateful and to_state(unit.instance) != to_state(scope.new_instance(attempt.state))
+    return scope.spec.stateful and to_state(unit.instance) != to_state(scope.new_instance(attempt.parts.state))

@@ -1,5 +1,7 @@
 """Deciding what an error counts against: the requests that were running, one of them, their number, or the job."""
 
+from collections.abc import Iterable
+
 from batchwright.authoring.errors import LimitExceeded, NotUndoable
 from batchwright.databases.errors import Fatal, Fault, TooManyChanges, TransactionTooLong, fault_of
 from batchwright.protocol.report import Blame
@@ -45,6 +47,11 @@ class Judge:
         is_alike = self.alike and message == self._message and abs(number - self.alike[-1]) <= reach
         self.alike, self._message = [*self.alike, number] if is_alike else [number], message
         return len(self.alike) >= _ALIKE_IN_A_ROW
+
+    def undecided(self, unfinished: Iterable[int]) -> list[int]:
+        """Return the failed requests that the `unfinished` ones may yet show to be the job's fault."""
+        alike, reach = self.alike, self._scope.spec.options.concurrency
+        return alike if alike and any(abs(number - alike[-1]) <= reach for number in unfinished) else []
 
     def _may_be_jobs(self, error: BaseException, *, has_succeeded: bool) -> bool:
         """SQL that has never worked is a bug, and fails its requests like any other."""

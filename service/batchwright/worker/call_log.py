@@ -67,4 +67,4 @@ class CallLog:
         if block := _remembering.get():
             block.calls.append(call)
         self._requests_by_call[call] = numbers = [block.number] if block else self._current()
-        self._scope.repeated.update(self._scope.in_doubt.intersection(numbers))
+        self._scope.repeats.note_call(numbers)

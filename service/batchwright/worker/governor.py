@@ -67,7 +67,7 @@ class Governor:
         """Take back the usage of a transaction that was rolled back to be run again."""
         with self._lock:
             for name, amount in amounts.items():
-                self._used[name] -= amount
+                self._used[name] = self._used.get(name, 0) - amount
             self._requests_done, self._used_by_done_requests = 0, {}
 
     def request_done(self) -> None:
@@ -100,6 +100,13 @@ class Governor:
         """Return the attempt's total usage and, if it had several chunks, the most that any one chunk used."""
         total, peak = ({name: round(used, 4) for name, used in sums.items() if used} for sums in self._sums())
         return total, peak if self._total else {}
+
+    def take_usage(self) -> Usage:
+        """Return the usage since this was last called. It is for an attempt that has no limits."""
+        with self._lock:
+            usage, _ = self.usage()
+            self._used, self._cpu_before = {}, time.process_time()
+        return usage
 
     def _sums(self) -> tuple[Usage, Usage]:
         self._measure()

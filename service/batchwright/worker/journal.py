@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -14,7 +15,7 @@ from batchwright.worker.link import Link
 
 @dataclass
 class _Entry:
-    value: tuple[int, bytes] | None = None
+    values: list[tuple[int, bytes]]
     amount: tuple[str, Decimal] | None = None
     is_granted: bool | None = None
 
@@ -22,25 +23,33 @@ class _Entry:
 class Journal:
     """While one thread waits for the ledger, the entries of the others gather, and then go in one question."""
 
-    def __init__(self, link: Link, prior_attempts: dict[int, PriorAttempts]) -> None:
+    def __init__(self, link: Link) -> None:
         self._link, self._turn = link, threading.Lock()
         self._waiting: deque[_Entry] = deque()
-        self._values: dict[tuple[int, str], bytes] = {}
+        self._values: dict[int, dict[str, bytes]] = {}
+
+    def learn(self, prior_attempts: dict[int, PriorAttempts]) -> None:
         for number, past in prior_attempts.items():
-            for payload in past.remembered:
-                name, data = msgspec.msgpack.decode(payload, type=tuple[str, bytes])
-                self._values[number, name] = data
+            self._values[number] = dict(
+                msgspec.msgpack.decode(each, type=tuple[str, bytes]) for each in past.remembered
+            )
+
+    def forget(self, number: int) -> None:
+        self._values.pop(number, None)
 
     def recall(self, number: int, name: str) -> bytes | None:
-        return self._values.get((number, name))
+        return self._values.get(number, {}).get(name)
 
-    def remember(self, number: int, name: str, data: bytes) -> None:
-        self._record(_Entry(value=(number, msgspec.msgpack.encode((name, data)))))
-        self._values[number, name] = data
+    def remember(self, values: Sequence[tuple[int, str, bytes]]) -> None:
+        """Store each value under its request's number and its name."""
+        if values:
+            self._record(_Entry([(number, msgspec.msgpack.encode((name, data))) for number, name, data in values]))
+        for number, name, data in values:
+            self._values.setdefault(number, {})[name] = data
 
     def spend(self, name: str, amount: Decimal) -> bool:
         """Count the amount, and return True, unless it would pass the job's budget."""
-        return self._record(_Entry(amount=(name, amount)))
+        return self._record(_Entry([], (name, amount)))
 
     def _record(self, entry: _Entry) -> bool:
         self._waiting.append(entry)
@@ -52,11 +61,8 @@ class Journal:
         return entry.is_granted
 
     def _ask(self, entries: list[_Entry]) -> None:
-        values, amounts = (
-            [each.value for each in entries if each.value],
-            [each.amount for each in entries if each.amount],
-        )
-        answer = self._link.ask(RecordCalls(values, amounts))
+        values = [value for each in entries for value in each.values]
+        answer = self._link.ask(RecordCalls(values, [each.amount for each in entries if each.amount]))
         allowed = answer.amounts_granted
         for entry in entries if answer.granted else ():
             entry.is_granted = entry.amount is None or allowed > 0

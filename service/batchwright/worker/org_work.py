@@ -57,5 +57,4 @@ class _OrgWork:
 
     def remember(self, values: Sequence[tuple[int, str, bytes]]) -> None:
         with self._unit.transaction.using():
-            for number, name, data in values:
-                self._unit.scope.journal.remember(number, name, data)
+            self._unit.scope.journal.remember(values)

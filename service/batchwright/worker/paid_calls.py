@@ -79,7 +79,7 @@ class Once:
         if len(data) > bounds.RECORD_BYTES:
             most = bounds.megabytes(bounds.RECORD_BYTES)
             raise UsageError(f"The call {self._name!r} was made, but its value takes more than {most}.")
-        self._unit.scope.journal.remember(self._number, self._name, data)
+        self._unit.scope.journal.remember([(self._number, self._name, data)])
         self._data = data
 
     @property

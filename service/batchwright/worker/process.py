@@ -56,6 +56,7 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
             registry = Registry.load(setup)
         gc.freeze()  # An application's modules last as long as the worker, so collections need not visit them.
         WorkerRuntime(link, setup, registry).serve()
+    sys.stdout = sys.stderr = sys.__stderr__  # The link has closed, and a print to it would end an exporter.
     atexit._run_exitfuncs()  # Exporters of traces and errors send what they have gathered now.
     os.killpg(0, signal.SIGKILL)
 

@@ -12,7 +12,7 @@ from batchwright.databases.types import ReceiptRow
 from batchwright.logs import register_secrets, sanitize
 from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
-from batchwright.protocol.report import Report, Throttled, Unavailable
+from batchwright.protocol.report import Report, Unavailable
 from batchwright.refusal import Refusal
 from batchwright.sources.files.readers import File
 from batchwright.sources.files.spool import write_spool
@@ -24,8 +24,9 @@ from batchwright.worker.code import Registry
 from batchwright.worker.environment import Environment
 from batchwright.worker.failures import describe_briefly
 from batchwright.worker.link import Link, ServiceGone
-from batchwright.worker.requests import run_requests
+from batchwright.worker.requests import run_together
 from batchwright.worker.scope import JobScope, mode_of
+from batchwright.worker.separate_requests import run_separately
 from batchwright.worker.steps import run_step
 from batchwright.worker.throttle import Throttle
 from batchwright.worker.undo import class_of
@@ -198,7 +199,6 @@ class WorkerRuntime:
             rebuilt_queries=job.rebuilt_queries,
             last_success=job.last_success,
             errors=job.errors,
-            prior_attempts=order.chunk.prior_attempts,
         )
 
     def _cache_of(self, order: p.RunAttempt, cls: type[Job]) -> _JobCache:
@@ -225,15 +225,9 @@ class WorkerRuntime:
 
 def _run_chunks(throttle: Throttle, attempt: Attempt) -> None:
     """Run the attempt's requests, unless the job should wait first."""
-    order = attempt.order
-    try:
-        wait = throttle.reason(
-            attempt.scope, attempt.worker_thread(0), order.state, is_waiting=order.only_asks_throttle
-        )
-    except Exception as error:
-        return attempt.fail_job(error)
-    if wait:
-        attempt.end_early(Throttled(wait))
-    elif not order.only_asks_throttle:
-        (run_requests if order.spec.kind is Kind.REQUEST_JOB else run_batch)(attempt)
-    return None
+    if throttle.ends(attempt, attempt.worker_thread(0)) or attempt.order.only_asks_throttle:
+        return
+    if attempt.scope.mode.commits_each_request:
+        run_separately(attempt, throttle)
+    else:
+        (run_together if attempt.order.spec.kind is Kind.REQUEST_JOB else run_batch)(attempt)

@@ -24,6 +24,7 @@ from batchwright.worker.environment import Environment
 from batchwright.worker.governor import Governor
 from batchwright.worker.job_fields import from_params, from_state
 from batchwright.worker.journal import Journal
+from batchwright.worker.repeats import Repeats
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
@@ -76,17 +77,12 @@ class JobScope:
     rebuilt_queries: list[Any] = field(default_factory=list)
     last_success: list[JobView | None] = field(default_factory=list)  # This too is kept, once it has been asked for.
     errors: dict[str, BaseException] = field(default_factory=dict)  # So is the first error of each cause.
-    prior_attempts: dict[int, PriorAttempts] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.code = self.environment.code_of(self.cls)
         self.governor = Governor(self.environment.setup.ceilings)
-        self.journal = Journal(self.environment.link, self.prior_attempts)
-        # These requests may have made calls that are neither remembered nor replayed. A call by one is a repeat.
-        self.in_doubt = {
-            number for number, past in self.prior_attempts.items() if past.has_called_out and past.remembered
-        }
-        self.repeated: set[int] = set()
+        self.journal, self.repeats = Journal(self.environment.link), Repeats()
+        self.prior_attempts: dict[int, PriorAttempts] = {}
         self.org_memory = OrgMemory()
         # This is set once job code has seen something that would be out of date in the next chunk.
         self.needs_new_attempt = False
@@ -96,6 +92,19 @@ class JobScope:
         self.holds_back_effects = self.spec.options.dry_run and not self.spec.options.allow_outside_effects
         self._counters: set[str] = set()
         self._declaring = threading.Lock()
+
+    def learn(self, order: RunAttempt) -> None:
+        """Take in what an order says of the job and of its chunk's requests."""
+        self.encoded_view = order.view
+        vars(self).pop("view", None)
+        self.prior_attempts.update(order.chunk.prior_attempts)
+        self.journal.learn(order.chunk.prior_attempts)
+        self.repeats.learn(order.chunk.prior_attempts)
+
+    def forget(self, numbers: set[int]) -> None:
+        for number in numbers:
+            self.prior_attempts.pop(number, None)
+            self.journal.forget(number)
 
     def new_instance(self, state: bytes | None = None) -> Job:
         """Create an instance of the job's class from the saved state or, without one, from the job's parameters."""

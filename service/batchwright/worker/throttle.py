@@ -14,7 +14,9 @@ from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.databases.replicas import LagUnknown, LagWatch
 from batchwright.logs import sanitize
+from batchwright.protocol.report import Throttled
 from batchwright.settings import DEFAULT_DATABASE
+from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext
 from batchwright.worker.scope import JobScope
 from batchwright.worker.unit_of_work import UnitOfWork
@@ -31,7 +33,18 @@ class Throttle:
         self._clear_at = -math.inf
         self._watches: defaultdict[str, LagWatch] = defaultdict(LagWatch)
 
-    def reason(self, scope: JobScope, thread: WorkerThread, state: bytes | None, *, is_waiting: bool) -> Wait | None:
+    def ends(self, attempt: Attempt, thread: WorkerThread) -> bool:
+        """End the attempt, and return True, if its job must wait or its hook fails."""
+        try:
+            wait = self._reason(attempt.scope, thread, attempt.order.state, is_waiting=attempt.order.only_asks_throttle)
+        except Exception as error:
+            attempt.fail_job(error)
+            return True
+        if wait:
+            attempt.end_early(Throttled(wait))
+        return wait is not None
+
+    def _reason(self, scope: JobScope, thread: WorkerThread, state: bytes | None, *, is_waiting: bool) -> Wait | None:
         """Return the reason to wait, if there is one. An answer that there is none holds for a second."""
         max_lag_s, has_hook = scope.spec.options.max_lag_s, "throttle" in scope.code.methods
         if not (max_lag_s or has_hook) or (not is_waiting and time.monotonic() - self._clear_at < _INTERVAL_S):

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
 from typing import Any, NoReturn
 
 import httpx2
@@ -54,7 +53,6 @@ class UnitOfWork:
         self.records: dict[int, Any] = {}  # Job code has been given these records, which are keyed by request number.
         self.inputs: dict[int, Any] = {}  # The inputs are the chunk's records before conversion to the Input class.
         self.chunk_rows: tuple[Layout, list[Cells]] | None = None  # Only a chunk that read its rows by key has them.
-        self.external_writes: defaultdict[str, Iterator[int]] = defaultdict(lambda: count(1))
         self.has_failed_after_write = self.must_read_again = self.is_closed = False
         self.calls = CallLog(scope, lambda: self.records)
         self.once_names: dict[tuple[int, str], object] = {}

@@ -45,7 +45,7 @@ _CLOSING_HOOKS = (Phase.ON_ERROR, Phase.ON_END)
 
 
 class StaleAttempt(WrongStatus):
-    """A command came about an attempt that has already ended or been marked as lost."""
+    """A command came about an attempt that has ended, was marked as lost, or may not go on."""
 
     code = "stale_attempt"
 
@@ -87,7 +87,7 @@ class DeclareWrites(AboutAttempt):
 
 
 class RecordReport(AboutAttempt):
-    """End an attempt with its worker's report, or mark it as lost if the worker is in doubt about a commit."""
+    """Record a worker's report, or mark its attempt as lost if the worker is in doubt about a commit."""
 
     report: Report
 

@@ -26,6 +26,17 @@ def dispatch(state: State, jobs: list[Job], now: datetime) -> list[Draft]:
     return []
 
 
+def may_keep_slot(state: State, job: Job, now: datetime) -> bool:
+    """Return whether a running attempt may begin more requests: its job could, and no other has a better claim."""
+    if state.draining or job.is_probing or current_backoff(job, now):
+        return False
+    if not _may_run_threads(job) or _is_held_up(state, job):
+        return False
+    jobs = state.jobs(list(dict.fromkeys(state.queue.active + state.queue.stopping)))
+    has_free_slot = sum(each.running for each in jobs) < state.policy.slots
+    return has_free_slot or not any(each.running < job.running and _next_work(state, each, now) for each in jobs)
+
+
 def hook_pending(job: Job, hook: Phase, thread: Thread | None = None) -> bool:
     """Return whether the job's class has this hook and it has yet to run, in this thread or else in this run."""
     return hook in job.code.methods and hook not in (thread or job.run).steps_done
@@ -111,15 +122,19 @@ def _next_step(job: Job) -> Phase | None:
 
 def _next_thread(state: State, job: Job, now: datetime) -> Thread | None:
     """Choose the idle thread that has waited longest, among the first `options.threads` threads that have work."""
-    if job.failures.unreported:  # Failures must not pile up faster than on_error can see them.
-        return None
-    if job.output.usage.get("queueables") and job.spec.kind is not Kind.QUEUEABLE and _queueables_pile_up(state):
+    if _is_held_up(state, job):
         return None
     threads = state.rows.many(THREADS, job.id, job.threads.open).values()
     working = [thread for thread in threads if thread.attempt or is_ready(thread, now)][: job.options.threads]
     if left_before_approval(state, job) <= 0:  # Only chunks that have begun may go on.
         working = [thread for thread in threads if thread.pieces or not thread.pending]
     return min((thread for thread in working if not thread.attempt), key=lambda thread: thread.served_at, default=None)
+
+
+def _is_held_up(state: State, job: Job) -> bool:
+    """Neither failures nor Queueables may pile up faster than on_error and the slots can take them."""
+    enqueues = job.output.usage.get("queueables") and job.spec.kind is not Kind.QUEUEABLE
+    return bool(job.failures.unreported or (enqueues and _queueables_pile_up(state)))
 
 
 def _queueables_pile_up(state: State) -> bool:

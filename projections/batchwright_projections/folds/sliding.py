@@ -1,0 +1,36 @@
+"""How a sliding attempt's row changes. It takes chunk after chunk, and reports requests as they end."""
+
+from datetime import datetime
+
+from batchwright_events import bodies as e
+from batchwright_events import spans
+from batchwright_projections.folds.job_row import Attempt, Job, OpenChunk
+from batchwright_projections.folds.threads import Thread
+
+
+def take_chunk(attempt: Attempt, thread: Thread, numbers: spans.Spans, position: int) -> None:
+    attempt.open_chunks = [*attempt.chunks, OpenChunk(position, numbers)]
+    attempt.numbers = spans.union([attempt.numbers, numbers])
+    thread.in_chunk += spans.size(numbers)
+    thread.cursor = max(thread.cursor, numbers[-1][1] + 1)
+
+
+def close_chunks(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEnded, at: datetime) -> None:
+    """Take the requests that have ended out of the attempt, and count the chunks that they finish."""
+    failed = spans.union(failure.numbers for failure in ended.outcomes.failures)
+    failed, still_open = spans.without(failed, spans.pack(sorted(ended.retry_at))), []
+    for chunk in attempt.chunks:
+        chunk.has_failures |= bool(spans.intersection(chunk.numbers, failed))
+        chunk.numbers = spans.without(chunk.numbers, ended.outcomes.numbers)
+        if chunk.numbers:
+            still_open.append(chunk)
+        else:
+            job.progress.chunks_done += 1
+            job.progress.chunks_failed += chunk.has_failures or thread.chunk_failed
+            thread.chunk_failed = False
+    attempt.open_chunks, attempt.at = still_open, at
+    attempt.numbers = spans.without(attempt.numbers, ended.outcomes.numbers)
+    if ended.goes_on:
+        thread.in_chunk += spans.size(attempt.numbers)
+    else:  # What is left of the open chunks has been returned, and runs again as one.
+        thread.chunk_failed |= any(chunk.has_failures for chunk in still_open)
