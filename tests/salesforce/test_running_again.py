@@ -221,3 +221,36 @@ def test_a_row_that_the_org_does_not_have_or_cannot_hold_fails_its_request(org):
     records = [["update", missing], ["delete", missing], ["insert", missing], ["insert", {"Color__c": "red"}]]
     codes = [request.message.partition(":")[0] for request in on(org, Write, records=records).requests]
     assert codes == ["ENTITY_IS_DELETED", "ENTITY_IS_DELETED", "INVALID_FIELD_FOR_INSERT_UPDATE", "INVALID_FIELD"]
+
+
+MOVING = """
+from batchwright import RequestJob, Soql
+
+class Move(RequestJob):
+    def start(self, ctx):
+        return Soql("SELECT Name, Type FROM Account WHERE Type = 'Customer'")
+
+    def process(self, ctx, request):
+        ctx.salesforce.insert("Contact", [{"LastName": "first"}])
+        ctx.salesforce.update("Account", [request.input | {"Type": "Moved"}])
+"""
+
+
+def test_a_request_whose_unanswered_write_took_its_record_away_is_listed(process, tmp_path, gate):
+    (tmp_path / "moving.py").write_text(MOVING)
+    with closing(Org(1)) as org:
+
+        def take_without_answering(call):
+            if b"Moved" in call.body:
+                org.before = lambda call: None
+                org.answer(call)
+                hold(gate.port)
+
+        org.before = take_without_answering
+        settings = {f"salesforce_{name}": value for name, value in org.settings.items()}
+        service = process(jobs=[tmp_path / "moving.py"], **settings)
+        id, org_call = service.client.submit("Move").id, gate.next()
+        service.crash_and_restart()
+        org_call.release()
+        request = service.client.request(service.client.wait(id).id, 1)
+        assert (request.status, request.repeated) == ("Skipped", True)

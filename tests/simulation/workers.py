@@ -111,8 +111,12 @@ class Workers:
             if not isinstance(report.end, ends.Done | ends.TryLater):
                 break
             if len(window) < job.options.concurrency or self._chance.random() < 0.2:
-                so_far, report.parts = Report(report.parts, ends.GoesOn(), code=job.code), []
-                if so_far.parts and not (yield from self._record(reports.RecordReport(job.id, id, so_far), loop)):
+                returned = [] if may_go_on else [window.pop() for _ in window[1:]]
+                so_far, report.parts = (
+                    Report(report.parts, ends.GoesOn(spans.pack(sorted(returned))), code=job.code),
+                    [],
+                )
+                if not (yield from self._record(reports.RecordReport(job.id, id, so_far), loop)):
                     return False
                 may_go_on &= yield from self._record(ExtendAttempt(job.id, id, may_go_on), loop)
         report.reached = None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sqlite3
 from decimal import Decimal
 
 from batchwright import AllowsCallouts, RequestJob
@@ -38,3 +39,22 @@ class OneIsSlow(RequestJob):
         if request.number % 25 == 0:
             raise ValueError("no")
         ctx.db.execute("UPDATE item SET done = done + 1 WHERE id = :id", {"id": request.input})
+
+
+class CallsOrgLate(RequestJob):
+    """Nothing says beforehand that it calls out. Its last request does, once the gate opens."""
+
+    port: int
+
+    def process(self, ctx, request):
+        if request.number == 100:
+            hold(self.port)
+            ctx.salesforce.insert("Contact", [{"LastName": "last"}])
+        ctx.db.execute("UPDATE item SET done = done + 1 WHERE id = :id", {"id": request.input})
+
+
+class WaitsForTable(RequestJob):
+    retry_on = (sqlite3.OperationalError,)
+
+    def process(self, ctx, request):
+        ctx.db.execute(f"UPDATE {'item' if request.number < 30 else 'later'} SET done = done + 1 WHERE id = 1")

@@ -4,12 +4,16 @@ import os
 import signal
 import threading
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
-from batchwright import RequestJob
+import batchwright
+from batchwright import RequestJob, Retry
 from batchwright.testing import run
 from tests.support import sliding
+from tests.support.gate import hold
+from tests.support.org import Org
 
 ITEMS = range(1, 101)
 OPTIONS = {"records": ITEMS, "concurrency": 4, "batch_size": 10}
@@ -54,6 +58,40 @@ def test_a_request_that_hangs_times_out_alone(process, sqlite, gate):
     service = process(jobs=[sliding.__file__], db=sqlite.with_items(100), attempt_timeout_s=2)
     job = service.run("OneIsSlow", {"port": gate.port}, **OPTIONS)
     assert (job.succeeded, service.client.request(job.id, 2).error_type) == (95, "Timeout")
+    assert service.event_types(job.id).count("attempt.lost") == 1
+
+
+def test_an_abort_lists_only_the_requests_that_had_begun(local, sqlite, web, gate):
+    web.answer = lambda call: hold(gate.port) or (200, "")
+    service = local(jobs=[sliding.__file__], db=sqlite.with_items(100), stop_grace_s=2)
+    id = service.client.submit("Pay", {"url": web.url}, **OPTIONS).id
+    gate.take(4)
+    service.client.wait(service.client.abort(id).id)
+    assert [request.number for request in service.client.requests(id, repeated=True)] == [1, 2, 3, 4]
+
+
+def test_max_failures_stops_the_calls_at_once(local, web):
+    web.answer = lambda call: (400, "")
+    job = local(jobs=[sliding.__file__]).run("Pay", {"url": web.url}, records=ITEMS, concurrency=4, max_failures=5)
+    assert (job.stop_reason, job.failed) == ("MaxFailures", len(web.calls))
+    assert len(web.calls) <= 10
+
+
+def test_on_error_and_later_chunks_do_not_wait_for_a_slow_request(tmp_path):
+    is_last_done = threading.Event()
+
+    class Reports(RequestJob):
+        def process(self, ctx, request):
+            assert request.number != 2
+            assert request.number != 1 or is_last_done.wait(30)
+            if request.number == 100:
+                is_last_done.set()
+
+        def on_error(self, ctx, error):
+            ctx.count("errors")
+
+    job = batchwright.run(Reports(), data_dir=tmp_path, **OPTIONS).job
+    assert (job.succeeded, job.counters) == (99, {"errors": 1})
 
 
 def test_a_window_gives_a_slot_to_another_job(process, sqlite, web):
@@ -89,3 +127,38 @@ def test_pause_after_is_exact_and_a_postponed_request_returns_to_the_window(loca
     assert service.until(id, "Paused").succeeded == 33
     assert service.client.wait(service.client.resume(id).id).outcome == "Success"
     assert (calls(), sqlite.value("SELECT sum(done) FROM item")) == (Counter([*ITEMS, 3]), 100)
+
+
+def test_a_postponed_request_does_not_wait_for_a_slow_one(tmp_path):
+    has_run_again, tries = threading.Event(), Counter()
+
+    class Waits(RequestJob):
+        def process(self, ctx, request):
+            tries[request.number] += 1
+            if request.number == 1:
+                assert has_run_again.wait(30)
+            elif tries[2] == 1:
+                raise Retry(after=0.1)
+            else:
+                has_run_again.set()
+
+    assert batchwright.run(Waits(), records=[1, 2], concurrency=2, data_dir=tmp_path).job.outcome == "Success"
+
+
+def test_a_late_first_call_to_the_org_runs_no_earlier_chunk_again(local, sqlite, gate):
+    with closing(Org(0)) as org:
+        service = local(jobs=[sliding.__file__], db=sqlite.with_items(100), salesforce=org.settings)
+        id = service.client.submit("CallsOrgLate", {"port": gate.port}, **OPTIONS).id
+        service.until(id, lambda view: view.pending == 1)
+        gate.open()
+        assert (service.client.wait(id).outcome, org.column("LastName", "Contact")) == ("Success", ["last"])
+    assert sqlite.column("SELECT DISTINCT done FROM item") == [1]
+
+
+def test_a_missing_table_in_retry_on_postpones_only_the_requests_that_meet_it(local, sqlite):
+    service = local(jobs=[sliding.__file__], db=sqlite.with_items(1))
+    id = service.client.submit("WaitsForTable", **OPTIONS).id
+    service.until(id, lambda view: view.waiting_for)
+    sqlite.execute("CREATE TABLE later AS SELECT 1 AS id, 0 AS done")
+    assert service.client.wait(id).outcome == "Success"
+    assert sqlite.column("SELECT done FROM item UNION ALL SELECT done FROM later") == [29, 71]

@@ -20,17 +20,16 @@ def close_chunks(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEn
     failed = spans.union(failure.numbers for failure in ended.outcomes.failures)
     failed, still_open = spans.without(failed, spans.pack(sorted(ended.retry_at))), []
     for chunk in attempt.chunks:
-        chunk.has_failures |= bool(spans.intersection(chunk.numbers, failed))
-        chunk.numbers = spans.without(chunk.numbers, ended.outcomes.numbers)
-        if chunk.numbers:
-            still_open.append(chunk)
+        has_failures = chunk.has_failures or bool(spans.intersection(chunk.numbers, failed))
+        left = spans.without(chunk.numbers, ended.outcomes.numbers)
+        if running := spans.without(left, ended.returned):
+            still_open.append(OpenChunk(chunk.position, running, has_failures))
+        elif left:  # The chunk goes on in the piece that its returned requests make.
+            thread.chunk_failed |= has_failures
         else:
             job.progress.chunks_done += 1
-            job.progress.chunks_failed += chunk.has_failures or thread.chunk_failed
+            job.progress.chunks_failed += has_failures or thread.chunk_failed
             thread.chunk_failed = False
     attempt.open_chunks, attempt.at = still_open, at
-    attempt.numbers = spans.without(attempt.numbers, ended.outcomes.numbers)
-    if ended.goes_on:
-        thread.in_chunk += spans.size(attempt.numbers)
-    else:  # What is left of the open chunks has been returned, and runs again as one.
-        thread.chunk_failed |= any(chunk.has_failures for chunk in still_open)
+    attempt.numbers = spans.union(chunk.numbers for chunk in still_open)
+    thread.in_chunk += spans.size(attempt.numbers)

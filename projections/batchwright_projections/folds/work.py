@@ -67,8 +67,10 @@ def fold_work(rows: Rows, event: Event) -> None:
 def _chunks_ahead(job: Job, thread: Thread) -> int:
     """Chunks that have begun are counted apart, since they are not filled up with other requests."""
     attempt = job.attempts.get(thread.attempt or "")
-    is_sliding = attempt and attempt.open_chunks is not None
-    begun = len(attempt.chunks) if attempt and is_sliding else math.ceil(thread.in_chunk / job.chunk_size)
+    if attempt and attempt.open_chunks is not None:
+        begun = len(attempt.open_chunks) + len(thread.pieces)
+    else:
+        begun = math.ceil(thread.in_chunk / job.chunk_size)
     return begun + math.ceil((thread.pending - thread.in_chunk) / job.chunk_size)
 
 

@@ -39,12 +39,15 @@ def connect(where: ServiceFlags, *, writable: bool = False, job: str | None = No
             yield Connected(client, False)
         return
     from batchwright.cli.hosting import host
+    from batchwright.cli.unsent import say_what_is_unsent
 
     if not settings.ledger:
         Folder(settings.data_dir).existing_ledger()
     configure_logs(settings.log_level)
     with host(settings, writable=writable) as hosted:
         yield Connected(hosted.client, True)
+    if writable and job:
+        say_what_is_unsent(settings, job)
 
 
 @contextmanager

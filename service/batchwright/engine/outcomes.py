@@ -26,7 +26,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
     """
     attempt, outcomes = job.attempts[id], _merge([part.outcomes for part in report.parts])
     halve, end = False, report.end
-    returned = [] if isinstance(end, GoesOn) else spans.without(attempt.numbers, outcomes.numbers)
+    returned = end.returned if isinstance(end, GoesOn) else spans.without(attempt.numbers, outcomes.numbers)
     suspects = spans.up_to(returned, report.reached) if report.reached else returned
     if suspects and isinstance(end, Failed) and end.blame != "job":
         halve = spans.size(suspects) > 1 and (end.blame != "chunk" or job.options.isolate)

@@ -38,6 +38,8 @@ class Done(_End):
 class GoesOn(_End):
     """The attempt has not ended. It slides, and this report has the requests that have ended since its last."""
 
+    returned: Spans = []  # It will not begin these, so they are not in doubt if it is lost.
+
 
 class Failed(_End):
     """The attempt failed. `blame` says what the failure counts against.

@@ -70,7 +70,8 @@ class _AttemptCall(WorkerCall):
 
     async def _slide(self, notice: p.Slide) -> p.Answer:
         job, attempt, dispatcher = self.order.job_id, self.order.attempt, self._dispatcher
-        if notice.report.parts and not await dispatcher.record(reports.RecordReport(job, attempt, notice.report)):
+        has_news = notice.report.parts or notice.report.end != report.GoesOn()
+        if has_news and not await dispatcher.record(reports.RecordReport(job, attempt, notice.report)):
             # The worker has let go of these outcomes, so only its receipts can still tell of them.
             raise WorkerGone("made a report that could not be recorded")
         may_go_on = await dispatcher.record(ExtendAttempt(job, attempt, notice.wants_chunk))

@@ -1,7 +1,8 @@
 """The writes that the org has taken for one request, so that the request can run again without sending them again.
 
-They are kept in the ledger as the values of `ctx.once` are. A write is left out only if it is sure to be one of them.
-In any doubt it is sent, and the request is listed as repeated.
+They are kept in the ledger as the values of `ctx.once` are. A write is left out if it is sure to be one of them, or is
+the like of an insert whose transaction was restarted just now. In any other doubt it is sent, and the request is listed
+as repeated.
 """
 
 from collections import defaultdict, deque

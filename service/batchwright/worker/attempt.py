@@ -72,11 +72,12 @@ class Attempt:
         self.slides = _can_slide(order, scope)
         # While this is set, a failure is blamed on one request, though it is not known which.
         self.is_one_request_at_fault = False
-        self.has_begun_to_call_out = False
+        self.has_begun_to_call_out = self.has_reported = False
         self.judge = Judge(scope)
         self._last_chunk: ChunkCost | None = None
         self._blocked_request: int | None = None
         self._early_end: End = Done()
+        self._doubt: CommitInDoubt | None = None
 
     def run(self, body: Callable[["Attempt"], object]) -> Report:
         """Run `body`, and return a report of what committed and how the attempt ended, whatever `body` raises."""
@@ -87,17 +88,21 @@ class Attempt:
             end = self._end_for(error)
         finally:
             self.governor.close()
+        if self._doubt:  # It must be settled, whatever else has gone wrong on another thread.
+            end = self._end_for(self._doubt)
         report = self._report(self.parts.items, end, *self.governor.usage())
         report.reached = self.cursor.numbers[-1] if self.cursor.numbers and not self.slides else None
         report.work_ms, report.last_chunk = (time.monotonic() - self.began_s) * 1000, self._last_chunk
         self.scope.repeats.move_into(report)
         return report
 
-    def report_so_far(self, ended: set[int]) -> Report:
+    def report_so_far(self, ended: set[int], returned: list[int]) -> Report:
         """Return a sliding attempt's report of these requests, and forget them. The service may hand one out again."""
-        parts = self.parts.take(ended)
-        report = self._report(parts, GoesOn(), self.governor.take_usage() if parts else {}, {})
-        self.scope.forget(reported := {part.id for part in parts})
+        parts, self.has_reported = self.parts.take(ended), True
+        report = self._report(
+            parts, GoesOn(spans.pack(sorted(returned))), self.governor.take_usage() if parts or returned else {}, {}
+        )
+        self.scope.forget(reported := {part.id for part in parts}.union(returned))
         self.scope.repeats.move_into(report, reported)
         return report
 
@@ -125,7 +130,7 @@ class Attempt:
             case MemoryError():
                 limit = self.scope.environment.setup.memory_mb
                 error.args = (f"The worker passed its memory limit, worker_memory_mb = {limit}.",)
-        if reason := try_later_of(error):
+        if not self.slides and (reason := try_later_of(error)):
             self._postpone_unfinished(reason)
             return reason
         blame = self.judge.blame(error, has_succeeded=self.parts.has_succeeded)
@@ -251,7 +256,7 @@ class Attempt:
                 unit.check()  # An interruption takes precedence, since job code may have turned it into another error.
             part.id, part.sequence = id, next(self.parts.sequence)
             if self.scope.repeats.repeated:  # The receipt must have these too, in case the report is lost.
-                repeated = self.scope.repeats.among(part.outcomes.numbers)
+                repeated = self.scope.repeats.repeated_within(part.outcomes.numbers)
                 part.outcomes.repeated = spans.union([part.outcomes.repeated, repeated])
             if self.order.spec.stateful and (state := to_state(unit.instance)) != self.parts.state:
                 part.state = state
@@ -259,7 +264,9 @@ class Attempt:
             # A sliding attempt may report those meanwhile, and they must not be recorded twice.
             in_receipt = [part] if self.slides else [*self.parts.unreceipted, part]
             wrote = unit.commit(part, lambda: self._receipt(id, in_receipt))
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, CommitInDoubt):
+                self._doubt = error
             unit.close()
             raise
         self.parts.add(part, receipted=in_receipt if wrote else [])

@@ -23,7 +23,7 @@ class Repeats:
     def note_call(self, numbers: Iterable[int]) -> None:
         self.repeated.update(self.in_doubt.intersection(numbers))
 
-    def among(self, numbers: spans.Spans) -> spans.Spans:
+    def repeated_within(self, numbers: spans.Spans) -> spans.Spans:
         """Return those of the requests that have made a call again."""
         return spans.intersection(spans.pack(sorted(self.repeated)), numbers)
 

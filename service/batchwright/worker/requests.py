@@ -115,11 +115,12 @@ def record_error(attempt: Attempt, results: Results, number: int, error: BaseExc
     if isinstance(error, Interruption | MemoryError) or error is attempt.governor.breach:
         raise error
     attempt.governor.check()
-    if attempt.judge.stops_job(number, error, has_succeeded=has_succeeded):
+    reason = try_later_of(error)
+    if not reason and attempt.judge.stops_job(number, error, has_succeeded=has_succeeded):
         raise error
     if isinstance(error, Skip):
         results.skip(number, str(error))
-    elif reason := try_later_of(error):
+    elif reason:
         results.postpone(number, reason)
     else:
         attempt.scope.keep_error(results.raised(number, error), error)

@@ -175,7 +175,7 @@ class WorkerRuntime:
             attempt = Attempt(order, scope, job.worker_thread)
             report = attempt.run(body)
             job.has_called_out |= attempt.has_begun_to_call_out
-            if not attempt.has_begun_to_call_out or report.parts:
+            if not attempt.has_begun_to_call_out or report.parts or attempt.has_reported:
                 return report
 
     def _scope_of(self, order: p.RunAttempt, cls: type[Job], job: _JobCache) -> JobScope:
@@ -225,7 +225,7 @@ class WorkerRuntime:
 
 def _run_chunks(throttle: Throttle, attempt: Attempt) -> None:
     """Run the attempt's requests, unless the job should wait first."""
-    if throttle.ends(attempt, attempt.worker_thread(0)) or attempt.order.only_asks_throttle:
+    if throttle.end_if_throttled(attempt, attempt.worker_thread(0)) or attempt.order.only_asks_throttle:
         return
     if attempt.scope.mode.commits_each_request:
         run_separately(attempt, throttle)

@@ -14,7 +14,7 @@ from typing import Any
 from batchwright.authoring.errors import Retry, UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import try_later_of
-from batchwright.databases.errors import CommitInDoubt, LockTimeout, SerializationConflict
+from batchwright.databases.errors import LockTimeout, SerializationConflict
 from batchwright.protocol.messages import Slide
 from batchwright.protocol.receipt import BEFORE_CHUNK, WHOLE
 from batchwright.protocol.report import RateLimited, TransactionResult
@@ -46,7 +46,8 @@ class _SeparateTransactions:
         self._attempt, self._scope, self._throttle = attempt, attempt.scope, throttle
         self._width = 1 if attempt.order.is_probe else self._scope.spec.options.concurrency
         self._window = Window(self._width, slides=attempt.slides)
-        self._turn, self._deadline_ms = threading.Lock(), math.inf
+        self._start_lock, self._deadline_ms = threading.Lock(), math.inf
+        self._failures = count(1)
         # Each request starts from a copy of the instance as `before_chunk` left it.
         self._instance_after_hook: Job | None = None
 
@@ -79,23 +80,24 @@ class _SeparateTransactions:
             finally:
                 if attempt.slides:
                     window.close()
-        # A commit in doubt must be settled, whatever else went wrong.
-        if errors := [error for future in futures if (error := future.exception())]:
-            raise min(errors, key=lambda error: not isinstance(error, CommitInDoubt))
+        for future in futures:
+            future.result()
 
     def _slide(self) -> None:
         """Report the requests that have ended, and do as the service answers."""
         attempt, window = self._attempt, self._window
         # Each report restarts the attempt's time-out, so a request that hangs is found only once the others are over.
         may_hang = window.longest_running_s() > self._scope.environment.setup.attempt_timeout_s / 2
-        if may_hang or (not window.is_closed and self._throttle.ends(attempt, attempt.worker_thread(self._width))):
+        if may_hang or (
+            not window.is_closed and self._throttle.end_if_throttled(attempt, attempt.worker_thread(self._width))
+        ):
             window.close()
-        ended = window.take_ended(but=attempt.judge.undecided(window.unfinished()))
-        wants_chunk = window.is_low and not self._scope.needs_new_attempt
-        answer = attempt.link.ask(Slide(attempt.report_so_far(ended), wants_chunk))
-        if not answer.granted:
+        ended = window.take_ended(excluding=attempt.judge.undecided(window.unfinished()))
+        report, needs_chunk = attempt.report_so_far(ended, window.take_unbegun()), window.needs_chunk
+        answer = attempt.link.ask(Slide(report, needs_chunk and not self._scope.needs_new_attempt))
+        if not answer.granted or attempt.link.stop_requested():
             window.close()
-        window.go_on(attempt.take_chunk(answer.extension) if answer.extension else None)
+        window.resume(attempt.take_chunk(answer.extension) if answer.extension else None, has_asked=needs_chunk)
 
     def _take_requests(self, worker_thread: WorkerThread) -> None:
         """Run waiting requests on one worker thread until none is left, time is up, or the attempt must stop."""
@@ -103,8 +105,8 @@ class _SeparateTransactions:
         try:
             while taken := self._next_request(after=number):
                 cursor, number = taken
-                was_postponed = self._run_request(worker_thread, cursor, number)
-                window.end(number, holds=was_postponed or self._attempt.parts.is_full)
+                is_urgent = self._run_request(worker_thread, cursor, number)
+                window.end(number, must_report=is_urgent or self._attempt.parts.is_full)
         except BaseException:
             window.abandon(number)
             raise
@@ -112,7 +114,7 @@ class _SeparateTransactions:
     def _next_request(self, after: int | None) -> tuple[ChunkCursor, int] | None:
         """Worker threads take turns here, so that they do not book the rate limit far ahead."""
         attempt, window = self._attempt, self._window
-        with self._turn:
+        with self._start_lock:
             # Only the next requests can show whether the last one's failure was the job's.
             is_late = attempt.elapsed_ms() >= self._deadline_ms and after not in attempt.judge.alike
             if is_late or not window.wait_for_request():
@@ -133,8 +135,10 @@ class _SeparateTransactions:
         """Return how soon the rate limit lets a request begin. If that is too long, close the window."""
         attempt, window = self._attempt, self._window
         while not (permit := attempt.ask_permit(1)).granted:
+            if window.is_closed or attempt.link.stop_requested():  # The limit may just have been raised.
+                return 0
             # While other requests run, to give up would free no slot.
-            if not (attempt.slides and window.is_busy) or window.is_closed or attempt.link.stop_requested():
+            if not (attempt.slides and window.is_busy):
                 attempt.end_early(RateLimited(permit.wait_s))
                 window.close()
                 return 0
@@ -142,7 +146,7 @@ class _SeparateTransactions:
         return permit.wait_s
 
     def _run_request(self, worker_thread: WorkerThread, cursor: ChunkCursor, number: int) -> bool:
-        """Run one request, and return whether it was told to try later."""
+        """Run one request, and return whether its outcome may make the job wait or stop."""
         attempt, results = self._attempt, Results()
         started_ms, repeated = attempt.elapsed_ms(), set[int]()
 
@@ -176,7 +180,9 @@ class _SeparateTransactions:
             attempt.governor.request_done()
         else:
             attempt.governor.request_done()
-        return results.try_later is not None
+        most = self._scope.spec.options.max_failures
+        is_too_many = results.has_failures and most is not None and next(self._failures) > most
+        return is_too_many or results.try_later is not None
 
     def _process_checking_instance(self, unit: UnitOfWork, number: int, record: Any) -> None:
         """Process a request, and fail it if it changes the instance in a way that `after_chunk` would never see."""

@@ -33,7 +33,7 @@ class Throttle:
         self._clear_at = -math.inf
         self._watches: defaultdict[str, LagWatch] = defaultdict(LagWatch)
 
-    def ends(self, attempt: Attempt, thread: WorkerThread) -> bool:
+    def end_if_throttled(self, attempt: Attempt, thread: WorkerThread) -> bool:
         """End the attempt, and return True, if its job must wait or its hook fails."""
         try:
             wait = self._reason(attempt.scope, thread, attempt.order.state, is_waiting=attempt.order.only_asks_throttle)

@@ -23,7 +23,7 @@ class Window:
         self._began_s: dict[int, float] = {}
         self._ended: set[int] = set()
         self._left_out: set[int] = set()
-        self._holding: set[int] = set()  # No request begins until the service has heard of these.
+        self._awaiting_report: set[int] = set()  # No request begins until the service has heard of these.
         self._expects_chunk, self._reported_s = True, time.monotonic()
         self._lock = threading.RLock()
         self._may_begin, self._may_report = threading.Condition(self._lock), threading.Condition(self._lock)
@@ -48,7 +48,7 @@ class Window:
     def wait_for_request(self) -> bool:
         """Return True once a request may begin, or False if there will be no more."""
         with self._lock:
-            while self._slides and not self.is_closed and (self._holding or not self._waiting):
+            while self._slides and not self.is_closed and (self._awaiting_report or not self._waiting):
                 self._may_begin.wait()
             return bool(self._waiting) and not self.is_closed
 
@@ -61,15 +61,15 @@ class Window:
             self._wake_reporter()
             return cursor, number
 
-    def end(self, number: int, *, holds: bool) -> None:
-        """Note that a request is over. If it `holds`, the service must hear of it before another begins."""
+    def end(self, number: int, *, must_report: bool) -> None:
+        """Note that a request is over. With `must_report`, the service must hear of it before another begins."""
         with self._lock:
             del self._began_s[number]
             self._ended.add(number)
-            if holds and not self._slides:
+            if must_report and not self._slides:
                 self.close()
-            elif holds:
-                self._holding.add(number)
+            elif must_report:
+                self._awaiting_report.add(number)
             self._wake_reporter()
 
     def abandon(self, number: int | None) -> None:
@@ -81,7 +81,7 @@ class Window:
     # The thread that reports calls the rest.
 
     @property
-    def is_low(self) -> bool:
+    def needs_chunk(self) -> bool:
         return len(self._waiting) < self._width and not self.is_closed
 
     def wait_until_report_is_due(self) -> bool:
@@ -91,7 +91,7 @@ class Window:
                 if self._is_over():
                     return False
                 left_s = self._reported_s + _REPORT_EVERY_S - time.monotonic()
-                if left_s <= 0 and self._ended:
+                if left_s <= 0 and (self._ended or not self.is_closed):
                     break
                 self._may_report.wait(left_s if left_s > 0 else None)
             return True
@@ -104,24 +104,31 @@ class Window:
         with self._lock:
             return [*self._began_s, *(number for _, number in self._waiting)]
 
-    def take_ended(self, but: Iterable[int]) -> set[int]:
+    def take_ended(self, excluding: Iterable[int]) -> set[int]:
         """Return the requests to report now. Those that are left out are offered again the next time."""
         with self._lock:
             ended, self._ended = self._ended | self._left_out, set()
-            self._left_out = ended.intersection(but)
+            self._left_out = ended.intersection(excluding)
             return ended - self._left_out
 
-    def go_on(self, chunk: ChunkCursor | None) -> None:
+    def take_unbegun(self) -> list[int]:
+        """Return the requests that will never begin because the window has closed."""
+        with self._lock:
+            return [self._waiting.popleft()[1] for _ in range(len(self._waiting) if self.is_closed else 0)]
+
+    def resume(self, chunk: ChunkCursor | None, *, has_asked: bool) -> None:
         """Let requests begin again after a report, and add the chunk that the service has answered with."""
         with self._lock:
-            self._holding &= self._ended
-            self._expects_chunk, self._reported_s = chunk is not None or not self.is_low, time.monotonic()
+            self._awaiting_report &= self._ended
+            self._expects_chunk, self._reported_s = chunk is not None or not has_asked, time.monotonic()
             if chunk:
                 self.add(chunk)
             self._may_begin.notify_all()
 
     def _is_urgent(self) -> bool:
-        return not self.is_closed and (bool(self._holding) or (self.is_low and self._expects_chunk))
+        if self.is_closed:
+            return self.is_busy and bool(self._waiting)
+        return bool(self._awaiting_report) or (self.needs_chunk and self._expects_chunk)
 
     def _is_over(self) -> bool:
         return not self.is_busy and (self.is_closed or not self._waiting)

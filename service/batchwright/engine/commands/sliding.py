@@ -5,7 +5,7 @@ from datetime import datetime
 from batchwright.engine.commands.reports import AboutAttempt, StaleAttempt
 from batchwright.engine.scheduler.admission import enforce_time_limits
 from batchwright.engine.scheduler.chunks import left_before_approval, next_chunk
-from batchwright.engine.scheduler.dispatch import is_ready, may_keep_slot
+from batchwright.engine.scheduler.dispatch import is_held_up, is_ready, may_keep_slot
 from batchwright.engine.state import State
 from batchwright_events import bodies as e
 from batchwright_events import spans
@@ -22,11 +22,11 @@ class ExtendAttempt(AboutAttempt):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job, attempt = self.find(state)
         is_out_of_time = any(draft.job == job.id for draft in enforce_time_limits(state, now))
-        if is_out_of_time or not may_keep_slot(state, job, now):
+        if is_out_of_time or not may_keep_slot(state, job, attempt, now):
             raise StaleAttempt(f"The attempt {self.attempt} must end.")
         thread = state.rows.get(THREADS, job.id, attempt.thread or 0)
         has_chunk = thread.pending > thread.in_chunk and is_ready(thread, now) and left_before_approval(state, job) > 0
-        if not (self.wants_chunk and has_chunk and _has_room(job, thread, attempt)):
+        if not (self.wants_chunk and has_chunk and _has_room(job, thread, attempt)) or is_held_up(state, job):
             return []
         body = next_chunk(state, job, thread, now)
         if isinstance(body, e.AttemptStarted):

@@ -9,7 +9,7 @@ from batchwright.engine.waiting import current_backoff
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.statuses import ENDED, Kind, Phase, Status
-from batchwright_projections.folds.job_row import Job
+from batchwright_projections.folds.job_row import Attempt, Job
 from batchwright_projections.folds.threads import THREADS, Thread
 
 _MAX_QUEUEABLES_HOLDING = 500  # With this many Queueables Holding, the jobs that enqueue more of them wait.
@@ -26,15 +26,23 @@ def dispatch(state: State, jobs: list[Job], now: datetime) -> list[Draft]:
     return []
 
 
-def may_keep_slot(state: State, job: Job, now: datetime) -> bool:
-    """Return whether a running attempt may begin more requests: its job could, and no other has a better claim."""
-    if state.draining or job.is_probing or current_backoff(job, now):
-        return False
-    if not _may_run_threads(job) or _is_held_up(state, job):
+def may_keep_slot(state: State, job: Job, attempt: Attempt, now: datetime) -> bool:
+    """Return whether a sliding attempt may begin more requests: its job could, and no other job needs its slot."""
+    if state.draining or job.is_probing or current_backoff(job, now) or not _may_run_threads(job):
         return False
     jobs = state.jobs(list(dict.fromkeys(state.queue.active + state.queue.stopping)))
-    has_free_slot = sum(each.running for each in jobs) < state.policy.slots
-    return has_free_slot or not any(each.running < job.running and _next_work(state, each, now) for each in jobs)
+    if sum(each.running for each in jobs) < state.policy.slots:
+        return True
+    # One attempt gives way at a time: the oldest, of the job that has the most.
+    claims = [
+        (each.running, -other.position)
+        for each in jobs
+        for other in each.attempts.values()
+        if other.open_chunks is not None and not other.lost
+    ]
+    if any(claim > (job.running, -attempt.position) for claim in claims):
+        return True
+    return not any(each.running < job.running and _next_work(state, each, now) for each in jobs)
 
 
 def hook_pending(job: Job, hook: Phase, thread: Thread | None = None) -> bool:
@@ -81,7 +89,8 @@ def next_due(thread: Thread) -> datetime | None:
 def _next_work(state: State, job: Job, now: datetime) -> e.Body | None:
     """Decide what the job would run in a free slot: a step of its own, or else a thread's hook or chunk."""
     max_attempts_at_once = 1 if job.is_probing else job.options.threads
-    if len(job.attempts) >= max_attempts_at_once:
+    # A sliding attempt may have a slow request, so on_error does not wait for it to end.
+    if len(job.attempts) >= max_attempts_at_once + bool(job.failures.unreported and job.options.concurrency > 1):
         return None
     if (wait := current_backoff(job, now)) and (wait.reason == "locked" or not job.stop.requested):
         return None
@@ -122,7 +131,7 @@ def _next_step(job: Job) -> Phase | None:
 
 def _next_thread(state: State, job: Job, now: datetime) -> Thread | None:
     """Choose the idle thread that has waited longest, among the first `options.threads` threads that have work."""
-    if _is_held_up(state, job):
+    if is_held_up(state, job):
         return None
     threads = state.rows.many(THREADS, job.id, job.threads.open).values()
     working = [thread for thread in threads if thread.attempt or is_ready(thread, now)][: job.options.threads]
@@ -131,7 +140,7 @@ def _next_thread(state: State, job: Job, now: datetime) -> Thread | None:
     return min((thread for thread in working if not thread.attempt), key=lambda thread: thread.served_at, default=None)
 
 
-def _is_held_up(state: State, job: Job) -> bool:
+def is_held_up(state: State, job: Job) -> bool:
     """Neither failures nor Queueables may pile up faster than on_error and the slots can take them."""
     enqueues = job.output.usage.get("queueables") and job.spec.kind is not Kind.QUEUEABLE
     return bool(job.failures.unreported or (enqueues and _queueables_pile_up(state)))
