@@ -162,3 +162,16 @@ def test_a_missing_table_in_retry_on_postpones_only_the_requests_that_meet_it(lo
     sqlite.execute("CREATE TABLE later AS SELECT 1 AS id, 0 AS done")
     assert service.client.wait(id).outcome == "Success"
     assert sqlite.column("SELECT done FROM item UNION ALL SELECT done FROM later") == [29, 71]
+
+
+def test_a_commit_in_doubt_is_settled_though_the_throttle_hook_fails_too(local, postgres):
+    postgres.with_items(1).execute(
+        "CREATE SEQUENCE commits",
+        "CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS "
+        "$$ BEGIN IF nextval('commits') = 1 THEN PERFORM pg_sleep(30); END IF; RETURN NULL; END $$",
+        "CREATE CONSTRAINT TRIGGER linger AFTER UPDATE ON item INITIALLY DEFERRED "
+        "FOR EACH ROW EXECUTE FUNCTION linger()",
+    )
+    service = local(jobs=[sliding.__file__], db=postgres)
+    job = service.run("LosesItsConnections", records=[1], concurrency=2)
+    assert (service.event_types(job.id).count("attempt.lost"), written(postgres)) == (1, [(1, 1)])
