@@ -60,13 +60,10 @@ class WaitsForTable(RequestJob):
         ctx.db.execute(f"UPDATE {'item' if request.number < 30 else 'later'} SET done = done + 1 WHERE id = 1")
 
 
-class LosesItsConnections(RequestJob):
-    """While a commit waits for its answer, the throttle hook ends that connection and then its own."""
-
+class AsksBeforeChunks(RequestJob):
     def throttle(self, ctx):
-        sleeping = "pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
-        if ctx.db.query(f"SELECT pg_terminate_backend(pid) FROM {sleeping}"):
-            ctx.db.query("SELECT pg_terminate_backend(pg_backend_pid())")
+        ctx.db.query("SELECT 1")
+        ctx.db.query("SELECT 'busy?'")
 
     def process(self, ctx, request):
         ctx.db.execute("UPDATE item SET done = done + 1 WHERE id = :id", {"id": request.input})

@@ -14,6 +14,7 @@ from batchwright.testing import run
 from tests.support import sliding
 from tests.support.gate import hold
 from tests.support.org import Org
+from tests.support.proxy import Proxy
 
 ITEMS = range(1, 101)
 OPTIONS = {"records": ITEMS, "concurrency": 4, "batch_size": 10}
@@ -164,14 +165,28 @@ def test_a_missing_table_in_retry_on_postpones_only_the_requests_that_meet_it(lo
     assert sqlite.column("SELECT done FROM item UNION ALL SELECT done FROM later") == [29, 71]
 
 
-def test_a_commit_in_doubt_is_settled_though_the_throttle_hook_fails_too(local, postgres):
-    postgres.with_items(1).execute(
-        "CREATE SEQUENCE commits",
-        "CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS "
-        "$$ BEGIN IF nextval('commits') = 1 THEN PERFORM pg_sleep(30); END IF; RETURN NULL; END $$",
-        "CREATE CONSTRAINT TRIGGER linger AFTER UPDATE ON item INITIALLY DEFERRED "
-        "FOR EACH ROW EXECUTE FUNCTION linger()",
-    )
-    service = local(jobs=[sliding.__file__], db=postgres)
-    job = service.run("LosesItsConnections", records=[1], concurrency=2)
+def test_a_commit_in_doubt_is_settled_though_the_throttle_hook_fails_too(local, postgres, postgres_server):
+    is_committing, is_cut = threading.Event(), threading.Event()
+
+    def cut_both(data):
+        if b"INSERT INTO" in data and b"COMMIT" in data and not is_cut.is_set():
+            is_committing.set()
+            is_cut.wait(30)
+            raise ConnectionError
+        if b"busy?" in data and is_committing.is_set() and not is_cut.is_set():
+            is_cut.set()
+            raise ConnectionError
+
+    with closing(Proxy(postgres_server, swallows=cut_both)) as proxy:
+        service = local(jobs=[sliding.__file__], db=proxy.before(postgres.with_items(1)))
+        job = service.run("AsksBeforeChunks", records=[1], concurrency=2)
     assert (service.event_types(job.id).count("attempt.lost"), written(postgres)) == (1, [(1, 1)])
+
+
+def test_a_last_record_that_always_gets_503_shows_the_way_to_end_the_job(local, sqlite, web):
+    web.answer = lambda call: (503, "")
+    service = local(jobs=[sliding.__file__], db=sqlite.with_items(1))
+    id = service.client.submit("Pay", {"url": web.url}, records=[1]).id
+    assert "max_try_later" in service.until(id, lambda view: view.waiting_for).waiting_for.detail
+    service.client.change(id, max_try_later=1)
+    assert service.client.wait(id).failed == 1
