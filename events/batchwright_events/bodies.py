@@ -440,11 +440,48 @@ class ScheduleCreated(Body):
     overlap: bool
     spec: Spec
     next_at: datetime | None
-    pages: list[Page] = []
+    pages: list[Page] = []  # Only format 1 has the schedule's records here, where they cannot be erased.
+
+
+class ScheduleChanged(Body):
+    """A schedule got these times and this submission."""
+
+    TYPE = "schedule.changed"
+    name: str
+    cron: str
+    timezone: str
+    missed: MissedPolicy
+    overlap: bool
+    spec: Spec
+    next_at: datetime | None
+
+
+class ScheduleRecordsStored(Body):
+    """The payload has the pages of records that a schedule gives its jobs. The payload at `erases` had the last."""
+
+    TYPE = "schedule.records_stored"
+    name: str
+    count: int
+    erases: int | None = None
+
+
+class SchedulePaused(Body):
+    """A schedule submits no job by itself until it is resumed."""
+
+    TYPE = "schedule.paused"
+    name: str
+
+
+class ScheduleResumed(Body):
+    """A paused schedule goes on from `next_at`. It does not make up for the times in between."""
+
+    TYPE = "schedule.resumed"
+    name: str
+    next_at: datetime | None
 
 
 class ScheduleFired(Body):
-    """A schedule submitted a job for the time `due`."""
+    """A schedule submitted a job for the time `due`, or because a user asked it to at that time."""
 
     TYPE = "schedule.fired"
     name: str
@@ -460,7 +497,7 @@ class ScheduleSkipped(Body):
     name: str
     due: datetime
     count: int
-    reason: Literal["missed", "overlap"]
+    reason: Literal["missed", "overlap", "damaged"]
     next_at: datetime | None
 
 
@@ -469,6 +506,7 @@ class ScheduleDeleted(Body):
 
     TYPE = "schedule.deleted"
     name: str
+    erases: int | None = None  # The payload at this position had its records.
 
 
 class PayloadsErased(Body):
@@ -506,3 +544,11 @@ class TokenRevoked(Body):
 
     TYPE = "token.revoked"
     name: str
+
+
+class SessionEnded(Body):
+    """A browser signed out. Its cookie, which has this digest, would have been valid until `expires_at`."""
+
+    TYPE = "session.ended"
+    digest: str
+    expires_at: datetime

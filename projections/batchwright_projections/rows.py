@@ -42,6 +42,11 @@ class NotLoaded(Exception):
         self.table, self.scope, self.numbers = table, scope, numbers
 
 
+class _PayloadNotLoaded(Exception):
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
 class Rows:
     """A cache of a store's rows that tracks which have changed. Without a store, all rows live in memory."""
 
@@ -50,6 +55,7 @@ class Rows:
         self._recent: dict[RowKey, Any] = {}
         self._older: dict[RowKey, Any] = {}
         self._changed: set[RowKey] = set()
+        self._payloads: dict[int, bytes | None] = {}
         self.pending = Commit()  # Collects what the next commit holds besides changed rows.
 
     def find(self, table: Table[T], scope: str = "", number: int = 0) -> T | None:
@@ -82,6 +88,12 @@ class Rows:
             return {number: self.get(table, scope, number) for number in numbers}
         except NotLoaded:
             raise NotLoaded(table, scope, numbers) from None
+
+    def payload(self, position: int) -> bytes | None:
+        """Return a payload, or None if it is gone. This is for decisions: a fold must work without payloads."""
+        if position not in self._payloads:
+            raise _PayloadNotLoaded(position)
+        return self._payloads[position]
 
     def edit(self, table: Table[T], scope: str = "", number: int = 0) -> T:
         """Return a row that the caller will change in place, and mark it to be written."""
@@ -118,6 +130,10 @@ class Rows:
                 return function(*args, **kwargs)
             except NotLoaded as missing:
                 await self._fetch(missing)
+            except _PayloadNotLoaded as missing:
+                assert self._store is not None
+                uncommitted = dict(self.pending.payloads).get(missing.position)
+                self._payloads[missing.position] = uncommitted or await self._store.payload(missing.position)
 
     def flush(self) -> Commit:
         """Return the changes since the last flush as a commit, and start collecting anew."""
@@ -130,6 +146,7 @@ class Rows:
 
     def forget_unused(self) -> None:
         """Evict rows that have not been used lately, to bound memory. The store must already have every change."""
+        self._payloads.clear()
         if self._store is not None and len(self._recent) > _CACHED_ROWS:
             self._older, self._recent = self._recent, {}
 

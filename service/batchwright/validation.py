@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 from msgspec import inspect
@@ -58,6 +58,8 @@ def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
+        for known in (each for each in available_timezones() if each.lower() == name.strip().replace(" ", "_").lower()):
+            return ZoneInfo(known)
         raise Invalid(f"There is no time zone {name[:100]!r}. Use a name such as Europe/Oslo or UTC.") from None
 
 

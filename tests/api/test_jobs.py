@@ -115,3 +115,18 @@ def test_history_tells_each_step_and_sums_up_chunks(service, client):
     ]  # fmt: skip
     assert any("3 chunks ended: 9 succeeded" in text for text in texts)
     assert len(list(client.history(id, chunks=True))) == len(service.event_types(id))
+
+
+def test_a_jobs_file_that_cannot_be_loaded_is_named(local, tmp_path):
+    (jobs := tmp_path / "jobs.py").write_text("from tests.support.jobs import Wait")
+    service = local(jobs=[str(jobs)])
+    jobs.write_text("def (")
+    [problem] = service.http.get("/v1/job-classes").json()["problems"]
+    assert ("jobs.py" in problem, "SyntaxError" in problem) == (True, True)
+
+
+def test_every_list_takes_a_limit(service):
+    id = service.run("Echo", records=["fail", "missing"]).id
+    lists = ["jobs", "queue", "schedules", "tokens", "job-classes", "events"]
+    lists += [f"jobs/{id}/{name}" for name in ("errors", "threads", "attempts", "history", "requests/1/history")]
+    assert [path for path in lists if len(service.http.get(f"/v1/{path}?limit=1").json()["items"]) > 1] == []

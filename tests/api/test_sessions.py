@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 
 import httpx2
@@ -45,3 +46,17 @@ def test_a_session_ends_with_its_token_or_after_twelve_hours(service, client, br
 def test_a_sign_in_link_works_once(service, browser):
     code = service.access.sign_in_link(service.url).rpartition("/")[2]
     assert [browser.post("/session", json={"token": code}, headers=OURS).status_code for _ in range(2)] == [204, 401]
+
+
+def test_signing_out_ends_that_session_on_every_instance_and_closes_its_streams(local, postgres, tmp_path):
+    leader, follower = (local(ledger=postgres.url, folder=tmp_path / name) for name in "ab")
+    host = {"Host": "batch.example", **OURS}
+    signed_in = (httpx2.post(f"{leader.url}/session", json={"token": TOKEN}, headers=host) for _ in range(2))
+    ended, other = ({"Cookie": each.headers["set-cookie"].partition(";")[0], **host} for each in signed_in)
+    with httpx2.stream("GET", f"{leader.url}/v1/changes", headers=ended) as stream:
+        assert httpx2.delete(f"{follower.url}/session", headers=ended).status_code == 204
+        with suppress(httpx2.RemoteProtocolError):
+            stream.read()
+    for url in (leader.url, follower.url):
+        assert [httpx2.get(f"{url}/v1/head", headers=each).status_code for each in (ended, other)] == [401, 200]
+    assert httpx2.post(f"{follower.url}/v1/jobs", json={"job": "Wait"}, headers=ended).status_code == 401

@@ -36,3 +36,22 @@ def test_a_restored_job_waits_until_someone_accepts_that_chunks_may_repeat(local
     with pytest.raises(Refusal, match="allow_repeats"):
         client.resume(new)
     assert client.wait(client.resume(running, allow_repeats=True).id).succeeded == 30
+
+
+def test_a_stream_is_told_that_its_positions_have_been_used_again(local, tmp_path):
+    live = local()
+    live.run("Wait")
+    command("backup", "monday.ledger", cwd=tmp_path)
+    live.run("Wait")
+    following = live.client.follow(job="JOB-000002")
+    seen = next(event for event in following if event.data.get("status") == "Completed")
+    live.stop()
+    command("restore", "monday.ledger", "--data-dir", "restored", cwd=tmp_path)
+    live.start(data_dir=str(tmp_path / "restored"))
+    live.run("Wait")
+    live.run("Wait")
+    with pytest.raises(Refusal, match="restored from a backup"):
+        next(following)
+    assert next(live.client.follow(after=seen.position)).type == "ledger.restored"
+    [now, after_it] = list(live.client.events(after=seen.position - 1))[:2]
+    assert next(live.client.follow(after=now.position, hash=now.hash)) == after_it

@@ -27,6 +27,12 @@ def test_commands_find_the_service_that_owns_the_folder(process, tmp_path, gate)
         "02:30:00 Europe/Oslo"
         in cli("schedule", "create", "n", "30 2 * * *", "Wait", "--timezone", "Europe/Oslo").stdout
     )
+    assert "paused" in cli("schedule", "pause", "n").stdout
+    changed = cli("schedule", "change", "n", "--cron", "@weekly", "-p", "gate=0", "--threads", 2).stdout
+    assert ("@weekly" in changed, "threads 2" in changed) == (True, True)
+    assert cli("schedule", "run", "n", "--wait").returncode == 0
+    assert "Success" in cli("schedule", "resume", "n").stdout
+    assert json.loads(cli("clone", 4, "--dry-run", "--wait", "--json").stdout)["dry_run"]
     cli("schedule", "delete", "n")
     assert service.client.schedules() == []
 

@@ -78,3 +78,11 @@ def test_any_expression_is_refused_or_gives_rising_times(fields, zone):
         assert "cannot be read" in refusal.detail
     else:
         assert found == sorted(set(found))
+
+
+@pytest.mark.parametrize(
+    ("expression", "days"),
+    [("@daily", [2, 3, 4]), ("@Weekly", [7, 14, 21]), ("0 0 * * sat-sun", [6, 7, 13]), ("0 0 * * 3,6-1", [3, 6, 7])],
+)
+def test_names_and_ranges_that_pass_the_end_of_the_week(expression, days):
+    assert times(expression, "2026-06-01T12:00Z", 3) == [f"2026-06-{day:02} 00:00" for day in days]

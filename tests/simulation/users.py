@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from batchwright.engine.commands import controls
-from batchwright.engine.commands.schedules import CreateSchedule, DeleteSchedule
+from batchwright.engine.commands import controls, schedules
+from batchwright.engine.commands.options import ChangeOptions
 from batchwright.engine.commands.submissions import Start, Submit
 from batchwright.protocol.submission import NewJob
 from batchwright_events.options import Fixed, Options, Until, Window
@@ -29,20 +29,32 @@ class Users:
             *[controls.Retry(id, isolate=pick([None, True]), batch_size=pick([None, 2]), finish=pick([False, True]))]
             * 2,
             controls.Move(id, pick(["front", "end"])),
-            controls.ChangeOptions(id, {"threads": pick([1, 2, 5])}),
-            controls.ChangeOptions(id, {"time_limit": self._time_limit()}),
+            ChangeOptions(id, {"threads": pick([1, 2, 5])}),
+            ChangeOptions(id, {"time_limit": self._time_limit()}),
+            ChangeOptions(id, {"scheduled_at": pick([None, world.at + timedelta(seconds=20)])}),
+            ChangeOptions(id, {"after": pick([None, *world.ids[-3:]])}),
             Start(id),
         ]
+        if self._schedules and self._chance.random() < 0.15:
+            name = pick(self._schedules)
+            commands = [
+                schedules.PauseSchedule(name),
+                schedules.ResumeSchedule(name),
+                schedules.RunSchedule(name),
+                schedules.ChangeSchedule(name, {"cron": "@hourly"}, pick([None, self.new_job()])),
+            ]
         if len(self._schedules) < 2 and self._chance.random() < 0.1:
             self._schedules.append(name := f"schedule {len(self._schedules)}")
             cron, missed = pick([("0 * * * *", "skip"), ("*/5 * * * *", "latest"), ("30 2 * * *", "all")])
-            commands = [CreateSchedule(name, cron, "Europe/Oslo", missed, pick([False, True]), self.new_job())]
+            commands = [
+                schedules.CreateSchedule(name, cron, "Europe/Oslo", missed, pick([False, True]), self.new_job())
+            ]
         return world.send(pick(commands), "user")
 
     def unblock_jobs(self):
         """Send the commands without which some job would never end, and return whether there were any."""
         world = self._world
-        commands = [DeleteSchedule(name) for name in self._schedules]
+        commands = [schedules.DeleteSchedule(name) for name in self._schedules]
         self._schedules = []
         for job in map(world.job, world.ids):
             if job.status == "New":

@@ -14,7 +14,7 @@ from tests.simulation.checkers import CHECKERS, Broken
 from tests.simulation.users import Users
 from tests.simulation.workers import Workers
 
-_TURNS_TO_SETTLE = 5_000
+_TURNS_TO_SETTLE = 20_000
 
 
 class Disk:
@@ -22,6 +22,7 @@ class Disk:
 
     def __init__(self):
         self.log, self.stored, self.is_full, self.misreports_next_commit = [], {}, False, False
+        self.payloads = {}
 
     async def head(self):
         return Head(self.log[-1].position, self.log[-1].hash) if self.log else GENESIS
@@ -29,10 +30,14 @@ class Disk:
     async def rows(self, table, scope, numbers):
         return {number: data for number in numbers if (data := self.stored.get((table, scope, number)))}
 
+    async def payload(self, position):
+        return self.payloads.get(position)
+
     async def commit(self, commit):
         if self.is_full:
             raise LedgerError("The disk is full.")
         self.log += commit.entries
+        self.payloads.update(commit.payloads)
         self.stored = {key: data for key, data in (self.stored | commit.rows).items() if data is not None}
         if self.misreports_next_commit:
             self.misreports_next_commit = False

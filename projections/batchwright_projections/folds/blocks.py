@@ -74,6 +74,7 @@ class ErrorGroup(Struct):
     count: int = 0
     example_at: int = 0  # The event at this position has an example of the failure.
     example_cause: str = ""
+    blocks: Spans = []  # These blocks hold its requests.
 
 
 class JobErrors(Struct):
@@ -190,6 +191,10 @@ class _BlockEdit:
             request.group, request.tries, request.waiting = None, 0, True
             if forget:
                 self._forget(request)
+        for index, block in self.blocks.items():
+            left = {request.group for request in block.states.values()}
+            for emptied in (group for place, group in enumerate(groups) if place not in left):
+                spans.discard(emptied.blocks, index)
         self.record_event()
         self._update_block_lists()
 
@@ -237,6 +242,7 @@ class _BlockEdit:
                 group.example_at, group.example_cause = self.position, failure.cause
             request.group = index
             group.count += 1
+            spans.add(group.blocks, block_of(number))
 
     def _change_statuses(self, numbers: Spans, expected: str, letters: str) -> None:
         """Give the requests their new status `letters`.

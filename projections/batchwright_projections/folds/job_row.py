@@ -70,6 +70,7 @@ class Run(Struct, omit_defaults=True):
 
     number: int = 1
     began_at: datetime | None = None
+    active_s: float = 0
     succeeded: int = 0
     failed: int = 0
     steps_done: list[Phase] = []
@@ -127,6 +128,8 @@ class Progress(Struct, omit_defaults=True):
     chunks_ahead: int = 0  # The threads that have started have this many chunks left.
     pace: list[tuple[datetime, int]] = []  # Each sample is a recent time and the requests done by then.
     rate: float | None = None  # The rate is in requests per second.
+    active_s: float = 0  # The job has been at work for this long, in all its runs, up to `counted_to`.
+    counted_to: datetime | None = None
     auto_size: int = DEFAULT_BATCH_SIZE
     fixed_ms: float = 0
     shrinks: list[tuple[int, float]] = []  # The latest shrinks in a row followed chunks of this size and time.

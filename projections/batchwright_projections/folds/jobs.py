@@ -1,18 +1,19 @@
 """The fold of the events that concern a job as a whole."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import structs
 
 from batchwright_events import bodies as e
 from batchwright_events.event import Event
-from batchwright_events.statuses import ACTIVE, ENDED, Status
+from batchwright_events.statuses import ACTIVE, ENDED, Loss, Status
 from batchwright_events.types import DryRunTotals
 from batchwright_projections.folds.job_row import JOBS, CircuitBreaker, Counts, Job, Run, Throttle
 from batchwright_projections.rows import Rows
 
 _TIMELINE_HEAD, _TIMELINE_TAIL = 10, 90  # A long timeline keeps only this many of its first and last entries.
 _UNDELIVERED_WARNINGS = 10
+_LONGEST_PACING = timedelta(seconds=6)  # For a longer wait, a job goes back to Scheduled.
 
 
 def new_job(id: str, body: e.JobSubmitted, actor: str, at: datetime) -> Job:
@@ -35,6 +36,7 @@ def fold_job(rows: Rows, event: Event) -> None:
         rows.put(JOBS, event.job, 0, new_job(event.job, event.body, event.actor, event.at))
     job = rows.edit(JOBS, event.job)
     job.position = event.position
+    _count_time(job, event)
     match event.body:
         case e.JobSubmitted():
             job.first_position = job.allowed_at = event.position
@@ -127,6 +129,21 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.records.sampled_from, job.records.layouts = prepared.sampled_from or 0, prepared.layouts
 
 
+def _count_time(job: Job, event: Event) -> None:
+    """Count the time since the job's last event if the job was at work, and else keep that time out of its rate."""
+    progress = job.progress
+    gap, progress.counted_to = event.at - (progress.counted_to or event.at), event.at
+    if not gap or job.status not in ACTIVE:
+        return
+    was_down = isinstance(event.body, e.AttemptLost) and event.body.loss is Loss.RESTART
+    is_pacing = job.backoff.wait is not None and job.backoff.wait.reason in ("rest", "rate_limit")
+    if gap > timedelta() and ((job.running and not was_down) or (is_pacing and gap <= _LONGEST_PACING)):
+        progress.active_s += gap.total_seconds()
+        job.run.active_s += gap.total_seconds()
+    else:
+        progress.pace = [(at + gap, done) for at, done in progress.pace]
+
+
 def _end_message(job: Job, ended: e.MessageEnded) -> None:
     output, warning = job.output, f"One of its {ended.KIND}s was not sent. {ended.error}"
     output.unsent_messages -= 1
@@ -153,7 +170,7 @@ def _change_status(job: Job, change: e.StatusChanged, at: datetime) -> None:
         job.started_at = job.started_at or at
         job.run.began_at = job.run.began_at or at
     job.progress.pace = [(at, job.counts.done)] if status is Status.PROCESSING else []
-    if status in ENDED and job.run.began_at and at > job.run.began_at:
-        job.progress.rate = (job.run.succeeded + job.run.failed) / (at - job.run.began_at).total_seconds()
+    if status in ENDED and job.run.active_s:
+        job.progress.rate = (job.run.succeeded + job.run.failed) / job.run.active_s
     elif status not in ACTIVE:
         job.progress.rate = None

@@ -43,7 +43,11 @@ PRUNING = Table("pruning", LastPruning, blank=LastPruning)
 
 
 def fold_pruning(rows: Rows, event: Event) -> None:
-    if not isinstance(body := event.body, e.LedgerPruned):
+    # A replay folds no schedule before its checkpoint, so this erasure must follow from the event alone.
+    if isinstance(body := event.body, e.ScheduleRecordsStored | e.ScheduleDeleted) and body.erases:
+        rows.erase_payloads(None, body.erases, body.erases)
+        rows.pending.is_pruning = True
+    if not isinstance(body, e.LedgerPruned):
         return
     previous, jobs = rows.get(PRUNING), [rows.find(JOBS, id) for id in body.jobs]
     for job in filter(None, jobs):  # A replay finds none of these jobs, since their events are erased.

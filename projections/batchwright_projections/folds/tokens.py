@@ -1,4 +1,4 @@
-"""The named tokens that have been created and not revoked."""
+"""The named tokens that have been created and not revoked, and the browser sessions that have been ended."""
 
 from datetime import datetime
 
@@ -19,6 +19,7 @@ class TokenView(Struct):
 
 class Tokens(Struct):
     by_digest: dict[str, TokenView] = {}
+    ended_sessions: dict[str, datetime] = {}  # Each is kept, by its digest, until it would have expired.
 
 
 TOKENS = Table("tokens", Tokens, blank=Tokens)
@@ -31,3 +32,7 @@ def fold_tokens(rows: Rows, event: Event) -> None:
         case e.TokenRevoked(name=name):
             tokens = rows.edit(TOKENS)
             tokens.by_digest = {digest: token for digest, token in tokens.by_digest.items() if token.name != name}
+        case e.SessionEnded(digest=digest, expires_at=expires_at):
+            tokens = rows.edit(TOKENS)
+            unexpired = {each: at for each, at in tokens.ended_sessions.items() if at > event.at}
+            tokens.ended_sessions = unexpired | {digest: expires_at}

@@ -1,10 +1,12 @@
 """Attempts as users see them, both running and ended."""
 
+import math
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
 from batchwright_events import bodies as e
+from batchwright_events import spans
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import FAILED, SKIPPED, SUCCEEDED, Loss, Phase
 from batchwright_events.store import Store, walk
@@ -40,6 +42,7 @@ class EndedAttempt(View):
     failed: int
     skipped: int
     loss: Loss | None
+    chunk_size: int  # Its chunks had this many requests, on average.
 
 
 def slots_view(rows: Rows) -> SlotsView:
@@ -65,7 +68,8 @@ async def ended_attempts(store: Store, job: str, after: int, limit: int) -> List
             if isinstance(body := event.body, e.RequestsEnded):
                 succeeded, failed, skipped = map(body.outcomes.statuses.count, (SUCCEEDED, FAILED, SKIPPED))
                 began = event.at - timedelta(milliseconds=body.duration_ms)
-                items.append(
-                    EndedAttempt(event.position, body.thread, began, event.at, succeeded, failed, skipped, body.loss)
-                )
+                reached = spans.without(body.returned, [(body.unreached, 2**63)] if body.unreached else [])
+                size = math.ceil((len(body.outcomes.statuses) + spans.size(reached)) / max(body.chunks, 1))
+                counts = succeeded, failed, skipped
+                items.append(EndedAttempt(event.position, body.thread, began, event.at, *counts, body.loss, size))
     return Listing(items)

@@ -55,13 +55,15 @@ class _RoutineEvents:
         match body := event.body:
             case e.RequestsEnded(outcomes=outcomes) if body.loss is None:
                 last_is_unfinished = bool(body.returned) and body.returned[0][0] != body.unreached
-                self._chunks += body.chunks - 1 if last_is_unfinished else body.chunks
+                self._chunks += body.chunks - 1 if last_is_unfinished or body.goes_on else body.chunks
                 self._succeeded += outcomes.statuses.count(SUCCEEDED)
                 self._failed += outcomes.statuses.count(FAILED)
                 self._skipped += outcomes.statuses.count(SKIPPED)
                 self._counts["times blocked by other transactions"] += body.blocked_by is not None
                 self._rest_ms += body.rest_ms
                 self._error = self._error or _first_error(body)
+            case e.AttemptExtended():
+                self._chunks += 1
             case e.RecordsStored(count=count):
                 self._counts["records stored"] += count
             case e.RequestsReopened(numbers=by_thread):
@@ -127,9 +129,9 @@ def _describe_job_event(body: e.Body) -> str | None:
     match body:
         case e.JobSubmitted(spec=spec):
             source = f", by {origin}" if (origin := body.parent or body.schedule) else ""
-            params = f" with {_short_json(spec.params)}" if spec.params else ""
+            params = f" with {short_json(spec.params)}" if spec.params else ""
             params = f" of {spec.undoes}{params}" if spec.undoes else params
-            return f"submitted {spec.job}{params}{source}; options: {_format_options(spec.options)}"
+            return f"submitted {spec.job}{params}{source}; options: {format_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
             is_resumed = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
@@ -159,7 +161,7 @@ def _describe_job_event(body: e.Body) -> str | None:
         case e.JobMoved(place=place):
             return f"moved it to place {place + 1} in the flex queue"
         case e.OptionsChanged(options=options):
-            return f"changed its options to: {_format_options(options)}"
+            return f"changed its options to: {format_options(options)}"
         case e.PayloadsErased():
             return "erased its records and state"
         case e.RunStarted(run=run):
@@ -167,6 +169,7 @@ def _describe_job_event(body: e.Body) -> str | None:
         case e.RetryRequested(selection=selection):
             which = f"requests {_format_numbers(selection.numbers)}" if selection.numbers else "the failed requests"
             which += f" of type {selection.error_type}" if selection.error_type else ""
+            which += f" with the cause {selection.causes[0]}" if selection.causes else ""
             return f"asked to retry {which}" + (", overwriting later edits" if body.overwrite else "")
         case e.CodeLoaded(run=run, code=code):
             return f"run {run} uses the code {code.fingerprint}"
@@ -215,7 +218,7 @@ def _describe_work_event(body: e.Body) -> str | None:
         case e.StepEnded(phase=phase, failure=failure):
             if failure:
                 return f"{phase} failed with {failure.type}: {failure.message}"
-            result = "" if body.result is None else f", returning {_short_json(body.result)}"
+            result = "" if body.result is None else f", returning {short_json(body.result)}"
             return f"{phase} ran{result}" if body.done else f"{phase} was cut short, and will run again"
         case e.EmailQueued():
             return "queued an email"
@@ -252,16 +255,16 @@ def _format_numbers(numbers: spans.Spans) -> str:
     return ", ".join(shown) + (f" and {spans.size(numbers[8:]):,} more" if len(numbers) > 8 else "")
 
 
-def _format_options(options: Options) -> str:
+def format_options(options: Options) -> str:
     """List the options that differ from their defaults."""
     changed = {
         name: value
         for name, value in msgspec.structs.asdict(options).items()
         if value != _USUAL.get(name, getattr(Options(), name)) and value is not None
     }
-    return ", ".join(f"{name} {_short_json(value)}" for name, value in changed.items()) or "the defaults"
+    return ", ".join(f"{name} {short_json(value)}" for name, value in changed.items()) or "the defaults"
 
 
-def _short_json(value: object) -> str:
+def short_json(value: object) -> str:
     text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
     return text if len(text) <= 200 else f"{text[:200]}…"

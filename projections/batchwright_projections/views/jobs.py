@@ -30,6 +30,8 @@ def job_view(job: Job) -> JobView:
         extended_status=(stop.detail if stop else None) or job.failures.first_error,
         warnings=[*job.output.warnings, *_code_changes(job), *_delivery_problems(job)],
         erased=job.records.is_erased,
+        keyed=job.records.source is not None and not job.spec.undoes,
+        active_s=round(job.progress.active_s, 3),
         records_read=job.records.stored,
         requests=job.records.requests,
         succeeded=counts.succeeded,

@@ -4,11 +4,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime
 
-from batchwright_events import bodies as e
-from batchwright_events.statuses import Phase
 from batchwright_events.store import Store
-from batchwright_events.types import Failure
-from batchwright_projections.folds.blocks import JOB_ERRORS
 from batchwright_projections.folds.indexes import ALL_JOBS, JOB_INDEX, index_scope
 from batchwright_projections.folds.job_row import JOBS, Job
 from batchwright_projections.folds.queue import QUEUE
@@ -16,6 +12,7 @@ from batchwright_projections.folds.threads import THREADS
 from batchwright_projections.job_ids import job_id
 from batchwright_projections.lookup import Missing, find_job
 from batchwright_projections.rows import Rows, T, Table
+from batchwright_projections.views.errors import errors_of
 from batchwright_projections.views.jobs import job_view, thread_view
 from batchwright_projections.views.requests import RequestFilter, Requests
 from batchwright_projections.views.statistics import StatisticsView, statistics_view
@@ -100,29 +97,7 @@ class Reader:
         return Listing(items)
 
     async def errors(self, id: str) -> Listing[ErrorView]:
-        """Return a job's current errors: the failed steps of this run, then the error groups, largest first."""
-        job = await self.job(id)
-        groups = [group for group in (await self.row(JOB_ERRORS, id)).groups if group.count]
-        positions = [*job.run.failed_steps, *(group.example_at for group in groups)]
-        bodies = {entry.position: entry.event().body for entry in await self.store.entries_at(positions)}
-        items = [
-            _error_view(body.failure, body.failure.type, 1, body.phase)
-            for body in bodies.values()
-            if isinstance(body, e.StepEnded) and body.failure
-        ]
-        for group in sorted(groups, key=lambda group: -group.count):
-            if isinstance(body := bodies.get(group.example_at), e.RequestsEnded):
-                failure = next(failure for failure in body.outcomes.failures if failure.cause == group.example_cause)
-                items.append(_error_view(failure, group.type, group.count, Phase.CHUNK))
-        return Listing(items)
+        return Listing(await errors_of(self.store, self.rows, await self.job(id)))
 
     async def statistics(self, now: datetime, minutes: int) -> StatisticsView:
         return await self.rows.resolve(statistics_view, self.rows, now, minutes)
-
-
-def _error_view(failure: Failure, error_type: str, count: int, phase: Phase) -> ErrorView:
-    example = failure.numbers[0][0] if failure.numbers else None
-    message, traceback = failure.message, failure.traceback
-    return ErrorView(
-        error_type=error_type, count=count, message=message, example=example, phase=phase, traceback=traceback
-    )

@@ -22,6 +22,7 @@ from batchwright_events.store import Store
 from batchwright_events.types import Change
 from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, Block, block_of
 from batchwright_projections.folds.job_row import Job
+from batchwright_projections.lookup import Missing
 from batchwright_projections.rows import Rows
 from batchwright_projections.views.request_history import apply_to_view, histories_of
 from batchwright_projections.views.types import RequestEvent, RequestView
@@ -34,6 +35,13 @@ class RequestFilter(Struct):
     key: str | None = None
     repeated: bool | None = None
     search: str | None = None
+    cause: str | None = None
+
+    @property
+    def searched_number(self) -> int | None:
+        """The request that a search such as "#1,000" names."""
+        found = re.fullmatch(r"\s*#\s*(\d[\d,. ]{0,20})", self.search or "")
+        return int(re.sub(r"\D", "", found[1])) if found else None
 
 
 class _PageRequests(NamedTuple):
@@ -111,7 +119,7 @@ class Requests:
                 self.examined_up_to, self.blocks_examined = (index + 1) * BLOCK_SIZE, self.blocks_examined + 1
                 if len(batch.numbers) >= at_once or index == window[-1] or wanted.search:
                     views = await self._views(batch) if batch.numbers else []
-                    yield [view for view in views if _mentions(view, wanted.search)] if wanted.search else views
+                    yield [view for view in views if _matches(view, wanted)] if wanted.search else views
                     batch = _Batch()
             self._rows.forget_unused()
 
@@ -119,9 +127,15 @@ class Requests:
         """Return the block's requests that pass the filter. A text search only rules out whole blocks here."""
         numbers = self._with_status(block, index, wanted)
         numbers = numbers[bisect_right(numbers, after) :]
+        if numbers and wanted.cause is not None:
+            groups = (await self._rows.resolve(self._rows.get, JOB_ERRORS, self._job.id)).groups
+            places = {place for place, group in enumerate(groups) if group.cause == wanted.cause}
+            numbers = [number for number in numbers if number in block.states and block.states[number].group in places]
         if numbers and wanted.key is not None:
             numbers = self._with_key(await self._inputs(_Batch().add(block, numbers)), wanted.key)
-        return [] if numbers and wanted.search and not await self._may_mention(block, wanted.search) else numbers
+        if numbers and wanted.search and not await self._may_mention(block, wanted.search):
+            return [number for number in numbers if number == wanted.searched_number]
+        return numbers
 
     async def _batch_of(self, number: int) -> _Batch:
         return _Batch().add(await self._block(block_of(number)), [number])
@@ -132,6 +146,12 @@ class Requests:
     async def _candidate_blocks(self, wanted: RequestFilter) -> spans.Spans:
         """Return the indexes of the blocks that may hold requests that pass the filter."""
         errors = await self._rows.resolve(self._rows.get, JOB_ERRORS, self._job.id)
+        if wanted.cause is not None:
+            if not (found := [group.blocks for group in errors.groups if group.cause == wanted.cause]):
+                raise Missing(
+                    f"{self._job.id} has no cause {wanted.cause[:100]!r}. Take the `id` of one of its errors."
+                )
+            return found[0]
         if wanted.status is RequestStatus.FAILED:
             return errors.failed
         if wanted.status is RequestStatus.SKIPPED:
@@ -268,9 +288,13 @@ def _as_json(records: list[Any]) -> bytes:
         return msgspec.json.encode(values.to_json(records))
 
 
-def _mentions(view: RequestView, text: str) -> bool:
-    cells = view.input.values() if isinstance(view.input, dict) else [view.input]
-    return any(text.casefold() in str(cell).casefold() for cell in (*cells, view.message) if cell is not None)
+def _matches(view: RequestView, wanted: RequestFilter) -> bool:
+    cells, text = (
+        view.input.values() if isinstance(view.input, dict) else [view.input],
+        (wanted.search or "").casefold(),
+    )
+    shown = (str(cell).casefold() for cell in (*cells, view.message, view.error_type) if cell is not None)
+    return view.number == wanted.searched_number or any(text in cell for cell in shown)
 
 
 def _key_text(key: Any) -> str | None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from batchwright_events.options import Options
 from batchwright_events.statuses import Kind, Outcome, RequestStatus, Status
-from batchwright_events.types import Amount, MissedPolicy, RowCounts, Usage, Wait
+from batchwright_events.types import Amount, MissedPolicy, RowCounts, SubmittedQuery, Usage, Wait
 from batchwright_projections.views.base import View
 from batchwright_projections.views.dry_run import DryRunView
 
@@ -44,6 +44,7 @@ class JobView(View, kw_only=True):
     extended_status: str | None
     warnings: list[str]
     erased: bool  # The job's records and state have been erased.
+    keyed: bool  # Only the records' keys are stored, and each chunk reads its rows afresh.
     records_read: int  # This count grows while the job prepares or takes an upload.
     requests: int
     succeeded: int
@@ -54,6 +55,7 @@ class JobView(View, kw_only=True):
     percent_completed: float
     rate: float | None
     eta_s: float | None
+    active_s: float  # The job has been at work for this long. Pauses and waits do not count.
     total_job_items: int
     job_items_processed: int
     number_of_errors: int
@@ -134,10 +136,11 @@ class RequestEvent(View, kw_only=True):
 
 
 class ErrorView(View, kw_only=True):
+    id: str | None  # A retry and the list of requests take this as `cause`. It is None for a step.
     error_type: str
     count: int
     message: str
-    example: int | None  # This request failed with the error. It is None for a step, such as `start`.
+    example: int | None  # This request is Failed with the error. It is None for a step, such as `start`.
     phase: str
     traceback: str
 
@@ -145,6 +148,13 @@ class ErrorView(View, kw_only=True):
 class PruneResult(View):
     jobs: int = 0
     cut: int | None = None  # The log now begins after this position.
+
+
+class ScheduledJob(View):
+    id: str
+    status: Status
+    outcome: Outcome | None
+    created_at: datetime
 
 
 class ScheduleView(View):
@@ -162,3 +172,7 @@ class ScheduleView(View):
     last_job: str | None
     created_by: str
     created_at: datetime
+    paused: bool
+    query: SubmittedQuery | None
+    requests: int  # Each of its jobs is given this many records.
+    last_jobs: list[ScheduledJob]

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,10 +16,16 @@ from batchwright_events.statuses import Role
 from batchwright_projections.folds.tokens import TOKENS
 
 
+class BrowserSession(NamedTuple):
+    digest: str
+    expires_at: datetime
+
+
 class Caller(NamedTuple):
     name: str
     role: Role
     digest: str = ""  # The digest of the caller's token.
+    session: BrowserSession | None = None
 
 
 ANYONE = Caller("anyone", Role.VIEWER)
@@ -29,6 +36,7 @@ class Access:
     """Identifies callers by a bearer token or by a session cookie.
 
     The cookie is signed and refers to a token, so a session survives a restart and ends when its token is revoked.
+    The ledger lists the sessions that have been signed out.
     """
 
     def __init__(self, service: Service, admin_token: str, admin_name: str) -> None:
@@ -44,7 +52,7 @@ class Access:
         if scheme.lower() == "bearer" and token.strip():
             caller = await self._authenticate(token.strip())
         elif (signed_in := await self.signed_in(request)) and not scheme:
-            _refuse_other_sites(request)
+            refuse_other_sites(request)
             caller = signed_in
         else:
             raise Unauthorized(
@@ -64,10 +72,10 @@ class Access:
 
     async def sign_in(self, request: Request, token: str) -> str:
         """Check a token or a one-time code, and return the value of the session cookie."""
-        _refuse_other_sites(request)
+        refuse_other_sites(request)
         is_code = self._code_expiry.pop(digest_of(token), 0) > self._now()
         caller = self.admin if is_code else await self._authenticate(token.strip())
-        claim = f"{'' if caller is self.admin else caller.digest}.{int(self._now()) + SESSION_S}"
+        claim = f"{'' if caller is self.admin else caller.digest}.{int(self._now()) + SESSION_S}.{secrets.token_hex(8)}"
         return f"{claim}.{self._signature(claim)}"
 
     async def signed_in(self, request: Request) -> Caller | None:
@@ -75,8 +83,18 @@ class Access:
         claim, _, signature = request.cookies.get(cookie_name(request), "").rpartition(".")
         if not claim or not hmac.compare_digest(signature.encode(), self._signature(claim).encode()):
             return None
-        digest, _, expires = claim.partition(".")
-        return await self.holder_of(digest or self.admin.digest) if int(expires) > self._now() else None
+        digest, expires, *_ = claim.split(".")
+        session = BrowserSession(digest_of(claim), datetime.fromtimestamp(int(expires), UTC))
+        holder = await self.holder_of(digest or self.admin.digest)
+        return holder._replace(session=session) if holder and await self._is_open(session) else None
+
+    async def is_still_admitted(self, caller: Caller) -> bool:
+        has_token = await self.holder_of(caller.digest) is not None
+        return has_token and (caller.session is None or await self._is_open(caller.session))
+
+    async def _is_open(self, session: BrowserSession) -> bool:
+        ended = (await self._service.reader().row(TOKENS)).ended_sessions
+        return session.expires_at.timestamp() > self._now() and session.digest not in ended
 
     async def holder_of(self, digest: str) -> Caller | None:
         """Return the caller whose token has this digest, or None if the token is unknown or revoked."""
@@ -117,7 +135,7 @@ def cookie_name(request: Request) -> str:
     return f"batchwright-{port}" if port.isascii() and port.isdigit() else "batchwright"
 
 
-def _refuse_other_sites(request: Request) -> None:
+def refuse_other_sites(request: Request) -> None:
     """Raise Forbidden for a change that does not carry the dashboard's X-Requested-With header.
 
     SameSite alone would let in pages on other ports of this host, but no other origin can set that header.

@@ -62,11 +62,7 @@ async def list_changes(call: Call, id: str, query: ChangeQuery) -> Listing[Chang
 @routes.add("GET", "/v1/rows/changes", Role.OPERATOR)
 async def list_row_changes(call: Call, query: RowQuery) -> Listing[RowChange]:
     """List one row's changes by every undoable job, the oldest first."""
-    history, end = (
-        await row_history(call.service.store, ChangeFilter(query.table, query.key)),
-        query.after + query.limit,
-    )
-    return Listing(history[query.after : end], str(end) if end < len(history) else None)
+    return query.page_of(await row_history(call.service.store, ChangeFilter(query.table, query.key)))
 
 
 @routes.add("POST", "/v1/jobs/{id}/undo", Role.OPERATOR, status=201, takes=UndoSubmission)

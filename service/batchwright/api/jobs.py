@@ -5,16 +5,18 @@ from contextlib import aclosing
 from typing import Annotated
 
 import anyio
-from msgspec import UNSET, Meta, structs
+from msgspec import Meta, structs
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Paging, Routes
+from batchwright.api.routes import AsOf, AsOfPaging, AsOfQuery, Call, FileOptions, Paging, Routes, ShortListPaging
+from batchwright.app.clones import clone
 from batchwright.app.intake import Upload
 from batchwright.engine.commands import controls
 from batchwright.engine.commands.submissions import Start
 from batchwright.engine.state import Command
-from batchwright.protocol.http import MoveBody, OptionChanges, ResumeBody, RetryBody
+from batchwright.protocol.http import MoveBody, OptionChanges, ResumeBody, RetryBody, given_fields
+from batchwright.protocol.preview import Preview
 from batchwright.protocol.submission import Submission
 from batchwright.refusal import Invalid
 from batchwright_events.statuses import ENDED, Outcome, Role, Status
@@ -31,6 +33,14 @@ class FileSubmission(FileOptions, kw_only=True):
     submission: Annotated[str, Meta(description="The submission, as JSON.")]
 
 
+class FilePreview(FileOptions, kw_only=True):
+    job: Annotated[str, Meta(description="The job class whose Input reads the records.")]
+
+
+class ErrorQuery(ShortListPaging):
+    as_of: AsOf = None
+
+
 class JobFilter(Paging):
     status: Status | None = None
     outcome: Outcome | None = None
@@ -41,6 +51,7 @@ class JobFilter(Paging):
 
 class JobQuery(AsOfQuery):
     wait: Annotated[float, Meta(ge=0, le=3600, description="Answer once it has ended, or after these seconds.")] = 0
+    or_paused: Annotated[bool, Meta(description="With `wait`, also answer once it is Paused.")] = False
 
 
 @routes.add("POST", "/v1/jobs", Role.OPERATOR, status=201, takes=Submission, header="Idempotency-Key")
@@ -58,6 +69,20 @@ async def submit_file(call: Call, query: FileSubmission) -> JobView:
     return await call.service.job(id)
 
 
+@routes.add("POST", "/v1/uploads/preview", Role.OPERATOR, takes=Upload)
+async def preview_file(call: Call, query: FilePreview) -> Preview:
+    """Show the first records of the file in the body, as a job would get them. Nothing is kept."""
+    async with call.upload(query) as file:
+        return await call.service.intake.preview(file, query.job)
+
+
+@routes.add("POST", "/v1/jobs/{id}/clone", Role.OPERATOR, status=201, header="Idempotency-Key")
+async def clone_job(call: Call, id: str, body: OptionChanges) -> JobView:
+    """Submit a job with the same class, parameters and input. The clone of a dry run is real."""
+    service, key = call.service, _idempotency_key(call)
+    return await service.job(await clone(service, service.intake, id, given_fields(body), call.caller.name, key))
+
+
 @routes.add("GET", "/v1/jobs", Role.VIEWER)
 async def list_jobs(call: Call, query: JobFilter) -> Listing[JobView]:
     """List jobs, the newest first."""
@@ -69,21 +94,22 @@ async def list_jobs(call: Call, query: JobFilter) -> Listing[JobView]:
 async def get_job(call: Call, id: str, query: JobQuery) -> JobView:
     """Show a job."""
     if query.wait and query.as_of is None:
+        statuses = (*ENDED, Status.PAUSED) if query.or_paused else ENDED
         with anyio.move_on_after(query.wait):
-            return await call.service.feeds.wait_until(id, lambda job: job.status in ENDED)
+            return await call.service.feeds.wait_until(id, lambda job: job.status in statuses)
     return job_view(await (await call.reader(id, query.as_of)).job(id))
 
 
 @routes.add("PATCH", "/v1/jobs/{id}", Role.OPERATOR)
 async def change_options(call: Call, id: str, body: OptionChanges) -> JobView:
-    """Change a job's options, also while it runs."""
-    changes = {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
-    return await _execute_and_show(call, id, controls.ChangeOptions(id, changes))
+    """Change a job's options. Once it has begun, only some can be changed."""
+    await call.service.change_options(id, given_fields(body), call.caller.name)
+    return await call.service.job(id)
 
 
 @routes.add("POST", "/v1/jobs/{id}/start", Role.OPERATOR)
 async def start_job(call: Call, id: str) -> JobView:
-    """Start a New job."""
+    """Start a New job, or one that is Scheduled for a date."""
     return await _continue_and_show(call, Start(id))
 
 
@@ -131,10 +157,10 @@ async def list_attempts(call: Call, id: str, query: Paging) -> Listing[EndedAtte
 
 
 @routes.add("GET", "/v1/jobs/{id}/errors", Role.VIEWER)
-async def list_errors(call: Call, id: str, query: AsOfQuery) -> Listing[ErrorView]:
+async def list_errors(call: Call, id: str, query: ErrorQuery) -> Listing[ErrorView]:
     """List a job's failures by cause, the most common first."""
     reader = await call.reader(id, query.as_of, with_requests=True)
-    errors = await reader.errors(id)
+    errors = query.page_of((await reader.errors(id)).items)
     if (await reader.job(id)).spec.undoes and call.caller.role.covers(Role.OPERATOR):
         requests = await reader.requests_of(id)
         for error in errors.items:  # Only a request's own message shows the row's values.

@@ -4,19 +4,21 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import anyio
 import msgspec
+from msgspec import Meta
 from starlette.responses import Response
 
 from batchwright.api import streams
 from batchwright.api.routes import Call, Cursor, Paging, QueryString, Routes
 from batchwright.protocol.http import EventView, PruneBody
-from batchwright.refusal import Gone, Invalid
+from batchwright.refusal import Gone, Invalid, WrongStatus
 from batchwright.runtime.pruning import prune_named, prune_older
 from batchwright_events.statuses import Role
 from batchwright_projections.folds.pruning import PRUNING
+from batchwright_projections.folds.queue import QUEUE
 from batchwright_projections.views.history import HistoryLine, history
 from batchwright_projections.views.report import JobReport, report_of
 from batchwright_projections.views.types import Listing, PruneResult
@@ -27,13 +29,18 @@ _EVENTS_PER_READ = 200
 _BATCHING_DELAY_S = 0.05
 
 
+LastHash = Annotated[str, Meta(description="The hash of the event at `after`, to be told of a restore.")] | None
+
+
 class EventPaging(Paging):
     job: str | None = None
+    hash: LastHash = None
 
 
 class EventFilter(QueryString):
     job: str | None = None
     after: Cursor = 0
+    hash: LastHash = None
 
 
 class HistoryPaging(Paging):
@@ -44,6 +51,7 @@ class HistoryPaging(Paging):
 async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
     """List the ledger's events in order."""
     await _check_not_pruned(call, query.job, query.after)
+    await _check_same_past(call, query.after, query.hash)
     entries = await call.service.store.entries(query.after, query.limit + 1, query.job)
     documents: list[Any] = [entry.document() for entry in entries[: query.limit]]
     return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
@@ -55,14 +63,20 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
     store, feeds = call.service.store, call.service.feeds
     seen = streams.last_event_id(call.request)
     start, head = query.after if seen is None else seen, await store.head()
+    await _check_same_past(call, start, query.hash)
     if start > head.position:
         raise Invalid(
             f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
         )
     await _check_not_pruned(call, query.job, start)
+    # Without a hash, nothing says whether the client saw its position before the last restore or after it.
+    restored_at = (await call.service.reader().row(QUEUE)).restored_at
+    restores = await store.entries_at([restored_at]) if 0 < restored_at <= start and query.hash is None else []
 
     async def frames(after: int) -> AsyncGenerator[bytes]:
         yield b": open\n\n"
+        for entry in restores:
+            yield streams.frame(after, msgspec.json.encode(entry.document()), b"restored")
         while not feeds.closed:
             committed = feeds.committed
             if entries := await store.entries(after, _EVENTS_PER_READ, query.job):
@@ -116,3 +130,16 @@ async def _check_not_pruned(call: Call, job: str | None, after: int) -> None:
         await reader.job(job)
     elif 0 < after < (cut := (await reader.row(PRUNING)).cut):
         raise Gone(f"The events up to position {cut} have been pruned. Go on from there, or leave the position out.")
+
+
+async def _check_same_past(call: Call, position: int, hash: str | None) -> None:
+    """Raise if the client has seen another event at this position than the ledger has now."""
+    if hash is None or position <= (await call.service.reader().row(PRUNING)).cut:
+        return
+    if hash not in [entry.hash.hex() for entry in await call.service.store.entries_at([position])]:
+        restored_at = (await call.service.reader().row(QUEUE)).restored_at
+        why = f"It was restored from a backup that ends at position {restored_at - 1}, so go on from there."
+        raise WrongStatus(
+            f"The ledger has not got that event at position {position}. {why if restored_at else 'It is another one.'}",
+            "restored",
+        )

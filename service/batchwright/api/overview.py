@@ -10,9 +10,8 @@ from starlette.responses import Response
 from batchwright import __version__, bounds
 from batchwright.api import streams
 from batchwright.api.metrics import ProcessMetrics, exposition
-from batchwright.api.routes import AsOfQuery, Call, Routes
-from batchwright.protocol.http import Allowance, Health, LimitsView
-from batchwright.protocol.submission import JobClass
+from batchwright.api.routes import AsOfQuery, Call, Routes, ShortListPaging
+from batchwright.protocol.http import Allowance, HeadView, Health, JobClasses, LimitsView
 from batchwright.refusal import Unavailable
 from batchwright_events.statuses import Role
 from batchwright_projections.folds.queue import QUEUE
@@ -30,9 +29,9 @@ class StatisticsQuery(AsOfQuery):
 
 
 @routes.add("GET", "/v1/queue", Role.VIEWER)
-async def get_queue(call: Call) -> Listing[JobView]:
+async def get_queue(call: Call, query: ShortListPaging) -> Listing[JobView]:
     """List the flex queue, the next job first."""
-    return await call.service.reader().flex_queue()
+    return query.page_of((await call.service.reader().flex_queue()).items)
 
 
 @routes.add("GET", "/v1/slots", Role.VIEWER)
@@ -40,6 +39,13 @@ async def get_slots(call: Call) -> SlotsView:
     """Show the active jobs, and what each slot runs."""
     rows = call.service.reader().rows
     return await rows.resolve(slots_view, rows)
+
+
+@routes.add("GET", "/v1/head", Role.VIEWER)
+async def get_head(call: Call) -> HeadView:
+    """Show the position and hash of the ledger's last event. While they stay the same, nothing has happened."""
+    head = await call.service.store.head()
+    return HeadView(head.position, head.hash.hex())
 
 
 @routes.add("GET", "/v1/changes", Role.VIEWER, streams=(streams.MEDIA_TYPE,))
@@ -101,9 +107,11 @@ async def get_limits(call: Call) -> LimitsView:
 
 
 @routes.add("GET", "/v1/job-classes", Role.VIEWER)
-async def list_job_classes(call: Call) -> Listing[JobClass]:
-    """List the classes that can be submitted, with the schemas of their parameters."""
-    return Listing((await call.service.intake.describe()).classes)
+async def list_job_classes(call: Call, query: ShortListPaging) -> JobClasses:
+    """List the classes that can be submitted, with the schemas of their parameters, and what cannot be loaded."""
+    described = await call.service.intake.describe()
+    page = query.page_of(described.classes)
+    return JobClasses(page.items, described.problems, page.next)
 
 
 @routes.add("GET", "/healthz", None)

@@ -6,8 +6,10 @@ from pathlib import PurePath
 
 from starlette.responses import Response
 
-from batchwright.api.access import SESSION_S, cookie_name
+from batchwright.api.access import SESSION_S, cookie_name, refuse_other_sites
+from batchwright.api.forwarding import forward
 from batchwright.api.routes import Call, Routes
+from batchwright.engine.commands.tokens import EndSession
 from batchwright.protocol.http import Session, SignIn
 from batchwright.refusal import NotFound
 
@@ -55,7 +57,14 @@ async def sign_in(call: Call, body: SignIn) -> Response:
 
 @routes.add("DELETE", "/session", None)
 async def sign_out(call: Call) -> Response:
-    response = Response(status_code=204)
+    """End the session in the ledger, so that no instance takes its cookie again."""
+    caller, response = await call.access.signed_in(call.request), Response(status_code=204)
+    if caller and caller.session:
+        refuse_other_sites(call.request)
+        if (answer := await forward(call.service, call.request)) is None:
+            await call.service.execute(EndSession(*caller.session), caller.name)
+        elif answer.status_code != response.status_code:
+            return answer
     response.delete_cookie(cookie_name(call.request), httponly=True, samesite="strict")
     return response
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
-from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Routes
+from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Routes, ShortListPaging
 from batchwright.app.intake import Upload
 from batchwright.engine.commands.controls import CorrectInput
 from batchwright.engine.commands.submissions import open_for_requests
@@ -26,7 +26,10 @@ class RequestQuery(AsOfPaging):
     status: RequestStatus | None = None
     key: str | None = None
     repeated: bool | None = None
-    search: Annotated[str, Meta(max_length=200, description="Text in its input or message.")] | None = None
+    search: (
+        Annotated[str, Meta(max_length=200, description="Text in its input, message or error type, or #17.")] | None
+    ) = None
+    cause: Annotated[str, Meta(description="The `id` of one of the job's errors.")] | None = None
     format: Literal["json", "csv", "jsonl"] = "json"
 
 
@@ -43,7 +46,7 @@ async def add_requests(call: Call, id: str, query: FileOptions) -> JobView:
 async def list_requests(call: Call, id: str, query: RequestQuery) -> Listing[RequestView] | Response:
     """List a job's requests. With `format` csv or jsonl, download all that match."""
     reader = await _reader(call, id, query.as_of)
-    wanted = RequestFilter(query.status, query.key, query.repeated, query.search)
+    wanted = RequestFilter(query.status, query.key, query.repeated, query.search, query.cause)
     if query.format == "json":
         return await reader.requests(id, wanted, query.after, query.limit)
     encode, media_type = _DOWNLOADS[query.format]
@@ -69,9 +72,9 @@ async def correct_request(call: Call, id: str, number: int, body: CorrectionBody
 
 
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}/history", Role.VIEWER)
-async def get_request_history(call: Call, id: str, number: int) -> Listing[RequestEvent]:
+async def get_request_history(call: Call, id: str, number: int, query: ShortListPaging) -> Listing[RequestEvent]:
     """List a request's starts, ends, corrections and retries."""
-    return Listing(await (await (await _reader(call, id, None)).requests_of(id, number)).history(number))
+    return query.page_of(await (await (await _reader(call, id, None)).requests_of(id, number)).history(number))
 
 
 async def _reader(call: Call, id: str, as_of: str | None) -> Reader:

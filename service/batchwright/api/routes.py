@@ -1,7 +1,7 @@
 """The route table. A handler's annotations drive both the parsing of its requests and its OpenAPI description."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -26,7 +26,9 @@ from batchwright.validation import in_utc
 from batchwright_events.statuses import Role
 from batchwright_projections.replay import job_as_of
 from batchwright_projections.views.reader import Reader
+from batchwright_projections.views.types import Listing
 
+T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Any]])
 
 Cursor = Annotated[int, Meta(ge=0, le=2**53)]
@@ -40,6 +42,17 @@ class QueryString(Struct, forbid_unknown_fields=True):
 class Paging(QueryString):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     after: Cursor = 0
+
+    def page_of(self, items: Sequence[T]) -> Listing[T]:
+        """Return a page of a list that is short enough to be read whole. The cursor counts items."""
+        end = self.after + self.limit
+        return Listing(list(items[self.after : end]), str(end) if end < len(items) else None)
+
+
+class ShortListPaging(Paging):
+    """A list with a small bound on its length comes whole, unless `limit` says otherwise."""
+
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 1000
 
 
 class AsOfQuery(QueryString):

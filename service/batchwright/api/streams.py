@@ -24,7 +24,7 @@ _SEND_TIMEOUT_S = 30
 
 
 class Stream(EventSourceResponse):
-    """A response of server-sent events. It counts towards the limit on streams, and ends if its token is revoked."""
+    """A response of server-sent events. It counts towards the limit on streams, and ends with its token or session."""
 
     def __init__(self, call: Call, frames: AsyncGenerator[bytes]) -> None:
         self._call, self._feeds, self._frames = call, call.service.feeds, frames
@@ -47,9 +47,10 @@ class Stream(EventSourceResponse):
     async def _end_when_revoked(self, stream: anyio.CancelScope) -> None:
         while True:
             revoked = self._feeds.revoked
-            if await self._call.access.holder_of(self._call.caller.digest) is None:
+            if not await self._call.access.is_still_admitted(self._call.caller):
                 return stream.cancel()
-            await revoked.wait()
+            with anyio.move_on_after(_KEEP_ALIVE_S if self._call.caller.session else None):  # A session also expires.
+                await revoked.wait()
 
 
 def frame(position: int, data: bytes, event: bytes = b"") -> bytes:

@@ -1,6 +1,6 @@
 """Routes for named tokens."""
 
-from batchwright.api.routes import Call, Routes
+from batchwright.api.routes import Call, Routes, ShortListPaging
 from batchwright.engine.commands.tokens import CreateToken, RevokeToken, digest_of
 from batchwright.folder_reader import new_token
 from batchwright.protocol.http import IssuedToken, NewToken
@@ -12,9 +12,9 @@ routes = Routes()
 
 
 @routes.add("GET", "/v1/tokens", Role.ADMIN)
-async def list_tokens(call: Call) -> Listing[TokenView]:
+async def list_tokens(call: Call, query: ShortListPaging) -> Listing[TokenView]:
     """List the named tokens."""
-    return Listing(list((await call.service.reader().row(TOKENS)).by_digest.values()))
+    return query.page_of(list((await call.service.reader().row(TOKENS)).by_digest.values()))
 
 
 @routes.add("POST", "/v1/tokens", Role.ADMIN, status=201)

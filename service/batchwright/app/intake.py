@@ -1,10 +1,10 @@
 """Taking in new jobs: a worker validates the submission and reads its file, and then the ledger records the job."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import IO, Any, NamedTuple, Self, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -25,21 +25,23 @@ from batchwright.engine.commands.submissions import (
 from batchwright.protocol import messages as p
 from batchwright.protocol.files import Paths, RecordFile, find_files, paths_of
 from batchwright.protocol.formats import ReadOptions
-from batchwright.protocol.submission import NewJob
-from batchwright.refusal import Invalid, refusal_of
+from batchwright.protocol.preview import Preview
+from batchwright.protocol.submission import NewJob, submission_of, was_given_records
+from batchwright.refusal import Invalid, refusal_of, suggest
 from batchwright.sources.files.spool import read_spool
 from batchwright.sources.pages import pages_per_commit
 from batchwright.supervisor.pool import WorkerCall
 from batchwright.supervisor.processes import WorkerDied
 from batchwright.validation import parse_json
 from batchwright_events.statuses import Status
-from batchwright_events.types import Idempotency
+from batchwright_events.types import Idempotency, Page, Spec
 from batchwright_projections.folds.job_row import Job
 
 R = TypeVar("R", bound=p.Reply)
 
 _REVIEW_TIMEOUT_S = 60
 _READ_TIMEOUT_S = 3600
+_PREVIEWED = 10
 
 
 class Upload(NamedTuple):
@@ -71,8 +73,10 @@ class Upload(NamedTuple):
         return digest + (self.options.sheet or "").encode() + (msgspec.json.encode(layout) if any(layout) else b"")
 
 
-class _Spool(NamedTuple):
-    path: Path
+class NewRecords(NamedTuple):
+    """Records for a New job, which are too many to go with its submission. Each list of pages is one commit."""
+
+    pages: AsyncGenerator[list[Page]]
     warnings: list[str]
 
 
@@ -112,6 +116,11 @@ class Intake:
             new.signature = rerun.signature_of(new, file_digest)
         return new
 
+    async def review_again(self, spec: Spec, changes: Mapping[str, Any], actor: str) -> NewJob:
+        """Validate an earlier submission anew, with some of its fields changed. The result lacks its records."""
+        submission = msgspec.json.encode(submission_of(spec, changes))
+        return await self.review_with_digest(submission, actor, b"again" if was_given_records(spec) else b"")
+
     async def review_undo(self, job: Job, submission: bytes, actor: str) -> NewJob:
         """Have a worker validate the options of a job's undo."""
         databases = {name: job.spec.databases[name] for name in job.output.written_databases}
@@ -140,20 +149,31 @@ class Intake:
         """Record a validated job, with the records of its file if it has one, and return its id."""
         if file is None:
             return await self._submit(Submit(new, actor, idempotency))
-        async with self._spooled(file, new.spec.job) as spool:  # A bad file is refused before there is a job.
-            id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
-            async with self._upload_locks.setdefault(id, anyio.Lock()):
-                job = await self._instance.job(id)  # A repeated call skips the steps that the first call completed.
-                if job.status is Status.NEW and not job.requests:
-                    await self._add_spooled(id, spool, actor)
-                if job.status is Status.NEW and new.start:
-                    await self._instance.execute(Start(id, is_accepted=True), actor)
+        async with self._spooled(file, new.spec.job) as records:  # A bad file is refused before there is a job.
+            return await self.create_with(new, actor, records, idempotency)
+
+    async def create_with(self, new: NewJob, actor: str, records: NewRecords, idempotency: Idempotency | None) -> str:
+        id = await self._submit(Submit(new, actor, idempotency, awaits_file=True))
+        async with self._upload_locks.setdefault(id, anyio.Lock()):
+            job = await self._instance.job(id)  # A repeated call skips the steps that the first call completed.
+            if job.status is Status.NEW and not job.requests:
+                await self._add_records(id, records, actor)
+            if job.status is Status.NEW and new.start:
+                await self._instance.execute(Start(id, is_accepted=True), actor)
         return id
 
     async def add_requests(self, job: str, file: Upload, actor: str) -> None:
         job_class = (await self._instance.reader().job(job)).spec.job
-        async with self._spooled(file, job_class) as spool, self._upload_locks.setdefault(job, anyio.Lock()):
-            await self._add_spooled(job, spool, actor)
+        async with self._spooled(file, job_class) as records, self._upload_locks.setdefault(job, anyio.Lock()):
+            await self._add_records(job, records, actor)
+
+    async def preview(self, file: Upload, job_class: str) -> Preview:
+        """Read a file as a submission would, and return its first records. Nothing is recorded."""
+        if job_class not in (names := [each.name for each in (await self.describe()).classes]):
+            raise Invalid(f"There is no job class {job_class[:100]!r}. {suggest(job_class, names)}")
+        with self._instance.folder.scratch() as scratch:
+            spooled = await self._read(file, job_class, scratch / "spool", _PREVIEWED)
+        return Preview(spooled.count, spooled.warnings, spooled.records)
 
     async def _submit(self, command: Submit) -> str:
         try:
@@ -162,22 +182,31 @@ class Intake:
             return earlier.job
 
     @asynccontextmanager
-    async def _spooled(self, upload: Upload, job_class: str) -> AsyncIterator[_Spool]:
-        """Have a worker read the files into a temporary spool of pages, and yield it. Refuse a bad file."""
-        with self._instance.folder.scratch() as scratch:
-            files = [(str(file.path), file.format, file.name) for file in upload.files]
-            order = p.ReadFiles(job_class, files, upload.options, str(scratch / "spool"))
-            async with self._file_readers:
-                spooled = await self._ask_worker(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
-            yield _Spool(scratch / "spool", spooled.warnings)
+    async def _spooled(self, upload: Upload, job_class: str) -> AsyncIterator[NewRecords]:
+        """Have a worker read the files into a temporary spool of pages, and yield those. Refuse a bad file."""
 
-    async def _add_spooled(self, job: str, spool: _Spool, actor: str) -> None:
-        """Add the spooled records to the job, all or none, by staging them first and adding them in one commit."""
+        async def pages(spool: IO[bytes]) -> AsyncGenerator[list[Page]]:
+            for each in pages_per_commit(read_spool(spool)):
+                yield each
+
+        with self._instance.folder.scratch() as scratch:
+            spooled = await self._read(upload, job_class, scratch / "spool")
+            with (scratch / "spool").open("rb") as spool:
+                yield NewRecords(pages(spool), spooled.warnings)
+
+    async def _read(self, upload: Upload, job_class: str, spool: Path, previewed: int = 0) -> p.Spooled:
+        files = [(str(file.path), file.format, file.name) for file in upload.files]
+        order = p.ReadFiles(job_class, files, upload.options, str(spool), previewed)
+        async with self._file_readers:
+            return await self._ask_worker(order, p.Spooled, _READ_TIMEOUT_S, "Reading the file")
+
+    async def _add_records(self, job: str, records: NewRecords, actor: str) -> None:
+        """Add the records to the job, all or none, by staging them first and adding them in one commit."""
         await self._instance.execute(DiscardStaged(job), actor)
-        with spool.path.open("rb") as file:
-            for pages in pages_per_commit(read_spool(file)):
+        async with aclosing(records.pages):
+            async for pages in records.pages:
                 await self._instance.execute(Stage(job, pages), actor)
-        await self._instance.execute(AddStaged(job, spool.warnings), actor)
+        await self._instance.execute(AddStaged(job, records.warnings), actor)
 
     async def _ask_worker(self, order: p.Order, expected: type[R], timeout_s: float, task: str) -> R:
         """Send an order to a worker and return its reply. `task` names the work in a refusal."""

@@ -46,7 +46,7 @@ async def same_job(reader: Reader, new: NewJob, file_digest: bytes, given: Colle
     for candidate_url in equivalent_urls | {url}:
         async with aclosing(reader.jobs_with(signature=signature_of(new, file_digest, candidate_url))) as jobs:
             async for job in jobs:
-                if _has_same_params(job, new, given):
+                if _has_same_params(job, new, given) and not job.options.dry_run:
                     found.append(job)
                     break
     return max(found, key=lambda job: job.first_position, default=None)

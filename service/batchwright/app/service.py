@@ -9,7 +9,8 @@ import msgspec
 from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.intake import Intake, Upload, digest_of
-from batchwright.engine.commands.controls import Abort, ChangeOptions, Resume, Retry
+from batchwright.engine.commands.controls import Abort, Resume, Retry
+from batchwright.engine.commands.options import ChangeOptions
 from batchwright.engine.commands.submissions import Start
 from batchwright.engine.commands.undo import Undo, check_undoable
 from batchwright.protocol.submission import NewJob
@@ -73,11 +74,19 @@ class Service(Instance):
         if not self.role.may_run(command.job):
             job = await self.reader().job(command.job)
             is_under_way = job.status not in (*_ENDED_OR_PAUSED, Status.NEW)
+            is_under_way &= not (isinstance(command, Start) and job.wait and job.wait.reason == "date")
             if is_under_way and (job.run.number > 1 or not isinstance(command, Retry)):
                 job = await self._allow_with_children(job.id)
                 if job.status not in (Status.PAUSED, Status.ABORTED, Status.FAILED):
                     return
         await self.execute(command, actor)
+
+    async def change_options(self, id: str, changes: dict[str, Any], actor: str) -> None:
+        job = await self.reader().job(id)
+        # The class's `validate` may have let the job in only because it was a dry run.
+        if job.options.dry_run and changes.get("dry_run") is False and not (job.started_at or job.spec.undoes):
+            await self.intake.review_again(job.spec, changes, actor)
+        await self.execute(ChangeOptions(id, changes), actor)
 
     async def undo(self, id: str, submission: bytes, actor: str) -> str:
         """Submit the undo of a job, and return its id. If an earlier command did so and was killed, let that go on."""
@@ -122,7 +131,9 @@ class Service(Instance):
             name: submission[name] for name in submission if name in Options.__struct_fields__ and name != "dry_run"
         }
         options = msgspec.convert(given, Options)
-        await self.execute(ChangeOptions(job.id, {name: getattr(options, name) for name in given}), actor)
+        await self.execute(
+            ChangeOptions(job.id, {name: getattr(options, name) for name in given}, is_rerun=True), actor
+        )
         if job.status in _ENDED_OR_PAUSED:
             await self.execute(Resume(job.id), actor)
         return True

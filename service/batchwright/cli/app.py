@@ -49,6 +49,7 @@ _COMMANDS: dict[str, list[Any]] = {
         control.resume,
         control.abort,
         control.retry,
+        control.clone,
         changes.undo,
         control.correct,
         control.move,

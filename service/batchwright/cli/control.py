@@ -52,15 +52,15 @@ def submit(
         return client.submit(**fields, **options, start=start, file=paths or None, idempotency_key=idempotency_key)
 
     with input_paths(job) as paths:
-        return _send_and_follow(send, None, where, wait, as_json)
+        return send_and_follow(send, None, where, wait, as_json)
 
 
 def start(job: JobId, /, *, wait: Wait = False, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> int:
-    """Start a New job.
+    """Start a New job, or one that is Scheduled for a date.
 
     Example: batchwright start JOB-000001
     """
-    return _send_and_follow(lambda client: client.start(job), job, where, wait, as_json)
+    return send_and_follow(lambda client: client.start(job), job, where, wait, as_json)
 
 
 def resume(
@@ -77,7 +77,7 @@ def resume(
 
     Example: batchwright resume JOB-000001 --retry-failed
     """
-    return _send_and_follow(
+    return send_and_follow(
         lambda client: client.resume(job, retry_failed=retry_failed, allow_repeats=allow_repeats),
         job,
         where,
@@ -94,6 +94,7 @@ def retry(
         list[int] | None, Parameter(negative=(), consume_multiple=True, help="Only these numbers.")
     ] = None,
     error_type: Annotated[str | None, Parameter(help="Only those that failed with this, such as ValueError.")] = None,
+    cause: Annotated[str | None, Parameter(help="Only those with this cause, as `errors` shows it.")] = None,
     isolate: Annotated[Toggle, Parameter(help="Halve a failed chunk until the bad records stand alone.")] = None,
     batch_size: Annotated[str | None, Parameter(help="Records in a chunk from now on, or auto.")] = None,
     finish: Annotated[Switch, Parameter(help="Run finish again afterwards.")] = False,
@@ -111,6 +112,7 @@ def retry(
     options = {
         "requests": request,
         "error_type": error_type,
+        "cause": cause,
         "isolate": isolate,
         **parse_options({"batch_size": batch_size} if batch_size else {}),
         "finish": finish,
@@ -118,7 +120,24 @@ def retry(
         "forget": forget,
         "allow_repeats": allow_repeats,
     }
-    return _send_and_follow(lambda client: client.retry(job, **options), job, where, wait, as_json)
+    return send_and_follow(lambda client: client.retry(job, **options), job, where, wait, as_json)
+
+
+def clone(
+    job: JobId,
+    /,
+    *,
+    options: ChangeFlags = ChangeFlags(),
+    wait: Wait = False,
+    as_json: Json = False,
+    where: ServiceFlags = ServiceFlags(),
+) -> int:
+    """Submit a job with the same class, parameters and input. The clone of a dry run is real.
+
+    Example: batchwright clone JOB-000001 --undoable
+    """
+    changes = parse_options(options.given())
+    return send_and_follow(lambda client: client.clone(job, **changes), job, where, wait, as_json)
 
 
 def pause(job: JobId, /, *, as_json: Json = False, where: ServiceFlags = ServiceFlags()) -> None:
@@ -165,7 +184,7 @@ def change(
     as_json: Json = False,
     where: ServiceFlags = ServiceFlags(),
 ) -> None:
-    """Change a job's options, also while it runs.
+    """Change a job's options: any before it has begun, and some while it runs.
 
     Example: batchwright change JOB-000001 --threads 4
     """
@@ -216,7 +235,7 @@ def _corrected_input(input: Any, fields: tuple[str, ...]) -> Any:
     return input
 
 
-def _send_and_follow(
+def send_and_follow(
     send: Callable[["Client"], "JobView"], id: str | None, where: ServiceFlags, wait: bool, as_json: bool
 ) -> int:
     """Send a command that lets a job run, and return the exit code.

@@ -122,7 +122,7 @@ class JobFlags(Flags):
 @with_option_flags(for_change=True)
 @dataclass(frozen=True, kw_only=True)
 class ChangeFlags(Flags):
-    """The flags for the options that can be changed while a job runs."""
+    """The flags for the options of a job or a schedule that exists."""
 
 
 @Parameter(name="*", group="Options")

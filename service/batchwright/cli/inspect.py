@@ -96,7 +96,10 @@ def requests(
     *,
     status: Annotated[str | None, Parameter(help="Pending, Running, Succeeded, Failed or Skipped.")] = None,
     key: Annotated[str | None, Parameter(help="A row's key; a composite one with commas.")] = None,
-    search: Annotated[str | None, Parameter(help="Text in its input or message.")] = None,
+    search: Annotated[str | None, Parameter(help="Text in its input, message or error type.")] = None,
+    cause: Annotated[
+        str | None, Parameter(help="Only those that failed with this cause, as `errors` shows it.")
+    ] = None,
     repeated: Annotated[Switch, Parameter(help="Only those whose outside effects may have been repeated.")] = False,
     format: Annotated[Literal["csv", "jsonl"] | None, Parameter(help="Write all of them, as a file.")] = None,
     limit: Limit = 50,
@@ -107,7 +110,7 @@ def requests(
 
     Example: batchwright requests JOB-000001 --status Failed --format csv > failed.csv
     """
-    filters = {"status": status, "key": key, "search": search, "repeated": repeated or None}
+    filters = {"status": status, "key": key, "search": search, "cause": cause, "repeated": repeated or None}
     with connect(where) as (client, _):
         if format:
             client.download(job, sys.stdout.buffer, format, **filters)
@@ -137,7 +140,8 @@ def errors(job: JobId, /, *, as_json: Json = False, where: ReadFlags = ReadFlags
     for error in found:
         example = f"such as request {error.example}" if error.example else f"in {error.phase}"
         out.print(text(f"{error.count:,} × {error.error_type}", "bold red") + text(f", {example}: {error.message}"))
-        out.print(text(error.traceback, "dim"))
+        cause = f"Cause: {error.id}\n" if error.id else ""
+        out.print(text(cause + error.traceback, "dim"))
     if not found:
         say("There are no failures.")
 

@@ -21,11 +21,10 @@ _SECONDS_PER_UNIT = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 def with_option_flags(*, for_change: bool = False, without: tuple[str, ...] = ()) -> Callable[[type[T]], type[T]]:
     """Return a decorator that extends a dataclass of flags with one flag for each job option.
 
-    With `for_change`, only the changeable options get a flag, and the help shows no defaults. Every flag is None
-    unless it is given, so that it does not override what the job or its class has set.
+    With `for_change`, the help shows no defaults. Every flag is None unless it is given, so that it does not override
+    what the job or its class has set.
     """
-    options = [option for option in declared_options() if option.is_changeable or not for_change]
-    options = [option for option in options if option.name not in without]
+    options = [option for option in declared_options() if option.name not in without]
     flags = [(option.name, _flag_annotation(option, show_default=not for_change), None) for option in options]
 
     def extend(cls: type[T]) -> type[T]:
@@ -67,6 +66,10 @@ def _member_types(annotation: Any) -> set[Any]:
     if get_origin(annotation) in (Union, UnionType):
         return {each for member in get_args(annotation) for each in _member_types(member)}
     return {annotation}
+
+
+def _or_none(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: None if text.lower() == "none" else parse(text)
 
 
 def _parse_time(text: str) -> str:
@@ -123,11 +126,11 @@ class _TextForm(NamedTuple):
 
 
 _TEXT_FORMS = {
-    "scheduled_at": _TextForm(_parse_time, "Write it as 2027-01-31T22:00."),
+    "scheduled_at": _TextForm(_or_none(_parse_time), "Write it as 2027-01-31T22:00, or none."),
     "batch_size": _TextForm(_parse_batch_size),
     "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
     "budget": _TextForm(_parse_budget, "Write usd=100, with commas between several, or none."),
-    "after": _TextForm(full_id, "Write JOB-000001, or just 1."),
+    "after": _TextForm(_or_none(full_id), "Write JOB-000001, just 1, or none."),
     "rate_limit": _TextForm(_parse_rate_limit, "Write none for no limit."),
     "time_limit": _TextForm(
         _parse_time_limit,

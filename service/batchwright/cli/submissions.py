@@ -29,8 +29,12 @@ def build_submission(name: str, flags: JobFlags, classes: list[JobClass]) -> dic
         raise Invalid("--key and --snapshot go with --query.")
     if soql := fields.pop("soql", None):
         fields["query"] = fields.get("query", {}) | {"soql": soql}
-    schema = next((cls.params for cls in classes if cls.name == name), {})
-    return {"job": name, "params": dict(_parse_parameter(pair, schema) for pair in pairs or ()), **fields}
+    return {"job": name, "params": parse_parameters(pairs or [], name, classes), **fields}
+
+
+def parse_parameters(pairs: list[str], job_class: str, classes: list[JobClass]) -> dict[str, Any]:
+    schema = next((cls.params for cls in classes if cls.name == job_class), {})
+    return dict(_parse_parameter(pair, schema) for pair in pairs)
 
 
 def choose_class(name: str | None, classes: list[JobClass]) -> str:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import IO, Any, Generic, TypeVar
 
 import msgspec
 
+from batchwright.protocol.http import EventView
 from batchwright_projections.views.types import Listing
 
 T = TypeVar("T")
+AsOf = int | datetime | str | None  # A point in the past is a ledger position or a time.
 
 _STREAM_TIMEOUT_S = 60  # The service sends four keep-alives in this time.
 
@@ -66,5 +69,7 @@ class Events(Generic[T]):
         """Decode an event, and note how far the stream has come."""
         item = msgspec.json.decode(data, type=self._kind)
         self.call.headers = {"Last-Event-ID": id}
+        if isinstance(item, EventView):  # With the hash, the service can tell whether it has been restored meanwhile.
+            self.call.params = {**self.call.params, "hash": item.hash if str(item.position) == id else None}
         self.has_more = not (self._until and self._until(item))
         return item

@@ -1,15 +1,16 @@
-"""The two clients. Their methods, one for each route of the HTTP API, are in `routes.py`."""
+"""The two clients. Their methods, one for each route of the HTTP API, are in the two `routes` modules."""
 
 from typing import Self
 
 from batchwright.client.async_transport import AsyncTransport
 from batchwright.client.discovery import complete
+from batchwright.client.job_routes import JobRoutes
 from batchwright.client.methods import Awaiting, Blocking
-from batchwright.client.routes import Routes
+from batchwright.client.service_routes import ServiceRoutes
 from batchwright.client.transport import Endpoint, Transport
 
 
-class Client(Routes, Blocking):
+class Client(JobRoutes, ServiceRoutes, Blocking):
     """A client of a Batchwright service. A refused call raises a `Refusal`, which has a `code` and a `detail`.
 
     A URL or token that is not given is found as the command line finds it. While the service cannot be reached, calls
@@ -31,7 +32,7 @@ class Client(Routes, Blocking):
         self._transport.close()
 
 
-class AsyncClient(Routes, Awaiting):
+class AsyncClient(JobRoutes, ServiceRoutes, Awaiting):
     """`Client` for an event loop. Its methods are awaited, and those that yield are used with `async for`."""
 
     def __init__(

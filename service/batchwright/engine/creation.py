@@ -11,6 +11,7 @@ from batchwright.protocol.submission import NewJob
 from batchwright.refusal import Invalid
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
+from batchwright_events.options import Options, Until
 from batchwright_events.statuses import Status
 from batchwright_events.types import Page
 from batchwright_projections.folds.job_row import JOBS, Job
@@ -35,13 +36,20 @@ def create_job(state: State, new: NewJob, now: datetime, *, created_before: int 
     return [*drafts, change_status(job, Status.NEW)]
 
 
-def check_predecessor(state: State, new: NewJob) -> None:
-    """Refuse a job whose `after` option names no job, or makes a real job wait for a dry run."""
-    if not (after := new.spec.options.after):
+def check_start(state: State, options: Options, now: datetime) -> None:
+    """Refuse options with which a new job could never start, or would have to stop at once."""
+    check_predecessor(state, options)
+    if isinstance(limit := options.time_limit, Until) and limit.at <= now:
+        raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
+
+
+def check_predecessor(state: State, options: Options) -> None:
+    """Refuse an `after` option that names no job, or makes a real job wait for a dry run."""
+    if not (after := options.after):
         return
     if (predecessor := state.rows.find(JOBS, after)) is None:
         raise Invalid(f"`after` names {after}, and there is no such job.")
-    if predecessor.options.dry_run and not new.spec.options.dry_run:
+    if predecessor.options.dry_run and not options.dry_run:
         raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
 
 

@@ -13,6 +13,15 @@ from batchwright.refusal import Invalid
 _WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _YEARS = range(1970, 2200)
+_NICKNAMES = {
+    "@HOURLY": "0 * * * *",
+    "@DAILY": "0 0 * * *",
+    "@MIDNIGHT": "0 0 * * *",
+    "@WEEKLY": "0 0 * * 0",
+    "@MONTHLY": "0 0 1 * *",
+    "@YEARLY": "0 0 1 1 *",
+    "@ANNUALLY": "0 0 1 1 *",
+}
 
 
 class Cron:
@@ -27,8 +36,12 @@ class Cron:
         self._seconds, self._years = [0], set(_YEARS)
         # For W and L-n, this function gives the one matching day of a date's month.
         self._wanted_day: Callable[[date], int | None] | None = None
-        fields = expression.upper().split()
+        fields = _NICKNAMES.get(expression.strip().upper(), expression).upper().split()
         try:
+            if fields and fields[0].startswith("@"):
+                raise ValueError(f"the names that stand for times are {', '.join(_NICKNAMES).lower()}")
+            if len(fields) == 5:
+                fields[4] = ",".join(map(_unwrap_weekdays, fields[4].split(",")))
             if len(fields) not in (5, 6, 7):
                 raise ValueError(f"it has {len(fields)} fields, where cron has 5 and Salesforce's form 6 or 7")
             self._five_fields = " ".join(fields if len(fields) == 5 else self._translate(*fields))
@@ -74,6 +87,14 @@ class Cron:
             months,
             _translate_weekdays(weekday),
         ]
+
+
+def _unwrap_weekdays(term: str) -> str:
+    """Spell out a range of cron's days that passes the end of the week, such as SAT-SUN or 5-1."""
+    numbered = re.sub("|".join(_WEEKDAYS), lambda name: str(_WEEKDAYS.index(name[0])), term)
+    if (ends := re.fullmatch(r"([0-7])-([0-6])", numbered)) and int(ends[1]) > int(ends[2]):
+        return ",".join(str(day % 7) for day in range(int(ends[1]), int(ends[2]) + 8))
+    return term
 
 
 def _translate_weekdays(field: str) -> str:

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType, defstruct
+from msgspec import UNSET, Meta, Struct, UnsetType, defstruct, structs
 
+from batchwright.protocol.submission import JobClass
 from batchwright_events.options import BatchSize, Positive, declared_options
 from batchwright_events.statuses import Role
 from batchwright_events.types import MissedPolicy
@@ -32,6 +33,7 @@ class ResumeBody(RequestBody):
 class RetryBody(RequestBody):
     requests: Annotated[list[Positive], Meta(min_length=1)] | None = None
     error_type: str | None = None
+    cause: Annotated[str, Meta(description="The `id` of one of the job's errors.")] | None = None
     isolate: bool | None = None
     batch_size: BatchSize | None = None
     finish: bool = False
@@ -46,15 +48,23 @@ class MoveBody(RequestBody):
     after: str | None = None
 
 
-_ChangeableOptions: Any = defstruct(
-    "_ChangeableOptions",
-    [(option.name, option.annotation | UnsetType, UNSET) for option in declared_options() if option.is_changeable],
+_ALWAYS = Meta(extra_json_schema={"x-changeable": True})
+_AnyOptions: Any = defstruct(
+    "_AnyOptions",
+    [
+        (name, Annotated[annotation | UnsetType, _ALWAYS] if is_changeable else annotation | UnsetType, UNSET)
+        for name, annotation, _, _, is_changeable in declared_options()
+    ],
     bases=(RequestBody,),
 )
 
 
-class OptionChanges(_ChangeableOptions):  # type: ignore[misc]
+class OptionChanges(_AnyOptions):  # type: ignore[misc]
     """New values for a job's options. An option that is left out keeps its value."""
+
+
+def given_fields(body: Struct) -> dict[str, Any]:
+    return {name: value for name, value in structs.asdict(body).items() if value is not UNSET}
 
 
 class CorrectionBody(RequestBody):
@@ -68,6 +78,18 @@ class NewSchedule(RequestBody):
     timezone: str | None = None
     missed: MissedPolicy = "latest"
     overlap: bool = False
+
+
+class ScheduleChanges(RequestBody):
+    """What is left out stays as it is. `params` and `options` are merged in, and `submission` replaces the whole."""
+
+    cron: Annotated[str, Meta(max_length=500)] | UnsetType = UNSET
+    timezone: str | UnsetType = UNSET
+    missed: MissedPolicy | UnsetType = UNSET
+    overlap: bool | UnsetType = UNSET
+    params: dict[str, Any] | UnsetType = UNSET
+    options: OptionChanges | UnsetType = UNSET
+    submission: dict[str, Any] | UnsetType = UNSET
 
 
 class PruneBody(RequestBody):
@@ -108,6 +130,19 @@ class EventView(View):
     payload_hash: str | None
     hash: str
     data_hash: str | None
+
+
+class HeadView(View):
+    """The ledger's last event."""
+
+    position: int
+    hash: str
+
+
+class JobClasses(Struct):
+    items: list[JobClass]
+    problems: list[str]  # Each says why a file or a class cannot be loaded.
+    next: str | None = None
 
 
 class Allowance(View):

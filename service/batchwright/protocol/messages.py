@@ -10,11 +10,12 @@ from msgspec import Raw, Struct
 
 from batchwright.databases.types import Address
 from batchwright.protocol.formats import Format, ReadOptions
+from batchwright.protocol.preview import PreviewedRecord
 from batchwright.protocol.receipt import Receipt
 from batchwright.protocol.report import Report
 from batchwright.protocol.submission import JobClass, NewJob
 from batchwright.settings import Salesforce
-from batchwright_events.options import DEFAULT_LOCK_TIMEOUT_S
+from batchwright_events.options import DEFAULT_LOCK_TIMEOUT_S, Options
 from batchwright_events.records import ColumnFormat
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import Phase
@@ -146,6 +147,7 @@ class ReadFiles(Message):
     files: list[tuple[str, Format, str]]  # Each has a path, a format, and the name that its user knows.
     options: ReadOptions
     spool: str
+    previewed: int = 0  # The reply is to show this many of the first records.
 
 
 class Settle(Message):
@@ -177,6 +179,7 @@ class Answer(Message):
     wait_s: float = 0
     payloads: list[tuple[int, bytes]] = []  # Each comes with its position.
     amounts_granted: int = 0  # This many of the amounts, from the first on, are within the budget.
+    refusal: str = ""
     extension: RunAttempt | None = None  # This order has the next chunk of a sliding attempt.
 
 
@@ -241,6 +244,12 @@ class RecordCalls(Message):
     amounts: list[tuple[str, Decimal]]
 
 
+class CheckOptions(Message):
+    """Job code is submitting a job with options that only the service can check."""
+
+    options: Options
+
+
 class Slide(Message):
     """A sliding attempt reports the requests that have ended, and asks whether it may go on."""
 
@@ -248,7 +257,7 @@ class Slide(Message):
     wants_chunk: bool
 
 
-Question = Declare | Permit | ReadChanges | ReadLastSuccess | RecordCalls | Slide
+Question = Declare | Permit | ReadChanges | ReadLastSuccess | RecordCalls | CheckOptions | Slide
 Notice = Ready | Log | Progress | Waiting | StorePages | Question
 
 
@@ -275,6 +284,7 @@ class Refused(Message):
 class Spooled(Message):
     count: int
     warnings: list[str] = []
+    records: list[PreviewedRecord] = []
 
 
 class Settled(Message):

@@ -1,11 +1,11 @@
 """What a client sends to create a job, and the rules that its options must meet."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime, time
 from decimal import Decimal
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 from batchwright.refusal import Invalid, suggest
 from batchwright.validation import in_utc, zone
@@ -24,6 +24,7 @@ from batchwright_events.options import (
 )
 from batchwright_events.statuses import Kind
 from batchwright_events.types import Page, Spec, SubmittedQuery
+from batchwright_projections.job_ids import full_id
 
 
 class NewRequest(Struct, forbid_unknown_fields=True):
@@ -54,6 +55,16 @@ class NewJob(Struct):
     signature: str | None = None
 
 
+def submission_of(spec: Spec, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the submission that gave `spec`, without its records and with some options changed."""
+    options = to_builtins(spec.options) | ({} if changes.get("dry_run", True) else {"sample": None}) | dict(changes)
+    return {"job": spec.job, "params": spec.params, "query": spec.query, **options}
+
+
+def was_given_records(spec: Spec) -> bool:
+    return spec.origin == "requests" and spec.kind is not Kind.QUEUEABLE
+
+
 def checked_options(options: Options, job: str, kind: Kind, stateful: bool, timezone: str) -> Options:
     """Return the options with sizes capped and times in UTC. Refuse options that do not go together."""
     if options.sample and not options.dry_run:
@@ -79,6 +90,7 @@ def checked_options(options: Options, job: str, kind: Kind, stateful: bool, time
         concurrency=min(options.concurrency, MAX_CONCURRENCY),
         sample=(options.sample or DEFAULT_SAMPLE) if options.dry_run else None,
         scheduled_at=options.scheduled_at and in_utc(options.scheduled_at, timezone),
+        after=options.after and full_id(options.after.strip()),
         time_limit=_checked_time_limit(options, timezone),
     )
 

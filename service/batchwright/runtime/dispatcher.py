@@ -11,11 +11,12 @@ from anyio.abc import TaskGroup
 from batchwright.engine.commands import reports
 from batchwright.engine.commands.calls import StoreCalls
 from batchwright.engine.commands.sliding import ExtendAttempt
+from batchwright.engine.commands.submissions import CheckChained
 from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.engine.state import Command, NoOp
 from batchwright.protocol import messages as p
 from batchwright.protocol import report
-from batchwright.refusal import Unavailable
+from batchwright.refusal import Invalid, Unavailable
 from batchwright.runtime.commit_loop import CommitLoop
 from batchwright.runtime.orders import Orders, Plan, plan_attempt, plan_throttle_question
 from batchwright.runtime.rate_limits import RateLimiter
@@ -65,6 +66,11 @@ class _AttemptCall(WorkerCall):
                 await worker.send(await dispatcher.orders.changes(self.order.spec.undoes or "", notice.after))
             case p.ReadLastSuccess():
                 await worker.send(await dispatcher.orders.last_success(job))
+            case p.CheckOptions():
+                try:
+                    await worker.send(p.Answer(await dispatcher.record(CheckChained(notice.options))))
+                except Invalid as refusal:
+                    await worker.send(p.Answer(granted=False, refusal=refusal.detail))
             case p.Slide():
                 await worker.send(await self._slide(notice))
 

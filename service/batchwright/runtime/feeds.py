@@ -58,7 +58,7 @@ class Feeds:
         self._uncommitted: list[Snapshot] = []
         # Each commit sets and replaces `committed`. To miss none, take the event, read the ledger, and then wait on it.
         self.committed = anyio.Event()
-        self.revoked = anyio.Event()  # Revoking a token sets and replaces this event.
+        self.revoked = anyio.Event()  # Revoking a token or ending a session sets and replaces this event.
         self._published_position: int | None = None
         self._catching_up = anyio.Lock()
         self.closed = False
@@ -114,7 +114,7 @@ class Feeds:
             if feed := self._jobs.get(snapshot.view.id):
                 feed.changes.append(snapshot)
         for event in events:
-            if isinstance(event.body, e.TokenRevoked):
+            if isinstance(event.body, e.TokenRevoked | e.SessionEnded):
                 self.revoked = _set_and_replace(self.revoked)
             if feed := self._jobs.get(event.job or ""):
                 feed.position = max(feed.position, event.position)

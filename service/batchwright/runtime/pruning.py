@@ -5,6 +5,7 @@ from contextlib import aclosing
 from datetime import datetime
 
 from batchwright.engine.commands.pruning import CutLog, Prune
+from batchwright.engine.commands.schedules import CarryRecordsForward
 from batchwright.engine.commands.undo import EraseChanges
 from batchwright.engine.state import Command
 from batchwright_events import bodies as e
@@ -19,6 +20,7 @@ from batchwright_projections.views.types import PruneResult
 
 _JOBS_AT_ONCE = 200
 _REQUESTS_AT_ONCE = 1_000_000
+_WRITTEN_BY_A_CUT = (e.LedgerPruned.TYPE, e.ScheduleRecordsStored.TYPE)
 
 Execute = Callable[[Command], Awaitable[list[Event]]]
 
@@ -36,6 +38,8 @@ async def prune_older(execute: Execute, store: Store, before: datetime, *, only_
     async for ids in _ended_before(store, before):
         pruned.jobs += _count_pruned_jobs(await execute(Prune(ids, only_payloads, before)))
     last = None if only_payloads else await _find_cut(store, before, head.position)
+    while last and await execute(CarryRecordsForward(last.position)):
+        pass
     if last and await execute(CutLog(last)):
         pruned.cut = last.position
     return pruned
@@ -89,6 +93,6 @@ async def _find_cut(store: Store, before: datetime, limit: int) -> Head | None:
             if entry.position > limit or not (entry.data is None or is_old):
                 return last if is_worth_it else None
             last = Head(entry.position, entry.hash)
-            # A cut writes a pruning event of its own, so cutting off nothing but those gains nothing.
-            is_worth_it = is_worth_it or entry.type != e.LedgerPruned.TYPE
+            # A cut writes events of its own, so cutting off nothing but those gains nothing.
+            is_worth_it = is_worth_it or entry.type not in _WRITTEN_BY_A_CUT
     return last if is_worth_it else None

@@ -223,6 +223,8 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
             **requests,
         }
         try:
-            unit.effects.add(unit.scope.review(fields, unit.scope.view.created_by))
+            new = unit.scope.review(fields, unit.scope.view.created_by)
         except Refusal as refusal:
             raise UsageError(truncate(refusal.detail)) from None
+        unit.scope.check_chained(new.spec.options)
+        unit.effects.add(new)

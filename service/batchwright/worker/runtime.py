@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from batchwright.authoring.jobs import Job
 from batchwright.databases import receipts
@@ -14,8 +13,6 @@ from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
 from batchwright.protocol.report import Report, Unavailable
 from batchwright.refusal import Refusal
-from batchwright.sources.files.readers import File
-from batchwright.sources.files.spool import write_spool
 from batchwright.validation import parse_json
 from batchwright.worker import own_calls, own_connections, submissions
 from batchwright.worker.attempt import Attempt
@@ -30,6 +27,7 @@ from batchwright.worker.separate_requests import run_separately
 from batchwright.worker.steps import run_step
 from batchwright.worker.throttle import Throttle
 from batchwright.worker.undo import class_of
+from batchwright.worker.uploads import read_files
 from batchwright.worker.validation import review
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events.statuses import Kind, Phase
@@ -123,7 +121,7 @@ class WorkerRuntime:
                     job = review(self._environment, fields, order.actor, has_file=order.has_file, undoes=order.undoes)
                     return p.Accepted(job)
                 case p.ReadFiles():
-                    return self._read_files(order)
+                    return read_files(self._environment, order)
                 case p.Settle():
                     return self._settle(order)
                 case p.Sweep():
@@ -133,15 +131,6 @@ class WorkerRuntime:
                     return p.Settled()
         except Refusal as refusal:
             return p.Refused(refusal.status, refusal.code, sanitize(refusal.detail))
-
-    def _read_files(self, order: p.ReadFiles) -> p.Spooled:
-        cls = self._registry.classes.get(order.job)  # A New job can be given requests while its class is missing.
-        converter = self._environment.converter_of(cls) if cls else None
-        files = [
-            File(Path(path), format, order.options, converter, name if len(order.files) > 1 else "")
-            for path, format, name in order.files
-        ]
-        return p.Spooled(*write_spool(files, Path(order.spool), self._setup.max_records, self._setup.timezone))
 
     def _outages(self) -> dict[str, str]:
         """Ping every database, and return the error for each one that cannot be reached."""

@@ -17,7 +17,7 @@ from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.logs import sanitize
-from batchwright.protocol.messages import Declare, PriorAttempts, ReadLastSuccess, RunAttempt
+from batchwright.protocol.messages import CheckOptions, Declare, PriorAttempts, ReadLastSuccess, RunAttempt
 from batchwright.protocol.submission import NewJob
 from batchwright.salesforce.work import OrgMemory
 from batchwright.worker.environment import Environment
@@ -25,6 +25,7 @@ from batchwright.worker.governor import Governor
 from batchwright.worker.job_fields import from_params, from_state
 from batchwright.worker.journal import Journal
 from batchwright.worker.repeats import Repeats
+from batchwright_events.options import Options, Until
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
@@ -126,6 +127,15 @@ class JobScope:
                 if not self.environment.link.ask(Declare(pool.name, url)).granted:
                     raise Superseded
                 self.writes.add(pool.name)
+
+    def check_chained(self, options: Options) -> None:
+        """Raise UsageError if the service would refuse these options in a submission."""
+        if self.job_id and (options.after or isinstance(options.time_limit, Until)):
+            # What a dry run submits is never created, so it may come after the dry run.
+            options = msgspec.structs.replace(options, dry_run=options.dry_run or self.spec.options.dry_run)
+            answer = self.environment.link.ask(CheckOptions(options))
+            if not answer.granted:
+                raise UsageError(answer.refusal) if answer.refusal else Superseded
 
     def read_last_success(self) -> JobView | None:
         if not self.job_id:

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from msgspec import Struct, structs
 
 from batchwright import bounds
+from batchwright.engine.commands.options import changed_options
 from batchwright.engine.state import State
 from batchwright.engine.waiting import enqueue
-from batchwright.protocol.submission import check_rate_limit, checked_options
 from batchwright.refusal import Busy, Invalid, NotFound, TooLarge, WrongStatus, suggest
 from batchwright_events import bodies as e
 from batchwright_events import spans, values
@@ -19,7 +19,6 @@ from batchwright_events.types import Selection
 from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS, block_of
 from batchwright_projections.folds.job_row import Job
 from batchwright_projections.folds.statistics import OVERALL, executions_in_last_day
-from batchwright_projections.folds.threads import THREADS
 
 
 class Abort(Struct):
@@ -81,6 +80,7 @@ class Retry(Struct):
     allow_repeats: bool = False
     overwrite: bool = False
     forget: bool = False
+    cause: str | None = None
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = state.job(self.job)
@@ -95,7 +95,7 @@ class Retry(Struct):
         if self.overwrite and not job.spec.undoes:
             raise Invalid(f"overwrite is for an undo, and {job.id} is none.")
         changes = {"isolate": self.isolate, "batch_size": self.batch_size}
-        options = _changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
+        options = changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
         limit = state.policy.daily_executions
         if limit is not None and executions_in_last_day(state.rows.get(OVERALL), now) >= limit:
             raise Busy(f"The limit of {limit:,.0f} executions in 24 hours is used up. Retry later.", "daily_limit")
@@ -105,11 +105,14 @@ class Retry(Struct):
     def _selection(self, state: State, job: Job) -> Selection:
         if self.requests is not None:
             _check_failed(state, job, self.requests)
-        types = {group.type for group in state.rows.get(JOB_ERRORS, job.id).groups if group.count}
+        groups = [group for group in state.rows.get(JOB_ERRORS, job.id).groups if group.count]
+        if self.cause is not None and self.cause not in (group.cause for group in groups):
+            raise Invalid(f"No request of {job.id} is Failed with the cause {self.cause[:100]!r}. See its errors.")
+        types = {group.type for group in groups}
         if self.error_type is not None and self.error_type not in types:
             raise Invalid(f"No request of {job.id} failed with {self.error_type!r}. {suggest(self.error_type, types)}")
         numbers = None if self.requests is None else spans.pack(sorted(set(self.requests)))
-        return Selection(numbers, self.error_type, forget=self.forget)
+        return Selection(numbers, self.error_type, None if self.cause is None else [self.cause], self.forget)
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:
@@ -208,49 +211,3 @@ class Move(Struct):
         if neighbour:
             return [Draft(self.job, e.JobMoved(others.index(neighbour) + (self.after is not None)))]
         return [Draft(self.job, e.JobMoved(0 if self.to == "front" else len(others)))]
-
-
-class ChangeOptions(Struct):
-    job: str
-    changes: dict[str, Any]
-
-    def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = state.job(self.job)
-        options = _changed_options(state, job, self.changes)
-        if bool(options.undoable) != bool(job.options.undoable):
-            raise Invalid(
-                f"{job.id} began {'with' if job.options.undoable else 'without'} undoable, which cannot change."
-            )
-        check_rate_limit(options, state.policy.rate_limits)
-        if options == job.options:
-            return []
-        return [Draft(job.id, e.OptionsChanged(options)), *_split_threads(state, job, options)]
-
-
-def _changed_options(state: State, job: Job, changes: dict[str, Any]) -> Options:
-    spec = job.spec
-    return checked_options(
-        structs.replace(job.options, **changes), spec.job, spec.kind, spec.stateful, state.policy.timezone
-    )
-
-
-def _split_threads(state: State, job: Job, options: Options) -> list[Draft]:
-    """Start the threads that a raised `threads` option adds, by splitting the untried ranges of the open ones."""
-    if options.threads <= job.options.threads or job.threads.assigned < job.records.requests:
-        return []
-    threads = state.rows.many(THREADS, job.id, job.threads.open)
-    untried = {id: thread.last - thread.cursor + 1 for id, thread in threads.items()}
-    shares = dict.fromkeys(threads, 1)
-    for _ in range(options.threads - len(threads) if threads else 0):
-        widest = max(shares, key=lambda id: untried[id] / (shares[id] + 1))
-        if untried[widest] > shares[widest]:
-            shares[widest] += 1
-    drafts: list[Draft] = []
-    for id, thread in threads.items():
-        edges = [thread.cursor + untried[id] * share // shares[id] for share in range(1, shares[id] + 1)]
-        split_from = id
-        for first in edges[:-1]:
-            number = job.threads.started + len(drafts) + 1
-            drafts.append(Draft(job.id, e.ThreadStarted(number, first, thread.last, split_from)))
-            split_from = number
-    return drafts

@@ -5,14 +5,15 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from batchwright import bounds
-from batchwright.engine.creation import check_predecessor, create_job, discard_staged, store_pages
+from batchwright.engine.commands.options import change_options
+from batchwright.engine.creation import check_start, create_job, discard_staged, store_pages
 from batchwright.engine.state import State
 from batchwright.engine.waiting import FLEX_QUEUE_FULL, enqueue
 from batchwright.protocol.submission import NewJob
 from batchwright.refusal import Busy, Invalid, TooLarge, WrongStatus
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
-from batchwright_events.options import Until
+from batchwright_events.options import Options
 from batchwright_events.statuses import Status
 from batchwright_events.types import Idempotency, Page
 from batchwright_projections.folds.indexes import IDEMPOTENCY_KEYS
@@ -39,13 +40,8 @@ class Submit(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         if self.idempotency and (earlier := earlier_job(state.rows, self.actor, self.idempotency)):
             raise AlreadySubmitted(earlier.id)
-        if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
-            raise Busy(
-                f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
-            )
-        check_predecessor(state, self.new)
-        if isinstance(limit := self.new.spec.options.time_limit, Until) and limit.at <= now:
-            raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
+        check_room(state)
+        check_start(state, self.new.spec.options, now)
         drafts = create_job(state, self.new, now, idempotency=self.idempotency)
         _refuse_if_full(state, drafts[-1])
         if self.awaits_file:
@@ -53,14 +49,29 @@ class Submit(Struct):
         return drafts
 
 
+class CheckChained(Struct):
+    """Refuse the options of a job that job code submits, as those of any other would be. This records nothing."""
+
+    options: Options
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        check_start(state, self.options, now)
+        return []
+
+
 class Start(Struct):
-    """Put a New job in the queue."""
+    """Put a New job in the queue, or one that waits for its date."""
 
     job: str
     is_accepted: bool = False  # The submission was accepted earlier, so a full flex queue makes it wait.
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        job = _require_new(state.job(self.job), "started")
+        job = state.job(self.job)
+        if job.wait and job.wait.reason == "date" and not job.stop.requested:
+            return change_options(state, job, structs.replace(job.options, scheduled_at=None), now)
+        if job.status is Status.SCHEDULED and job.wait:
+            raise WrongStatus(f"{job.id} waits for something other than a date. {job.wait.detail}")
+        _require_new(job, "started")
         started = enqueue(state, job, now)
         if not self.is_accepted:
             _refuse_if_full(state, started)
@@ -98,6 +109,13 @@ class AddStaged(Struct):
     def decide(self, state: State, now: datetime) -> list[Draft]:
         job = open_for_requests(state.job(self.job))
         return [Draft(job.id, e.RequestsAdded(job.records.stored, self.warnings))]
+
+
+def check_room(state: State) -> None:
+    if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
+        raise Busy(
+            f"There are {bounds.UNFINISHED_JOBS:,} unfinished jobs. Let some end, or abort them.", "too_many_jobs"
+        )
 
 
 def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:

@@ -1,4 +1,4 @@
-"""Commands that create and revoke named tokens."""
+"""Commands that create and revoke named tokens, and end the sessions of browsers."""
 
 from datetime import datetime
 from hashlib import sha256
@@ -47,6 +47,16 @@ class RevokeToken(Struct):
         if self.name not in _names(state):
             raise NotFound(f"There is no token named {self.name[:100]!r}. {suggest(self.name, _names(state))}")
         return [Draft(None, e.TokenRevoked(self.name))]
+
+
+class EndSession(Struct):
+    digest: str
+    expires_at: datetime
+
+    def decide(self, state: State, now: datetime) -> list[Draft]:
+        if sum(at > now for at in state.rows.get(TOKENS).ended_sessions.values()) >= bounds.ENDED_SESSIONS:
+            raise Busy(f"{bounds.ENDED_SESSIONS:,} sessions have been ended lately. To end this one, revoke its token.")
+        return [Draft(None, e.SessionEnded(self.digest, self.expires_at))]
 
 
 def _names(state: State) -> list[str]:

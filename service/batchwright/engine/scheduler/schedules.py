@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
+import msgspec
+
 from batchwright import bounds
 from batchwright.engine.creation import create_job
 from batchwright.engine.cron import Cron
@@ -12,6 +14,7 @@ from batchwright.protocol.submission import NewJob
 from batchwright_events import bodies as e
 from batchwright_events.event import Draft
 from batchwright_events.statuses import ENDED
+from batchwright_events.types import Page
 from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.folds.schedules import CALENDAR, SCHEDULES, Schedule
 
@@ -50,7 +53,15 @@ def _fire(state: State, schedule: Schedule, due: datetime, now: datetime) -> lis
         return [Draft(None, e.ScheduleSkipped(name, due, 1, "overlap", cron.next_after(due)))]
     if state.queue.unfinished >= bounds.UNFINISHED_JOBS:
         return []
-    drafts = create_job(
-        state, NewJob(created.spec, created.pages), now, schedule=name, on_behalf_of=schedule.created_by
-    )
+    if (pages := pages_of(state, schedule)) is None:
+        return [Draft(None, e.ScheduleSkipped(name, due, 1, "damaged", cron.next_after(due)))]
+    drafts = create_job(state, NewJob(created.spec, pages), now, schedule=name, on_behalf_of=schedule.created_by)
     return [Draft(None, e.ScheduleFired(name, due, drafts[0].job or "", cron.next_after(due))), *drafts]
+
+
+def pages_of(state: State, schedule: Schedule) -> list[Page] | None:
+    """Return the records that the schedule gives its jobs, or None if the ledger has lost them."""
+    if schedule.records_at is None:
+        return schedule.created.pages
+    payload = state.rows.payload(schedule.records_at)
+    return None if payload is None else msgspec.msgpack.decode(payload, type=list[Page])

@@ -1,4 +1,4 @@
-"""Every route of the HTTP API, defined once for both clients."""
+"""The routes of the HTTP API that are about jobs, defined once for both clients."""
 
 import io
 import math
@@ -6,49 +6,42 @@ import os
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from typing import IO, Any, Literal
 from urllib.parse import quote
 
 import msgspec
 
 from batchwright.authoring.jobs import Job
-from batchwright.client.calls import Call, Events, Pages, Plan, call
+from batchwright.client.calls import AsOf, Call, Events, Pages, Plan, call
 from batchwright.client.methods import returns, yields
 from batchwright.client.uploads import FileBody
 from batchwright.protocol.files import Paths
 from batchwright.protocol.formats import ReadOptions
-from batchwright.protocol.http import EventView, IssuedToken, LimitsView, NewSchedule
 from batchwright.protocol.params import params_to_submit
+from batchwright.protocol.preview import Preview
 from batchwright.protocol.records import records_of
 from batchwright.protocol.results import ResultFormat
-from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid
-from batchwright_events.statuses import ENDED
-from batchwright_events.types import Change, MissedPolicy
-from batchwright_projections.folds.tokens import TokenView
-from batchwright_projections.views.attempts import EndedAttempt, SlotsView
+from batchwright_events.statuses import ENDED, Status
+from batchwright_events.types import Change
+from batchwright_projections.views.attempts import EndedAttempt
 from batchwright_projections.views.changes import RowChange
 from batchwright_projections.views.history import HistoryLine
 from batchwright_projections.views.report import JobReport
-from batchwright_projections.views.statistics import StatisticsView
 from batchwright_projections.views.types import (
     ErrorView,
     JobView,
-    PruneResult,
     RequestEvent,
     RequestView,
-    ScheduleView,
     ThreadView,
 )
 
 File = str | os.PathLike[str]
-AsOf = int | datetime | str | None  # A point in the past is a ledger position or a time.
 
 _LONG_POLL_S = 30
 
 
-class Routes:
+class JobRoutes:
     """Each method says what to ask of the service. Its decorator has the client's transport do the asking."""
 
     @returns
@@ -89,6 +82,18 @@ class Routes:
         return call(JobView, "POST", "/v1/uploads", FileBody(file), params=query, headers=headers, timeout_s=None)
 
     @returns
+    def preview(self, /, job: str | type[Job], file: Paths, **file_options: Any) -> Plan[Preview]:
+        """Return a file's first records as the job class would get them. `file_options` are those of `submit`."""
+        query = ReadOptions.of(**file_options).as_query() | {"job": job if isinstance(job, str) else job.__name__}
+        return call(Preview, "POST", "/v1/uploads/preview", FileBody(file), params=query, timeout_s=None)
+
+    @returns
+    def clone(self, /, id: str, *, idempotency_key: str | None = None, **options: Any) -> Plan[JobView]:
+        """Submit a job with the same class, parameters and input. The clone of a dry run is real."""
+        headers = {"Idempotency-Key": idempotency_key or secrets.token_hex(16)}
+        return call(JobView, "POST", _path(id, "clone"), options, headers=headers, timeout_s=None)
+
+    @returns
     def add_requests(self, /, id: str, records: File | Iterable[Any], **file_options: Any) -> Plan[JobView]:
         """Add records, a data frame, a file or a folder to a New job. `file_options` are those of `submit`."""
         body = FileBody(records) if isinstance(records, str | os.PathLike) else _requests_of(records)
@@ -105,13 +110,14 @@ class Routes:
         return Pages(JobView, "/v1/jobs", **filters)
 
     @returns
-    def wait(self, id: str, timeout_s: float = math.inf) -> Plan[JobView]:
-        """Return the job once it has ended. Raise TimeoutError if that takes longer than `timeout_s`."""
+    def wait(self, id: str, timeout_s: float = math.inf, *, or_paused: bool = False) -> Plan[JobView]:
+        """Return the job once it has ended or, with `or_paused`, is Paused. Raise TimeoutError after `timeout_s`."""
         deadline = time.monotonic() + timeout_s
         while True:
             seconds = round(min(max(deadline - time.monotonic(), 0), _LONG_POLL_S), 3)
-            job = yield from call(JobView, "GET", _path(id), params={"wait": seconds}, timeout_s=seconds)
-            if job.status in ENDED:
+            params = {"wait": seconds, "or_paused": or_paused or None}
+            job = yield from call(JobView, "GET", _path(id), params=params, timeout_s=seconds)
+            if job.status in ENDED or (or_paused and job.status is Status.PAUSED):
                 return job
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{id} is still {job.status} after {timeout_s:g} seconds.")
@@ -142,8 +148,8 @@ class Routes:
     def retry(self, /, id: str, **options: Any) -> Plan[JobView]:
         """Run a Completed job's failed requests again.
 
-        The options are `requests`, `error_type`, `isolate`, `batch_size`, `finish`, `allow_repeats`, `overwrite` and
-        `forget`.
+        The options are `requests`, `cause`, `error_type`, `isolate`, `batch_size`, `finish`, `allow_repeats`,
+        `overwrite` and `forget`.
         """
         return call(JobView, "POST", _path(id, "retry"), options)
 
@@ -193,7 +199,7 @@ class Routes:
 
     @yields
     def requests(self, /, id: str, **filters: Any) -> Pages[RequestView]:
-        """Yield a job's requests. The filters are `status`, `key`, `repeated`, `search` and `as_of`."""
+        """Yield a job's requests. The filters are `status`, `cause`, `key`, `repeated`, `search` and `as_of`."""
         return Pages(RequestView, _path(id, "requests"), **{"limit": 1000} | filters)
 
     @returns
@@ -240,74 +246,6 @@ class Routes:
     @returns
     def report(self, id: str) -> Plan[JobReport]:
         return call(JobReport, "GET", _path(id, "report"))
-
-    @returns
-    def prune(self, /, **options: Any) -> Plan[PruneResult]:
-        """Erase ended jobs. Give either `jobs` or `older_than_days`, and optionally `only_payloads`."""
-        return call(PruneResult, "POST", "/v1/prune", options, timeout_s=None)
-
-    @yields
-    def events(self, *, job: str | None = None, after: int | None = None) -> Pages[EventView]:
-        return Pages(EventView, "/v1/events", job=job, after=after, limit=1000)
-
-    @yields
-    def follow(self, *, job: str | None = None, after: int | None = None) -> Events[EventView]:
-        """Yield every event once and in order, and keep waiting for more. This survives a restart of the service."""
-        return Events(EventView, "/v1/events/stream", job=job, after=after)
-
-    @returns
-    def queue(self) -> Plan[list[JobView]]:
-        return Pages(JobView, "/v1/queue").whole()
-
-    @returns
-    def slots(self) -> Plan[SlotsView]:
-        return call(SlotsView, "GET", "/v1/slots")
-
-    @returns
-    def stats(self, minutes: int = 60, *, as_of: AsOf = None) -> Plan[StatisticsView]:
-        return call(StatisticsView, "GET", "/v1/stats", params={"minutes": minutes, "as_of": as_of})
-
-    @returns
-    def limits(self) -> Plan[LimitsView]:
-        return call(LimitsView, "GET", "/v1/limits")
-
-    @returns
-    def job_classes(self) -> Plan[list[JobClass]]:
-        return Pages(JobClass, "/v1/job-classes").whole()
-
-    @returns
-    def schedules(self) -> Plan[list[ScheduleView]]:
-        return Pages(ScheduleView, "/v1/schedules").whole()
-
-    @returns
-    def create_schedule(
-        self,
-        name: str,
-        cron: str,
-        submission: Mapping[str, Any],
-        *,
-        timezone: str | None = None,
-        missed: MissedPolicy = "latest",
-        overlap: bool = False,
-    ) -> Plan[ScheduleView]:
-        schedule = NewSchedule(name, cron, dict(submission), timezone, missed, overlap)
-        return call(ScheduleView, "POST", "/v1/schedules", schedule)
-
-    @returns
-    def delete_schedule(self, name: str) -> Plan[None]:
-        yield Call("DELETE", f"/v1/schedules/{quote(name, safe='')}")
-
-    @returns
-    def tokens(self) -> Plan[list[TokenView]]:
-        return Pages(TokenView, "/v1/tokens").whole()
-
-    @returns
-    def create_token(self, name: str, role: str) -> Plan[IssuedToken]:
-        return call(IssuedToken, "POST", "/v1/tokens", {"name": name, "role": role})
-
-    @returns
-    def revoke_token(self, name: str) -> Plan[None]:
-        yield Call("DELETE", f"/v1/tokens/{quote(name, safe='')}")
 
 
 def _requests_of(records: Iterable[Any]) -> list[dict[str, Any]]:

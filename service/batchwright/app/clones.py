@@ -1,0 +1,84 @@
+"""Cloning a job: a new one with the same class, parameters and input."""
+
+from collections.abc import AsyncGenerator
+from datetime import datetime
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from batchwright.app.instance import Instance
+from batchwright.app.intake import Intake, NewRecords
+from batchwright.databases.registry import is_same_database
+from batchwright.protocol.submission import was_given_records
+from batchwright.refusal import Gone, Invalid, WrongStatus
+from batchwright_events import bodies as e
+from batchwright_events.options import Until
+from batchwright_events.store import Store, walk
+from batchwright_events.types import Idempotency, Page, Spec
+from batchwright_projections.folds.job_row import Job
+
+
+async def clone(
+    instance: Instance, intake: Intake, id: str, options: dict[str, Any], actor: str, key: str | None
+) -> str:
+    """Submit a job like the one with this id, with `options` changed, and return the new id."""
+    job = await instance.reader().job(id)
+    if job.spec.undoes:
+        raise Invalid(f"{id} is an undo, and cannot be cloned. Undo {job.spec.undoes} again.")
+    if was_given_records(job.spec) and job.records.is_erased:
+        raise Gone(f"The records of {id} have been pruned, so it cannot be cloned.")
+    new = await intake.review_again(job.spec, _not_inherited(job, instance.clock.now()) | options, actor)
+    _check_same_databases(job, new.spec)
+    digest = sha256(msgspec.json.encode([job.uid, options], order="sorted")).hexdigest()
+    idempotency = Idempotency(key, digest) if key else None
+    if was_given_records(job.spec):
+        new_id = await intake.create_with(new, actor, await _records_of(instance.store, job), idempotency)
+    else:
+        new_id = await intake.create(new, actor, None, idempotency)
+    instance.folder.remember(instance.settings, new_id)
+    return new_id
+
+
+def _not_inherited(job: Job, now: datetime) -> dict[str, Any]:
+    """Return the defaults of the options that were meant for that one job."""
+    defaults: dict[str, Any] = {"dry_run": False, "sample": None, "allow_outside_effects": False, "scheduled_at": None}
+    has_passed = isinstance(limit := job.options.time_limit, Until) and limit.at <= now
+    return defaults | ({"time_limit": None} if has_passed else {}) | ({"after": None} if job.started_at else {})
+
+
+def _check_same_databases(job: Job, spec: Spec) -> None:
+    """What a dry run has shown holds only for the database that it ran on."""
+    for name, url in job.spec.databases.items():
+        if (now := spec.databases.get(name, url)) != url and (
+            url == job.spec.org_url or not is_same_database(now, url)
+        ):
+            raise WrongStatus(f"{job.id} was submitted for {url}, which is now {now}. Submit a new job instead.")
+
+
+async def _records_of(store: Store, job: Job) -> NewRecords:
+    """Find the records that were added to a job. A dry run has them all, though it ran only a sample."""
+    added: dict[int, e.RecordsStored] = {}
+    staged: dict[int, e.RecordsStored] = {}
+    warnings: list[str] = []
+    async for entries in walk(store, 0, job.id):
+        for event in (entry.event() for entry in entries):
+            match body := event.body:
+                case e.RecordsStored():
+                    staged[event.position] = body
+                case e.RequestsAdded():
+                    added, staged, warnings = added | staged, {}, warnings + body.warnings
+                case e.RecordsDiscarded():
+                    staged = {}
+        if any(entry.type == e.JobPrepared.TYPE for entry in entries):
+            break
+
+    async def pages() -> AsyncGenerator[list[Page]]:
+        for position, stored in added.items():
+            if (data := await store.payload(position)) is None:
+                raise Gone(f"The records of {job.id} were pruned while it was being cloned.")
+            yield [Page(stored.count, data, {number - stored.first: at for number, at in stored.due.items()})]
+
+    if not added:
+        raise Invalid(f"{job.id} was given no records, so there is nothing to clone.")
+    return NewRecords(pages(), warnings)
