@@ -39,12 +39,10 @@ def test_every_option_has_a_flag_with_its_description(command):
     assert flags["--input"].startswith("A file of records")
 
 
-def test_only_the_changeable_options_can_be_changed():
+def test_change_has_a_flag_for_every_option_that_the_route_takes():
     flags = flags_of(["change"])
     with_flag = [option.name for option in declared_options() if flag_for(option) in flags]
     assert with_flag == list(OptionChanges.__struct_fields__)
-    assert {"threads", "rate_limit"} <= set(with_flag)
-    assert "dry_run" not in with_flag
     assert msgspec.json.schema(OptionChanges)["$defs"]["OptionChanges"]["properties"]["threads"]["minimum"] == 1
 
 

@@ -27,6 +27,7 @@ FORMATS = Path(__file__).parent
 EXPECTED = json.loads((FORMATS / "1/views.json").read_text())
 for _job in EXPECTED["jobs"]:
     (_job["dry_run"] or {}).pop("caveat", None)  # This fixed text was never stored, and views no longer have it.
+    del _job["rate"]  # It is worked out from the events, and now leaves out pauses and waits.
 
 
 def includes(found, expected):

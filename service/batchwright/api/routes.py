@@ -116,7 +116,8 @@ class Call:
     async def upload(self, query: FileOptions) -> AsyncIterator[Upload]:
         """Save the request's body as temporary files, unpacked, which last until the block ends."""
         media_type, *parameters = self.request.headers.get("content-type", "").lower().replace(" ", "").split(";")
-        format = None if media_type in (GZIP, "application/x-gzip", TAR) else format_of_media_type(media_type)
+        is_untold = media_type in ("application/octet-stream", GZIP, "application/x-gzip", TAR)
+        format = None if is_untold else format_of_media_type(media_type)
         if self.request.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "x-gzip"):
             raise UnsupportedType("The only Content-Encoding that a file can have is gzip.")
         charset = next(
