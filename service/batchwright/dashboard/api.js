@@ -1,9 +1,31 @@
 // Calls to the HTTP API. Paths are relative, so that the dashboard also works under a proxy's prefix.
 
+const READ_TIMEOUT_MS = 60_000; // Replaying a very large job takes many seconds.
+const COMMAND_TIMEOUT_MS = 90_000; // A job class has a minute to validate a submission.
+export const FILE_TIMEOUT_MS = 4 * 3600_000;
+
+// On a large job, these reads take seconds. All tabs together make one of each kind at a time, so that some of the
+// browser's six connections are always free for polls and commands.
+const SLOW_READS = {
+  replay: /\/(requests|errors|threads)\b.*[?&]as_of=/,
+  search: /[?&]search=/,
+  events: /\/(history|attempts|changes)\?/,
+};
+
+const NO_ANSWER = "The service does not answer.";
+const IN_DOUBT = "It may or may not have done this, so look before you try again.";
+
+/** A call that failed. It has no `status` if the service itself gave no answer. */
 export class Refusal extends Error {
-  constructor(problem) {
-    super(problem.detail);
-    this.code = problem.code;
+  constructor({ detail, code, status }) {
+    super(detail);
+    this.code = code;
+    this.status = status;
+  }
+
+  /** Whether the same call would be refused again. */
+  get isFinal() {
+    return this.status >= 400 && this.status < 500;
   }
 }
 
@@ -12,74 +34,62 @@ export function url(path, query = {}) {
   return given.length ? `${path}?${new URLSearchParams(given)}` : path;
 }
 
-export async function send(method, path, body, headers = {}) {
-  const content = body === undefined || body instanceof File ? body : JSON.stringify(body);
-  let response;
-  try {
-    response = await fetch(path, { method, body: content, headers: { "X-Requested-With": "batchwright", ...headers } });
-  } catch {
-    throw new Refusal({ detail: "The service does not answer." });
-  }
-  if (response.ok) return response.status === 204 ? null : parse(await response.text());
-  if (response.status === 401 && path !== "session") dispatchEvent(new Event("signed-out"));
-  const fallback = { detail: `The service answered ${response.status}.` };
-  throw new Refusal(await response.json().catch(() => fallback));
+export const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
+export const schedulePath = (name) => `v1/schedules/${encodeURIComponent(name)}`;
+
+/** Return the JSON at a path. The options are `signal`, `timeoutMs`, and `decode` for an answer that is not JSON. */
+export function get(path, options = {}) {
+  const read = () => call(path, NO_ANSWER, { timeoutMs: READ_TIMEOUT_MS, ...options });
+  const slowKind = Object.keys(SLOW_READS).find((kind) => SLOW_READS[kind].test(path));
+  if (!slowKind || !navigator.locks) return read(); // Browsers have locks only over TLS and on loopback.
+  return navigator.locks.request(`batchwright ${slowKind}`, { signal: options.signal }, read);
 }
 
-export const get = (path, query) => send("GET", url(path, query));
+/** Send a command whose body is a file or JSON, and return the answer. The options are `signal` and `headers`. */
+export function send(method, path, body, options) {
+  const isFile = body instanceof File;
+  return call(path, `${NO_ANSWER} ${IN_DOUBT}`, {
+    method,
+    body: isFile ? body : JSON.stringify(body),
+    timeoutMs: isFile ? FILE_TIMEOUT_MS : COMMAND_TIMEOUT_MS,
+    ...options,
+  });
+}
 
-/**
- * Return a `get` for one page. Once `signal` aborts, it sends nothing and never resolves, so the code of a page that
- * the user has left stops at its next call.
- */
-export const getUntil = (signal) => (path, query) => (signal.aborted ? new Promise(() => {}) : get(path, query));
+async function call(path, whenUnanswered, { method, body, headers, signal, timeoutMs, decode = decodeJson }) {
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), timeoutMs);
+  let problem;
+  try {
+    const response = await fetch(path, {
+      method,
+      body,
+      headers: { "X-Requested-With": "batchwright", ...headers },
+      signal: signal ? AbortSignal.any([signal, timeout.signal]) : timeout.signal,
+    });
+    if (response.ok) return await decode(response);
+    problem = await problemOf(response, whenUnanswered);
+  } catch {
+    problem = { detail: whenUnanswered };
+  } finally {
+    clearTimeout(timer);
+  }
+  if (problem.status === 401 && path !== "session") problem.detail = "Your session has ended, so this was not done.";
+  throw new Refusal(problem);
+}
+
+const decodeJson = async (response) => (response.status === 204 ? null : parse(await response.text()));
+
+async function problemOf(response, whenUnanswered) {
+  if (response.headers.get("Content-Type")?.startsWith("application/problem+json")) return response.json();
+  const { status } = response;
+  if (status >= 500) return { detail: `${whenUnanswered} The proxy in front of it said ${status}.` };
+  return { status, detail: `The proxy in front of the service refused this with ${status} ${response.statusText}.` };
+}
 
 /** Parse JSON. An integer beyond 2^53 keeps its digits, so that showing or correcting a record does not change it. */
 export function parse(text) {
   return JSON.parse(text, (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context?.source ? JSON.rawJSON(context.source) : value,
   );
-}
-
-/**
- * Call `onEvent` for each server-sent event, until `signal` aborts or `onEvent` returns true. Reconnect when the stream
- * breaks.
- */
-export function listen(path, type, signal, onEvent) {
-  const source = new EventSource(path);
-  const reportConnection = (isConnected) => dispatchEvent(new CustomEvent("connection", { detail: isConnected }));
-  signal.addEventListener("abort", () => (source.close(), reportConnection(true)));
-  source.addEventListener(type, (event) => {
-    reportConnection(true);
-    if (onEvent(parse(event.data)) === true) source.close();
-  });
-  source.onerror = () => {
-    source.close();
-    reportConnection(false);
-    setTimeout(async () => {
-      const session = await get("session").catch(() => null);
-      if (session && !session.role) dispatchEvent(new Event("signed-out"));
-      else if (!signal.aborted) listen(path, type, signal, onEvent);
-    }, 1500);
-  };
-}
-
-/**
- * Return a function that runs `work`, never twice at once and with a pause after each run. Any calls made during a run
- * or its pause cause one more run.
- */
-export function paced(work, pauseMs = 0) {
-  let isRunning = false;
-  let isPending = false;
-  return async () => {
-    isPending = true;
-    if (isRunning) return;
-    isRunning = true;
-    while (isPending) {
-      isPending = false;
-      await work();
-      await new Promise((resolve) => setTimeout(resolve, pauseMs));
-    }
-    isRunning = false;
-  };
 }

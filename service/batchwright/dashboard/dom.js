@@ -1,7 +1,19 @@
 // Builds and updates DOM elements. Nothing here parses HTML, so users' text cannot inject markup.
 
 const SVG = new Set(["svg", "rect", "title"]);
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onclose"];
+const HANDLERS = [
+  "onclick",
+  "oninput",
+  "onchange",
+  "onpaste",
+  "onsubmit",
+  "onclose",
+  "onpointerdown",
+  "onpointerup",
+  "onpointercancel",
+];
+// The user opens details, and a running action disables its control. A redrawing leaves both as they are.
+const NOT_REDRAWN = new Set(["open", "aria-disabled"]);
 
 /**
  * Create an element, as in h("a.button.primary", {href: "#/"}, "text", child, [children]). Children and attributes that
@@ -16,7 +28,7 @@ export function h(selector, ...content) {
   element.classList.add(...classes.filter(Boolean));
   Object.assign(element.style, style);
   for (const [name, value] of Object.entries(attributes)) {
-    if (HANDLERS.includes(name)) element[name] = value;
+    if (HANDLERS.includes(name)) element[name] = value || null;
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...nodes(content));
@@ -39,9 +51,19 @@ export function patch(parent, ...content) {
   for (const [key, child] of keyed) if (key && !keys.has(key)) child.remove();
   wanted.forEach((fresh, place) => {
     const key = fresh.dataset?.key;
+    // A child without a key that is no longer wanted goes, so that a keyed one need not be moved past it.
+    while (key && parent.childNodes[place] && !parent.childNodes[place].dataset?.key && keyed.has(key)) {
+      parent.childNodes[place].remove();
+    }
     const here = parent.childNodes[place] ?? null;
-    const old = key ? keyed.get(key) : here?.dataset?.key ? null : here;
-    if (old?.nodeName !== fresh.nodeName) return old ? old.replaceWith(fresh) : parent.insertBefore(fresh, here);
+    const unkeyedHere = here?.dataset?.key ? null : here;
+    const old = key ? keyed.get(key) : unkeyedHere;
+    if (old?.nodeName !== fresh.nodeName) {
+      if (old === here) here?.remove();
+      else old?.remove();
+      parent.insertBefore(fresh, parent.childNodes[place] ?? null);
+      return;
+    }
     if (old !== here) moveKeepingFocus(parent, old, here);
     if (fresh.nodeType !== Node.TEXT_NODE) update(old, fresh);
     else if (old.data !== fresh.data) old.data = fresh.data;
@@ -56,14 +78,24 @@ function moveKeepingFocus(parent, child, before) {
 }
 
 function update(old, fresh) {
+  const [drawnBefore, drawnNow] = [drawnValue(old), drawnValue(fresh)];
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (NOT_REDRAWN.has(name) || value === old.getAttribute(name)) continue;
     if (name === "style") old.style.cssText = fresh.style.cssText;
     else if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
-  if (old.type === "range") old.value = fresh.getAttribute("value");
   for (const name of HANDLERS) old[name] = fresh[name];
   patch(old, [...fresh.childNodes]);
+  // Once a control has been used, it no longer follows its attributes, so a new value has to be set on it.
+  const property = old.type === "checkbox" ? "checked" : "value";
+  const isChanged = drawnNow !== drawnBefore || old.type === "range";
+  if (isChanged && old[property] !== drawnNow) old[property] = drawnNow;
+}
+
+/** Return the value that a control was drawn with, or undefined for any other element. */
+function drawnValue(element) {
+  if (element instanceof HTMLSelectElement) return element.querySelector("option[selected]")?.value ?? "";
+  return element.type === "checkbox" ? element.defaultChecked : element.defaultValue;
 }

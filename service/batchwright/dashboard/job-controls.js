@@ -1,13 +1,16 @@
 // The buttons for the actions that a job's status allows.
 
-import { send } from "./api.js";
+import { actionButton, keepIdempotencyHeader } from "./actions.js";
+import { jobPath, send } from "./api.js";
+import { confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { act, confirmed } from "./parts.js";
-import { changeForm, loadOptionSchemas } from "./submission-form.js";
+import { canUndo, previewUndo } from "./job-undo.js";
+import { openJob, setState } from "./route.js";
 
 /** Post a command for a job. If the job was restored from a backup, first have the user accept repeats. */
-export async function steer(path, body) {
+export async function steer(job, verb, body = {}) {
+  const path = `${jobPath(job.id)}/${verb}`;
   try {
     return await send("POST", path, body);
   } catch (error) {
@@ -17,57 +20,60 @@ export async function steer(path, body) {
   }
 }
 
-export function controls(job, { path, get, changed }) {
-  const post = async (verb, body = {}) => changed(await steer(`${path}/${verb}`, body));
-  const button = (text, work, classes = "") => h(`button.${classes}`, { "data-key": text, onclick: act(work) }, text);
-  const isUnfinished = !job.outcome;
-  const canResume = (job.status === "Paused" || job.outcome === "Incomplete") && !job.stopping;
+export const canRetry = (job) => job.status === "Completed" && !job.undone_by;
 
-  const resume = (retry_failed) => post("resume", { retry_failed });
-  const abort = async () =>
-    (await confirmed(`Abort ${job.id}? What it has committed stays, and it can be resumed.`, "Abort the job")) &&
-    post("abort");
+export const controls = (job) => [goingOn(job), job.outcome ? afterTheEnd(job) : whileUnfinished(job)];
 
-  return h(
-    "div.row",
-    job.status === "New" && button("Start", () => post("start"), "primary"),
-    canResume && button("Resume", () => resume(null), "primary"),
-    canResume && job.failed > 0 && button("Resume with the failed", () => resume(true)),
-    job.outcome === "Errors" && button(`Retry ${number(job.failed)} failed`, () => post("retry"), "primary"),
-    isUnfinished && !["Paused", "New"].includes(job.status) && !job.stopping && button("Pause", () => post("pause")),
-    isUnfinished && button("Options…", () => openOptionsDialog(job, { path, get, changed })),
-    isUnfinished && button("Abort", abort, "danger"),
-  );
+function goingOn(job) {
+  const isStopped = job.status === "Paused" || job.outcome === "Incomplete";
+  const canResume = isStopped && !job.stopping && !job.undone_by;
+  const hasFailures = canRetry(job) && job.failed > 0;
+  const awaitsDate = job.status === "Scheduled" && job.waiting_for?.reason === "date";
+  async function overwrite() {
+    const question = `Take back the ${number(job.failed)} failed rows too? The edits made to them since are lost.`;
+    if (await confirmed(question, "Overwrite the edits")) await steer(job, "retry", { overwrite: true });
+  }
+  return [
+    job.status === "New" && actionButton("Start", () => steer(job, "start"), "primary"),
+    awaitsDate && actionButton("Start now", () => steer(job, "start"), "primary"),
+    canResume && actionButton("Resume", () => steer(job, "resume"), "primary"),
+    canResume &&
+      job.failed > 0 &&
+      actionButton("Resume with the failed", () => steer(job, "resume", { retry_failed: true })),
+    hasFailures && actionButton(`Retry ${number(job.failed)} failed`, () => steer(job, "retry"), "primary"),
+    hasFailures && job.undoes && !job.dry_run && actionButton("Overwrite later edits…", overwrite, "danger"),
+  ];
 }
 
-async function openOptionsDialog(job, { path, get, changed }) {
-  const form = changeForm(job, await loadOptionSchemas(get, "OptionChanges"));
-  const problem = h("p.toned.bad", { role: "alert" });
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      changed(await send("PATCH", path, form.read(event.target)));
-      dialog.close();
-    } catch (error) {
-      problem.textContent = error.message;
-    }
+function whileUnfinished(job) {
+  const canPause = !["Paused", "New"].includes(job.status) && !job.stopping;
+  async function abort() {
+    const question = `Abort ${job.id}? What it has committed stays, and it can be resumed.`;
+    if (await confirmed(question, "Abort the job")) await steer(job, "abort");
   }
-  const dialog = h(
-    "dialog",
-    { onclose: () => dialog.remove(), "aria-label": "Options" },
-    h(
-      "form.stack",
-      { onsubmit },
-      h("h2", `Options of ${job.id}`),
-      h("div.fields", form.fields),
-      problem,
-      h(
-        "div.row",
-        h("button.primary", "Save"),
-        h("button", { type: "button", onclick: () => dialog.close() }, "Cancel"),
-      ),
-    ),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+  return [
+    canPause && actionButton("Pause", () => steer(job, "pause")),
+    h("button", { "data-key": "options", onclick: () => setState({ options: "open" }) }, "Options…"),
+    actionButton("Abort", abort, "danger"),
+  ];
+}
+
+function afterTheEnd(job) {
+  const headers = keepIdempotencyHeader();
+  async function clone(question, verb) {
+    if (await confirmed(question, verb)) openJob((await send("POST", `${jobPath(job.id)}/clone`, {}, { headers })).id);
+  }
+  const undoable = job.options.undoable ? "It can be undone." : "It is not undoable.";
+  const runForReal = () =>
+    clone(
+      `Run ${job.job} for real, on all of its records? This time its writes are committed. ${undoable}`,
+      "Run it for real",
+    );
+  const runAgain = () =>
+    clone(`Run ${job.job} again as a new job, on all of its records? It makes its writes again.`, "Run it again");
+  return [
+    !job.undoes && job.dry_run && actionButton("Run for real…", runForReal, job.outcome === "Success" ? "primary" : ""),
+    !job.undoes && !job.dry_run && actionButton("Run again…", runAgain),
+    canUndo(job) && actionButton("Undo…", () => previewUndo(job), "danger"),
+  ];
 }

@@ -1,6 +1,6 @@
 // The components that the pages share.
 
-import { h, patch } from "./dom.js";
+import { h } from "./dom.js";
 import { number } from "./format.js";
 
 const TONES = {
@@ -18,8 +18,8 @@ const TONES = {
 export const toneOf = (item) => TONES[item.outcome ?? item.status] ?? "idle";
 
 export function badge(item) {
-  const words = item.outcome === "Errors" ? "Completed with errors" : item.stopping ? "Stopping" : item.status;
-  return h(`span.badge.${toneOf(item)}`, words);
+  const status = item.stopping ? "Stopping" : item.status;
+  return h(`span.badge.${toneOf(item)}`, item.outcome === "Errors" ? "Completed with errors" : status);
 }
 
 export function progress(item, size = "") {
@@ -44,113 +44,63 @@ export function card(title, ...content) {
   );
 }
 
-/** Return a table of items, or a placeholder while they load. Each column is [heading, cell(item), classes]. */
-export function table(columns, items, keyOf, whenEmpty) {
-  if (!items) return loading();
-  if (!items.length) return h("p.empty", whenEmpty);
-  const shown = columns.filter(Boolean);
-  const row = (item) => shown.map(([, cell, classes = ""]) => h(`td.${classes}`, [cell(item)]));
+/** Return a page's heading, with what goes beside it on the left, and its buttons on the right. */
+export const pageTitle = (heading, beside, buttons) =>
+  h("div.row.spread.title", { "data-key": "title" }, h("div.row", h("h1", heading), beside), h("div.row", buttons));
+
+/** Return the [name, value] entries that have a value, each as a term and its description. */
+const terms = (entries) =>
+  entries.filter((entry) => entry && entry[1] != null).map(([name, value]) => [h("dt", name), h("dd", [value])]);
+
+export const facts = (entries) => h("dl.facts", terms(entries));
+
+export function figures(entries) {
+  const cells = terms(entries).map((term) => h("div", term));
+  return h("dl.figures", cells);
+}
+
+export function banner(tone, content, key = tone) {
+  if (!content) return null;
+  return h(`p.banner.${tone}`, { "data-key": `${key} banner`, role: tone === "bad" && "alert" }, content);
+}
+
+export const banners = (tone, texts) => [...new Set(texts)].map((text) => banner(tone, text, text));
+
+export function legend(...names) {
+  const keys = names.map((name) => h("span", h(`span.key.${name}`), name));
+  return h("small.row", keys);
+}
+
+export const failures = (count) => h(count ? "span.toned.bad" : "span", number(count));
+export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}` }, text);
+export const scheduleLink = (name) => h("a", { href: `#/schedules/${encodeURIComponent(name)}` }, name);
+
+/** Return a control with its label and hint. The control's name must be the only one of its kind on the page. */
+export function field(title, control, hint) {
+  control.id = `field-${encodeURIComponent(control.name)}`;
+  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
   return h(
-    "div.scrolls",
-    h(
-      "table",
-      h(
-        "thead",
-        h(
-          "tr",
-          shown.map(([heading, , classes = ""]) => h(`th.${classes}`, { scope: "col" }, heading)),
-        ),
-      ),
-      h(
-        "tbody",
-        items.map((item) => h("tr", { "data-key": keyOf(item) }, row(item))),
-      ),
-    ),
+    "div.field",
+    { "data-key": control.name },
+    h("label", { for: control.id }, title),
+    control,
+    hint && h("small", { id: `${control.id}-hint` }, hint),
   );
 }
 
-const pairs = (selector, entries) =>
-  h(
-    selector,
-    entries
-      .filter((entry) => entry && entry[1] != null)
-      .map(([name, value]) => {
-        const parts = [h("dt", name), h("dd", [value])];
-        return selector === "dl.figures" ? h("div", parts) : parts;
-      }),
-  );
-
-export const facts = (entries) => pairs("dl.facts", entries);
-export const figures = (entries) => pairs("dl.figures", entries);
-export const failures = (count) => h(count ? "span.toned.bad" : "span", number(count));
-export const loading = () => h("p.empty.loading", "Loading…");
-export const jobLink = (id, text = id) => h("a", { href: `#/jobs/${id}` }, text);
-export const banner = (tone, text) =>
-  text && h(`p.banner.${tone}`, { "data-key": `${tone} banner`, role: tone === "bad" && "alert" }, text);
-export const legend = (...names) =>
-  h(
-    "small.row",
-    names.map((name) => h("span", h(`span.key.${name}`), name)),
-  );
-export const field = (name, control, hint) =>
-  h("label.field", { "data-key": name }, h("span", name), control, hint && h("small", hint));
-
+/** Return a drop-down list. Each choice is a value, or an array of a value and its text. */
 export function select(attributes, choices, chosen) {
   const option = ([value, text = value]) => h("option", { value, selected: value === chosen }, text);
-  return h(
-    "select",
-    attributes,
-    choices.map((choice) => option([choice].flat())),
-  );
+  const options = choices.map((choice) => option([choice].flat()));
+  return h("select", attributes, options);
 }
 
-/** Return the buttons that page through a list. `cursors` is the stack of cursors that led to this page. */
-export function pager(cursors, next, reload, [back, on] = ["Previous", "Next"]) {
-  if (!cursors.length && !next) return null;
-  return h(
-    "div.row",
-    h("button.small", { disabled: !cursors.length, onclick: () => (cursors.pop(), reload()) }, back),
-    h("button.small", { disabled: !next, onclick: () => (cursors.push(next), reload()) }, on),
-  );
-}
-
-let noticeTimer;
-
-export function notify(tone, text) {
-  const notice = document.getElementById("notice");
-  patch(notice, banner(tone, text));
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => patch(notice), 8000);
-}
-
-/** Wrap `work` as an event handler that prevents the default action and shows any error as a notice. */
-export const act = (work) => async (event) => {
-  event.preventDefault();
-  try {
-    await work(event);
-  } catch (error) {
-    notify("bad", error.message);
-  }
-};
-
-/** Ask a question in a dialog, and resolve to true if the user presses the button labelled `verb`. */
-export function confirmed(question, verb) {
-  return new Promise((resolve) => {
-    const onclose = () => (resolve(dialog.returnValue === "yes"), dialog.remove());
-    const dialog = h(
-      "dialog",
-      { onclose, "aria-label": question },
-      h(
-        "div.stack",
-        h("p", question),
-        h(
-          "div.row",
-          h("button", { onclick: () => dialog.close() }, "Cancel"),
-          h("button.danger", { onclick: () => dialog.close("yes") }, verb),
-        ),
-      ),
-    );
-    document.body.append(dialog);
-    dialog.showModal();
-  });
+/** Return a table. Each column is [heading, cell(item, place), classes], and `keyOf` tells the rows apart. */
+export function table(columns, items, keyOf, whenEmpty) {
+  if (!items.length) return h("p.empty", whenEmpty);
+  const shown = columns.filter(Boolean);
+  const headings = shown.map(([heading, , classes = ""]) => h(`th.${classes}`, { scope: "col" }, heading));
+  const cells = (item, place) => shown.map(([, cell, classes = ""]) => h(`td.${classes}`, [cell(item, place)]));
+  const rows = items.map((item, place) => h("tr", { "data-key": keyOf(item, place) }, cells(item, place)));
+  return h("div.scrolls", h("table", h("thead", h("tr", headings)), h("tbody", rows)));
 }
