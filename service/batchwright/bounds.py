@@ -19,7 +19,7 @@ CHANGED_ROWS, CHANGED_BYTES = 100_000, 64 * MB  # One transaction can have this 
 COUNTERS = 1_000
 UNFINISHED_JOBS = 10_000
 SCHEDULES = 1_000
-ENDED_SESSIONS = 10_000
+ENDED_SESSIONS = 1_000  # Each token can sign out this often within the lifetime of a session.
 TOKENS = 1_000
 OPEN_STREAMS = 1_000
 

@@ -55,3 +55,6 @@ def test_a_stream_is_told_that_its_positions_have_been_used_again(local, tmp_pat
     assert next(live.client.follow(after=seen.position)).type == "ledger.restored"
     [now, after_it] = list(live.client.events(after=seen.position - 1))[:2]
     assert next(live.client.follow(after=now.position, hash=now.hash)) == after_it
+    params, headers = {"after": now.position, "hash": now.hash}, {"Last-Event-ID": str(after_it.position)}
+    with live.http.stream("GET", "/v1/events/stream", params=params, headers=headers) as reconnected:
+        assert reconnected.status_code == 200

@@ -75,6 +75,9 @@ def test_a_change_before_the_start_is_checked_as_a_submission_is(client):
     ]:
         with pytest.raises(Invalid, match=words):
             client.change(id, **changes)
+    client.change(first, dry_run=False, undoable=True)
+    with pytest.raises(Invalid, match="too much"):
+        client.change(first, undoable=False)
     with pytest.raises(WrongStatus, match="other than a date"):
         client.start(second)
     assert client.wait(client.change(second, after=None).id).outcome == "Success"
@@ -95,13 +98,18 @@ def test_a_dry_run_is_cloned_for_real_with_all_of_its_file(service, client, sqli
         client.clone(tried.id)
 
 
-def test_a_clone_is_refused_on_another_database(service, client, tmp_path):
+def test_neither_a_clone_nor_a_changed_schedule_moves_to_another_database(service, client, tmp_path):
+    client.create_schedule("daily", "@daily", {"job": "Append"})
+    with pytest.raises(WrongStatus, match="is New"):
+        client.clone(client.submit("Append", start=False).id)
     id = service.run("Append", dry_run=True).id
     assert client.wait(client.clone(id).id).succeeded == 3
     (tmp_path / "other.sqlite").touch()
     service.restart(databases={"default": str(tmp_path / "other.sqlite")})
     with pytest.raises(WrongStatus, match="which is now"):
         client.clone(id)
+    with pytest.raises(WrongStatus, match="which is now"):
+        client.change_schedule("daily", options={"threads": 2})
 
 
 def test_a_chained_job_cannot_wait_for_one_that_does_not_exist(service, client):

@@ -30,7 +30,7 @@ class Bump(RequestJob):
         on: date | None = None
 
     def validate(self, ctx):
-        if self.by > 100 and not ctx.dry_run:
+        if self.by > 100 and not (ctx.dry_run or ctx.job.options.undoable):
             raise ValueError("that is too much")
 
     def process(self, ctx, request):

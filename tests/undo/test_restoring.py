@@ -211,3 +211,19 @@ def test_a_job_that_wrote_to_a_table_that_has_since_changed_fails_those_rows_by_
     job = runner.run(job="Rename")
     runner.db.execute("ALTER TABLE item RENAME COLUMN name TO title")
     assert runner.problems(runner.undo(job)) == [("SchemaChanged", "The table item has no column name any more.")]
+
+
+def test_overwrite_for_one_cause_leaves_the_edits_of_another(runner_on, sqlite):
+    sqlite.with_items(1).execute(
+        "CREATE TABLE parent (id integer PRIMARY KEY, note text)",
+        "CREATE TABLE child (id integer PRIMARY KEY, parent integer REFERENCES parent ON DELETE CASCADE)",
+    )
+    runner = runner_on(sqlite)
+    job = runner.run(["UPDATE item SET done = 1", "INSERT INTO parent VALUES (1, NULL)"])
+    sqlite.execute("INSERT INTO child VALUES (1, 1)", "UPDATE item SET done = 7")
+    undo = runner.undo(job)
+    sqlite.execute("DELETE FROM child", "UPDATE parent SET note = 'edited'")
+    errors = runner.client.errors(undo.id)
+    [cause] = [each.id for each in errors if runner.client.request(undo.id, each.example).input["table"] == "item"]
+    runner.client.wait(runner.client.retry(undo.id, cause=cause, overwrite=True).id)
+    assert (sqlite.column("SELECT done FROM item"), sqlite.column("SELECT note FROM parent")) == ([0], ["edited"])

@@ -131,6 +131,9 @@ def fold_job(rows: Rows, event: Event) -> None:
 
 def _count_time(job: Job, event: Event) -> None:
     """Count the time since the job's last event if the job was at work, and else keep that time out of its rate."""
+    # These come from outside, perhaps long after a crash. The next event shows whether the attempt was still running.
+    if job.running and isinstance(event.body, e.StopRequested | e.OptionsChanged | e.MessageEnded | e.WebhookDelayed):
+        return
     progress = job.progress
     gap, progress.counted_to = event.at - (progress.counted_to or event.at), event.at
     if not gap or job.status not in ACTIVE:

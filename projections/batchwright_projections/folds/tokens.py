@@ -19,7 +19,8 @@ class TokenView(Struct):
 
 class Tokens(Struct):
     by_digest: dict[str, TokenView] = {}
-    ended_sessions: dict[str, datetime] = {}  # Each is kept, by its digest, until it would have expired.
+    # Each session is kept, under its token's name and by its digest, until it would have expired.
+    ended_sessions: dict[str, dict[str, datetime]] = {}
 
 
 TOKENS = Table("tokens", Tokens, blank=Tokens)
@@ -34,5 +35,6 @@ def fold_tokens(rows: Rows, event: Event) -> None:
             tokens.by_digest = {digest: token for digest, token in tokens.by_digest.items() if token.name != name}
         case e.SessionEnded(digest=digest, expires_at=expires_at):
             tokens = rows.edit(TOKENS)
-            unexpired = {each: at for each, at in tokens.ended_sessions.items() if at > event.at}
-            tokens.ended_sessions = unexpired | {digest: expires_at}
+            earlier = tokens.ended_sessions.get(event.actor, {})
+            unexpired = {each: at for each, at in earlier.items() if at > event.at}
+            tokens.ended_sessions[event.actor] = unexpired | {digest: expires_at}

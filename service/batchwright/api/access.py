@@ -93,8 +93,8 @@ class Access:
         return has_token and (caller.session is None or await self._is_open(caller.session))
 
     async def _is_open(self, session: BrowserSession) -> bool:
-        ended = (await self._service.reader().row(TOKENS)).ended_sessions
-        return session.expires_at.timestamp() > self._now() and session.digest not in ended
+        ended = (await self._service.reader().row(TOKENS)).ended_sessions.values()
+        return session.expires_at.timestamp() > self._now() and not any(session.digest in each for each in ended)
 
     async def holder_of(self, digest: str) -> Caller | None:
         """Return the caller whose token has this digest, or None if the token is unknown or revoked."""

@@ -63,7 +63,9 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
     store, feeds = call.service.store, call.service.feeds
     seen = streams.last_event_id(call.request)
     start, head = query.after if seen is None else seen, await store.head()
-    await _check_same_past(call, start, query.hash)
+    # A browser reconnects with the same URL, so its hash is still that of `after`, and not of `Last-Event-ID`.
+    hashed = query.after or start
+    await _check_same_past(call, hashed, query.hash)
     if start > head.position:
         raise Invalid(
             f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
@@ -71,7 +73,8 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
     await _check_not_pruned(call, query.job, start)
     # Without a hash, nothing says whether the client saw its position before the last restore or after it.
     restored_at = (await call.service.reader().row(QUEUE)).restored_at
-    restores = await store.entries_at([restored_at]) if 0 < restored_at <= start and query.hash is None else []
+    known = hashed if query.hash else 0
+    restores = await store.entries_at([restored_at]) if known < restored_at <= start else []
 
     async def frames(after: int) -> AsyncGenerator[bytes]:
         yield b": open\n\n"

@@ -62,7 +62,7 @@ async def sign_out(call: Call) -> Response:
     if caller and caller.session:
         refuse_other_sites(call.request)
         if (answer := await forward(call.service, call.request)) is None:
-            await call.service.execute(EndSession(*caller.session), caller.name)
+            await call.service.execute(EndSession(caller.name, *caller.session), caller.name)
         elif answer.status_code != response.status_code:
             return answer
     response.delete_cookie(cookie_name(call.request), httponly=True, samesite="strict")

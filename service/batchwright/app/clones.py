@@ -7,15 +7,16 @@ from typing import Any
 
 import msgspec
 
+from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.intake import Intake, NewRecords
-from batchwright.databases.registry import is_same_database
 from batchwright.protocol.submission import was_given_records
 from batchwright.refusal import Gone, Invalid, WrongStatus
 from batchwright_events import bodies as e
 from batchwright_events.options import Until
+from batchwright_events.statuses import ENDED, Status
 from batchwright_events.store import Store, walk
-from batchwright_events.types import Idempotency, Page, Spec
+from batchwright_events.types import Idempotency, Page
 from batchwright_projections.folds.job_row import Job
 
 
@@ -26,10 +27,14 @@ async def clone(
     job = await instance.reader().job(id)
     if job.spec.undoes:
         raise Invalid(f"{id} is an undo, and cannot be cloned. Undo {job.spec.undoes} again.")
+    if job.status is Status.NEW:  # It may be waiting for its records, and a clone would run without them.
+        raise WrongStatus(f"{id} is New, so its input is not settled yet. Change it, or start it.")
     if was_given_records(job.spec) and job.records.is_erased:
         raise Gone(f"The records of {id} have been pruned, so it cannot be cloned.")
     new = await intake.review_again(job.spec, _not_inherited(job, instance.clock.now()) | options, actor)
-    _check_same_databases(job, new.spec)
+    new.signature = job.signature or new.signature  # With this, `run` knows the clone by the first job's input.
+    if not new.spec.options.dry_run:
+        await _check_none_was_interrupted(instance, job.spec.job)
     digest = sha256(msgspec.json.encode([job.uid, options], order="sorted")).hexdigest()
     idempotency = Idempotency(key, digest) if key else None
     if was_given_records(job.spec):
@@ -47,13 +52,14 @@ def _not_inherited(job: Job, now: datetime) -> dict[str, Any]:
     return defaults | ({"time_limit": None} if has_passed else {}) | ({"after": None} if job.started_at else {})
 
 
-def _check_same_databases(job: Job, spec: Spec) -> None:
-    """What a dry run has shown holds only for the database that it ran on."""
-    for name, url in job.spec.databases.items():
-        if (now := spec.databases.get(name, url)) != url and (
-            url == job.spec.org_url or not is_same_database(now, url)
-        ):
-            raise WrongStatus(f"{job.id} was submitted for {url}, which is now {now}. Submit a new job instead.")
+async def _check_none_was_interrupted(instance: Instance, name: str) -> None:
+    """Without a service, a killed command leaves its job half done. Giving it again must not repeat that half."""
+    job = await rerun.unfinished_job(instance.reader(), name)
+    if job and job.status not in ENDED and not instance.role.may_run(job.id):
+        raise WrongStatus(
+            f"{job.id} is an unfinished {name}, and a clone could repeat what it has done. "
+            f"To go on with it: batchwright resume {job.id}. To give it up: batchwright abort {job.id}."
+        )
 
 
 async def _records_of(store: Store, job: Job) -> NewRecords:

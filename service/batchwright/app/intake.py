@@ -13,6 +13,7 @@ import msgspec
 from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.unpacking import unpack_files
+from batchwright.databases.registry import is_same_database
 from batchwright.engine.commands.submissions import (
     AddStaged,
     AlreadySubmitted,
@@ -27,7 +28,7 @@ from batchwright.protocol.files import Paths, RecordFile, find_files, paths_of
 from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.preview import Preview
 from batchwright.protocol.submission import NewJob, submission_of, was_given_records
-from batchwright.refusal import Invalid, refusal_of, suggest
+from batchwright.refusal import Invalid, WrongStatus, refusal_of, suggest
 from batchwright.sources.files.spool import read_spool
 from batchwright.sources.pages import pages_per_commit
 from batchwright.supervisor.pool import WorkerCall
@@ -112,14 +113,18 @@ class Intake:
         async with self._validation_slots:
             order = p.Review(submission, actor, has_file=bool(file_digest))
             new = (await self._ask_worker(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
-        if not new.spec.options.dry_run:
-            new.signature = rerun.signature_of(new, file_digest)
+        new.signature = rerun.signature_of(new, file_digest)
         return new
 
     async def review_again(self, spec: Spec, changes: Mapping[str, Any], actor: str) -> NewJob:
         """Validate an earlier submission anew, with some of its fields changed. The result lacks its records."""
         submission = msgspec.json.encode(submission_of(spec, changes))
-        return await self.review_with_digest(submission, actor, b"again" if was_given_records(spec) else b"")
+        new = await self.review_with_digest(submission, actor, b"again" if was_given_records(spec) else b"")
+        for name, url in spec.databases.items():  # What was meant for one database must not move to another unasked.
+            now = new.spec.databases.get(name, url)
+            if now != url and (url == spec.org_url or not is_same_database(now, url)):
+                raise WrongStatus(f"This {spec.job} was submitted for {url}, which is now {now}. Submit it anew.")
+        return new
 
     async def review_undo(self, job: Job, submission: bytes, actor: str) -> NewJob:
         """Have a worker validate the options of a job's undo."""

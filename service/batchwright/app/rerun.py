@@ -93,7 +93,7 @@ async def check_may_start(reader: Reader, new: NewJob, of_same_file: Job | None)
             f"{job.records.requests:,} requests succeeded. To go on with that job, use correct and retry, or resume. "
             "To run all of this file, add --new."
         )
-    if job := await _unfinished_job(reader, new.spec.job):
+    if job := await unfinished_job(reader, new.spec.job):
         how_to_abort = "" if job.status in ENDED else f"To give it up: batchwright abort {job.id}. "
         raise WrongStatus(
             f"{job.id} is an unfinished {job.spec.job} with {_difference(job, new)}, and starting afresh could repeat "
@@ -102,7 +102,7 @@ async def check_may_start(reader: Reader, new: NewJob, of_same_file: Job | None)
         )
 
 
-async def _unfinished_job(reader: Reader, name: str) -> Job | None:
+async def unfinished_job(reader: Reader, name: str) -> Job | None:
     """Find a job of the named class that has not done all its work and may already have had effects."""
     for status in Status:
         if status not in ENDED:

@@ -10,7 +10,7 @@ from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.intake import Intake, Upload, digest_of
 from batchwright.engine.commands.controls import Abort, Resume, Retry
-from batchwright.engine.commands.options import ChangeOptions
+from batchwright.engine.commands.options import CHANGEABLE_OPTIONS, ChangeOptions
 from batchwright.engine.commands.submissions import Start
 from batchwright.engine.commands.undo import Undo, check_undoable
 from batchwright.protocol.submission import NewJob
@@ -51,10 +51,10 @@ class Service(Instance):
             new = await self.intake.review_with_digest(msgspec.json.encode(submission), actor, digest)
             if pages is not None:
                 new.pages = pages
-                new.signature = new.signature and rerun.signature_of(new, digest)
+                new.signature = rerun.signature_of(new, digest)
             self.folder.remember(self.settings)
             given = submission.get("params", ())
-            last = await rerun.same_job(self.reader(), new, digest, given) if new.signature else None
+            last = None if new.spec.options.dry_run else await rerun.same_job(self.reader(), new, digest, given)
             earlier = last if last and not afresh and last.status is not Status.NEW else None
             if earlier and await self._continue(earlier, submission, actor, say):
                 id = earlier.id
@@ -83,8 +83,9 @@ class Service(Instance):
 
     async def change_options(self, id: str, changes: dict[str, Any], actor: str) -> None:
         job = await self.reader().job(id)
-        # The class's `validate` may have let the job in only because it was a dry run.
-        if job.options.dry_run and changes.get("dry_run") is False and not (job.started_at or job.spec.undoes):
+        # The class's `validate` may have let the job in only for the options that it had, such as `dry_run`.
+        fixed = changes.keys() - CHANGEABLE_OPTIONS - {"scheduled_at", "after"}
+        if fixed and not (job.started_at or job.spec.undoes):
             await self.intake.review_again(job.spec, changes, actor)
         await self.execute(ChangeOptions(id, changes), actor)
 
@@ -153,14 +154,14 @@ class Service(Instance):
         Unless the user has confirmed it, refuse when the new job could repeat the writes of an earlier one.
         """
         input_key, of_same_file = None, None
-        if file and new.signature:
+        if file and not new.spec.options.dry_run:
             input_key = repr([new.spec.job, new.spec.databases, *file.places])
             if earlier_id := self.folder.job_of_input(input_key):
                 rows = self.reader().rows
                 of_same_file = await rows.resolve(rows.find, JOBS, earlier_id)
         if of_same_file and of_same_file.spec.params != new.spec.params:
             of_same_file = None
-        if new.signature and not is_confirmed:
+        if not (new.spec.options.dry_run or is_confirmed):
             await rerun.check_may_start(self.reader(), new, of_same_file)
         # The replaced jobs are aborted, or they would go on when a service is next started.
         for replaced in {job.id for job in (last, of_same_file) if job}:

@@ -97,6 +97,12 @@ def _parse_time_limit(text: str) -> dict[str, Any]:
     raise Invalid(f"{text!r} is not a time limit. Write 90s, 30m, 2h, 2027-01-31T06:00, 22:00-06:00 or none.")
 
 
+def _parse_count(text: str) -> int:
+    if not text.isdecimal():
+        raise Invalid(f"{text!r} is not a whole number, or none.")
+    return int(text)
+
+
 def _parse_batch_size(text: str) -> int | str:
     if not (text.isdecimal() or text.lower() == "auto"):
         raise Invalid(f"{text!r} is not a batch size. Write a whole number, or auto.")
@@ -127,6 +133,9 @@ class _TextForm(NamedTuple):
 
 _TEXT_FORMS = {
     "scheduled_at": _TextForm(_or_none(_parse_time), "Write it as 2027-01-31T22:00, or none."),
+    "lock": _TextForm(_or_none(str), "Write none for no lock."),
+    "pause_after": _TextForm(_or_none(_parse_count), "Write none for no pause."),
+    "max_failures": _TextForm(_or_none(_parse_count), "Write none for no limit."),
     "batch_size": _TextForm(_parse_batch_size),
     "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
     "budget": _TextForm(_parse_budget, "Write usd=100, with commas between several, or none."),

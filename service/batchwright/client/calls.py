@@ -70,6 +70,7 @@ class Events(Generic[T]):
         item = msgspec.json.decode(data, type=self._kind)
         self.call.headers = {"Last-Event-ID": id}
         if isinstance(item, EventView):  # With the hash, the service can tell whether it has been restored meanwhile.
-            self.call.params = {**self.call.params, "hash": item.hash if str(item.position) == id else None}
+            hash = item.hash if str(item.position) == id else None
+            self.call.params = {**self.call.params, "after": int(id), "hash": hash}
         self.has_more = not (self._until and self._until(item))
         return item

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 import anyio
 import structlog
 
+from batchwright.engine.commands.options import ChangeOptions
 from batchwright.engine.scheduler.scheduler import Scheduler
 from batchwright.engine.state import NEVER, Command, Policy, State
 from batchwright.engine.webhooks import webhooks_for
@@ -152,7 +153,9 @@ class CommitLoop:
         except Exception as error:  # Deciding changes no state, so only the command's sender needs to know.
             ticket.error = error
             return
-        ticket.events = await self._apply(drafts, now, ticket.actor)
+        # A change of options may end a job's wait. A command that has no service must not begin the job for that.
+        lets_run = not isinstance(ticket.command, ChangeOptions)
+        ticket.events = await self._apply(drafts, now, ticket.actor, lets_run=lets_run)
 
     async def _run_scheduler(self, now: datetime) -> bool:
         """Apply the scheduler's decisions until the commit is full. Return whether it has nothing more to do."""
@@ -163,7 +166,7 @@ class CommitLoop:
             await self._apply(drafts, now, SYSTEM)
         return False
 
-    async def _apply(self, drafts: list[Draft], now: datetime, actor: str) -> list[Event]:
+    async def _apply(self, drafts: list[Draft], now: datetime, actor: str, *, lets_run: bool = True) -> list[Event]:
         """Turn drafts into events and fold them into the rows in memory, ready for the next commit."""
         state, events = self.state, []
         webhooks: list[Draft] = []
@@ -177,7 +180,7 @@ class CommitLoop:
             self._scheduler.observe(event)
             if event.job:
                 self._feeds.record_change(event, state.rows.get(JOBS, event.job))
-                if state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
+                if lets_run and state.runnable_jobs is not None and isinstance(event.body, _MAKES_JOB_RUNNABLE):
                     state.runnable_jobs.add(event.job)
                 if state.policy.webhooks:
                     webhooks += webhooks_for(event, state.rows.get(JOBS, event.job), state.policy.webhooks)

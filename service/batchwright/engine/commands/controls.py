@@ -111,8 +111,20 @@ class Retry(Struct):
         types = {group.type for group in groups}
         if self.error_type is not None and self.error_type not in types:
             raise Invalid(f"No request of {job.id} failed with {self.error_type!r}. {suggest(self.error_type, types)}")
-        numbers = None if self.requests is None else spans.pack(sorted(set(self.requests)))
+        chosen = self.requests
+        # An undo's later rounds choose by causes of their own, so only numbers keep `overwrite` from other rows.
+        if self.cause is not None and job.spec.undoes:
+            with_cause = _numbers_with_cause(state, job, self.cause)
+            chosen = with_cause if chosen is None else list(set(chosen).intersection(with_cause))
+        numbers = None if chosen is None else spans.pack(sorted(set(chosen)))
         return Selection(numbers, self.error_type, None if self.cause is None else [self.cause], self.forget)
+
+
+def _numbers_with_cause(state: State, job: Job, cause: str) -> list[int]:
+    groups = state.rows.get(JOB_ERRORS, job.id).groups
+    place = [group.cause for group in groups].index(cause)
+    blocks = state.rows.many(BLOCKS, job.id, spans.unpack(groups[place].blocks)).values()
+    return [number for block in blocks for number, request in block.states.items() if request.group == place]
 
 
 def _check_can_run(state: State, job: Job, allow_repeats: bool) -> None:

@@ -18,7 +18,7 @@ from batchwright_events.statuses import ACTIVE, ENDED, Status
 from batchwright_projections.folds.job_row import JOBS, Job
 from batchwright_projections.folds.threads import THREADS
 
-_CHANGEABLE = {option.name for option in declared_options() if option.is_changeable}
+CHANGEABLE_OPTIONS = {option.name for option in declared_options() if option.is_changeable}
 
 
 class ChangeOptions(Struct):
@@ -37,8 +37,9 @@ class ChangeOptions(Struct):
             raise Invalid(
                 f"{job.id} began {'with' if job.options.undoable else 'without'} undoable, which cannot change."
             )
-        if has_begun and not self.is_rerun and (fixed := sorted(changed - _CHANGEABLE)):
-            raise Invalid(f"{job.id} has begun, so {fixed[0]} can no longer be changed. Clone it to run it afresh.")
+        if has_begun and not self.is_rerun and (fixed := sorted(changed - CHANGEABLE_OPTIONS)):
+            why = "has begun" if job.started_at else f"is {job.status}"
+            raise Invalid(f"{job.id} {why}, so {fixed[0]} can no longer be changed. Clone it to run it afresh.")
         if "dry_run" in changed and (
             job.spec.undoes or (options.dry_run and job.id in state.queue.predecessors.values())
         ):

@@ -50,12 +50,16 @@ class RevokeToken(Struct):
 
 
 class EndSession(Struct):
+    """End a session of the token with this name, which must also be the command's actor."""
+
+    name: str
     digest: str
     expires_at: datetime
 
     def decide(self, state: State, now: datetime) -> list[Draft]:
-        if sum(at > now for at in state.rows.get(TOKENS).ended_sessions.values()) >= bounds.ENDED_SESSIONS:
-            raise Busy(f"{bounds.ENDED_SESSIONS:,} sessions have been ended lately. To end this one, revoke its token.")
+        ended = state.rows.get(TOKENS).ended_sessions.get(self.name, {})
+        if sum(at > now for at in ended.values()) >= bounds.ENDED_SESSIONS:
+            raise Busy(f"This token has signed out {bounds.ENDED_SESSIONS:,} times lately. Revoke it instead.")
         return [Draft(None, e.SessionEnded(self.digest, self.expires_at))]
 
 
