@@ -19,7 +19,7 @@ class Fields(Queueable):
     colour: Literal["red", "green"] = "red"
     day: date | None = None
     moment: Annotated[datetime, Meta(tz=True)] | None = None
-    local: Annotated[datetime, Meta(extra_json_schema={"format": "date-time-local"})] | None = None
+    local: datetime | None = None
     tags: list[str] = []
 
     def execute(self, ctx):

@@ -42,7 +42,7 @@ class EndedAttempt(View):
     failed: int
     skipped: int
     loss: Loss | None
-    chunk_size: int  # Its chunks had this many requests, on average.
+    chunk_size: int  # Its chunks had this many requests on average or, with `concurrency`, its report had.
 
 
 def slots_view(rows: Rows) -> SlotsView:

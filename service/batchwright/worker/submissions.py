@@ -56,7 +56,7 @@ def _describe(cls: type[Job], fingerprint: str, setup: Setup) -> JobClass:
         stateful=issubclass(cls, Stateful),
         allows_callouts=issubclass(cls, AllowsCallouts),
         has_start=defines(cls, "start"),
-        params=_schema(cls),
+        params=_with_local_times(_schema(cls), cls),
         input=input_type and _schema(input_type),
         options=_with_settings(cls.options, setup),
         fingerprint=fingerprint,
@@ -70,6 +70,16 @@ def _schema(kind: Any) -> dict[str, Any]:
         schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
     plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
     return plain
+
+
+def _with_local_times(schema: dict[str, Any], cls: type[Job]) -> dict[str, Any]:
+    """Mark the parameters that take a time without an offset, which JSON Schema would show as mere text."""
+    info = msgspec.inspect.type_info(cls)
+    for field in info.fields if isinstance(info, msgspec.inspect.StructType) else ():
+        types = getattr(field.type, "types", [field.type])
+        if any(isinstance(each, msgspec.inspect.DateTimeType) and not each.tz for each in types):
+            schema["properties"][field.encode_name]["format"] = "date-time-local"
+    return schema
 
 
 def accept(
