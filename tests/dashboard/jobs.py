@@ -2,9 +2,9 @@
 
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from batchwright import AllowsCallouts, Batchable, Query, Queueable, RequestJob
 
@@ -21,6 +21,19 @@ class Fields(Queueable):
     moment: Annotated[datetime, Meta(tz=True)] | None = None
     local: datetime | None = None
     tags: list[str] = []
+
+    def execute(self, ctx):
+        pass
+
+
+class Exact(Queueable):
+    """A job whose parameters a form could change on their way."""
+
+    extra: dict[str, Any] = {}
+    code: int | str = 0
+    limit: int | None = 100
+    ids: list[int] = field(default_factory=lambda: [1])
+    note: str = ""
 
     def execute(self, ctx):
         pass

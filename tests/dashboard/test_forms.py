@@ -1,3 +1,4 @@
+import os
 import re
 from datetime import UTC, datetime
 
@@ -86,8 +87,12 @@ def test_a_file_is_previewed_and_removed_and_its_job_pauses_at_its_budget(visit,
     tab = visit(service.url, "new?class=Price")
     tab.field("File").set_input_files(tmp_path / "wrong.csv")
     tab.fill({"Delimiter": ";", "Columns": "code,cents"})
-    tab.field("Columns").blur()
+    tab.field("Columns").press("Enter")
     expect(tab.rows("Records")).to_have_text([re.compile('"007"5$'), re.compile("is not a number")])
+    (tmp_path / "wrong.csv").write_text("007;5\n")
+    os.utime(tmp_path / "wrong.csv", (0, 0))
+    tab.press("Submit")
+    expect(tab.text("wrong.csv has changed or moved since you chose it")).to_be_visible()
     assert list(service.client.jobs()) == []
 
     tab.press("Remove the file")
@@ -121,10 +126,16 @@ def test_two_operators_change_a_scheduled_job_and_neither_undoes_the_other(visit
     tokens = TOKEN, client.create_token("bo", "operator").token
     ada, bo = (visit(service.url, f"jobs/{JOB}?options=open", token=token) for token in tokens)
     expect(ada.field("Not before")).to_have_value("2999-01-01T01:00")
+    ada.fill({"Not before": "2027-03-28T02:30"})
+    ada.press("Save")
+    expect(ada.dialog).to_contain_text("Not before does not exist in Europe/Oslo")
     ada.fill({"Not before": "2998-01-31T14:05", "Rate limit": ""})
-    bo.fill({"Threads": "3", "Batch size": "auto"})
+    bo.fill({"Threads": "3", "Batch size": "auto", "Rate limit": "7"})
     bo.press("Save")
     expect(ada.field("Threads")).to_have_value("3")
+    ada.press("Save")
+    expect(ada.dialog).to_contain_text("Rate limit has been changed to 7 since you began to edit it.")
+    assert client.job(JOB).options.rate_limit == 7
     ada.press("Save")
     expect(ada.dialog).to_have_count(0)
     assert ada.sent("PATCH", JOB) == [{"scheduled_at": "2998-01-31T13:05:00.000Z", "rate_limit": None}]
@@ -175,6 +186,24 @@ def test_a_schedule_is_created_shown_edited_paused_run_and_deleted(visit, servic
     tab.press("Delete")
     tab.press("Delete it")
     expect(tab.text("There are no schedules.")).to_be_visible()
+
+
+def test_an_edit_stores_the_values_that_the_form_shows(visit, service, client):
+    params = {"extra": {"a": 1.0}, "limit": 5, "ids": [7], "note": "a\r\nb"}
+    schedule = {"name": "exact", "cron": "@daily", "submission": {"job": "Exact", "params": params}}
+    service.http.post("/v1/schedules", json=schedule).raise_for_status()
+    tab = visit(service.url, "schedules/exact?edit=open")
+    expect(tab.field("extra")).to_have_value('{"a":1.0}')
+    expect(tab.field("limit")).to_have_attribute("placeholder", "None")
+    tab.fill({"extra": '{"a": 1.0, "b": 2}', "code": "007", "limit": "", "ids": "", "note": "a\nc "})
+    tab.press("Save")
+    expect(tab.dialog).to_contain_text("ids cannot be empty.")
+    tab.fill({"ids": "[]"})
+    tab.press("Save")
+    expect(tab.card("What it runs")).to_contain_text(r'"a\r\nc "')
+    stored = {"extra": {"a": 1.0, "b": 2}, "code": "007", "limit": None, "ids": [], "note": "a\r\nc "}
+    assert client.schedule("exact").params == stored
+    assert type(client.schedule("exact").params["extra"]["a"]) is float
 
 
 def test_a_syntax_error_and_a_change_of_code_are_told(visit, serve, tmp_path):

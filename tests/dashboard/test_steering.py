@@ -43,6 +43,8 @@ def test_a_job_from_its_file_to_its_corrected_end(visit, service, client, gate, 
     expect(tab.status).to_have_class(re.compile("good"))
     assert (client.request(JOB, 3).input, client.job(JOB).run) == ({"do": "mended", "note": "c"}, 2)
     assert len(tab.sent("POST", "/retry")) == 1
+    tab.press("Run again…")
+    expect(tab.dialog).to_contain_text("without the corrections")
     assert tab.page.title() == f"{JOB} Echo · Batchwright"
 
 
@@ -72,9 +74,10 @@ def test_the_flex_queue_moves_one_job_for_a_double_click_and_a_viewer_has_no_but
     gate.open()
 
 
-def test_failures_are_listed_and_retried_by_their_cause(visit, service, client, sqlite):
+def test_failures_are_retried_by_their_cause_and_a_retry_voids_the_preview_of_an_undo(visit, service, client, sqlite):
     countries = [""] * 3 + ["Atlantis"] * 6
-    service.run("Reject", requests=requests(*({"country": each, "n": n} for n, each in enumerate(countries))))
+    records = ({"country": each, "n": n} for n, each in enumerate(countries))
+    service.run("Reject", requests=requests(*records), undoable=True)
     sqlite.execute("CREATE TABLE mended (x)")
     tab = visit(service.url, f"jobs/{JOB}")
     tab.card("Errors").get_by_text("3 ×").click()
@@ -84,6 +87,14 @@ def test_failures_are_listed_and_retried_by_their_cause(visit, service, client, 
     expect(tab.card("Errors").locator("summary")).to_have_text([re.compile("6 × .* wrong country")])
     expect(tab.fact("Progress", "Succeeded")).to_have_text("3")
     assert client.job(JOB).failed == 6
+
+    tab.press("Undo…")
+    expect(tab.button(f"Undo {JOB}")).to_be_enabled()
+    client.retry(JOB)
+    expect(tab.dialog).to_contain_text(f"{JOB} has run again since this preview.")
+    expect(tab.button(f"Undo {JOB}")).to_be_disabled()
+    tab.press("Preview again")
+    expect(tab.button(f"Undo {JOB}")).to_be_enabled()
 
 
 def test_two_operators_correct_one_request_and_a_retry_that_is_refused_is_told(visit, service, client, gate):
@@ -115,6 +126,10 @@ def test_changes_are_shown_and_undone_after_a_preview(visit, service, client, sq
     expect(tab.dialog).to_contain_text("2 updated")
     tab.press("Preview with overwriting")
     expect(tab.dialog).to_contain_text("3 updated")
+    tab.page.reload()
+    expect(tab.dialog).to_contain_text("rows may have changed since")
+    expect(tab.button(f"Undo {JOB}")).to_be_disabled()
+    expect(tab.button("Preview again")).to_be_enabled()
     tab.press("Preview without overwriting")
     expect(tab.dialog).to_contain_text("2 updated")
     assert sqlite.names() == {"item!": 2, "edited": 1}

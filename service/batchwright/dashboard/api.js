@@ -1,5 +1,7 @@
 // Calls to the HTTP API. Paths are relative, so that the dashboard also works under a proxy's prefix.
 
+import { parseAnswer } from "./json.js";
+
 const READ_TIMEOUT_MS = 60_000; // Replaying a very large job takes many seconds.
 const COMMAND_TIMEOUT_MS = 90_000; // A job class has a minute to validate a submission.
 export const FILE_TIMEOUT_MS = 4 * 3600_000;
@@ -78,18 +80,11 @@ async function call(path, whenUnanswered, { method, body, headers, signal, timeo
   throw new Refusal(problem);
 }
 
-const decodeJson = async (response) => (response.status === 204 ? null : parse(await response.text()));
+const decodeJson = async (response) => (response.status === 204 ? null : parseAnswer(await response.text()));
 
 async function problemOf(response, whenUnanswered) {
   if (response.headers.get("Content-Type")?.startsWith("application/problem+json")) return response.json();
   const { status } = response;
   if (status >= 500) return { detail: `${whenUnanswered} The proxy in front of it said ${status}.` };
   return { status, detail: `The proxy in front of the service refused this with ${status} ${response.statusText}.` };
-}
-
-/** Parse JSON. An integer beyond 2^53 keeps its digits, so that showing or correcting a record does not change it. */
-export function parse(text) {
-  return JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && context?.source ? JSON.rawJSON(context.source) : value,
-  );
 }

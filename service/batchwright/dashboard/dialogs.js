@@ -1,6 +1,7 @@
 // Modal dialogs: the one that a page draws from its URL, and questions that need a yes.
 
 import { h, patch } from "./dom.js";
+import { outageBanner } from "./outage.js";
 
 /** Return a page's dialog. It is redrawn with the page, and `close` must make the page stop drawing it. */
 export function dialog(title, close, ...content) {
@@ -16,6 +17,7 @@ export function dialog(title, close, ...content) {
         h("div.row", h("h2", heading), beside),
         h("button.small", { type: "button", onclick: close }, "Close"),
       ),
+      outageBanner(), // The dialog may cover the one at the top of the page.
       content,
     ),
   );

@@ -5,6 +5,7 @@ const HANDLERS = [
   "onclick",
   "oninput",
   "onchange",
+  "onkeydown",
   "onpaste",
   "onsubmit",
   "onclose",

@@ -4,11 +4,13 @@
 //   name      the control's name, which is unique on the page
 //   key       its name in what is sent
 //   kind      how it is drawn and read, from field-kinds.js
-//   current   the value that it shows until the user edits it
-//   emptied   what is sent if the user empties it; without this, nothing is
+//   current   the value that it has in the service, and shows until the user edits it
+//   initial   what it shows if it has no such value
+//   emptied   what is sent if the user empties it; without this, nothing is, and a current value cannot be emptied
 //   title, hint, placeholder, required, and further `attributes` for the control
 
 import { act, notify } from "./actions.js";
+import { plain } from "./format.js";
 import { keep, redraw } from "./screen.js";
 
 /** Return the draft of a form. It is dropped once the form is no longer drawn. */
@@ -25,6 +27,7 @@ class InvalidField extends Error {
 class Draft {
   problem = null;
   #entries = new Map();
+  #seen = new Map(); // Each edited field's current value, as JSON, when the user last knew it.
   #namesByKey = new Map(); // These are the fields that were last sent, which a refusal may name.
   #invalidName = null;
 
@@ -39,14 +42,15 @@ class Draft {
 
   draw(fields) {
     return fields.map((field) => {
-      const entry = this.isEdited(field) ? this.#entries.get(field.name) : field.kind.toEntry(field.current);
+      const shown = field.current ?? field.initial;
+      const entry = this.isEdited(field) ? this.#entries.get(field.name) : field.kind.toEntry(shown);
       const attributes = {
         name: field.name,
         required: field.required,
         "aria-invalid": field.name === this.#invalidName && "true",
         ...field.attributes,
       };
-      return field.kind.draw(field, attributes, entry, (newEntry) => this.#enter(field.name, newEntry));
+      return field.kind.draw(field, attributes, entry, (newEntry) => this.#enter(field, newEntry));
     });
   }
 
@@ -54,7 +58,7 @@ class Draft {
   read(fields) {
     const edited = fields.filter((field) => this.isEdited(field));
     for (const field of edited) this.#namesByKey.set(field.key, field.name);
-    const entries = edited.map((field) => [field.key, this.#valueOf(field)]);
+    const entries = edited.map((field) => [field.key, this.#checkedValueOf(field)]);
     return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
   }
 
@@ -69,10 +73,22 @@ class Draft {
     return act(submit, (error, control) => this.#report(error, control));
   }
 
-  #enter(name, entry) {
-    this.#entries.set(name, entry);
-    if (name === this.#invalidName) this.#invalidName = null;
+  #enter(field, entry) {
+    if (!this.isEdited(field)) this.#seen.set(field.name, JSON.stringify(field.current));
+    this.#entries.set(field.name, entry);
+    if (field.name === this.#invalidName) this.#invalidName = null;
     redraw();
+  }
+
+  /** An edited field no longer follows the service, so the user is told once of a change that it would replace. */
+  #checkedValueOf(field) {
+    const value = this.#valueOf(field);
+    if (value === undefined && field.current != null) throw new InvalidField(field, "cannot be empty. Enter a value.");
+    const [seen, now] = [this.#seen.get(field.name), JSON.stringify(field.current)];
+    this.#seen.set(field.name, now);
+    if (now === seen || now === JSON.stringify(value)) return value;
+    const change = `has been changed to ${plain(field.current) || "nothing"} since you began to edit it.`;
+    throw new InvalidField(field, `${change} Save again to replace that.`);
   }
 
   #valueOf(field) {

@@ -1,9 +1,9 @@
 // The kinds of form field. An entry is what the control holds, which is mostly text, and a value is what the API takes.
 // Each kind has `toEntry(value)`, `toValue(entry)`, and `draw(field, attributes, entry, enter)`.
 
-import { parse } from "./api.js";
 import { h } from "./dom.js";
 import { amounts, localZone, plain } from "./format.js";
+import { parse } from "./json.js";
 import { field as labelled, select } from "./parts.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
@@ -19,8 +19,12 @@ function inputKind(type, { toEntry = plain, toValue = (entry) => entry, ...fixed
   return { toEntry, toValue, draw };
 }
 
-/** Return the number that was typed. A whole number keeps all of its digits. */
-const toNumber = (entry) => (/^[-+]?\d+$/.test(entry) ? parse(BigInt(entry).toString()) : Number(entry));
+/** Return the number that was typed, with all of its digits. Forms that JSON lacks, such as .5 and +5, are mended. */
+function toNumber(entry) {
+  const [, sign, whole, fraction, exponent] = /^([-+]?)0*(\d*)\.?(\d*)(.*)$/.exec(entry);
+  return parse(`${sign === "-" ? "-" : ""}${whole || 0}${fraction && `.${fraction}`}${exponent}`);
+}
+
 const withSeconds = (entry) => (entry.split(":").length === 2 ? `${entry}:00` : entry);
 const isNumber = (entry) => NUMBER.test(entry.trim());
 
@@ -28,10 +32,11 @@ export const text = inputKind("text");
 export const date = inputKind("date");
 export const timeOfDay = inputKind("time");
 export const isoTime = inputKind("time", { toValue: withSeconds });
-export const integer = inputKind("number", { toValue: toNumber });
+export const integer = inputKind("number", { toValue: (entry) => toNumber(entry.replace(/\.0*$/, "")) });
 export const decimal = inputKind("number", { toValue: toNumber, step: "any" });
 export const numberOrText = inputKind("text", {
-  toValue: (entry) => (isNumber(entry) ? toNumber(entry.trim()) : entry.trim()),
+  // Digits after a leading zero are a code, such as 007, which would not survive as a number.
+  toValue: (entry) => (isNumber(entry) && !/^\s*0\d/.test(entry) ? toNumber(entry.trim()) : entry.trim()),
 });
 
 /** A moment, which is entered in the browser's time zone. */
@@ -41,7 +46,11 @@ export const dateAndTime = inputKind("datetime-local", {
     const at = new Date(value);
     return new Date(at - at.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace(/:00$/, "");
   },
-  toValue: (entry) => new Date(entry).toISOString(),
+  toValue(entry) {
+    const value = new Date(entry).toISOString();
+    if (dateAndTime.toEntry(value).slice(0, 16) === entry.slice(0, 16)) return value;
+    throw new Error(`does not exist in ${localZone()}, where the clocks go forward then. Choose another time.`);
+  },
   onpaste: pasteDateAndTime,
 });
 
@@ -92,6 +101,13 @@ export const longText = {
     return labelled(field.title, h("textarea", { ...own, ...attributes }, entry), field.hint);
   },
 };
+
+/** Return the kind that edits this text without changing its line ends, as an input or a bare textarea would. */
+export function textLike(current) {
+  if (!/[\r\n]/.test(current ?? "")) return text;
+  const lineEnd = /\r\n?|\n/.exec(current)[0];
+  return { ...longText, toValue: (entry) => entry.replaceAll("\n", lineEnd) };
+}
 
 export const json = {
   takesNull: true,

@@ -3,8 +3,7 @@
 import { actionButton } from "./actions.js";
 import { canAct, connection, isLive, signOut } from "./connection.js";
 import { h, patch } from "./dom.js";
-import { moment } from "./format.js";
-import { banner } from "./parts.js";
+import { outageBanner } from "./outage.js";
 import { route } from "./route.js";
 
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
@@ -34,13 +33,8 @@ export function drawHeader() {
       role && actionButton("Sign out", signOut, "small"),
     ),
   );
-  patch(document.getElementById("outage"), !isLive() && outage(role));
+  patch(document.getElementById("outage"), outageBanner());
   document.body.classList.toggle("stale", !isLive());
-}
-
-function outage(isSignedIn) {
-  const age = isSignedIn && ` This page shows how things were at ${moment(connection.heardAt)}.`;
-  return banner("warn", [h("strong", "Reconnecting…"), " ", connection.problem, age]);
 }
 
 function switchTheme() {

@@ -5,7 +5,7 @@ import { canAct } from "./connection.js";
 import { h } from "./dom.js";
 import { actionCounts, duration, number, plain } from "./format.js";
 import { cursor, downloadLinks, filter, loaded, pager, searchBox } from "./lists.js";
-import { card, facts, table } from "./parts.js";
+import { card, facts, table, userValue } from "./parts.js";
 import { state } from "./route.js";
 
 export function changesCard(view) {
@@ -67,9 +67,7 @@ function dryRunTotals({ rows, emails, jobs, estimate }) {
 }
 
 export const rowValues = (row) =>
-  Object.entries(row ?? {}).map(([name, value]) =>
-    h("div", h("span.muted", `${name} `), value === null ? h("em.muted", "null") : plain(value)),
-  );
+  Object.entries(row ?? {}).map(([name, value]) => h("div", h("span.muted", `${name} `), userValue(value)));
 
 export function changesTable(changes, whenEmpty) {
   const columns = [

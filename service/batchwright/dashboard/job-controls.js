@@ -8,6 +8,8 @@ import { number } from "./format.js";
 import { canUndo, previewUndo } from "./job-undo.js";
 import { openJob, setState } from "./route.js";
 
+const WITHOUT_CORRECTIONS = "It gets the records as they were submitted, without the corrections made to this job.";
+
 /** Post a command for a job. If the job was restored from a backup, first have the user accept repeats. */
 export async function steer(job, verb, body = {}) {
   const path = `${jobPath(job.id)}/${verb}`;
@@ -22,7 +24,8 @@ export async function steer(job, verb, body = {}) {
 
 export const canRetry = (job) => job.status === "Completed" && !job.undone_by;
 
-export const controls = (job) => [goingOn(job), job.outcome ? afterTheEnd(job) : whileUnfinished(job)];
+/** Return a job's buttons. `lines` are those of its history. */
+export const controls = (job, lines) => [goingOn(job), job.outcome ? afterTheEnd(job, lines) : whileUnfinished(job)];
 
 function goingOn(job) {
   const isStopped = job.status === "Paused" || job.outcome === "Incomplete";
@@ -58,10 +61,12 @@ function whileUnfinished(job) {
   ];
 }
 
-function afterTheEnd(job) {
+function afterTheEnd(job, lines) {
   const headers = keepIdempotencyHeader();
   async function clone(question, verb) {
-    if (await confirmed(question, verb)) openJob((await send("POST", `${jobPath(job.id)}/clone`, {}, { headers })).id);
+    const wasCorrected = lines.some((line) => line.type === "request.input_corrected");
+    if (!(await confirmed(wasCorrected ? `${question} ${WITHOUT_CORRECTIONS}` : question, verb))) return;
+    openJob((await send("POST", `${jobPath(job.id)}/clone`, {}, { headers })).id);
   }
   const undoable = job.options.undoable ? "It can be undone." : "It is not undoable.";
   const runForReal = () =>

@@ -4,7 +4,7 @@ import { get, send } from "./api.js";
 import { dialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { keepDraft } from "./draft.js";
-import { longText, shortJson, text } from "./field-kinds.js";
+import { shortJson, textLike } from "./field-kinds.js";
 import { isRecord, moment, plain } from "./format.js";
 import { canRetry, steer } from "./job-controls.js";
 import { messageOf } from "./job-requests.js";
@@ -91,7 +91,7 @@ function inputFields(input) {
   return cells.map(([key, current]) => {
     const field = { name: `cell.${key}`, key, title: key, current };
     if (typeof current !== "string") return { ...field, kind: shortJson, hint: "As JSON", emptied: null };
-    return { ...field, kind: /[\r\n]/.test(current) ? longText : text, emptied: "" };
+    return { ...field, kind: textLike(current), emptied: "" };
   });
 }
 

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { describeTimeLimit } from "./field-time-limit.js";
 import { amounts, label, moment, number, plain } from "./format.js";
-import { card, facts, jobLink, scheduleLink, table } from "./parts.js";
+import { card, facts, jobLink, scheduleLink, table, userValue } from "./parts.js";
 import { read } from "./resources.js";
 
 const OPTION_FORMATS = { scheduled_at: moment, time_limit: describeTimeLimit, budget: amounts, after: jobLink };
@@ -12,7 +12,7 @@ const OPTION_FORMATS = { scheduled_at: moment, time_limit: describeTimeLimit, bu
 export function parametersAndOptions({ params, options }) {
   const set = Object.entries(options).filter(([, value]) => value !== null && value !== false);
   return [
-    ...Object.entries(params).map(([name, value]) => [h("code", name), plain(value) || "–"]),
+    ...Object.entries(params).map(([name, value]) => [h("code", name), userValue(value)]),
     ...set.map(([name, value]) => [label(name), value === true ? "Yes" : (OPTION_FORMATS[name] ?? plain)(value)]),
   ];
 }

@@ -4,12 +4,17 @@ import { jobPath, send, url } from "./api.js";
 import { dialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { keepDraft } from "./draft.js";
-import { actionCounts, count, number } from "./format.js";
+import { actionCounts, count, moment, number } from "./format.js";
 import { changesTable } from "./job-changes.js";
 import { loaded } from "./lists.js";
 import { badge, banner, banners, facts, jobLink } from "./parts.js";
 import { read } from "./resources.js";
 import { closing, openJob, setState } from "./route.js";
+
+const PREVIEW_GOOD_MS = 10 * 60_000;
+
+// Only the preview that this tab has just made can be confirmed. One from a link or a reload may be days old.
+let latestPreview = null;
 
 export const canUndo = (job) => Boolean(job.outcome && job.options.undoable && !job.dry_run && !job.undone_by);
 
@@ -18,7 +23,17 @@ const submitUndo = (job, options) => send("POST", `${jobPath(job.id)}/undo`, opt
 /** Submit a dry run of the job's undo, and open the dialog on it. */
 export async function previewUndo(job, { overwrite = false, replace = false } = {}) {
   const preview = await submitUndo(job, { dry_run: true, overwrite });
+  latestPreview = { id: preview.id, run: job.run, endedAt: null };
   setState({ undo: preview.id }, { replace });
+}
+
+/** Return why an undo might now do something else than this ended preview shows, or null. */
+function whyOutOfDate(job, preview) {
+  if (preview.outcome === "Incomplete") return `The preview did not finish. ${preview.extended_status ?? ""}`;
+  const isOwn = latestPreview?.id === preview.id;
+  if (isOwn && latestPreview.run !== job.run) return `${job.id} has run again since this preview.`;
+  if (isOwn && Date.now() - (latestPreview.endedAt ??= Date.now()) < PREVIEW_GOOD_MS) return null;
+  return `This preview is from ${moment(preview.created_at)}, and rows may have changed since.`;
 }
 
 export function undoDialog(job, previewId) {
@@ -28,6 +43,8 @@ export function undoDialog(job, previewId) {
   function content(preview) {
     if (preview.undoes !== job.id || !preview.dry_run)
       return banner("bad", `${preview.id} is no preview of this undo.`);
+    if (job.undone_by) return banner("idle", [`${job.id} is undone by `, jobLink(job.undone_by), "."]);
+    if (!job.outcome) return banner("warn", `${job.id} has been set going again. It can be undone once it has ended.`);
     const overwrite = Boolean(preview.params.overwrite);
     async function undo() {
       const { id } = await submitUndo(job, { overwrite });
@@ -36,6 +53,8 @@ export function undoDialog(job, previewId) {
     }
     const button = (text, work, classes, disabled) =>
       h(`button.${classes}`, { "data-key": text, disabled, onclick: draft.onSubmit(work) }, text);
+    const outOfDate = preview.outcome && whyOutOfDate(job, preview);
+    const previewAgain = () => previewUndo(job, { overwrite, replace: true });
     const previewOther = () => previewUndo(job, { overwrite: !overwrite, replace: true });
     return [
       h(
@@ -51,13 +70,15 @@ export function undoDialog(job, previewId) {
       h(
         "div.stack.footer",
         { "data-key": "footer" },
+        banner("warn", outOfDate),
         banner("bad", draft.problem),
         h(
           "div.row",
           h("button", { onclick: close }, "Cancel"),
           overwrite && button("Preview without overwriting", previewOther, ""),
           !overwrite && preview.failed > 0 && button("Preview with overwriting", previewOther, ""),
-          button(`Undo ${job.id}`, undo, "danger", !preview.outcome),
+          outOfDate && button("Preview again", previewAgain, "primary"),
+          button(`Undo ${job.id}`, undo, "danger", !preview.outcome || Boolean(outOfDate)),
         ),
       ),
     ];
@@ -72,7 +93,6 @@ function findings(preview) {
   const total = preview.dry_run.estimate?.requests ?? preview.requests;
   const describe = (error) => `${count(error.count, "row")} would be left alone. ${error.error_type}: ${error.message}`;
   return [
-    preview.outcome === "Incomplete" && banner("bad", `The preview did not finish. ${preview.extended_status ?? ""}`),
     facts([
       [
         "Rows tried",

@@ -30,6 +30,7 @@ export function jobPage(id) {
   const view = viewOf(live, past);
   const [history, attempts] = [readHistory(live), readAttempts(live)];
   const { job } = view;
+  const lines = history.value?.lines ?? [];
   // The present stays in sight, dimmed, while the past is replayed. It goes if the past cannot be had.
   const hasNoPast = past && !past.value && (past.error || !isLive());
   const isReplaying = past && (!past.value || past.isOfOtherAddress);
@@ -38,9 +39,9 @@ export function jobPage(id) {
       job.job,
       [h("span.muted", job.id), !hasNoPast && badge(job), job.options.dry_run && h("span.badge.idle", "Dry run")],
       // In the past, the buttons are hidden but keep their room, so that the slider below them stays where it is.
-      canAct() && !live.erased && h(`div.row.${past ? "hidden" : ""}`, controls(live)),
+      canAct() && !live.erased && h(`div.row.${past ? "hidden" : ""}`, controls(live, lines)),
     ),
-    slider(view.asOf, history.value?.lines ?? [], attempts.value?.all.spans ?? []),
+    slider(view.asOf, lines, attempts.value?.all.spans ?? []),
     hasNoPast
       ? loaded(past)
       : h("div.stack", { "data-key": "details", "aria-busy": isReplaying && "true" }, details(view, history, attempts)),

@@ -72,10 +72,21 @@ class RecordFile {
     return this.#draft.draw(READ_OPTIONS);
   }
 
-  upload(path, query, { headers, signal }) {
+  async upload(path, query, { headers, signal }) {
+    await this.#checkUnchanged();
     // The service knows gzip by its first bytes, so the media type is that of the file within.
     const suffix = this.chosen.name.toLowerCase().replace(/\.gz$/, "").split(".").at(-1);
     const mediaType = MEDIA_TYPES.get(suffix) ?? "text/csv";
     return send("POST", url(path, query), this.chosen, { signal, headers: { ...headers, "Content-Type": mediaType } });
+  }
+
+  /** A browser will not read a file that was saved after it was chosen, and the upload would look like an outage. */
+  async #checkUnchanged() {
+    const { chosen } = this;
+    try {
+      await chosen.slice(0, 1).arrayBuffer();
+    } catch {
+      throw new Error(`${chosen.name} has changed or moved since you chose it. Remove the file, and choose it again.`);
+    }
   }
 }

@@ -50,6 +50,13 @@ export function recordsCard(jobClass, draft, file) {
 
 function chosenFile(jobClass, file) {
   const button = (title, onclick) => h("button.small", { type: "button", onclick }, title);
+  // Whoever presses Enter here wants to see how the file is read now, and the browser would submit the job.
+  function onkeydown(event) {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    file.optionsChanged();
+  }
+  const onchange = () => file.optionsChanged();
   return [
     h(
       "div.row",
@@ -58,7 +65,7 @@ function chosenFile(jobClass, file) {
       button("Remove the file", () => file.choose(null)),
       !file.previewOptions && button("Show its first records", () => file.askForPreview()),
     ),
-    h("div.fields.short", { "data-key": "reading", onchange: () => file.optionsChanged() }, file.drawOptions()),
+    h("div.fields.short", { "data-key": "reading", onchange, onkeydown }, file.drawOptions()),
     file.previewOptions && preview(jobClass, file),
   ];
 }
@@ -72,7 +79,7 @@ function preview(jobClass, file) {
 function previewTable({ count: total, warnings, records }) {
   const names = [...new Set(records.flatMap(({ input }) => (isRecord(input) ? Object.keys(input) : [])))];
   // Text is shown in quotes, since whether 007 stays text is what a preview is for.
-  const cell = (value) => (value === undefined ? "" : h("code", JSON.stringify(value)));
+  const cell = (value) => (value === undefined ? "" : h("code.verbatim", JSON.stringify(value)));
   const columns = [
     ["Row", (record) => plain(record.row)],
     records.some((record) => record.error) && ["Would fail", (record) => h("span.toned.bad", record.error), "prose"],

@@ -1,7 +1,7 @@
 // The components that the pages share.
 
 import { h } from "./dom.js";
-import { number } from "./format.js";
+import { number, plain } from "./format.js";
 
 const TONES = {
   Success: "good",
@@ -69,6 +69,13 @@ export const banners = (tone, texts) => [...new Set(texts)].map((text) => banner
 export function legend(...names) {
   const keys = names.map((name) => h("span", h(`span.key.${name}`), name));
   return h("small.row", keys);
+}
+
+/** Show a user's value with its white space. Text is in quotes if it is empty, or its ends could not be seen. */
+export function userValue(value) {
+  if (value === null) return h("em.muted", "null");
+  const needsQuotes = typeof value === "string" && /^$|^["\s]|\s$/.test(value);
+  return h("span.verbatim", needsQuotes ? JSON.stringify(value) : plain(value));
 }
 
 export const failures = (count) => h(count ? "span.toned.bad" : "span", number(count));

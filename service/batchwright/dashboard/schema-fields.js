@@ -56,28 +56,32 @@ export function parameterFields(jobClass, current) {
   });
 }
 
-function fieldOf(key, schema, current, kind = kindOf(schema)) {
+function fieldOf(key, schema, current, kind = kindOf(schema, current?.[key])) {
   const isChoice = kind === YES_OR_NO || schema.enum;
+  // An empty field shows what it stands for. In a form that changes something, that is null wherever null is allowed.
+  const meansNull = current && schema.isNullable && schema.default !== null;
   const usual = kind === YES_OR_NO ? { true: "Yes", false: "No" }[schema.default] : plain(schema.default);
   const unchosen = schema.required ? "Choose…" : `Default${usual ? ` (${usual})` : ""}`;
+  const whenEmpty = isChoice ? unchosen : usual || (kind === kinds.json && "JSON");
   return {
     key,
     kind,
-    required: schema.required,
+    required: schema.required && !meansNull,
     default: schema.default,
-    current: current?.[key] ?? (kind === kinds.checkbox ? schema.default : undefined),
+    current: current?.[key],
+    initial: kind === kinds.checkbox ? schema.default : undefined,
     emptied: current && (schema.isNullable ? null : schema.default),
-    placeholder: isChoice ? unchosen : usual || (kind === kinds.json && "JSON"),
+    placeholder: meansNull ? "None" : whenEmpty,
     // A bound of 2^53 or more arrives as raw JSON, which only `plain` can turn into text.
     attributes: { min: plain(schema.minimum) || null, max: plain(schema.maximum) || null },
   };
 }
 
-function kindOf(schema) {
+function kindOf(schema, current) {
   if (schema.enum) return kinds.choice(schema.enum.map((value) => [value, plain(value)]));
   // A checkbox has no way to show that nothing has been chosen.
   if (schema.type === "boolean") return schema.isNullable || schema.required ? YES_OR_NO : kinds.checkbox;
-  if (schema.type === "string") return STRING_FORMATS[schema.format] ?? kinds.text;
+  if (schema.type === "string") return STRING_FORMATS[schema.format] ?? kinds.textLike(current);
   if (schema.type === "integer") return kinds.integer;
   if (schema.type === "number") return kinds.decimal;
   return isNumberOrText(schema) ? kinds.numberOrText : kinds.json;
