@@ -1,6 +1,5 @@
 """A job's events, described in words for a person to read."""
 
-from collections.abc import AsyncGenerator
 from datetime import datetime
 
 import msgspec
@@ -13,7 +12,9 @@ from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEED
 from batchwright_events.store import Store, walk
 from batchwright_events.types import Wait
 from batchwright_projections.views.base import View
+from batchwright_projections.views.types import Listing
 
+_EVENTS_A_PAGE = 20_000  # A page ends here even if it has few lines, so that no call takes long.
 # An option that is not given gets this from the settings, unless they say otherwise.
 _USUAL = {
     "undoable": False,
@@ -105,19 +106,20 @@ class _RoutineEvents:
         return HistoryLine(last.position, last.at, last.actor, "summary", "; ".join(parts)) if last and parts else None
 
 
-async def history(store: Store, job: str, after: int = 0, *, chunks: bool = False) -> AsyncGenerator[HistoryLine]:
-    """Yield a job's history after position `after`. Routine events are summed up, unless `chunks` is set."""
-    routine = _RoutineEvents()
+async def history(store: Store, job: str, after: int, limit: int, *, chunks: bool) -> Listing[HistoryLine]:
+    """Return a page of a job's history after position `after`. Routine events are summed up, unless `chunks` is set."""
+    lines: list[HistoryLine] = []
+    routine, examined, stopped_at = _RoutineEvents(), 0, None
     async for entries in walk(store, after, job):
         for event in (entry.event() for entry in entries):
-            if not chunks and routine.absorb(event):
-                continue
-            if summary := routine.summary():
-                yield summary
-            routine = _RoutineEvents()
-            yield HistoryLine(event.position, event.at, event.actor, event.body.TYPE, describe(event.body))
-    if summary := routine.summary():
-        yield summary
+            if chunks or not routine.absorb(event):
+                line = HistoryLine(event.position, event.at, event.actor, event.body.TYPE, describe(event.body))
+                lines, routine = [*lines, *filter(None, [routine.summary()]), line], _RoutineEvents()
+        if len(lines) > limit or (examined := examined + len(entries)) >= _EVENTS_A_PAGE:
+            stopped_at = str(entries[-1].position)
+            break
+    lines += filter(None, [routine.summary()])
+    return Listing(lines[:limit], str(lines[limit - 1].position) if len(lines) > limit else stopped_at)
 
 
 def describe(body: e.Body) -> str:

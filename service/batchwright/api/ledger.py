@@ -1,7 +1,6 @@
 """Routes for the ledger itself: its events, a job's history and report, and pruning."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any
@@ -99,13 +98,7 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
 async def get_history(call: Call, id: str, query: HistoryPaging) -> Listing[HistoryLine]:
     """Tell who did what to a job, and when. A run of chunks is one line, unless `chunks` is set."""
     await call.service.job(id)
-    items: list[HistoryLine] = []
-    async with aclosing(history(call.service.store, id, query.after, chunks=query.chunks)) as lines:
-        async for line in lines:
-            if len(items) == query.limit:
-                return Listing(items, str(items[-1].position))
-            items.append(line)
-    return Listing(items)
+    return await history(call.service.store, id, query.after, query.limit, chunks=query.chunks)
 
 
 @routes.add("GET", "/v1/jobs/{id}/report", Role.VIEWER)
