@@ -380,6 +380,13 @@ class UndoSubmitted(Body):
     undo: str
 
 
+class JobCloned(Body):
+    """The job `clone`, which is no dry run, was made from this one."""
+
+    TYPE = "job.cloned"
+    clone: str
+
+
 class MessageQueued(Body):
     """A message of some kind entered the outbox. The event's payload is the message."""
 

@@ -44,7 +44,6 @@ def test_a_job_from_its_file_to_its_corrected_end(visit, service, client, gate, 
     assert (client.request(JOB, 3).input, client.job(JOB).run) == ({"do": "mended", "note": "c"}, 2)
     assert len(tab.sent("POST", "/retry")) == 1
     tab.press("Run again…")
-    expect(tab.dialog).to_contain_text("without the corrections")
     assert tab.page.title() == f"{JOB} Echo · Batchwright"
 
 

@@ -92,7 +92,9 @@ def test_a_dry_run_is_cloned_for_real_with_all_of_its_file(service, client, sqli
     real = client.wait(client.clone(tried.id, undoable=True, idempotency_key="once").id)
     assert client.clone(tried.id, undoable=True, idempotency_key="once").id == real.id
     assert (real.failed, real.options.batch_size, sqlite.column("SELECT done FROM item")) == (1, 2, [5, 5, 0])
-    assert client.wait(client.clone(real.id, dry_run=True).id).dry_run.rows == {"item": {"updated": 2}}
+    assert list(client.correct(real.id, 3, {"on": "01.02.2026", "id": "3"}).input) == ["id", "on"]
+    assert client.wait(client.clone(real.id, dry_run=True).id).dry_run.rows == {"item": {"updated": 3}}
+    assert (client.job(tried.id).cloned_as, client.job(real.id).cloned_as) == (real.id, None)
     client.prune(jobs=[tried.id], only_payloads=True)
     with pytest.raises(Gone):
         client.clone(tried.id)
@@ -129,3 +131,8 @@ def test_a_pause_counts_neither_in_the_time_nor_in_the_rate(service, client, gat
             service.set_clock(timedelta(hours=5))
             client.resume(id)
     assert (job.active_s, job.rate) == (4, 0.5)
+
+
+def test_a_parameter_that_cannot_be_stored_is_refused_by_name(client):
+    with pytest.raises(Invalid, match="count has an integer beyond"):
+        client.submit("Typed", {"count": 10**30})

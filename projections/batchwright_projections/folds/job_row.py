@@ -222,6 +222,7 @@ class Job(Struct, omit_defaults=True):
     counts: Counts
     parent: str | None = None
     schedule: str | None = None
+    cloned_as: str | None = None
     signature: str | None = None  # `batchwright run` recognises a repeat of the same job by its signature.
     idempotency: str | None = None  # The job's row in `IDEMPOTENCY_KEYS` has this scope.
     fingerprints: list[str] = []  # Lists every version of the code that the job has run, in order of first use.

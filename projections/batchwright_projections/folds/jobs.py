@@ -67,6 +67,8 @@ def fold_job(rows: Rows, event: Event) -> None:
             job.output.spent[name] = job.output.spent.get(name, 0) + amount
         case e.UndoSubmitted(undo=undo):
             job.changes.undone_by = undo
+        case e.JobCloned(clone=clone):
+            job.cloned_as = clone
         case e.StopRequested() as stop:
             job.stop.requested = stop
         case e.JobHeld(wait=wait):

@@ -158,6 +158,8 @@ def _describe_job_event(body: e.Body) -> str | None:
             return "erased its recorded changes"
         case e.UndoSubmitted(undo=undo):
             return f"asked {undo} to undo it"
+        case e.JobCloned(clone=clone):
+            return f"cloned it as {clone}"
         case e.RetryRequested(is_round=True):
             return "gave the rows that were waiting for others another turn"
         case e.JobMoved(place=place):

@@ -60,6 +60,7 @@ def job_view(job: Job) -> JobView:
         written_by_triggers=dict(job.changes.by_triggers),
         undoes=job.spec.undoes,
         undone_by=job.changes.undone_by,
+        cloned_as=job.cloned_as,
         dry_run=dry_run_view(job),
         params=job.spec.params,
         options=job.options,

@@ -86,7 +86,8 @@ class Requests:
     async def corrected(self, number: int, shown: Any) -> Any:
         """Return the record to store for `shown`, which is a request's input as a user edited it in JSON.
 
-        A field that the user left unchanged keeps its original value, whose type JSON would have lost.
+        A field that the user left unchanged keeps its original value, whose type JSON would have lost. The fields also
+        keep their order, which a browser changes.
         """
         block = await self._block(block_of(number))
         state, record = block.states.get(number), (await self._inputs(_Batch().add(block, [number])))[number]
@@ -94,7 +95,8 @@ class Requests:
             record = values.decode(payload)
         if not isinstance(record, dict) or not isinstance(shown, dict):
             return shown
-        return shown | {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
+        unchanged = {name: old for name, old in record.items() if name in shown and _looks_like(old, shown[name])}
+        return dict.fromkeys(name for name in record if name in shown) | shown | unchanged
 
     async def history(self, number: int) -> list[RequestEvent]:
         batch = await self._batch_of(number)

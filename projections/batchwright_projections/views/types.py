@@ -70,6 +70,7 @@ class JobView(View, kw_only=True):
     written_by_triggers: dict[str, int]  # An undo does not take these rows back.
     undoes: str | None
     undone_by: str | None
+    cloned_as: str | None
     dry_run: DryRunView | None
     params: dict[str, Any]
     options: Options

@@ -14,10 +14,13 @@ from batchwright.protocol.submission import was_given_records
 from batchwright.refusal import Gone, Invalid, WrongStatus
 from batchwright_events import bodies as e
 from batchwright_events.options import Until
+from batchwright_events.records import decode_records
 from batchwright_events.statuses import ENDED, Status
 from batchwright_events.store import Store, walk
 from batchwright_events.types import Idempotency, Page
 from batchwright_projections.folds.job_row import Job
+
+_ABOUT_RECORDS = {body.TYPE for body in (e.RecordsStored, e.RequestsAdded, e.RecordsDiscarded, e.InputCorrected)}
 
 
 async def clone(
@@ -33,6 +36,7 @@ async def clone(
         raise Gone(f"The records of {id} have been pruned, so it cannot be cloned.")
     new = await intake.review_again(job.spec, _not_inherited(job, instance.clock.now()) | options, actor)
     new.signature = job.signature or new.signature  # With this, `run` knows the clone by the first job's input.
+    new.clone_of = job.id
     if not new.spec.options.dry_run:
         await _check_none_was_interrupted(instance, job.spec.job)
     digest = sha256(msgspec.json.encode([job.uid, options], order="sorted")).hexdigest()
@@ -63,12 +67,13 @@ async def _check_none_was_interrupted(instance: Instance, name: str) -> None:
 
 
 async def _records_of(store: Store, job: Job) -> NewRecords:
-    """Find the records that were added to a job. A dry run has them all, though it ran only a sample."""
+    """Find the records that were added to a job, as corrected. A dry run has them all, though it ran a sample."""
     added: dict[int, e.RecordsStored] = {}
     staged: dict[int, e.RecordsStored] = {}
+    corrected_at: dict[int, int] = {}
     warnings: list[str] = []
     async for entries in walk(store, 0, job.id):
-        for event in (entry.event() for entry in entries):
+        for event in (entry.event() for entry in entries if entry.type in _ABOUT_RECORDS):
             match body := event.body:
                 case e.RecordsStored():
                     staged[event.position] = body
@@ -76,15 +81,34 @@ async def _records_of(store: Store, job: Job) -> NewRecords:
                     added, staged, warnings = added | staged, {}, warnings + body.warnings
                 case e.RecordsDiscarded():
                     staged = {}
-        if any(entry.type == e.JobPrepared.TYPE for entry in entries):
-            break
+                case e.InputCorrected():
+                    corrected_at[body.number] = event.position
+
+    async def payload(position: int) -> bytes:
+        if (data := await store.payload(position)) is None:
+            raise Gone(f"The records of {job.id} were pruned while it was being cloned.")
+        return data
 
     async def pages() -> AsyncGenerator[list[Page]]:
         for position, stored in added.items():
-            if (data := await store.payload(position)) is None:
-                raise Gone(f"The records of {job.id} were pruned while it was being cloned.")
+            places = {number - stored.first: at for number, at in corrected_at.items()}
+            corrections = {place: await payload(at) for place, at in places.items() if 0 <= place < stored.count}
+            data = _with_corrections(await payload(position), corrections)
             yield [Page(stored.count, data, {number - stored.first: at for number, at in stored.due.items()})]
 
     if not added:
         raise Invalid(f"{job.id} was given no records, so there is nothing to clone.")
     return NewRecords(pages(), warnings)
+
+
+def _with_corrections(page: bytes, corrections: dict[int, bytes]) -> bytes:
+    if not corrections:
+        return page
+    records = decode_records(page)
+    values = records.split()
+    for place, correction in corrections.items():
+        values[place] = msgspec.Raw(correction)
+        if records.origin:
+            records.origin.faults.pop(records.origin.rows[place], None)
+    records.values = msgspec.Raw(msgspec.msgpack.encode(values))
+    return msgspec.msgpack.encode(records)

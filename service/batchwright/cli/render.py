@@ -80,6 +80,7 @@ def _summary_rows(job: "JobView") -> Iterator[tuple[str, Any]]:
         "triggers": _describe_triggers(job.written_by_triggers),
         "undoes": job.undoes,
         "undone by": job.undone_by,
+        "cloned as": job.cloned_as,
         "run": job.run if job.run > 1 else None,
         "waiting": job.waiting_for and job.waiting_for.detail,
         "stopped": job.stop_reason and ("by a user" if job.stop_reason == "User" else job.extended_status),

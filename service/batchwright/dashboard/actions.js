@@ -1,9 +1,10 @@
 // The one way to run what a user asks for. It runs once, any failure is reported, and the page then catches up.
 
 import { h, patch } from "./dom.js";
-import { banner } from "./parts.js";
+import { banner, jobLink } from "./parts.js";
 import { catchUp } from "./resources.js";
-import { keep } from "./screen.js";
+import { openJob } from "./route.js";
+import { keep, watchPage } from "./screen.js";
 
 const DOUBLE_CLICK_MS = 400;
 const DOUBLE_CLICK_PX = 4;
@@ -34,9 +35,27 @@ export function act(work, report = (error) => notify("bad", error.message)) {
 export const actionButton = (text, work, classes = "", attributes = {}) =>
   h(`button.${classes}`, { type: "button", "data-key": text, onclick: act(work), ...attributes }, text);
 
+/** Open the job that a command answers with. A user who has gone elsewhere meanwhile gets a link to it. */
+export async function openSubmitted(answer) {
+  const hasStayed = watchPage();
+  const { id } = await answer;
+  if (hasStayed()) openJob(id);
+  else notify("busy", [jobLink(id), " was submitted."]);
+}
+
 /** Return the header that makes a page submit one job only, even if an answer is lost and the user tries again. */
 export const keepIdempotencyHeader = () =>
-  keep("idempotency", () => ({ "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") }));
+  keep("idempotency", () => ({ "Idempotency-Key": newKey() }));
+
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** Throw the error of a submission. If an earlier, different one got through, say so and let the next be a new job. */
+export function throwAndRenewKey(error, headers) {
+  if (error.code !== "idempotency_key_reused") throw error;
+  headers["Idempotency-Key"] = newKey();
+  const earlier = /JOB-\d+/.exec(error.message)?.[0] ?? "a job";
+  throw new Error(`Your earlier try did create ${earlier}, without your later edits. Submit again for a second job.`);
+}
 
 /**
  * Have the whole page ignore the second half of a double click, and an Enter that is held down. By then the first half

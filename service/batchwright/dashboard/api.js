@@ -27,7 +27,7 @@ export class Refusal extends Error {
 
   /** Whether the same call would be refused again. */
   get isFinal() {
-    return this.status >= 400 && this.status < 500;
+    return this.status >= 400 && this.status < 500 && ![408, 429].includes(this.status);
   }
 }
 

@@ -27,7 +27,8 @@ function view() {
   const { session } = connection;
   const { path, page, subject } = route();
   drawHeader();
-  enterScope(session?.role ? `${session.name} ${path}` : "signed out");
+  // After a restore, an id may name another job, so a question about the earlier one must go too.
+  enterScope(session?.role ? `${connection.generation} ${path}` : "signed out");
   if (!session) return { title: "Connecting", content: placeholder() };
   if (!session.role) return signInPage();
   try {

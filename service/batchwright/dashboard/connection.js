@@ -18,6 +18,7 @@ export const connection = {
   problem: null, // Why the last poll failed.
   heardAt: null,
   recoveries: 0, // This counts the outages that have ended. Everything is loaded again after each.
+  returns: 0, // This counts the times that the user has come back to the window, perhaps from editing code.
   generation: 0, // This changes when all that was loaded is void: the user or the ledger is another one.
 };
 
@@ -35,6 +36,7 @@ export function connect(listener) {
   onChange = listener;
   otherTabs.onmessage = checkSession;
   document.addEventListener("visibilitychange", () => document.hidden || checkSession());
+  addEventListener("focus", () => connection.returns++);
   poll();
 }
 

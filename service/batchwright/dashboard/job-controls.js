@@ -1,14 +1,12 @@
 // The buttons for the actions that a job's status allows.
 
-import { actionButton, keepIdempotencyHeader } from "./actions.js";
+import { actionButton, keepIdempotencyHeader, openSubmitted } from "./actions.js";
 import { jobPath, send } from "./api.js";
 import { confirmed } from "./dialogs.js";
 import { h } from "./dom.js";
 import { number } from "./format.js";
 import { canUndo, previewUndo } from "./job-undo.js";
-import { openJob, setState } from "./route.js";
-
-const WITHOUT_CORRECTIONS = "It gets the records as they were submitted, without the corrections made to this job.";
+import { setState } from "./route.js";
 
 /** Post a command for a job. If the job was restored from a backup, first have the user accept repeats. */
 export async function steer(job, verb, body = {}) {
@@ -16,7 +14,7 @@ export async function steer(job, verb, body = {}) {
   try {
     return await send("POST", path, body);
   } catch (error) {
-    const question = "This job comes from a backup. If it goes on, chunks may run twice.";
+    const question = `${job.id} comes from a backup. If it goes on, chunks may run twice.`;
     if (error.code !== "restored" || !(await confirmed(question, "Go on anyway"))) throw error;
     return send("POST", path, { ...body, allow_repeats: true });
   }
@@ -24,8 +22,7 @@ export async function steer(job, verb, body = {}) {
 
 export const canRetry = (job) => job.status === "Completed" && !job.undone_by;
 
-/** Return a job's buttons. `lines` are those of its history. */
-export const controls = (job, lines) => [goingOn(job), job.outcome ? afterTheEnd(job, lines) : whileUnfinished(job)];
+export const controls = (job) => [goingOn(job), job.outcome ? afterTheEnd(job) : whileUnfinished(job)];
 
 function goingOn(job) {
   const isStopped = job.status === "Paused" || job.outcome === "Incomplete";
@@ -61,14 +58,15 @@ function whileUnfinished(job) {
   ];
 }
 
-function afterTheEnd(job, lines) {
+function afterTheEnd(job) {
   const headers = keepIdempotencyHeader();
   async function clone(question, verb) {
-    const wasCorrected = lines.some((line) => line.type === "request.input_corrected");
-    if (!(await confirmed(wasCorrected ? `${question} ${WITHOUT_CORRECTIONS}` : question, verb))) return;
-    openJob((await send("POST", `${jobPath(job.id)}/clone`, {}, { headers })).id);
+    const earlier = job.cloned_as ? `${job.cloned_as} was already made from this job, and is real. ` : "";
+    if (!(await confirmed(earlier + question, verb))) return;
+    await openSubmitted(send("POST", `${jobPath(job.id)}/clone`, {}, { headers }));
   }
   const undoable = job.options.undoable ? "It can be undone." : "It is not undoable.";
+  const isNextStep = job.outcome === "Success" && !job.cloned_as;
   const runForReal = () =>
     clone(
       `Run ${job.job} for real, on all of its records? This time its writes are committed. ${undoable}`,
@@ -77,7 +75,7 @@ function afterTheEnd(job, lines) {
   const runAgain = () =>
     clone(`Run ${job.job} again as a new job, on all of its records? It makes its writes again.`, "Run it again");
   return [
-    !job.undoes && job.dry_run && actionButton("Run for real…", runForReal, job.outcome === "Success" ? "primary" : ""),
+    !job.undoes && job.dry_run && actionButton("Run for real…", runForReal, isNextStep ? "primary" : ""),
     !job.undoes && !job.dry_run && actionButton("Run again…", runAgain),
     canUndo(job) && actionButton("Undo…", () => previewUndo(job), "danger"),
   ];

@@ -18,6 +18,7 @@ export function notices({ job, canSteer }) {
       "undoes",
     ),
     banner("idle", job.undone_by && ["It is undone by ", jobLink(job.undone_by), "."], "undone"),
+    banner("idle", job.dry_run && job.cloned_as && ["It was run for real as ", jobLink(job.cloned_as), "."], "cloned"),
     banners("warn", [wasStopped && job.extended_status, ...job.warnings, canSteer && newerCode(job)]),
   ];
 }

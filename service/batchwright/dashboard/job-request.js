@@ -27,6 +27,7 @@ export function requestDialog(view, number) {
   const request = view.read(`request ${number}`, subpath);
   const history = read(`request ${number} history`, `${view.path}/${subpath}/history`, { version: job.position });
   const draft = keepDraft(`request ${number}`);
+  const close = closing("request");
 
   const details = (value) => [
     facts([
@@ -37,7 +38,7 @@ export function requestDialog(view, number) {
       value.repeated && ["Repeated", "Its outside effects may have happened more than once."],
     ]),
     value.status === "Failed" && view.canSteer && !job.undone_by
-      ? correctionForm(job, `${view.path}/${subpath}`, value, draft)
+      ? correctionForm(job, `${view.path}/${subpath}`, value, draft, close)
       : h("pre", { tabindex: 0 }, JSON.stringify(value.input, null, 2)),
   ];
   function historyTable({ items }) {
@@ -46,14 +47,14 @@ export function requestDialog(view, number) {
   }
   return dialog(
     [`Request ${number}`, request.value && badge(request.value)],
-    closing("request"),
+    close,
     banner("bad", draft.problem),
     loaded(request, details),
     request.value && loaded(history, historyTable, "history"),
   );
 }
 
-function correctionForm(job, path, request, draft) {
+function correctionForm(job, path, request, draft, close) {
   const isEditable = request.key === null;
   const fields = isEditable ? inputFields(request.input) : [];
   // A retry that has been offered stays on offer. If the job is running by then, the user is told that it was refused.
@@ -68,7 +69,7 @@ function correctionForm(job, path, request, draft) {
     } catch (error) {
       throw wasSaved ? new Error(`The correction was saved, but the request was not retried. ${error.message}`) : error;
     }
-    closing("request")();
+    close();
   }
 
   const retryText = isEditable ? "Save and retry" : "Retry";

@@ -1,5 +1,6 @@
 // The dialog that takes a job back. It shows a dry run of the undo, and then submits the same undo for real.
 
+import { openSubmitted } from "./actions.js";
 import { jobPath, send, url } from "./api.js";
 import { dialog } from "./dialogs.js";
 import { h } from "./dom.js";
@@ -9,7 +10,8 @@ import { changesTable } from "./job-changes.js";
 import { loaded } from "./lists.js";
 import { badge, banner, banners, facts, jobLink } from "./parts.js";
 import { read } from "./resources.js";
-import { closing, openJob, setState } from "./route.js";
+import { closing, keepOpening, setState } from "./route.js";
+import { watchPage } from "./screen.js";
 
 const PREVIEW_GOOD_MS = 10 * 60_000;
 
@@ -20,9 +22,10 @@ export const canUndo = (job) => Boolean(job.outcome && job.options.undoable && !
 
 const submitUndo = (job, options) => send("POST", `${jobPath(job.id)}/undo`, options);
 
-/** Submit a dry run of the job's undo, and open the dialog on it. */
-export async function previewUndo(job, { overwrite = false, replace = false } = {}) {
+/** Submit a dry run of the job's undo, and open the dialog on it if that `isWanted` still. */
+export async function previewUndo(job, { overwrite = false, replace = false, isWanted = watchPage() } = {}) {
   const preview = await submitUndo(job, { dry_run: true, overwrite });
+  if (!isWanted()) return;
   latestPreview = { id: preview.id, run: job.run, endedAt: null };
   setState({ undo: preview.id }, { replace });
 }
@@ -39,6 +42,7 @@ function whyOutOfDate(job, preview) {
 export function undoDialog(job, previewId) {
   const draft = keepDraft("undo");
   const close = closing("undo");
+  const opening = keepOpening("undo");
 
   function content(preview) {
     if (preview.undoes !== job.id || !preview.dry_run)
@@ -47,15 +51,16 @@ export function undoDialog(job, previewId) {
     if (!job.outcome) return banner("warn", `${job.id} has been set going again. It can be undone once it has ended.`);
     const overwrite = Boolean(preview.params.overwrite);
     async function undo() {
-      const { id } = await submitUndo(job, { overwrite });
+      const submitted = await submitUndo(job, { overwrite });
       close();
-      openJob(id);
+      return submitted;
     }
     const button = (text, work, classes, disabled) =>
       h(`button.${classes}`, { "data-key": text, disabled, onclick: draft.onSubmit(work) }, text);
     const outOfDate = preview.outcome && whyOutOfDate(job, preview);
-    const previewAgain = () => previewUndo(job, { overwrite, replace: true });
-    const previewOther = () => previewUndo(job, { overwrite: !overwrite, replace: true });
+    const isWanted = () => opening.isOpen;
+    const previewAgain = () => previewUndo(job, { overwrite, replace: true, isWanted });
+    const previewOther = () => previewUndo(job, { overwrite: !overwrite, replace: true, isWanted });
     return [
       h(
         "p",
@@ -78,7 +83,7 @@ export function undoDialog(job, previewId) {
           overwrite && button("Preview without overwriting", previewOther, ""),
           !overwrite && preview.failed > 0 && button("Preview with overwriting", previewOther, ""),
           outOfDate && button("Preview again", previewAgain, "primary"),
-          button(`Undo ${job.id}`, undo, "danger", !preview.outcome || Boolean(outOfDate)),
+          button(`Undo ${job.id}`, () => openSubmitted(undo()), "danger", !preview.outcome || Boolean(outOfDate)),
         ),
       ),
     ];

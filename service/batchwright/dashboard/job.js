@@ -26,7 +26,8 @@ export function jobPage(id) {
   const present = read("job", jobPath(id));
   if (!present.value) return { title: id, content: [loaded(present), h("a", { href: "#/" }, "Back to the overview")] };
   const live = present.value;
-  const past = state().at && read("past", url(jobPath(live.id), { as_of: state().at }), { version: "fixed" });
+  const { at } = state();
+  const past = at && read("past", url(jobPath(live.id), { as_of: at }), { version: "fixed", isLasting: true });
   const view = viewOf(live, past);
   const [history, attempts] = [readHistory(live), readAttempts(live)];
   const { job } = view;
@@ -39,7 +40,7 @@ export function jobPage(id) {
       job.job,
       [h("span.muted", job.id), !hasNoPast && badge(job), job.options.dry_run && h("span.badge.idle", "Dry run")],
       // In the past, the buttons are hidden but keep their room, so that the slider below them stays where it is.
-      canAct() && !live.erased && h(`div.row.${past ? "hidden" : ""}`, controls(live, lines)),
+      canAct() && !live.erased && h(`div.row.${past ? "hidden" : ""}`, controls(live)),
     ),
     slider(view.asOf, lines, attempts.value?.all.spans ?? []),
     hasNoPast
@@ -53,6 +54,7 @@ export function jobPage(id) {
 function viewOf(live, past) {
   const job = past?.value ?? live;
   const asOf = past?.value?.position;
+  const isLasting = asOf !== undefined;
   const path = jobPath(job.id);
   return {
     job,
@@ -63,7 +65,7 @@ function viewOf(live, past) {
     canSeeRequests: canAct() || !job.undoes,
     /** Read one of the job's lists as of the same position, and again whenever the job has changed. */
     read: (name, subpath, query, load) =>
-      read(name, url(`${path}/${subpath}`, { ...query, as_of: asOf }), { version: job.position, load }),
+      read(name, url(`${path}/${subpath}`, { ...query, as_of: asOf }), { version: job.position, load, isLasting }),
   };
 }
 

@@ -73,7 +73,7 @@ function chosenFile(jobClass, file) {
 function preview(jobClass, file) {
   const address = url("v1/uploads/preview", { job: jobClass.name, ...file.previewOptions });
   const load = (path, { signal }) => file.upload(path, {}, { signal });
-  return loaded(read(`preview ${file.choices}`, address, { version: "fixed", load }), previewTable);
+  return loaded(read(`preview ${file.choices}`, address, { version: "fixed", load, isLasting: true }), previewTable);
 }
 
 function previewTable({ count: total, warnings, records }) {

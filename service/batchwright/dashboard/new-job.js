@@ -1,6 +1,6 @@
 // The page that submits a job.
 
-import { keepIdempotencyHeader, notify } from "./actions.js";
+import { keepIdempotencyHeader, notify, throwAndRenewKey } from "./actions.js";
 import { send } from "./api.js";
 import { canAct } from "./connection.js";
 import { h } from "./dom.js";
@@ -10,7 +10,14 @@ import { queryOf, recordsCard } from "./new-job-records.js";
 import { banner, card, jobLink, pageTitle } from "./parts.js";
 import { openJob } from "./route.js";
 import { optionFields, parameterFields } from "./schema-fields.js";
-import { chosenClass, classField, optionsSection, parametersSection, withJobClasses } from "./submission-form.js";
+import {
+  chosenClass,
+  classField,
+  missingClass,
+  optionsSection,
+  parametersSection,
+  withJobClasses,
+} from "./submission-form.js";
 
 // These decide whether and when anything is written, so they are never folded away.
 const MAIN_OPTIONS = ["scheduled_at", "dry_run", "undoable"];
@@ -27,6 +34,7 @@ export function newJobPage() {
 
 function form(classes, contract, { draft, file, headers }) {
   const jobClass = chosenClass(classes);
+  if (!jobClass) return missingClass(classes);
   const parameters = parameterFields(jobClass);
   const options = optionFields(contract, jobClass.kind, { defaults: jobClass.options });
   const isMain = (field) => MAIN_OPTIONS.includes(field.key);
@@ -35,10 +43,11 @@ function form(classes, contract, { draft, file, headers }) {
 
   async function submit({ target }) {
     const submission = { job: jobClass.name, params: draft.read(parameters), ...draft.read(options) };
-    const job =
+    const answer =
       takesRecords && file.chosen
-        ? await file.upload("v1/uploads", { submission: JSON.stringify(submission), ...file.options() }, { headers })
-        : await send("POST", "v1/jobs", { ...submission, ...(takesRecords && queryOf(draft)) }, { headers });
+        ? file.upload("v1/uploads", { submission: JSON.stringify(submission), ...file.options() }, { headers })
+        : send("POST", "v1/jobs", { ...submission, ...(takesRecords && queryOf(draft)) }, { headers });
+    const job = await answer.catch((error) => throwAndRenewKey(error, headers));
     if (target.isConnected) openJob(job.id);
     else notify("busy", [jobLink(job.id), " was submitted."]);
   }

@@ -5,7 +5,8 @@ import { connection, isLive, poll } from "./connection.js";
 import { keep, redraw } from "./screen.js";
 
 const REST_RATIO = 3; // A load that took t is not repeated for three times t, so a slow search cannot hog the service.
-const RETRY_MS = 1000;
+const RETRY_MS = 1000; // This doubles with each failure in a row.
+const LONGEST_RETRY_MS = 60_000;
 const BEHIND_MS = 5000;
 const CATCH_UP_MS = 2000;
 
@@ -17,10 +18,11 @@ let actedAt = -Infinity;
  *
  * It is loaded again when `version` changes, which by default is at every change in the ledger. `load` takes the place
  * of a plain GET. It gets the address, and a `signal`, the `previous` value and a function to `show` a partial one.
+ * A value that `isLasting` is not changed by a restart, so an outage does not start its load afresh.
  */
-export function read(name, address, { version = connection.head?.hash, load = loadJson } = {}) {
+export function read(name, address, { version = connection.head?.hash, load = loadJson, isLasting = false } = {}) {
   const resource = keep(`${name} ${connection.generation}`, () => new Resource());
-  resource.want(address, version, load);
+  resource.want(address, version, load, isLasting);
   return resource;
 }
 
@@ -58,6 +60,7 @@ class Resource {
   #loading = null;
   #startedAt = -Infinity;
   #restUntil = 0;
+  #retryMs = RETRY_MS;
   #staleSince = null;
 
   /** Whether the value has been out of date for long enough that the user should be told. */
@@ -65,19 +68,21 @@ class Resource {
     return this.#staleSince !== null && performance.now() - this.#staleSince > BEHIND_MS;
   }
 
-  want(address, version, load) {
+  want(address, version, load, isLasting) {
     if (address !== this.#address) {
       this.isOfOtherAddress = this.value !== undefined;
       this.error = null;
     }
-    if (address !== this.#address || connection.recoveries !== this.#recoveries) this.invalidate();
+    const isInDoubt = connection.recoveries !== this.#recoveries && (!isLasting || this.error);
+    if (address !== this.#address || isInDoubt) this.invalidate();
     this.#address = address;
     this.#recoveries = connection.recoveries;
     if (this.isOfOtherAddress && !isLive()) this.#forget();
     if (version === this.#version) return;
     this.#staleSince ??= performance.now();
     const hasRested = performance.now() >= this.#restUntil || this.#startedAt <= actedAt;
-    if (this.#loading || !hasRested || !isLive()) return;
+    const isUnwatched = document.hidden && this.value !== undefined; // It catches up once the tab is shown.
+    if (this.#loading || !hasRested || !isLive() || isUnwatched) return;
     const done = this.#load(version, load).finally(() => loadsInFlight.delete(done));
     loadsInFlight.add(done);
   }
@@ -87,6 +92,7 @@ class Resource {
     this.close();
     this.#version = Symbol("none");
     this.#restUntil = 0;
+    this.#retryMs = RETRY_MS;
   }
 
   close() {
@@ -115,7 +121,8 @@ class Resource {
   #finish(version, error) {
     const now = performance.now();
     this.#loading = null;
-    this.#restUntil = now + (error ? RETRY_MS : REST_RATIO * (now - this.#startedAt));
+    this.#restUntil = now + Math.max(error ? this.#retryMs : 0, REST_RATIO * (now - this.#startedAt));
+    this.#retryMs = error && !error.isFinal ? Math.min(2 * this.#retryMs, LONGEST_RETRY_MS) : RETRY_MS;
     this.error = error;
     if (error && (error.isFinal || this.isOfOtherAddress)) this.#forget();
     if (!error || error.isFinal) {

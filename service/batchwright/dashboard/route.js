@@ -2,7 +2,7 @@
 // So Back, a reload and a link that is sent to a colleague all show the same thing.
 
 import { url } from "./api.js";
-import { redraw } from "./screen.js";
+import { keep, redraw } from "./screen.js";
 
 /** Return the fragment's `path`, the `page` and `subject` that it names, and the `state` after its question mark. */
 export function route() {
@@ -23,8 +23,25 @@ export function setState(changes, { replace = false } = {}) {
   redraw();
 }
 
-/** Return the function that closes the dialog which this name in the state keeps open. */
-export const closing = (name) => () => setState({ [name]: null }, { replace: true });
+/**
+ * Return the function that closes the dialog which this name in the state keeps open. Call it at every drawing. Once
+ * that dialog has gone, the function does nothing, so a late answer cannot close the next one.
+ */
+export function closing(name) {
+  const opening = keepOpening(name);
+  return () => {
+    if (opening.isOpen) setState({ [name]: null }, { replace: true });
+  };
+}
+
+/** Return an object that `isOpen` until the dialog which this name in the state keeps open has gone. */
+export const keepOpening = (name) =>
+  keep(`opening ${name} ${state()[name]}`, () => ({
+    isOpen: true,
+    close() {
+      this.isOpen = false;
+    },
+  }));
 
 export function openJob(id) {
   location.hash = `#/jobs/${id}`;

@@ -10,7 +10,14 @@ import { localZone } from "./format.js";
 import { banner, card, scheduleLink } from "./parts.js";
 import { closing } from "./route.js";
 import { optionFields, parameterFields } from "./schema-fields.js";
-import { chosenClass, classField, optionsSection, parametersSection, withJobClasses } from "./submission-form.js";
+import {
+  chosenClass,
+  classField,
+  missingClass,
+  optionsSection,
+  parametersSection,
+  withJobClasses,
+} from "./submission-form.js";
 
 export const MISSED = [
   ["latest", "Run the latest"],
@@ -41,6 +48,7 @@ export function newScheduleCard() {
     const classes = allClasses.filter((each) => each.has_start || each.kind === "Queueable");
     if (!classes.length) return h("p.empty", "No job class finds its own records, so none can be scheduled here.");
     const jobClass = chosenClass(classes);
+    if (!jobClass) return missingClass(classes);
     // The zone that the form shows is sent even if it was not touched, since the service's own may be another.
     const shown = { timezone: localZone(), missed: "latest" };
     const timing = [NAME, ...timingFields(shown)];

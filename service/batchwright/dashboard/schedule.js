@@ -1,6 +1,6 @@
 // The page of one schedule: what it runs, when it runs next, and how its last jobs went.
 
-import { actionButton } from "./actions.js";
+import { actionButton, openSubmitted } from "./actions.js";
 import { schedulePath, send } from "./api.js";
 import { canAct } from "./connection.js";
 import { confirmed } from "./dialogs.js";
@@ -10,8 +10,9 @@ import { parametersAndOptions } from "./job-set-up.js";
 import { loaded } from "./lists.js";
 import { badge, card, facts, jobLink, pageTitle, table } from "./parts.js";
 import { read } from "./resources.js";
-import { openJob, setState, state } from "./route.js";
+import { setState, state } from "./route.js";
 import { editScheduleDialog, MISSED } from "./schedule-forms.js";
+import { watchPage } from "./screen.js";
 
 const JOB_COLUMNS = [
   ["Job", (job) => jobLink(job.id)],
@@ -42,7 +43,7 @@ export function schedulePage(name) {
 export function scheduleButtons({ name, job, paused }, classes = "") {
   const post = (verb) => send("POST", `${schedulePath(name)}/${verb}`, {});
   async function runNow() {
-    if (await confirmed(`Submit the ${job} job of “${name}” now?`, "Run it now")) openJob((await post("run")).id);
+    if (await confirmed(`Submit the ${job} job of “${name}” now?`, "Run it now")) await openSubmitted(post("run"));
   }
   const button = (text, work) => actionButton(text, work, classes, { "aria-label": `${text} ${name}` });
   return [
@@ -54,8 +55,9 @@ export function scheduleButtons({ name, job, paused }, classes = "") {
 function allButtons(schedule) {
   async function remove() {
     if (!(await confirmed(`Delete the schedule “${schedule.name}”? Its jobs go on.`, "Delete it"))) return;
+    const hasStayed = watchPage();
     await send("DELETE", schedulePath(schedule.name));
-    location.replace("#/schedules");
+    if (hasStayed()) location.replace("#/schedules");
   }
   return [
     scheduleButtons(schedule),

@@ -1,5 +1,6 @@
 // Makes the fields for a job's parameters and options from the JSON Schemas that the service serves.
 
+import { connection } from "./connection.js";
 import * as kinds from "./field-kinds.js";
 import { timeLimit } from "./field-time-limit.js";
 import { amounts, label, plain } from "./format.js";
@@ -20,7 +21,10 @@ const YES_OR_NO = kinds.choice([
 ]);
 
 export const readContract = () => read("contract", "openapi.json", { version: "fixed" });
-export const readJobClasses = (version = "fixed") => read("classes", "v1/job-classes", { version });
+
+/** Read the job classes. Editing their code leaves no event, so they are read again when the user comes back. */
+export const readJobClasses = (version = "fixed") =>
+  read("classes", "v1/job-classes", { version: `${version} ${connection.returns}` });
 
 /**
  * Return the fields of the options that a job of this kind can take. A form for something new gives the class's

@@ -8,6 +8,7 @@ const kept = new Map();
 const askedFor = new Set();
 let view;
 let scope;
+let scopesEntered = 0;
 let isDrawDue = false;
 
 /** Set the function that returns the `title`, the `content` and any `dialog` to show. */
@@ -36,12 +37,19 @@ export function keep(name, create) {
 export function enterScope(name) {
   if (name === scope) return;
   scope = name;
+  scopesEntered++;
   dropUnused();
   main.replaceChildren();
   for (const dialog of document.querySelectorAll("body > dialog")) dialog.close();
   showDialog(null);
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
+}
+
+/** Return a function that tells whether the user has stayed on the present page. Ask it after waiting for an answer. */
+export function watchPage() {
+  const entered = scopesEntered;
+  return () => entered === scopesEntered;
 }
 
 function draw() {

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { loaded } from "./lists.js";
-import { banners, field, select } from "./parts.js";
+import { banner, banners, field, select } from "./parts.js";
 import { setState, state } from "./route.js";
 import { readContract, readJobClasses } from "./schema-fields.js";
 import { redraw } from "./screen.js";
@@ -28,13 +28,20 @@ export function withJobClasses(draw) {
   return loaded(classes, content, "classes");
 }
 
-/** Return the class that the URL names, or else the first. */
-export const chosenClass = (classes) => classes.find((each) => each.name === state().class) ?? classes[0];
+/** Return the class that the URL names, or the first if it names none. No other class stands in for a missing one. */
+export const chosenClass = (classes) => classes.find((each) => each.name === (state().class ?? classes[0].name));
+
+/** Return what is shown in place of a form whose class the service does not have. */
+export const missingClass = (classes) => [
+  banner("bad", `There is no class ${state().class} to choose here now. Choose another, or mend its code.`),
+  h("div.fields", { "data-key": "missing class" }, classField(classes)),
+];
 
 export function classField(classes) {
   const onchange = (event) => setState({ class: event.target.value }, { replace: true });
   const names = classes.map((each) => each.name);
-  return field("Class", select({ name: "class", onchange }, names, chosenClass(classes).name));
+  const chosen = state().class ?? names[0];
+  return field("Class", select({ name: "class", onchange }, [...new Set([...names, chosen])], chosen));
 }
 
 export function parametersSection(draft, fields) {

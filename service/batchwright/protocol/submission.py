@@ -53,6 +53,7 @@ class NewJob(Struct):
     pages: list[Page] = []
     start: bool = True
     signature: str | None = None
+    clone_of: str | None = None
 
 
 def submission_of(spec: Spec, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -170,7 +170,13 @@ def _params(cls: type[Job], given: dict[str, Any]) -> dict[str, Any]:
         raise Invalid(f"{name} is an option, not a parameter of {cls.__name__}. Put it beside `params`.")
     if len(msgspec.json.encode(given)) > bounds.PARAMS_BYTES:
         raise TooLarge(f"Parameters can take at most {bounds.megabytes(bounds.PARAMS_BYTES)}. Send data as requests.")
-    return given | to_params(convert(given, cls, f"The parameters of {cls.__name__}")).params
+    params = given | to_params(convert(given, cls, f"The parameters of {cls.__name__}")).params
+    for name, value in params.items():
+        try:
+            msgspec.msgpack.encode(value)
+        except OverflowError:
+            raise Invalid(f"The parameter {name} has an integer beyond 64 bits. Make it a Decimal or text.") from None
+    return params
 
 
 def _check_query(submitted: SubmittedQuery, setup: Setup) -> None:

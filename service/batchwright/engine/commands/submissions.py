@@ -45,7 +45,9 @@ class Submit(Struct):
         drafts = create_job(state, self.new, now, idempotency=self.idempotency)
         _refuse_if_full(state, drafts[-1])
         if self.awaits_file:
-            return create_job(state, structs.replace(self.new, start=False), now, idempotency=self.idempotency)
+            drafts = create_job(state, structs.replace(self.new, start=False), now, idempotency=self.idempotency)
+        if self.new.clone_of and not self.new.spec.options.dry_run:
+            drafts.append(Draft(state.job(self.new.clone_of).id, e.JobCloned(drafts[0].job or "")))
         return drafts
 
 
