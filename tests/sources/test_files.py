@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from batchwright import Refusal, RequestJob
 from batchwright.protocol.formats import Format
-from batchwright.protocol.spreadsheet import marked
 from batchwright.sources.files.readers import READERS, File
 from batchwright.testing import run
 
@@ -81,6 +80,36 @@ def test_a_workbook_with_a_title_and_a_margin(read):
 def test_a_workbook_is_read_whatever_its_name_says(read, name):
     [request] = read(workbook(orders=[["id", "n"], ["a", 7]]), name)
     assert request.input == {"id": "a", "n": 7}
+
+
+@pytest.mark.parametrize(
+    ("format", "value", "cell"),
+    [
+        ("00000", 2035, "02035"),
+        ("00000", 902101, "902101"),
+        ("[$-409]00000;@", 0, "00000"),
+        (r"00000\-0000", 20351234, "02035-1234"),
+        ("00000", 1.5, 1.5),
+        ("#,##0", 2035, 2035),
+        ("0.00", 7, 7),
+    ],
+)
+def test_zeros_that_a_number_format_adds_are_kept(read, format, value, cell):
+    book = openpyxl.Workbook()
+    for row in ([None, "zip", "n"], [None, value, 7]):
+        book.active.append(row)
+    for place in ("A2", "B1", "B2", "F2"):
+        book.active[place].number_format = format
+    book.save(file := io.BytesIO())
+    assert [request.input for request in read(file.getvalue(), "book.xlsx")] == [{"zip": cell, "n": 7}]
+
+
+@pytest.mark.parametrize(
+    ("header", "cell"),
+    [("text,kind,note", "'-x"), ("text,status,error", "-x"), ("text,status,batchwright_error", "-x")],
+)
+def test_an_apostrophe_comes_off_only_in_a_file_that_batchwright_wrote(read, header, cell):
+    assert read(f"{header}\n'-x,Failed,\n")[0].input["text"] == cell
 
 
 def test_every_format_has_a_reader():
@@ -176,7 +205,7 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, separator
     with (path := tmp_path_factory.getbasetemp() / "written.csv").open("w", encoding=encoding, newline="") as file:
         writer = csv.DictWriter(file, records[0], delimiter=separator)
         writer.writeheader()
-        writer.writerows({name: marked(cell) for name, cell in record.items()} for record in records)
+        writer.writerows(records)
     assert [line.record for line in File(path, Format.CSV).lines()] == records
 
 

@@ -51,7 +51,7 @@ def input_with(*names):
         ("Notes,Notes,Notes_2\na,b,c\n", [{"Notes": "a", "Notes_3": "b", "Notes_2": "c"}]),
         ("Staff\n\nemail\na@example.com\n", [{"email": "a@example.com"}]),
         ("place,heat\nKotel’niki,20°C\n".encode("cp1252"), [{"place": "Kotel’niki", "heat": "20°C"}]),
-        ("phone,name\n'+353 1 555 0100,'t Hart\n", [{"phone": "+353 1 555 0100", "name": "'t Hart"}]),
+        ("phone,name\n'+353 1 555 0100,'t Hart\n", [{"phone": "'+353 1 555 0100", "name": "'t Hart"}]),
     ],
 )
 def test_an_odd_table_is_read(table, content, expected):

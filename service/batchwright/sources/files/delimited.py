@@ -20,6 +20,8 @@ _HEAD_CHARS = 2**18
 _SAMPLE_ROWS = 200
 # Excel lets a file name its separator in a first line such as "sep=;".
 _SEPARATOR_DECLARATION = re.compile(r'"?sep=(.)"?[,;]*[\r\n]', re.IGNORECASE)
+# Each CSV file that Batchwright writes has one of these sets of columns: of results, of requests or of changes.
+_OWN_COLUMNS = ({"status", "error"}, {"number", "status", "error_type"}, {"table", "action", "key", "before", "after"})
 
 
 class DelimitedReader:
@@ -59,16 +61,24 @@ def _filled_rows(text: TextIO, head: str, separator: str) -> Iterator[Row]:
     is_unquoted = separator == "\t" and not _is_well_quoted(head, "\t")
     quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
     is_padded = not separator.isspace() and _is_padded(head, separator)
+    is_marked = _is_own_export(head, separator)
     try:
         for cells in csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=is_padded, strict=True):
             number += 1
             if content := "".join(cells).strip():
-                yield number, list(map(unmarked, cells)) if "'" in content else cells
+                yield number, list(map(unmarked, cells)) if is_marked and "'" in content else cells
     except csv.Error as error:
         raise Invalid(
             f"Row {number + 1} cannot be read: {error}. A cell that starts with a quote must end with one, and a quote "
             f"inside it is written twice. If {separator!r} is not the separator, name it with delimiter (--delimiter)."
         ) from None
+
+
+def _is_own_export(head: str, separator: str) -> bool:
+    """Tell whether Batchwright wrote the file. In any other, an apostrophe before a formula is part of the cell."""
+    header = next(csv.reader(io.StringIO(head, newline=""), delimiter=separator), [])
+    names = {name.rpartition("batchwright_")[2] for name in header}
+    return any(own <= names for own in _OWN_COLUMNS)
 
 
 class _Fit(NamedTuple):

@@ -14,6 +14,7 @@ from xlsxwriter.utility import xl_rowcol_to_cell
 from batchwright.refusal import Invalid
 from batchwright.sources.files.formulas import uncalculated_cells
 from batchwright.sources.files.header import Row, is_filled
+from batchwright.sources.files.padding import padded, padded_cells
 from batchwright.sources.files.reader import InputFile, Line, check_fits_in_memory
 from batchwright.sources.files.table import Table
 
@@ -51,14 +52,18 @@ class WorkbookReader:
         path = self._file.path
         check_fits_in_memory(path, "A workbook", "Save it as CSV, which is read as a stream.")
         uncalculated: dict[int, list[int]] = defaultdict(list)
+        paddings: dict[int, dict[int, str]] = defaultdict(dict)
         try:
             with path.open("rb") as file:
                 sheet = _choose_sheet(CalamineWorkbook.from_filelike(file), self._file.options.sheet)
             for number, column in uncalculated_cells(path, sheet.name):
                 uncalculated[number].append(column)
+            for number, column, pattern in padded_cells(path, sheet.name):
+                paddings[column][number] = pattern
         except (CalamineError, BadZipFile) as error:
             raise Invalid(f"The file cannot be read as an Excel workbook: {error}.") from None
-        return map(self._without_broken_cells, Table(_filled_rows(sheet, uncalculated), self._file).lines())
+        rows = _filled_rows(sheet, uncalculated, paddings)
+        return map(self._without_broken_cells, Table(rows, self._file).lines())
 
     def _without_broken_cells(self, line: Line) -> Line:
         """Replace broken cells by their text. The row fails if the job would read one of them."""
@@ -71,8 +76,13 @@ class WorkbookReader:
         return line
 
 
-def _filled_rows(sheet: CalamineSheet, uncalculated: dict[int, list[int]]) -> Iterator[Row]:
-    """Yield each row that has anything in it. `uncalculated` has the columns of such formulas, by row number."""
+def _filled_rows(
+    sheet: CalamineSheet, uncalculated: dict[int, list[int]], paddings: dict[int, dict[int, str]]
+) -> Iterator[Row]:
+    """Yield each row that has anything in it.
+
+    `uncalculated` has the columns of such formulas, by row number. `paddings` has patterns, by column and row number.
+    """
     if not sheet.start or not sheet.end:
         return
     # Calamine's rows span only the cells that have values, and the formulas may lie outside those.
@@ -85,6 +95,10 @@ def _filled_rows(sheet: CalamineSheet, uncalculated: dict[int, list[int]]) -> It
         cells: list[Any] = [""] * (first - left)
         cells += (_read_cell(value, number, column) for column, value in enumerate(values, first))
         cells += [""] * (right - last)
+        for column, patterns in paddings.items():
+            cell = cells[column - left] if number in patterns and first <= column <= last else None
+            if type(cell) is int and cell >= 0:
+                cells[column - left] = padded(cell, patterns[number])
         for column in uncalculated.get(number, ()):
             place = xl_rowcol_to_cell(number - 1, column)
             fault = f"cell {place} has a formula with no stored value; open the workbook and save it again"
