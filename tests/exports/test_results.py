@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 from batchwright import Batchable, RequestJob
-from batchwright.refusal import Gone, Invalid
+from batchwright.refusal import Gone, Invalid, TooLarge
 from batchwright.testing import run
 from tests.support import enriching
 from tests.support.services import command
@@ -82,10 +82,12 @@ def test_a_column_of_mixed_values_becomes_text_in_parquet(service):
     assert [row[1] for row in read(service.client, job, "parquet")] == ["result", str(2**60), "0.5", "x"]
 
 
-def test_what_is_too_large_fails_by_name_or_is_marked(service):
+def test_what_is_too_large_is_refused_by_name(service):
     job = service.run("Echo", records=[{"give": "x", "times": 40_000}, {"give": "x", "times": 5_000_000}])
-    _, long, huge = read(service.client, job, "xlsx")
-    assert (len(long[2]), long[2].endswith("[cut from 40,000 characters]")) == (32_767, True)
+    with pytest.raises(TooLarge, match="request 1 has more in the column 'result'"):
+        read(service.client, job, "xlsx")
+    _, long, huge = read(service.client, job, "jsonl")
+    assert len(long[2]) == 40_000
     assert (huge[2:4], "limit for one request's result is 4 MB" in huge[4]) == ([None, "Failed"], True)
 
 
@@ -190,3 +192,27 @@ def test_a_pandas_index_survives_parquet_and_periods_are_refused(service, tmp_pa
     pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet(path)
     with pytest.raises(Invalid, match="periods"):
         service.run("Echo", file=path)
+
+
+def test_a_float_keeps_every_digit_in_a_workbook(service):
+    numbers = [0.1 + 0.2, 1e-7 / 3, 2.0]
+    job = service.run("Echo", records=[{"give": number} for number in numbers])
+    assert [row[1] for row in read(service.client, job, "xlsx")[1:]] == numbers
+
+
+def test_keys_that_have_the_same_text_get_a_column_each(local, tmp_path):
+    (path := tmp_path / "years.py").write_text(
+        "from batchwright import RequestJob\n"
+        "class Years(RequestJob):\n"
+        "    def process(self, ctx, request):\n"
+        "        return [{2024: 1.5}, {2024: 2, '2024': 'b'}][request.input]\n"
+    )
+    service = local(jobs=[str(path)])
+    header, *rows = read(service.client, service.run("Years", records=[0, 1]), "parquet")
+    assert (header[1:3], [row[1:3] for row in rows]) == (["2024", "2024 (int)"], [[None, 1.5], ["b", 2]])
+
+
+def test_a_request_s_own_date_comes_back_beside_its_input(service, tmp_path):
+    (tmp_path / "in.csv").write_text("input,scheduled_at\nx,2020-01-31\ny,\n")
+    table = read(service.client, service.run("Awkward", file=tmp_path / "in.csv"), "csv")
+    assert [row[:2] for row in table] == [["input", "scheduled_at"], ["x", "2020-01-31T00:00:00Z"], ["y", ""]]

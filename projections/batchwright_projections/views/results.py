@@ -1,6 +1,8 @@
 """A job's results as a table: each request's input, what its code returned, and its status."""
 
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -36,6 +38,18 @@ class Columns:
         self._results: dict[str, Any] = {}
         self._has_plain_result = False
         self.headers: dict[str, str] = {}  # A file's column whose header was empty or repeated has that header here.
+        self.shared: set[str] = set()  # Each of these names has stood for two keys of one dict, such as 1 and "1".
+
+    def with_names(self, value: Any) -> Any:
+        """Return a dict with text for its keys, which become the names of columns, and any other value as it is."""
+        if not isinstance(value, dict) or all(type(key) is str for key in value):
+            return value
+        names = [str(values.to_json(key)) for key in value]
+        self.shared.update(name for name, count in Counter(names).items() if count > 1)
+        return {
+            f"{name} ({type(key).__name__})" if name in self.shared and type(key) is not str else name: item
+            for name, (key, item) in zip(names, value.items(), strict=True)
+        }
 
     def learn(self, outcomes: list[Outcome]) -> None:
         for input, result, _, _ in outcomes:
@@ -89,13 +103,14 @@ class Results:
             story = _BlockStory()
             for entry in await self._store.entries_at([at for at in block.positions if at <= self._job.position]):
                 story.follow(entry.position, entry.event().body, [(first, last)])
+            dates = await self._dates(block)
             async for numbers, records in self._pages(block, first, last, story):
                 batch, size = [], 0
                 for number, record in zip(numbers, records, strict=True):
                     # A value that is not data, or that a release without results stored, has only its text.
                     data = await self._result(story, number) if number in story.results else None
-                    result = story.texts.get(number) if data is None else _with_names(values.decode(data))
-                    batch.append(Outcome(self._input(record), result, *story.end_of(number)))
+                    result = story.texts.get(number) if data is None else self.columns.with_names(values.decode(data))
+                    batch.append(Outcome(self._input(record, dates.get(number)), result, *story.end_of(number)))
                     if (size := size + len(data or b"")) > _BATCH_BYTES or number == numbers[-1]:
                         yield batch
                         batch, size = [], 0
@@ -120,10 +135,24 @@ class Results:
             story.loaded |= _decode_results(await self._payload(story.results[number]))
         return story.loaded.pop(number)
 
-    def _input(self, record: Any) -> dict[str, Any]:
+    async def _dates(self, block: Block) -> dict[int, datetime]:
+        """Return the dates that the block's requests were submitted with, by request number."""
+        dates: dict[int, datetime] = {}
+        if self._job.records.have_dates:
+            for entry in await self._store.entries_at([position for _, position in block.pages]):
+                if isinstance(body := entry.event().body, e.RecordsStored):
+                    dates |= body.due
+        return dates
+
+    def _input(self, record: Any, due: datetime | None) -> dict[str, Any]:
         if source := self._job.records.source:
             return dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
-        return _with_names(record) if isinstance(record, dict) else {} if record is None else {"input": record}
+        if isinstance(record, dict):
+            cells: dict[str, Any] = self.columns.with_names(record)
+            name = f"{_PREFIX}scheduled_at"  # The record may have a field `scheduled_at` of its own.
+        else:
+            cells, name = {} if record is None else {"input": record}, "scheduled_at"
+        return cells | {name: due} if due else cells
 
     async def _payload(self, position: int) -> bytes:
         if (payload := await self._store.payload(position)) is None:
@@ -164,10 +193,3 @@ class _BlockStory:
     def end_of(self, number: int) -> tuple[str, str | None]:
         letter = self.letters.get(number, PENDING)
         return _STATUS_NAMES[letter], self.errors[number] if letter == FAILED else None
-
-
-def _with_names(value: Any) -> Any:
-    """Return a dict with text for its keys, which become the names of columns, and any other value as it is."""
-    if isinstance(value, dict) and not all(type(name) is str for name in value):
-        return {str(values.to_json(name)): item for name, item in value.items()}
-    return value

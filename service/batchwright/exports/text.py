@@ -45,5 +45,4 @@ def _for_csv(value: Any) -> Any:
 
 
 def _for_json(value: Any) -> Any:
-
     return value if type(value) in _PLAIN_IN_JSON else values.to_json(value)

@@ -46,6 +46,8 @@ async def write_results(
         writer.survey(columns.cells(outcomes))
 
     await _for_each(pace(results.outcomes()), survey)
+    if columns.shared:  # The rows before the one that showed this were surveyed under other names.
+        await _for_each(pace(results.outcomes()), survey)
     await to_thread.run_sync(writer.begin, columns.names, [columns.headers.get(name, name) for name in columns.names])
     await _for_each(pace(results.outcomes()), lambda outcomes: writer.write(list(columns.rows(outcomes))))
     await to_thread.run_sync(writer.end)
