@@ -40,6 +40,50 @@ class Restorer:
 
     def restore(self, records: dict[int, list[Any]]) -> None:
         """Restore the rows, and leave in `problems` the reason for each one that was left alone."""
+        if not self._recorder.schema.triggers:
+            self._restore_in_any_order(records)
+        elif not self._is_careful:
+            self._restore_in_any_order(records)
+            try:
+                self._connection.check_constraints()
+            except self._connection.DriverError:
+                raise NeedsCare from None
+        else:
+            self._restore_valid_parts(records)
+
+    def _restore_valid_parts(self, records: dict[int, list[Any]]) -> None:
+        """Halve the rows until those that a deferred trigger refuses stand alone.
+
+        At the commit its message would fail the whole chunk, and show viewers any value that it quotes.
+        """
+        with self._savepoint() as roll_back:
+            self._restore_in_any_order(records)
+            if not (error := self._deferred_error()):
+                return
+            roll_back()
+        if len(records) == 1:
+            [(number, record)] = records.items()
+            message = f"The database refuses to take this row of {self._shapes[record[0]].table} back."
+            self.problems[number] = Problem(message, "IntegrityError", f"{message} {error}", BLOCKED_BY_CONSTRAINT)
+            return
+        numbers, half = list(records), len(records) // 2
+        self.problems = {number: problem for number, problem in self.problems.items() if number not in records}
+        for part in (numbers[:half], numbers[half:]) if numbers else ():
+            self._restore_valid_parts({number: records[number] for number in part})
+
+    def _deferred_error(self) -> str:
+        """Return the message of any deferred check that would fail now, and leave all of them deferred."""
+        with self._savepoint() as roll_back:
+            try:
+                self._connection.check_constraints()
+            except self._connection.DriverError as error:
+                message = str(error)
+            else:
+                message = ""
+            roll_back()
+        return message
+
+    def _restore_in_any_order(self, records: dict[int, list[Any]]) -> None:
         while records:
             self._blocked = {}
             by_shape: defaultdict[int, list[int]] = defaultdict(list)
