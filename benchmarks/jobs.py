@@ -2,7 +2,7 @@
 
 import time
 
-from batchwright import AllowsCallouts, Batchable, Query, RequestJob
+from batchwright import AllowsCallouts, Batchable, Query, RequestJob, Stateful
 
 
 class Empty(RequestJob):
@@ -87,3 +87,41 @@ class Steps(RequestJob, AllowsCallouts):
     def process(self, ctx, request):
         for step in range(self.steps):
             ctx.once(f"step-{step}", lambda: None)
+
+
+class AppendToName(Batchable):
+    """The job in the README."""
+
+    columns: str = "Id, Name"
+
+    def start(self, ctx):
+        return Query(f"SELECT {self.columns} FROM Account WHERE Type = 'Customer'", key="Id")
+
+    def execute(self, ctx, records):
+        for record in records:
+            record["Name"] += " (checked)"
+        ctx.db.update("Account", records, key="Id")
+
+
+class AppendOneByOne(RequestJob):
+    start = AppendToName.start
+    columns: str = "Id, Name"
+
+    def process(self, ctx, request):
+        account = request.input
+        ctx.db.execute(
+            "UPDATE Account SET Name = :Name WHERE Id = :Id", account | {"Name": account["Name"] + " (checked)"}
+        )
+
+
+class SometimesFails(Empty):
+    def process(self, ctx, request):
+        if request.input % 1_000 == 500:
+            raise ValueError("one in a thousand")
+
+
+class Collects(Empty, Stateful):
+    seen: set[int] = set()
+
+    def process(self, ctx, request):
+        self.seen.add(request.input)

@@ -1,5 +1,6 @@
 """Running the sides of a comparison in turn, and reporting medians with their spread."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from tests.support.services import ROOT, Process
 
-ROUNDS = 5
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 JOBS = [ROOT / "benchmarks/jobs.py", ROOT / "examples/account_tiers.py"]
 
 
@@ -65,3 +66,8 @@ def timed(function, *args, **more):
     began = time.perf_counter()
     function(*args, **more)
     return time.perf_counter() - began
+
+
+def cpu_s(running):
+    stats = (Path(f"/proc/{pid}/stat").read_text().split() for pid in (running.process.pid, *running.workers()))
+    return sum(int(fields[13]) + int(fields[14]) for fields in stats) / os.sysconf("SC_CLK_TCK")

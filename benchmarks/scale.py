@@ -1,18 +1,16 @@
 """How time, memory and disk grow with the size of a job, and with the number of jobs."""
 
-import os
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 import anyio
 
 from batchwright.engine.commands.submissions import Submit
 from batchwright.logs import configure_logs
-from benchmarks.measuring import JOBS, rate, scratch, service, spread, timed
+from benchmarks.measuring import JOBS, cpu_s, rate, scratch, service, spread, timed
 from tests.support.databases import Database, Postgres
 from tests.support.services import Local, Process, verified
 
@@ -127,21 +125,16 @@ def _start_on(folder, count):
             "statistics, ms": _get_ms(running, "/v1/stats"),
         }
         assert running.client.stats().outcomes["Success"] == count
-        before = _cpu_s(running)
+        before = cpu_s(running)
         time.sleep(5)
-        return figures | {"CPU in 5 idle seconds, s": _cpu_s(running) - before}
+        return figures | {"CPU in 5 idle seconds, s": cpu_s(running) - before}
     finally:
         running.stop()
 
 
 async def _fill(service, count):
-    new = await service.review(b'{"job": "Stamp", "requests": []}', "benchmark")
+    new = await service.intake.review(b'{"job": "Stamp", "requests": []}', "benchmark")
     for _ in range(0, count, 50):
         async with anyio.create_task_group() as submissions:
             for _ in range(50):
                 submissions.start_soon(service.execute, Submit(new, "benchmark"), "benchmark")
-
-
-def _cpu_s(running):
-    stats = (Path(f"/proc/{pid}/stat").read_text().split() for pid in (running.process.pid, *running.workers()))
-    return sum(int(fields[13]) + int(fields[14]) for fields in stats) / os.sysconf("SC_CLK_TCK")
