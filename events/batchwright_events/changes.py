@@ -75,7 +75,8 @@ class UndoShape(RowShape, kw_only=True):
     """The shape of some of an undo's records.
 
     A record is a list: the index of its shape, its values before, its values after, and the columns that somebody else
-    edited between two of the job's own changes.
+    edited between two of the job's own changes. If the undo brings back a row's parents too, that last item is a dict,
+    with those columns in `interrupted`, and in `parents` what the parents are known by.
     """
 
     database: str

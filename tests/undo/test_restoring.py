@@ -227,3 +227,31 @@ def test_overwrite_for_one_cause_leaves_the_edits_of_another(runner_on, sqlite):
     [cause] = [each.id for each in errors if runner.client.request(undo.id, each.example).input["table"] == "item"]
     runner.client.wait(runner.client.retry(undo.id, cause=cause, overwrite=True).id)
     assert (sqlite.column("SELECT done FROM item"), sqlite.column("SELECT note FROM parent")) == ([0], ["edited"])
+
+
+@pytest.mark.parametrize("batch_size", [1, 200])
+@pytest.mark.parametrize("step", ["DELETE FROM item WHERE id > 1", "UPDATE item SET id = id + 10 WHERE id > 1"])
+def test_children_do_not_come_back_under_a_row_that_took_their_parents_key(runner, step, batch_size):
+    db = runner.db.with_items(3)
+    db.execute(*FAMILY)
+    first, job = db.dump(), runner.run(step)
+    db.execute("INSERT INTO item (id, name) VALUES (2, 'stranger')")
+    undo = runner.undo(job, batch_size=batch_size)
+    referring = db.column("SELECT item FROM child UNION ALL SELECT item FROM fan UNION ALL SELECT item FROM tag")
+    assert (undo.outcome, referring.count(2), referring.count(3)) == ("Errors", 0, 3)
+    assert any("is not its parent" in message for _, message in runner.problems(undo))
+    db.execute("DELETE FROM item WHERE id = 2")
+    assert (runner.client.wait(runner.client.retry(undo.id).id).outcome, db.dump()) == ("Success", first)
+
+
+def test_a_parent_is_known_by_its_key_where_children_refer_to_another_column(runner):
+    db = runner.db
+    db.execute(
+        "CREATE TABLE shop (id int PRIMARY KEY, code text UNIQUE)",
+        "CREATE TABLE sale (id int PRIMARY KEY, code text REFERENCES shop (code) ON DELETE CASCADE)",
+        "INSERT INTO shop VALUES (1, 'a')",
+        "INSERT INTO sale VALUES (1, 'a')",
+    )
+    job = runner.run("DELETE FROM shop")
+    db.execute("INSERT INTO shop VALUES (2, 'a')")
+    assert (runner.undo(job, overwrite=True).failed, db.execute("SELECT * FROM sale")) == (2, [])

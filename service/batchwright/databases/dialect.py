@@ -26,6 +26,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.errors import Collision, DatabaseNotWritable, Interruption, SerializationConflict
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.observing.observer import Observer
+from batchwright.databases.observing.schema import Schema
 from batchwright.databases.replicas import LagUnknown, Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
@@ -88,6 +89,10 @@ class Dialect(ABC):
     @abstractmethod
     def observer(self, connection: "Connection", mode: TransactionMode) -> Observer:
         """Begin to observe the changes of a transaction that has just begun."""
+
+    @abstractmethod
+    def schema(self, connection: "Connection") -> Schema:
+        """Read the tables' keys, foreign keys and triggers, without observing the transaction."""
 
     def replicas(self, connection: "Connection") -> Replicas:
         """Return how far the database and each of its replicas have come, or raise LagUnknown."""
@@ -221,7 +226,6 @@ class Connection(ABC):
     The driver must run in autocommit mode, so that only these methods begin or end a transaction.
     """
 
-    driver: Any
     DriverError: ClassVar[type[Exception]]
     IntegrityError: ClassVar[type[Exception]]
     is_borrowed: ClassVar[bool] = False  # A test has lent the connection, and must get it back as it was.
@@ -235,6 +239,11 @@ class Connection(ABC):
         self.is_retired = False  # The pool closes a retired connection when it gets it back.
         self._tables: dict[str, Table] = {}
 
+    @property
+    @abstractmethod
+    def driver(self) -> Any:
+        """The driver's own connection, with every deferred statement sent."""
+
     def serve(self, options: ConnectionOptions) -> None:
         """Take on the options of the attempt that uses the connection next."""
         self.options = options
@@ -242,6 +251,11 @@ class Connection(ABC):
     @abstractmethod
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
         """Run one of Batchwright's own statements, passing the arguments to the driver unchanged."""
+
+    def defer(self, *statements: str) -> None:
+        """Run statements that cannot fail by themselves, such as SAVEPOINT, at the latest just before the next one."""
+        for statement in statements:
+            self.fetch(statement)
 
     @abstractmethod
     def run(self, statement: Statement) -> Result:

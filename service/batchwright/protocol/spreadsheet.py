@@ -1,4 +1,4 @@
-"""The apostrophe that keeps a spreadsheet from running a CSV cell as a formula. Reading a file takes it off again."""
+"""The apostrophe that keeps a spreadsheet from running a CSV cell as a formula. Reading our own files removes it."""
 
 import re
 

@@ -1,7 +1,7 @@
 """Turning a job's change sets into an undo's records, one for each row. It works on disk, so memory stays flat."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import repeat
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
+from batchwright.databases.pool import Pool
 from batchwright.protocol.report import Prepared
 from batchwright.sources.source import Loaded, RecordSink, StoredChunk
 from batchwright.undo.merging import RowStory, merged, story_of
+from batchwright.undo.parents import Link, ParentIndex, links_between
 from batchwright.undo.shapes import Shapes
 from batchwright.undo.totals import FirstTotals
 from batchwright_events.changes import ChangedRows, ChangeSet, RowShape, decode_change_set, differs
@@ -40,15 +42,27 @@ class RecordedChanges:
 
 
 class UndoSource:
+    def __init__(self, pool_of: Callable[[str], Pool]) -> None:
+        self._pool_of = pool_of
+
     def prepare(self, given: RecordedChanges, sink: RecordSink) -> Prepared:
         with closing(sqlite3.connect("")) as scratch:
             plan = _Plan(scratch, sink)
             plan.read(given.change_sets)
-            count = sink.store(plan.records(), is_limited=False)
+            count = sink.store(plan.records(self._links(plan.shapes)), is_limited=False)
         return Prepared(KeyedSource("", "", _encode(plan.shapes.listed), [], loader="undo"), count=count)
 
     def load(self, stored: StoredChunk) -> Loaded:
         return Loaded(stored.values)
+
+    def _links(self, shapes: Shapes) -> list[Link]:
+        """Return the foreign keys whose parents the job may have deleted, or given other keys."""
+        links = []
+        for database, references in shapes.references().items():
+            with self._pool_of(database).borrow() as connection:
+                connection.begin(write=False)
+                links += links_between(connection, database, references)
+        return [link for link in links if shapes.has_vacated(link.database, link.parent, link.parent_columns)]
 
 
 class _Plan:
@@ -74,8 +88,25 @@ class _Plan:
         for (number,) in self._sink.with_heartbeat(execute(sql)):
             self._merge(number, self._change_set(number))
 
-    def records(self) -> Iterator[list[Any]]:
+    def records(self, links: list[Link]) -> Iterator[list[Any]]:
         """Yield a record for each row, the newest change first."""
+        execute, parents = self._scratch.execute, ParentIndex(self._scratch, self.shapes.listed, links)
+        for records in self._sink.with_heartbeat(self._groups_of_records()) if links else ():
+            parents.learn(records)
+        for records in self._groups_of_records():
+            if recounts := self.shapes.recounts_of(records):
+                execute("INSERT INTO recounts VALUES (?)", (_encode(recounts),))
+            if links:
+                parents.mark(records)
+            yield from records
+        if any(shape.is_recount for shape in self.shapes.listed):
+            totals = FirstTotals(self._scratch, self.shapes.listed)
+            for (data,) in self._sink.with_heartbeat(execute("SELECT data FROM sets ORDER BY at_us, number")):
+                totals.follow(decode_change_set(data))
+            for (data,) in execute("SELECT data FROM recounts"):
+                yield from map(totals.fill_in, msgspec.msgpack.decode(data))
+
+    def _groups_of_records(self) -> Iterator[list[list[Any]]]:
         execute = self._scratch.execute
         for (number,) in execute("SELECT number FROM sets ORDER BY database, at_us DESC, number DESC"):
             change_set = self._change_set(number)
@@ -87,16 +118,7 @@ class _Plan:
                 for row in repeated[index]:
                     story = stories.get((index, row))
                     records[row] = story and self.shapes.record_of(change_set.database, story)
-                records = list(filter(None, reversed(records)))
-                yield from records
-                if recounts := self.shapes.recounts_of(records):
-                    execute("INSERT INTO recounts VALUES (?)", (_encode(recounts),))
-        if any(shape.is_recount for shape in self.shapes.listed):
-            totals = FirstTotals(self._scratch, self.shapes.listed)
-            for (data,) in self._sink.with_heartbeat(execute("SELECT data FROM sets ORDER BY at_us, number")):
-                totals.follow(decode_change_set(data))
-            for (data,) in execute("SELECT data FROM recounts"):
-                yield from map(totals.fill_in, msgspec.msgpack.decode(data))
+                yield list(filter(None, reversed(records)))
 
     def _merge(self, number: int, change_set: ChangeSet) -> None:
         """Add a change set's repeated rows to their stories. All are looked up first, since rows may swap keys."""

@@ -8,8 +8,9 @@ from typing import Any
 
 from batchwright.databases.dialect import Connection
 from batchwright.databases.recording.change_recorder import ChangeRecorder
+from batchwright.undo.parents import Parent, table_with_stranger, without_parents
 from batchwright.undo.parking import parked
-from batchwright.undo.steps import Comparison, Problem, Step
+from batchwright.undo.steps import EDITED_SINCE, Comparison, Problem, Step
 from batchwright.undo.writing import Refused, TableWriter
 from batchwright_events.changes import BLOCKED_BY_CONSTRAINT, UndoShape
 
@@ -37,9 +38,11 @@ class Restorer:
         self._overwrite, self._is_careful = overwrite, is_careful
         self.problems: dict[int, Problem] = {}
         self._blocked: dict[int, _Planned] = {}
+        self._parents: dict[int, list[Parent]] = {}
 
     def restore(self, records: dict[int, list[Any]]) -> None:
         """Restore the rows, and leave in `problems` the reason for each one that was left alone."""
+        records, self._parents = without_parents(records)
         if not self._recorder.schema.triggers:
             self._restore_in_any_order(records)
         elif not self._is_careful:
@@ -120,14 +123,29 @@ class Restorer:
                 self.problems[number] = decision
         problems = writer.with_children(steps)
         free = [step for step in steps if step.number not in problems] if problems else steps
-        if free and self._try(partial(_write_and_check, writer, free), writer):
+        if free and self._try(partial(self._write_and_check, writer, free), writer):
             for step in free:
-                if problem := self._try(partial(_write_and_check, writer, [step]), writer):
+                if problem := self._try(partial(self._write_and_check, writer, [step]), writer):
                     problems[step.number] = problem
         self.problems |= problems
         for step in steps if problems else ():
             if step.number in problems and problems[step.number].cause:
                 self._blocked[step.number] = writer, step
+
+    def _write_and_check(self, writer: TableWriter, steps: list[Step]) -> None:
+        writer.write(steps)
+        self._check(writer, steps)
+
+    def _check(self, writer: TableWriter, steps: list[Step]) -> None:
+        writer.check(steps)
+        parents = (parent for step in steps for parent in self._parents.get(step.number, ()))
+        schema = self._recorder.schema
+        if table := table_with_stranger(self._connection, schema, self._shapes, parents, overwrite=self._overwrite):
+            message = (
+                f"This row of {writer.table.name} is left alone, since the row of {table} that it would refer to is "
+                "not its parent as it was. Retry once that parent is back, or with overwrite if it was only edited."
+            )
+            raise Refused(Problem(message, EDITED_SINCE, cause=BLOCKED_BY_CONSTRAINT))
 
     def _untangle(self, blocked: list[_Planned]) -> None:
         """Restore rows that are each other's obstacle, such as two that swapped a unique value.
@@ -143,7 +161,7 @@ class Restorer:
                 failed |= {
                     s.number
                     for writer, s in finals
-                    if s.number not in failed and self._try(partial(writer.check, [s]), writer)
+                    if s.number not in failed and self._try(partial(self._check, writer, [s]), writer)
                 }
                 if not failed:
                     for _, step in blocked:
@@ -220,8 +238,3 @@ class Restorer:
                 f"The table {shape.table} no longer has the key that its rows were recorded by.", "SchemaChanged"
             )
         return TableWriter(self._connection, self._recorder, table, shape)
-
-
-def _write_and_check(writer: TableWriter, steps: list[Step]) -> None:
-    writer.write(steps)
-    writer.check(steps)

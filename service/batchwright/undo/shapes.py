@@ -14,6 +14,7 @@ class _KnownTable:
     def __init__(self) -> None:
         self.kinds: dict[str, str] = {}
         self.updated: dict[str, None] = {}  # These columns are in the order in which they were first seen.
+        self.vacated: set[str] = set()  # Some row has given up its value in each of these columns, named in lower case.
         self.automatic: set[str] = set()
         self.derived: set[str] = set()
         self.generated: set[str] = set()
@@ -31,6 +32,9 @@ class Shapes:
         table = self._table(database, group)
         table.kinds |= zip(group.columns, group.kinds, strict=True)
         table.updated |= dict.fromkeys(group.columns if group.action == "updated" else ())
+        for at, name in enumerate(group.columns if group.before else ()):
+            if not group.after or group.before[at] != group.after[at]:
+                table.vacated.add(name.lower())
         table.automatic.update(group.automatic)
         table.derived.update(group.derived)
         table.generated.update(group.generated)
@@ -38,6 +42,18 @@ class Shapes:
     def learn_story(self, database: str, story: RowStory) -> None:
         if story.before and story.after:
             self._table(database, story.shape).updated |= dict.fromkeys(story.before)
+
+    def references(self) -> dict[str, set[str]]:
+        """Return the changed tables of each database."""
+        references: dict[str, set[str]] = {}
+        for database, reference, *_ in self._tables:
+            references.setdefault(database, set()).add(reference)
+        return references
+
+    def has_vacated(self, database: str, reference: str, columns: tuple[str, ...]) -> bool:
+        """Tell whether the job deleted rows of the table, or changed one of these columns."""
+        tables = (table for name, table in self._tables.items() if name[:2] == (database, reference))
+        return any(column.lower() in table.vacated for table in tables for column in columns)
 
     def records_of(self, database: str, group: ChangedRows) -> list[list[Any]]:
         index = self._index(database, group, group.action, group.columns)

@@ -12,6 +12,7 @@ from batchwright.databases.dialects.postgres.connection import PostgresConnectio
 from batchwright.databases.dialects.postgres.dumping import to_argument
 from batchwright.databases.dialects.postgres.observer import PostgresObserver
 from batchwright.databases.dialects.postgres.replication import read_replicas
+from batchwright.databases.dialects.postgres.schema import PostgresSchema
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.replicas import Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
@@ -51,6 +52,10 @@ class PostgresDialect(Dialect):
     def observer(self, connection: Connection, mode: TransactionMode) -> PostgresObserver:
         assert isinstance(connection, PostgresConnection)
         return PostgresObserver(connection, mode)
+
+    def schema(self, connection: Connection) -> PostgresSchema:
+        assert isinstance(connection, PostgresConnection)
+        return PostgresSchema(connection, takes_nullable_keys=True)
 
     def replicas(self, connection: Connection) -> Replicas:
         return read_replicas(connection)

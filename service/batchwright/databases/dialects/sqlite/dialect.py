@@ -16,6 +16,7 @@ from batchwright.databases.dialect import RECEIPTS, Connection, ConnectionOption
 from batchwright.databases.dialects.sqlite import decimals
 from batchwright.databases.dialects.sqlite.connection import SqliteConnection
 from batchwright.databases.dialects.sqlite.observer import SqliteObserver
+from batchwright.databases.dialects.sqlite.schema import SqliteSchema
 from batchwright.databases.json_text import to_json_text
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.records import RECORD_TYPES
@@ -59,6 +60,9 @@ class SqliteDialect(Dialect):
 
     def observer(self, connection: Connection, mode: TransactionMode) -> SqliteObserver:
         return SqliteObserver(connection, mode)
+
+    def schema(self, connection: Connection) -> SqliteSchema:
+        return SqliteSchema(connection, 0, takes_nullable_keys=True)  # Only a cached schema needs its version.
 
     def placeholder(self, number: int) -> str:
         return f"?{number}"
