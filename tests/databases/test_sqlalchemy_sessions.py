@@ -281,3 +281,18 @@ def test_commit_expires_instances_so_that_they_do_not_overwrite_a_statements_wri
 
     assert run_over(db.with_items(2), select(Item), act, *bases).job.outcome == "Success"
     assert db.column("SELECT done FROM item") == [101, 101]
+
+
+@pytest.mark.parametrize("is_correlated", [False, True])
+def test_a_subquery_over_the_whole_table_is_refused_since_it_would_drift(sqlite, is_correlated):
+    class AboveAverage(Batchable):
+        def start(self, ctx):
+            other = Item.__table__.alias()
+            average = select(func.avg(other.c.id)).where(other.c.name == (Item.name if is_correlated else "item"))
+            return select(Item).where(Item.id > average.scalar_subquery())
+
+        def execute(self, ctx, items):
+            pass
+
+    job = run(AboveAverage, db=sqlite.with_items(3).url).job
+    assert (job.succeeded, "would drift" in (job.extended_status or "")) == (int(is_correlated), not is_correlated)

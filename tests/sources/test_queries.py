@@ -134,6 +134,17 @@ def test_a_query_that_would_drift_needs_a_snapshot(db, sql):
     assert run(job_over(Query(sql, snapshot=True))[0], db=db.url).job.outcome == "Success"
 
 
+def test_a_query_that_cannot_be_parsed_is_judged_by_its_words(sqlite):
+    sqlite.with_items(3)
+    sql = "SELECT id FROM item WHERE CAST(id AS UNSIGNED BIG ODD INT) > "
+    assert (
+        "snapshot=True"
+        in run(job_over(Query(f"{sql}(SELECT avg(id) FROM item)", key="id"))[0], db=sqlite.url).job.extended_status
+    )
+    job = run(job_over(Query(f"{sql}0", key="id"))[0], db=sqlite.url).job
+    assert (job.succeeded, job.warnings) == (3, [])
+
+
 def test_a_snapshot_keeps_rows_as_they_were_with_their_types(postgres):
     job, seen = job_over(
         Query("SELECT name, 1.50 AS price FROM item", snapshot=True), lambda ctx, _: ctx.db.execute("DELETE FROM item")

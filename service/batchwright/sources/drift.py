@@ -7,6 +7,7 @@ from sqlglot import exp
 from batchwright.databases.tokens import Token
 
 _RANDOM = {"RANDOM", "RANDOMBLOB", "RANDOM_NORMAL", "GEN_RANDOM_UUID", "UUID_GENERATE_V4", "UUIDV4", "UUIDV7"}
+_AGGREGATES = {"COUNT", "SUM", "TOTAL", "AVG", "MIN", "MAX", "EVERY", "BOOL_AND", "BOOL_OR", "GROUP_CONCAT"}
 
 
 def random_part(tokens: list[Token]) -> str | None:
@@ -21,13 +22,28 @@ def random_part(tokens: list[Token]) -> str | None:
     return None
 
 
-def cross_row_part(tree: exp.Expr) -> str | None:
+def cross_row_word(tokens: list[Token]) -> str | None:
+    """Return a word by which a row may depend on other rows. This judges the queries that cannot be parsed."""
+    for token, following in pairwise(tokens):
+        word = token.word
+        if word in ("OVER", "GROUP") or (word == "SELECT" and following.word == "DISTINCT"):
+            return {"OVER": "a window function", "GROUP": "GROUP BY", "SELECT": "DISTINCT"}[word]
+        if (word in _AGGREGATES or word.endswith("_AGG")) and following.text == "(":
+            return "an aggregate"
+        if word in ("LIMIT", "OFFSET") and token.depth:
+            return "LIMIT in a subquery"
+    return None
+
+
+def cross_row_part(tree: exp.Expr, *, only_subqueries: bool = False) -> str | None:
     """Return the part of the query that makes a row depend on other rows, if it has one.
 
     Such a query would scan its table again for each chunk, and change its answer as the job writes. A subquery that
     refers to the outer row is harmless.
     """
     for query in tree.find_all(exp.Select, exp.SetOperation):
+        if only_subqueries and query is tree:
+            continue
         if (part := _whole_table_part(query)) and not _is_correlated(query):
             return part
     return None

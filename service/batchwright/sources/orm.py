@@ -11,10 +11,12 @@ from itertools import islice
 from typing import Any, Protocol
 
 from batchwright.authoring.errors import UsageError
+from batchwright.databases.dialect import Dialect
 from batchwright.databases.errors import Fatal
+from batchwright.databases.lineage import syntax_tree
 from batchwright.databases.transaction import Transaction
 from batchwright.protocol.report import Prepared
-from batchwright.sources.drift import random_part
+from batchwright.sources.drift import cross_row_part, cross_row_word, random_part
 from batchwright.sources.query_scan import KeyChecker
 from batchwright.sources.source import BadKey, Loaded, RecordSink, StoredChunk
 from batchwright_events import values
@@ -23,10 +25,6 @@ from batchwright_events.types import KeyedSource
 Key = tuple[Any, ...]
 
 _KEYS_AT_ONCE = 5_000
-_SUBQUERY = (
-    "The filter has a subquery, which is run again for each chunk. If the job changes what that reads, later rows may "
-    "be skipped as no longer matching. To fix the rows once, filter by a list of their keys."
-)
 _DRIFTED = (
     "The row still matches the query that the job began with, but not the query that start returns now. Make start "
     "return the same query each time, for instance by taking its cut-off as a parameter, and retry."
@@ -98,16 +96,10 @@ class OrmSource:
         self._lift_limits()  # The scan is Batchwright's own work, so it counts against none of the job's limits.
         query = self._orm.bind(given, self._transaction)
         filter_sql = query.filter_sql()
-        tokens = self._transaction.session(query.database).dialect.tokenize(filter_sql)
-        if part := random_part(tokens):
-            raise UsageError(
-                f"The query's filter has {part}, which would choose other rows for every chunk. "
-                "To draw a sample once, order the query at random and limit it."
-            )
+        _check_filter(filter_sql, self._transaction.session(query.database).dialect)
         count = sink.store(_checked_keys(query), are_small=True)
         keyed = KeyedSource(query.database, filter_sql, values.encode(query.describe()), query.key, loader=self._loader)
-        has_subquery = any(token.word == "SELECT" and token.depth for token in tokens)
-        return Prepared(keyed, warnings=[_SUBQUERY] if has_subquery else [], count=count)
+        return Prepared(keyed, count=count)
 
     def load(self, stored: StoredChunk) -> Loaded:
         keyed = stored.keyed
@@ -135,6 +127,24 @@ class OrmSource:
             )
         query.keep_values_of(description)
         return query, False
+
+
+def _check_filter(sql: str, dialect: Dialect) -> None:
+    """Refuse a filter whose answer would drift from chunk to chunk. The ORM's module checks the outer query."""
+    tokens = dialect.tokenize(sql)
+    if part := random_part(tokens):
+        raise UsageError(
+            f"The query's filter has {part}, which would choose other rows for every chunk. "
+            "To draw a sample once, order the query at random and limit it."
+        )
+    if not any(token.word == "SELECT" and token.depth for token in tokens):
+        return
+    tree, inner = syntax_tree(sql, dialect.sqlglot_name), [token for token in tokens if token.depth]
+    if part := cross_row_word(inner) if tree is None else cross_row_part(tree, only_subqueries=True):
+        raise UsageError(
+            f"A subquery of the filter has {part.removesuffix(' in a subquery')}, so its answer would drift with the "
+            "job's own writes. Run the subquery in start, and filter by its value or by a list of its keys."
+        )
 
 
 def _checked_keys(query: OrmQuery) -> Iterator[Any]:

@@ -21,7 +21,7 @@ from batchwright.databases.records import Layout, check_distinct, records_of
 from batchwright.databases.sql import Effect, Statement, parse, without_binds
 from batchwright.databases.types import Cells, Original, Result
 from batchwright.refusal import suggest
-from batchwright.sources.drift import cross_row_part, random_part
+from batchwright.sources.drift import cross_row_part, cross_row_word, random_part
 from batchwright.sources.source import BadKey
 from batchwright_events import values
 from batchwright_events.types import KeyedSource
@@ -31,24 +31,22 @@ _SAMPLE_KEYS = 200
 _DRAW_ONCE = "To draw a sample once, use ORDER BY random() LIMIT n, or snapshot=True."
 
 
-def check_query(query: Query, dialect: Dialect) -> list[str]:
-    """Raise if the query cannot be a source, and return warnings."""
+def check_query(query: Query, dialect: Dialect) -> None:
+    """Raise if the query cannot be a source."""
     parsed = bind(query.sql, query.params, dialect).parsed
     if parsed.effect is not Effect.READS or parsed.verb not in ("SELECT", "WITH", "VALUES"):
         raise UsageError("A query that supplies records can only read: it must be one SELECT.")
     if query.snapshot:
-        return []
+        return
     unordered = _without_order(query.sql, dialect)
     if part := random_part(dialect.tokenize(unordered)):
         raise UsageError(f"The query has {part}, which would choose other rows for every chunk. {_DRAW_ONCE}")
-    if (tree := syntax_tree(without_binds(parse(unordered, dialect.tokenize)), dialect.sqlglot_name)) is None:
-        return ["The query could not be checked for aggregates and window functions. If it has any, use snapshot=True."]
-    if part := cross_row_part(tree):
+    tree = syntax_tree(without_binds(parse(unordered, dialect.tokenize)), dialect.sqlglot_name)
+    if part := cross_row_word(dialect.tokenize(unordered)) if tree is None else cross_row_part(tree):
         raise UsageError(
             f"The query has {part}, so reading it afresh would scan its table for every chunk and drift with the "
             "job's own writes. Use snapshot=True to store its rows as they are at the start."
         )
-    return []
 
 
 class Scan:
@@ -56,7 +54,8 @@ class Scan:
 
     def __init__(self, connection: Connection, query: Query, database: str) -> None:
         self._connection, self._dialect, self._query, self._database = connection, connection.dialect, query, database
-        self.warnings = check_query(query, self._dialect)
+        check_query(query, self._dialect)
+        self.warnings: list[str] = []
         self._statement = bind(query.sql, query.params, self._dialect)
         columns = connection.run(self._selecting("*", "LIMIT 0")).columns
         # SQLite adds ":1" to a column name that comes twice.
