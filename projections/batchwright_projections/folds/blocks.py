@@ -5,7 +5,7 @@ of their events and records in the ledger.
 """
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
@@ -14,7 +14,7 @@ from batchwright_events import spans
 from batchwright_events.event import Event, LedgerError
 from batchwright_events.spans import Spans
 from batchwright_events.statuses import FAILED, PENDING, RUNNING, SKIPPED
-from batchwright_events.types import Failure
+from batchwright_events.types import Failure, Outcomes
 from batchwright_projections.folds.job_row import JOBS
 from batchwright_projections.folds.threads import THREADS
 from batchwright_projections.rows import Rows, Table
@@ -22,6 +22,16 @@ from batchwright_projections.rows import Rows, Table
 BLOCK_SIZE = 1_000
 MAX_ERROR_GROUPS = 200
 OTHER_CAUSES = "other"
+_FEW_STATES = 20
+
+
+class OnlyFailure(Struct, array_like=True, gc=False):
+    """How a request failed at its first try. It saves a list of failures from reading a large event for each."""
+
+    type: str
+    message: str
+    started_at: datetime
+    ended_at: datetime
 
 
 class RequestState(Struct, array_like=True, gc=False):
@@ -41,6 +51,7 @@ class RequestState(Struct, array_like=True, gc=False):
     blocked_since: datetime | None = None
     has_called_out: bool = False  # It failed after a call, so it is listed as repeated once it runs again.
     remembered: list[int] = []  # The payloads at these positions have its `ctx.once` values and org writes.
+    only_failure: OnlyFailure | None = None  # This is kept only while few requests of its block have details.
 
     def strikes_after_try_later(self, succeeded: int) -> int:
         """Return the request's strikes after one more "try later", given how many requests have `succeeded` by now.
@@ -122,7 +133,7 @@ def fold_requests(rows: Rows, event: Event) -> None:
         case e.CallRemembered(number=number):
             _BlockEdit(rows, event, [(number, number)]).remember(number)
         case e.RequestsDetailed(numbers=numbers) | e.ResultsStored(numbers=numbers):
-            _BlockEdit(rows, event, numbers).record_event()
+            _BlockEdit(rows, event, numbers).add_details(numbers)
 
 
 class _BlockEdit:
@@ -155,8 +166,10 @@ class _BlockEdit:
         self._change_statuses(ended.returned, RUNNING, PENDING * spans.size(ended.returned))
         self._change_statuses(outcomes.numbers, RUNNING, outcomes.statuses)
         self._block(ended, thread)
+        first_tries = self._first_tries(outcomes)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
+        self._note_only_failures(outcomes, first_tries)
         for number in spans.unpack(outcomes.called_out):
             self._state_of(number).has_called_out = True
         for number, due in ended.rebuffed.items():
@@ -188,7 +201,7 @@ class _BlockEdit:
             self._change_statuses([span], FAILED, PENDING * spans.size([span]))
         for _, request in self._states_in(numbers):
             groups[request.group or 0].count -= 1
-            request.group, request.tries, request.waiting = None, 0, True
+            request.group, request.tries, request.waiting, request.only_failure = None, 0, True, None
             if forget:
                 self._forget(request)
         for index, block in self.blocks.items():
@@ -199,12 +212,37 @@ class _BlockEdit:
         self._update_block_lists()
 
     def correct(self, number: int) -> None:
-        self._state_of(number).corrected_at = self.position
-        self._forget(self._state_of(number))
+        request = self._state_of(number)
+        request.corrected_at, request.only_failure = self.position, None
+        self._forget(request)
         self.record_event()
 
     def remember(self, number: int) -> None:
         self._state_of(number).remembered.append(self.position)
+
+    def add_details(self, numbers: Spans) -> None:
+        for _, request in self._states_in(numbers):
+            request.only_failure = None
+        self.record_event()
+
+    def _first_tries(self, outcomes: Outcomes) -> list[tuple[int, Failure]]:
+        """Return the failures of the requests that have no past, in blocks where few others have one."""
+        found: dict[int, list[tuple[int, Failure]]] = {index: [] for index in self.blocks}
+        for failure in outcomes.failures if outcomes.began and outcomes.starts_ms else ():
+            for number in spans.unpack(failure.numbers):
+                states, listed = self.blocks[block_of(number)].states, found[block_of(number)]
+                if number not in states and len(states) + len(listed) < _FEW_STATES:
+                    listed.append((number, failure))
+        return [pair for listed in found.values() for pair in listed]
+
+    def _note_only_failures(self, outcomes: Outcomes, first_tries: list[tuple[int, Failure]]) -> None:
+        place_of = spans.place_of(outcomes.numbers)
+        for number, failure in first_tries:
+            if outcomes.began and (request := self._state_of(number)).group is not None:
+                times = (outcomes.starts_ms[place_of(number)], outcomes.ends_ms[place_of(number)])
+                started_at, ended_at = (outcomes.began + timedelta(milliseconds=ms) for ms in times)
+                message = outcomes.messages.get(number, failure.message)
+                request.only_failure = OnlyFailure(failure.type, message, started_at, ended_at)
 
     def _forget(self, request: RequestState) -> None:
         request.has_called_out |= bool(request.remembered)

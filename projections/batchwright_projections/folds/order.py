@@ -23,7 +23,7 @@ FOLDS = (*JOB_FOLDS, *SHARED_FOLDS)
 
 # Increase this when a fold makes different rows from the same events, so that stored rows are rebuilt. A change to a
 # row's fields is detected without it.
-REVISION = 6
+REVISION = 7
 
 
 async def fold(rows: Rows, event: Event, folds: Sequence[Fold] = FOLDS) -> None:

@@ -42,7 +42,7 @@ class Thread(Struct, omit_defaults=True):
     in_chunk: int = 0  # This many requests of the current chunk have no outcome yet.
     chunk_failed: bool = False
     chunks_ahead: int = 0
-    # The last attempt took this long for each chunk. It is None after a failure, a loss or a "try later".
+    # The last attempt took this long for each chunk. It is None after a halving, a loss or a "try later".
     chunk_ms: float | None = None
     # A lost attempt left requests up to this number. Until the cursor is past it, each attempt takes only one chunk.
     suspect_to: int = 0

@@ -165,7 +165,7 @@ def _end_requests(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsE
     if ended.goes_on or attempt.open_chunks is not None:
         sliding.close_chunks(job, thread, attempt, ended, event.at)
     else:
-        _count_chunks(job, thread, ended, has_failures=bool(failed))
+        _count_chunks(job, thread, attempt, ended)
     _update_rate(job, event.at)
 
 
@@ -197,13 +197,17 @@ def _keep_returned(thread: Thread, ended: e.RequestsEnded) -> None:
         ]
     if ended.loss and ended.returned:
         thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
-    had_no_trouble = ended.chunks and not ended.outcomes.failures and not (returned or ended.loss or ended.postponed)
+    had_no_trouble = ended.chunks and not (returned or ended.loss or ended.postponed)
     thread.chunk_ms = ended.duration_ms / ended.chunks if had_no_trouble else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
 
 
-def _count_chunks(job: Job, thread: Thread, ended: e.RequestsEnded, *, has_failures: bool) -> None:
-    thread.chunk_failed |= has_failures
+def _count_chunks(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEnded) -> None:
+    failed = (number for failure in ended.outcomes.failures for number in spans.unpack(failure.numbers))
+    size, first = attempt.chunk_size, attempt.numbers[0][0]
+    with_failures = {(number - first) // size if size else 0 for number in failed if number not in ended.retry_at}
+    thread.chunk_failed |= ended.chunks - 1 in with_failures
+    job.progress.chunks_failed += len(with_failures - {ended.chunks - 1})
     last_is_unfinished = bool(thread.in_chunk) or 0 < ended.postponed == len(ended.outcomes.statuses)
     job.progress.chunks_done += ended.chunks - 1 if last_is_unfinished else ended.chunks
     if not thread.in_chunk:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,9 +10,10 @@ from msgspec import structs
 
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.event import Event
+from batchwright_events.event import SYSTEM, Event
 from batchwright_events.statuses import STATUS_OF_LETTER, RequestStatus
 from batchwright_events.types import Wait
+from batchwright_projections.folds.blocks import Block
 from batchwright_projections.views.types import RequestEvent, RequestView
 
 _MS = timedelta(milliseconds=1)
@@ -52,6 +54,17 @@ def histories_of(
                 if number in histories:
                     histories[number][-1].message = message
     return histories
+
+
+def history_of_only_failure(number: int, block: Block) -> list[RequestEvent]:
+    """Return the lines that make the view of a request whose block has its one failure. They name no event."""
+    request = block.states[number]
+    failure = request.only_failure
+    assert failure is not None
+    line = partial(RequestEvent, position=0, actor=SYSTEM, thread=request.thread)
+    ended = line(at=failure.ended_at, type="ended", status=RequestStatus.FAILED, message=failure.message)
+    ended.error_type, ended.repeated = failure.type, spans.contains(block.repeated, number)
+    return [line(at=failure.started_at, type="started", status=RequestStatus.RUNNING), ended]
 
 
 def _lines_of(event: Event, wanted: spans.Spans, histories: dict[int, list[RequestEvent]]) -> _Lines:

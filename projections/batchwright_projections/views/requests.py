@@ -24,7 +24,7 @@ from batchwright_projections.folds.blocks import BLOCK_SIZE, BLOCKS, JOB_ERRORS,
 from batchwright_projections.folds.job_row import Job
 from batchwright_projections.lookup import Missing
 from batchwright_projections.rows import Rows
-from batchwright_projections.views.request_history import apply_to_view, histories_of
+from batchwright_projections.views.request_history import apply_to_view, histories_of, history_of_only_failure
 from batchwright_projections.views.types import RequestEvent, RequestView
 
 _BLOCKS_AT_ONCE, _PAGES_AT_ONCE = 32, 16
@@ -54,7 +54,9 @@ class _PageRequests(NamedTuple):
 class _Batch:
     """Some requests, in ascending order, and where in the ledger their records and events are."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, needs_events: bool = False) -> None:
+        self._needs_events = needs_events
+        self.without_events: dict[int, Block] = {}  # These requests' blocks have all that their views show.
         self.numbers: list[int] = []
         self.positions: list[int] = []
         self.pages: dict[int, _PageRequests] = {}  # The key is the position of the page's payload.
@@ -62,7 +64,11 @@ class _Batch:
     def add(self, block: Block, numbers: list[int]) -> "_Batch":
         """Add some ascending requests of one block, and return the batch."""
         self.numbers += numbers
-        self.positions += block.positions
+        states = [block.states.get(number) for number in numbers] if len(numbers) <= len(block.states) else [None]
+        if not self._needs_events and all(state and state.only_failure for state in states):
+            self.without_events |= dict.fromkeys(numbers, block)
+        else:
+            self.positions += block.positions
         cuts = pairwise([*(bisect_left(numbers, first) for first, _ in block.pages), len(numbers)])
         for (first, position), (start, end) in zip(block.pages, cuts, strict=True):
             if start < end:
@@ -140,7 +146,7 @@ class Requests:
         return numbers
 
     async def _batch_of(self, number: int) -> _Batch:
-        return _Batch().add(await self._block(block_of(number)), [number])
+        return _Batch(needs_events=True).add(await self._block(block_of(number)), [number])
 
     async def _block(self, index: int) -> Block:
         return await self._rows.resolve(self._rows.get, BLOCKS, self._job.id, index)
@@ -198,6 +204,8 @@ class Requests:
         inputs, dates = await self._inputs(batch), await self._dates(batch)
         results = await self._results(batch, entries)
         histories = await self._histories(batch, entries, results)
+        for number, block in batch.without_events.items():
+            histories[number] = history_of_only_failure(number, block)
         views = []
         for number in batch.numbers:
             view = RequestView(number=number, scheduled_at=dates.get(number), key=self._key(inputs[number]))
@@ -246,7 +254,8 @@ class Requests:
     ) -> dict[int, list[RequestEvent]]:
         detailed = [entry.position for entry in entries if entry.type == e.RequestsDetailed.TYPE]
         details = await self._store.payloads(detailed) if detailed else {}
-        histories = histories_of(batch.numbers, (entry.event() for entry in entries), details)
+        numbers = [number for number in batch.numbers if number not in batch.without_events]
+        histories = histories_of(numbers, (entry.event() for entry in entries), details)
         for number, result in results.items():
             line = histories[number][-1]
             line.message = line.message or truncate(text_of(result)) or None

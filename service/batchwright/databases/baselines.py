@@ -6,12 +6,14 @@ counts as read only if its query took it from the column that it is going to, in
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from itertools import repeat
+from operator import is_, itemgetter
 from typing import Any, NamedTuple
 
 from batchwright.authoring.errors import UsageError
 from batchwright.databases.originals import is_same, original_of
 from batchwright.databases.reads import Reads
-from batchwright.databases.records import Layout, assigned_in, read_row_of
+from batchwright.databases.records import Layout, assigned_in, read_row_of, read_rows_of
 from batchwright.databases.types import Carried, Cells, Origin, Write
 
 
@@ -65,6 +67,8 @@ def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, orig
     searched = [mention for layout in reads.layouts() for mention in mentions[layout]]
     if not searched and set(map(type, rows)) == {dict}:
         return []
+    if usual := _of_own_records(write, rows, mentions):
+        return usual
     baselines: list[Baseline | None] = []
     split = len(write.columns)
     for row, values in zip(rows, write.rows, strict=True):
@@ -79,6 +83,19 @@ def baselines_of(write: Write, rows: list[Mapping[str, Any]], reads: Reads, orig
             found = [(each, cells) for each in searched for cells in reads.with_key(each.layout, each.key, key)]
             baselines.append(found[0] if len(found) == 1 else _closest(found, values))
     return baselines
+
+
+def _of_own_records(write: Write, rows: list[Mapping[str, Any]], mentions: "Mentions") -> list[Baseline | None] | None:
+    """Settle the usual case a column at a time: the records of one query go back under the keys that they came with."""
+    if not (read := read_rows_of(rows)):
+        return None
+    layouts, cells = zip(*read, strict=True)
+    if len(set(layouts)) > 1 or not (found := mentions[layouts[0]]):
+        return None
+    for place, position in enumerate(found[0].key, len(write.columns)):
+        if not all(map(is_, map(itemgetter(place), write.rows), map(itemgetter(position), cells))):
+            return None
+    return list(zip(repeat(found[0]), cells))
 
 
 def _check_key_is_not_edited(write: Write, row: Mapping[str, Any], mentions: list[Mention]) -> None:

@@ -10,9 +10,9 @@ row is still as it was read. If it is not, what matters is whether job code set 
 """
 
 from collections.abc import Callable, Iterable
-from itertools import groupby
+from itertools import compress, groupby, repeat
 from numbers import Number
-from operator import itemgetter
+from operator import is_, itemgetter, ne
 from typing import Any, NamedTuple
 
 from batchwright.authoring.errors import UsageError
@@ -25,6 +25,7 @@ from batchwright.databases.types import Carried, Cells, Write
 from batchwright.databases.writes import Matched
 
 _Places = tuple[int, ...]  # Each number is an index into `Write.columns`.
+_EQUAL_IF_SAME = frozenset({type(None), int, str, bytes})  # Among these types, `==` says what `is_same` does.
 
 # Given a field, its value and the cell that was read, this tells whether the value is merely the cell converted to the
 # type that the job's Input class declares.
@@ -49,23 +50,29 @@ class Circumstances(NamedTuple):
     is_converted: IsConverted | None
 
 
+class _Comparison(NamedTuple):
+    """How the rows of a write differ from what they were read with."""
+
+    places: list[_Places]
+    layouts: set[Layout]  # The rows were read by these queries.
+    is_each_row_once: bool
+
+
 def plan_changes(
     matched: Matched, baselines: list[Baseline | None], circumstances: Circumstances
 ) -> tuple[list[Write], list[StaleRow]]:
     """Return the statements for one update, upsert or delete, and the rows in which it would overwrite a later edit."""
     write = _with_nulls_as_meant(matched, baselines)
     matched = matched._replace(write=write)
-    everything = tuple(range(len(write.columns)))
-    places = [
-        _differing(values, each) if each else everything for values, each in zip(write.rows, baselines, strict=True)
-    ]
-    known = [baseline for baseline in baselines if baseline]
-    is_each_row_once = len({_quick_key(baseline) for baseline in known}) == len(known)
+    if by_column := _compare_by_column(write, baselines):
+        places, layouts, is_each_row_once = by_column
+    else:
+        places, layouts, is_each_row_once = _compare_by_row(write, baselines)
     is_simple = (
         is_each_row_once
         and write.table.is_unique(write.key)
         and not (circumstances.has_written or circumstances.is_converted)
-        and not any(map(circumstances.may_be_stale, {mention.layout for mention, _ in known}))
+        and not any(map(circumstances.may_be_stale, layouts))
         and not any(
             column.is_identity and any(at in each for each in places) for at, column in enumerate(write.columns)
         )
@@ -75,7 +82,7 @@ def plan_changes(
         _note_assigned(matched, baselines, places, circumstances.history)
     else:
         places = _ColumnChooser(matched, baselines, circumstances, stale).choose(places)
-    may_reorder = is_each_row_once and len(known) == len(places) and circumstances.connection.dialect.writes_sets
+    may_reorder = is_each_row_once and circumstances.connection.dialect.writes_sets and all(baselines)
     return _grouped(write, places, may_reorder=may_reorder), stale
 
 
@@ -94,6 +101,42 @@ def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> 
     return write._replace(rows=rows)
 
 
+def _compare_by_row(write: Write, baselines: list[Baseline | None]) -> _Comparison:
+    everything, known = tuple(range(len(write.columns))), [baseline for baseline in baselines if baseline]
+    places = [
+        _differing(values, each) if each else everything for values, each in zip(write.rows, baselines, strict=True)
+    ]
+    return _Comparison(places, {mention.layout for mention, _ in known}, len(set(map(key_of, known))) == len(known))
+
+
+def _compare_by_column(write: Write, baselines: list[Any]) -> _Comparison | None:
+    """Compare rows that all come from one query, with no loop in Python for plain values. Otherwise return None."""
+    if not all(baselines):
+        return None
+    mentions, rows_read = zip(*baselines, strict=True)
+    if not all(map(is_, mentions, repeat(mention := mentions[0]))):
+        return None
+    given, read = list(zip(*write.rows, strict=True)), list(zip(*rows_read, strict=True))
+    differs = [
+        [True] * len(baselines) if at is None else _differences(given[place], read[at]) for place, at in mention.written
+    ]
+    everything = range(len(write.columns))
+    if all(all(column) or not any(column) for column in differs):
+        places = [tuple(place for place in everything if differs[place][0])] * len(baselines)
+    else:
+        places = list(map(tuple, map(compress, repeat(everything), zip(*differs, strict=True))))
+    keys = set(map(itemgetter(*mention.key), rows_read))
+    return _Comparison(places, {mention.layout}, len(keys) == len(baselines))
+
+
+def _differences(values: Cells, cells: Cells) -> list[bool]:
+    if all(map(is_, values, cells)):
+        return [False] * len(values)
+    if _EQUAL_IF_SAME.issuperset(map(type, values + cells)):
+        return list(map(ne, values, cells))
+    return [not (value is cell or is_as_read(value, cell)) for value, cell in zip(values, cells, strict=True)]
+
+
 def _differing(values: Cells, baseline: Baseline) -> _Places:
     """Return the places of the values that differ from the row as it was read, or that were not read at all."""
     mention, cells = baseline
@@ -104,12 +147,6 @@ def _differing(values: Cells, baseline: Baseline) -> _Places:
             if at is None or not (values[place] is cells[at] or is_as_read(values[place], cells[at]))
         ]
     )
-
-
-def _quick_key(baseline: Baseline) -> Any:
-    """Return the row's key in a hashable form, without building a tuple for a key of one column."""
-    mention, cells = baseline
-    return cells[mention.key[0]] if len(mention.key) == 1 else key_of(baseline)
 
 
 def _note_assigned(matched: Matched, baselines: list[Baseline | None], places: list[_Places], history: History) -> None:
@@ -273,7 +310,7 @@ def _is_number(value: Any) -> bool:
 
 def _grouped(write: Write, places: list[_Places], *, may_reorder: bool) -> list[Write]:
     """Split the write into one statement for each run of rows that set the same columns."""
-    if len(set(places)) == 1:
+    if places.count(places[0]) == len(places):
         return [_narrowed(write, places[0], write.rows)]
     pairs = list(zip(places, write.rows, strict=True))
     if may_reorder:

@@ -1,8 +1,9 @@
 """A query's rows as job code gets them: dicts that remember the values that they were read with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, Self
 
 from batchwright.authoring.errors import UsageError
@@ -12,6 +13,7 @@ from batchwright.databases.types import Cells, Origin, Result
 from batchwright_events.values import MAX_NESTING
 
 UNKNOWN = object()  # This stands in for a cell whose value at the time of reading is not known.
+_set_item = dict.__setitem__
 
 
 class Layout:
@@ -49,9 +51,9 @@ class Record(dict[str, Any]):
     _assigned: tuple[str, ...]
 
     def __setitem__(self, field: str, value: Any) -> None:
-        dict.__setitem__(self, field, value)
+        _set_item(self, field, value)
         if field not in (assigned := getattr(self, "_assigned", ())):
-            self._assigned = (*assigned, field)
+            self._assigned = assigned + (field,)  # noqa: RUF005 - This runs for every row, and is quicker so.
 
     def update(self, *others: Any, **fields: Any) -> None:
         for field, value in dict(*others, **fields).items():
@@ -145,8 +147,16 @@ def records_of(layout: Layout, result: Result) -> list[Any]:
                     row[position] = load(original)
     records = list(map(_WatchedRecord if result.originals else Record, map(zip, repeat(layout.fields), rows)))
     for record, read in zip(records, zip(repeat(layout), result.rows), strict=True):
-        record._read = read
+        record._read, record._assigned = read, ()
     return records
+
+
+def read_rows_of(rows: Sequence[Any]) -> list[ReadRow] | None:
+    """Return what each of the rows was read with, or None unless all are such records."""
+    try:
+        return list(map(attrgetter("_read"), rows)) if set(map(type, rows)).issubset(RECORD_TYPES) else None
+    except AttributeError:
+        return None
 
 
 def read_rows_in(value: Any, depth: int = 0) -> Iterator[ReadRow]:

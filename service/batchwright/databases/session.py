@@ -75,7 +75,7 @@ class Session:
         elif self.is_rolled_back or not self.connection.is_in_transaction:
             self.check_usable()  # Otherwise later statements would commit at once, with no receipt.
         if in_request and not self._has_savepoint:
-            self.connection.fetch(f"SAVEPOINT {_SAVEPOINT}")
+            self.connection.defer(f"SAVEPOINT {_SAVEPOINT}")
             self._has_savepoint = True
             self.recorder.savepoint(_SAVEPOINT)
         return self.connection
@@ -142,7 +142,7 @@ class Session:
         """Release the current request's savepoint, keeping its writes."""
         if self.connection and self._has_savepoint:
             self.check_usable()
-            self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+            self.connection.defer(f"RELEASE SAVEPOINT {_SAVEPOINT}")
             self.recorder.released(_SAVEPOINT)
             self._has_savepoint = False
 
@@ -153,7 +153,7 @@ class Session:
         if self.connection and self._has_savepoint:
             self.connection.roll_back_to(_SAVEPOINT)
             self.recorder.rolled_back_to(_SAVEPOINT)
-            self.connection.fetch(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+            self.connection.defer(f"RELEASE SAVEPOINT {_SAVEPOINT}")
             self.recorder.released(_SAVEPOINT)
             self._has_savepoint = False
             if self.bridge:

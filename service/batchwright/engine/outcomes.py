@@ -93,44 +93,46 @@ def _merge(parts: list[Outcomes]) -> Outcomes:
     parts = [part for part in parts if part.statuses]
     if len(parts) < 2:
         return parts[0] if parts else Outcomes()
-    if not any(part.failures for part in parts) and all(a.numbers[-1][1] < b.numbers[0][0] for a, b in pairwise(parts)):
-        return _concatenate(parts)
+    is_in_order = all(a.numbers[-1][1] < b.numbers[0][0] for a, b in pairwise(parts))
+    merged = _concatenate(parts) if is_in_order else _interleave(parts)
+    merged.repeated = spans.union(part.repeated for part in parts)
+    by_cause: dict[str, list[Failure]] = {}
+    for failure in sorted((each for part in parts for each in part.failures), key=lambda each: each.numbers[0]):
+        by_cause.setdefault(failure.cause, []).append(failure)
+    # A failure takes the message of its first request, because that request is shown as its example.
+    for first, *others in by_cause.values():
+        for other in (each for each in others if each.message != first.message):
+            merged.messages |= dict.fromkeys(spans.unpack(other.numbers), other.message)
+        numbers = spans.union(each.numbers for each in (first, *others))
+        traceback = next(filter(None, (each.traceback for each in (first, *others))), "")
+        merged.failures.append(structs.replace(first, numbers=numbers, traceback=traceback))
+    for part in parts:
+        merged.messages |= part.messages
+    return merged
+
+
+def _interleave(parts: list[Outcomes]) -> Outcomes:
+    """Combine the statuses and times of outcomes that are in any order."""
     columns: dict[int, tuple[str, int, int]] = {}
-    messages: dict[int, str] = {}
-    failures: dict[str, Failure] = {}
     for part in parts:
         untimed = [0] * len(part.statuses)
         rows = zip(part.statuses, part.starts_ms or untimed, part.ends_ms or untimed, strict=True)
         columns.update(zip(spans.unpack(part.numbers), rows, strict=True))
-        for failure in part.failures:
-            first = failures.get(failure.cause, failure)
-            failures[failure.cause] = structs.replace(first, numbers=spans.union([first.numbers, failure.numbers]))
-            if failure.message != first.message or min(failure.numbers) < min(first.numbers):
-                messages |= {n: first.message for n in spans.unpack(first.numbers) if n not in messages}
-                messages |= dict.fromkeys(spans.unpack(failure.numbers), failure.message)
-        messages |= part.messages
-    # A failure takes the message of its first request, because that request is shown as its example.
-    for failure in failures.values():
-        failure.message = messages.get(failure.numbers[0][0], failure.message)
     numbers = sorted(columns)
     statuses, starts_ms, ends_ms = zip(*map(columns.__getitem__, numbers), strict=True)
-    merged = Outcomes(spans.pack(numbers), "".join(statuses), messages, list(failures.values()))
-    merged.repeated = spans.union([part.repeated for part in parts])
+    merged = Outcomes(spans.pack(numbers), "".join(statuses))
     if began := next((part.began for part in parts if part.began), None):
         merged.began, merged.starts_ms, merged.ends_ms = began, list(starts_ms), list(ends_ms)
     return merged
 
 
 def _concatenate(parts: list[Outcomes]) -> Outcomes:
-    """Combine outcomes that are already in order and have no failures, without looping over the requests."""
+    """Combine the statuses and times of outcomes that are already in order, without looping over the requests."""
     joined = Outcomes(spans.union(part.numbers for part in parts), "".join(part.statuses for part in parts))
-    joined.repeated = spans.union(part.repeated for part in parts)
     joined.began = next((part.began for part in parts if part.began), None)
-    for part in parts:
-        joined.messages |= part.messages
-        if joined.began:
-            joined.starts_ms += part.starts_ms or [0] * len(part.statuses)
-            joined.ends_ms += part.ends_ms or [0] * len(part.statuses)
+    for part in parts if joined.began else ():
+        joined.starts_ms += part.starts_ms or [0] * len(part.statuses)
+        joined.ends_ms += part.ends_ms or [0] * len(part.statuses)
     return joined
 
 

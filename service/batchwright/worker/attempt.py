@@ -49,7 +49,7 @@ from batchwright.worker.scope import CodeUnfit, JobScope
 from batchwright.worker.unit_of_work import CallsOut, UnitOfWork
 from batchwright.worker.worker_thread import WorkerThread
 from batchwright_events import spans
-from batchwright_events.statuses import FAILED, Kind, Phase
+from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import Usage
 
 # After this many conflicts a chunk is split or postponed. Work that has called out fails after the second number
@@ -163,7 +163,7 @@ class Attempt:
         self.is_one_request_at_fault = False
 
     def transact_chunks(self, work: Work) -> None:
-        """Run each chunk in a transaction of its own, stopping early on a failure, a stop request or a slow chunk."""
+        """Run each chunk in a transaction of its own, stopping early on an error, a stop request or a slow chunk."""
         worker_thread = self.worker_thread(0)
         for id, numbers in self.cursor.chunks.items():
             self.begin_chunk(numbers)
@@ -177,10 +177,17 @@ class Attempt:
             statuses = part.outcomes.statuses
             if self._needs_resizing(len(statuses), time.monotonic() - began_s):
                 return
-            if FAILED in statuses or len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
+            if len(statuses) < len(numbers) or part.try_later or self.scope.needs_new_attempt:
+                return
+            if part.outcomes.failures and self._may_stop_for_failures():
                 return
             if self.elapsed_ms() > 2 * CHUNK_GROUP_MS or self.parts.is_full or self.link.stop_requested():
                 return
+
+    def _may_stop_for_failures(self) -> bool:
+        options = self.order.spec.options
+        has_threshold = options.max_failures is not None or options.max_failure_ratio is not None
+        return has_threshold or Phase.ON_ERROR in self.scope.code.methods
 
     def _needs_resizing(self, requests: int, seconds: float) -> bool:
         """Note what a self-sizing chunk has cost, and tell whether the next must be smaller."""

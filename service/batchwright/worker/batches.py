@@ -15,13 +15,13 @@ from batchwright_events.statuses import Kind
 def run_batch(attempt: Attempt) -> None:
     """Run the attempt's chunks through `execute`. A chunk that must restart runs again without its failed records."""
     cursor = attempt.cursor
-    # These records failed in a pass that was rolled back. A chunk with failures is the attempt's last, so they never
-    # leak into another chunk.
-    left_out = Results()
+    left_out, chunk = Results(), cursor.numbers  # These records of this chunk failed in a pass that was rolled back.
     unusable = Results()  # These records could not be loaded or converted, so `execute` never saw them.
 
     def work(unit: UnitOfWork) -> TransactionResult:
-        nonlocal unusable
+        nonlocal unusable, left_out, chunk
+        if chunk is not cursor.numbers:
+            left_out, chunk = Results(), cursor.numbers
         unusable, stored, results = Results(), cursor.stored(), unit.results
         for number in left_out.status_letters:
             del stored[number]

@@ -16,6 +16,7 @@ class Parts:
         self.state, self.has_succeeded = state, False
         self.items: list[TransactionResult] = []
         self.unreceipted: list[TransactionResult] = []  # These wrote nothing, or failed, so no receipt has them yet.
+        self.traced: set[str] = set()  # The report has a traceback for each of these causes.
         self.sequence = count(1)
         self._results_bytes = 0
         self._lock = threading.Lock()
@@ -34,6 +35,7 @@ class Parts:
                     earlier.state = None
             part.sequence = part.sequence or next(self.sequence)
             self.items.append(part)
+            self.traced.update(failure.cause for failure in part.outcomes.failures)
             self.has_succeeded |= SUCCEEDED in part.outcomes.statuses
             self._results_bytes += _results_bytes(part)
             self.unreceipted.append(part)

@@ -16,19 +16,19 @@ from batchwright.databases.errors import Interruption
 from batchwright.protocol.report import TransactionResult
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext, call_hook
-from batchwright.worker.job_fields import to_state
 from batchwright.worker.records import load_records
 from batchwright.worker.results import Results
+from batchwright.worker.snapshots import Snapshots
 from batchwright.worker.unit_of_work import ReadAgain, UnitOfWork
 
 COMMIT_AFTER_MS = 1_000
 
 
 def run_together(attempt: Attempt) -> None:
-    attempt.transact_chunks(partial(_run_chunk, attempt))
+    attempt.transact_chunks(partial(_run_chunk, attempt, Snapshots() if attempt.scope.spec.stateful else None))
 
 
-def _run_chunk(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
+def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> TransactionResult:
     """Run the chunk's requests in one transaction, with a savepoint for each.
 
     This loop is the hot path of the fastest jobs, so it avoids every call that it can.
@@ -38,8 +38,9 @@ def _run_chunk(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
     records = load_records(unit, attempt.cursor, attempt.cursor.stored(), results)
     attempt.governor.watch_heap()
     call_hook(unit, "before_chunk")
-    stateful, is_limited = scope.spec.stateful, bool(scope.environment.setup.ceilings)
-    state = to_state(unit.instance) if stateful else None
+    is_limited = bool(scope.environment.setup.ceilings)
+    if states:
+        states.begin(unit, attempt.parts.state)
     now_ms, began_s = attempt.elapsed_ms(), attempt.began_s
     marks_ms, deadline_ms = [now_ms], now_ms + COMMIT_AFTER_MS  # Each request ends as the next starts.
     loads_objects, has_undone = scope.source is not None and scope.source.loads_objects, False
@@ -51,10 +52,12 @@ def _run_chunk(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
             kept, transaction.request = len(effects), number
             try:
                 process_request(unit, number, records[number])
-                after = to_state(unit.instance) if stateful else None
+                if states:
+                    states.save(unit)
                 if transaction.sessions:
                     transaction.end_request(keep=True)
-                state = after
+                if states:
+                    states.keep()
             except BaseException as error:
                 # The other requests' writes are lost too, so they must run again without this one.
                 if not transaction.can_undo_request:
@@ -63,8 +66,8 @@ def _run_chunk(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
                 transaction.end_request(keep=False)
                 del effects[kept:]
                 has_undone = True
-                if stateful:
-                    unit.replace_instance(scope.new_instance(state))
+                if states:
+                    states.restore(unit)
                 if unit.must_read_again and len(marks_ms) > 1:
                     break
                 succeeded = len(marks_ms) - 1 - len(results.status_letters)
@@ -79,6 +82,8 @@ def _run_chunk(attempt: Attempt, unit: UnitOfWork) -> TransactionResult:
             if (now_ms >= deadline_ms and number not in attempt.judge.alike) or attempt.link.stop_requested():
                 break
     transaction.request = 0
+    if states:
+        states.end(unit)
     call_hook(unit, "after_chunk")
     attempt.is_one_request_at_fault = True  # Only the commit can fail now, on some request's deferred constraint.
     numbers = attempt.cursor.numbers[: len(marks_ms) - 1]
@@ -123,4 +128,6 @@ def record_error(attempt: Attempt, results: Results, number: int, error: BaseExc
     elif reason:
         results.postpone(number, reason)
     else:
-        attempt.scope.keep_error(results.raised(number, error), error)
+        # Requests that commit alone may be reported apart, and then each needs its own traceback.
+        traced = () if attempt.scope.mode.commits_each_request else attempt.parts.traced
+        attempt.scope.keep_error(results.raised(number, error, traced), error)

@@ -1,5 +1,6 @@
 """Collecting the outcomes of requests, and packing them for the report."""
 
+from collections.abc import Container
 from typing import Any
 
 from msgspec import structs
@@ -60,13 +61,13 @@ class Results:
         )
         self._failures.setdefault(failure.cause, failure)
 
-    def raised(self, number: int, error: BaseException) -> str:
+    def raised(self, number: int, error: BaseException, traced: Container[str] = ()) -> str:
         """Fail a request with the error that it raised, and return its cause.
 
-        Only the first error of each cause has its traceback formatted.
+        Only the first error of each cause has its traceback formatted, and none if the cause is in `traced`.
         """
         failure = failure_of(error)
-        if failure.cause not in self._failures:
+        if failure.cause not in self._failures and failure.cause not in traced:
             failure.traceback = traceback_of(error)
         self.fail(number, failure)
         return failure.cause

@@ -45,6 +45,10 @@ def _iterable(unit: UnitOfWork) -> IterableSource:
     return IterableSource(unit.transaction, unit.worker_thread.wait_for, typed=hasattr(unit.scope.cls, "Input"))
 
 
+def _undo(unit: UnitOfWork) -> UndoSource:
+    return UndoSource(unit.pool)
+
+
 class _OrmKind(NamedTuple):
     package: str  # Job code has imported this if it uses the ORM, and nobody else should pay for importing it.
     module: str  # This module implements `Orm`.
@@ -95,13 +99,13 @@ _SOURCES = [
     *(_SourceKind(partial(_is_query_of, orm), partial(_orm, orm), partial(_check_for_requests, orm)) for orm in _ORMS),
     _SourceKind(lambda given: isinstance(given, Query), _query),
     _SourceKind(lambda given: isinstance(given, Soql), _soql),
-    _SourceKind(lambda given: isinstance(given, RecordedChanges), lambda unit: UndoSource()),
+    _SourceKind(lambda given: isinstance(given, RecordedChanges), _undo),
     _SourceKind(is_iterable, _iterable),
 ]
 _LOADERS: dict[str, Callable[[UnitOfWork], Loader]] = {
     "sql": _query,
     "soql": _soql,
-    "undo": lambda unit: UndoSource(),
+    "undo": _undo,
     **{orm: partial(_orm, orm) for orm in _ORMS},
 }
 

@@ -15,8 +15,8 @@ from batchwright_projections.folds.job_row import Job
 from batchwright_projections.folds.threads import THREADS, Thread
 
 _MAX_GROUP_CHUNKS, _MAX_GROUP_REQUESTS = 50, 10_000
-# Chunk groups start small: a group may have one chunk for every 16 that the job has done.
-_CHUNKS_DONE_PER_GROUP_CHUNK = 16
+# Chunk groups start small: a group may have one chunk for every 4 that the job has done.
+_CHUNKS_DONE_PER_GROUP_CHUNK = 4
 
 
 def next_chunk(state: State, job: Job, thread: Thread, now: datetime) -> e.Body:

@@ -35,8 +35,8 @@ class BorrowedConnection(PostgresConnection):
         return driver
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
-        self.fetch(
-            f"SAVEPOINT {_SAVEPOINT}; {self._settings}{'' if write else '; SET LOCAL transaction_read_only = on'}"
+        self.defer(
+            f"SAVEPOINT {_SAVEPOINT}", *self._settings, *([] if write else ["SET LOCAL transaction_read_only = on"])
         )
         self._is_read_only = not write
         self._has_savepoint, self._written_before = True, self.fetch(_ROWS_WRITTEN).rows

@@ -3,6 +3,8 @@
 Behind a transaction pooler, the next transaction on the same server connection may be anybody's. So no statement is
 prepared under a name, our settings are local to the transaction, and whatever job code has left in the session is
 cleared by the same message that commits or rolls back.
+
+A statement whose answer nobody needs, such as BEGIN or SAVEPOINT, is deferred, and travels with the next.
 """
 
 import re
@@ -13,8 +15,9 @@ from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.adapt import AdaptersMap, PyFormat, Transformer
+from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 from psycopg.sql import quote
 from psycopg.types.json import set_json_dumps
 
@@ -27,11 +30,11 @@ from batchwright.databases.dialect import (
     next_page_rows,
 )
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
-from batchwright.databases.dialects.postgres.committing import Unanswered, send_commit
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.faults import fault_of_error
 from batchwright.databases.dialects.postgres.locking import locking_statements
+from batchwright.databases.dialects.postgres.sending import Unanswered, send_behind, send_commit
 from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
 from batchwright.databases.errors import (
     CommitInDoubt,
@@ -75,18 +78,19 @@ _slow_to_commit: set[str] = set()
 
 
 class PostgresConnection(Connection):
-    driver: Driver
     DriverError, IntegrityError = psycopg.Error, psycopg.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
         super().__init__(dialect, address, options)
         self._is_brief_read = self._is_read_only = self._has_changed_schema = False
+        self._deferred: list[str] = []
+        self._may_defer = not self.is_borrowed
         self._name_at_start = self._name()
-        self.driver = self._connect()
-        self.driver.adapters.register_dumper(dict, DictDumper)
-        loading.remember_originals(self.driver.adapters)
-        set_json_dumps(to_json_text, self.driver)
-        self._cursor = OwnCursor(self.driver)
+        self._driver = self._connect()
+        self._driver.adapters.register_dumper(dict, DictDumper)
+        loading.remember_originals(self._driver.adapters)
+        set_json_dumps(to_json_text, self._driver)
+        self._cursor = OwnCursor(self._driver)
         loading.read_originals(self._cursor.adapters)
         self._traps = 0
         self._receipts: str | None = None
@@ -104,6 +108,13 @@ class PostgresConnection(Connection):
         self._path: str | None = self._usual_path  # None means that a statement may have changed the search_path.
         self.rollback()
 
+    @property
+    def driver(self) -> Driver:
+        """The driver's connection. Whoever takes it may send statements past us, so none is deferred from then on."""
+        self._may_defer = False
+        self._send_deferred()
+        return self._driver
+
     def _connect(self) -> Driver:
         try:
             settings = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(self.address.target)
@@ -120,51 +131,46 @@ class PostgresConnection(Connection):
     def serve(self, options: ConnectionOptions) -> None:
         self.options = options
         lock_wait_ms = max(1, min(round(options.lock_timeout_s * 1000), self._longest_lock_wait_ms))
-        self._settings = f"SET LOCAL lock_timeout = {lock_wait_ms}; {self._setting_up}"
+        self._settings = [f"SET LOCAL lock_timeout = {lock_wait_ms}", *self._setting_up]
         if (name := self._name()) != self._name_at_start:
-            self._settings += f"; SET application_name = {quote(name, self.driver)}"
-        self._reset = f"{self._clearing_up}; {self._settings}"
+            self._settings.append(f"SET application_name = {quote(name, self._driver)}")
+        self._reset = "; ".join([self._clearing_up, *self._settings])
+
+    def defer(self, *statements: str) -> None:
+        if self._may_defer and not self.is_aborted:
+            self._deferred += statements
+        else:
+            self.fetch("; ".join(statements))
+
+    def _send_deferred(self) -> None:
+        if self._deferred:
+            statements, self._deferred = "; ".join(self._deferred), []
+            with self.translating_errors():
+                try:
+                    self._cursor.execute(statements.encode())
+                except psycopg.Error:
+                    self.close()  # The savepoints are not what the caller takes them for.
+                    raise
+
+    def _execute(self, sql: str, args: Sequence[Any]) -> PGresult:
+        if args and self._deferred:
+            with self.translating_errors(sql, [args]), self._driver.lock:
+                return send_behind(self._driver.pgconn, self._deferred, sql, args, Transformer(self._cursor))
+        self._send_deferred()
+        with self.translating_errors(sql, [args]):
+            result = self._cursor.execute(sql.encode(), args or None).pgresult
+        assert result is not None
+        return result
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
-        with self.translating_errors(sql, [args]):
-            self._cursor.execute(sql.encode(), args or None)
-        return self._result()
+        return loading.result_of(self._execute(sql, args), self._cursor)
 
     def fetch_each(self, statements: str) -> list[Result]:
         """Run several statements in one trip, and return the results of those that are queries."""
-        with self.translating_errors():
-            self._cursor.execute(statements.encode())
-        results = [self._result()]
-        while self._cursor.nextset():
-            results.append(self._result())
+        results = [self.fetch(statements)]
+        while self._cursor.nextset() and self._cursor.pgresult:
+            results.append(loading.result_of(self._cursor.pgresult, self._cursor))
         return [result for result in results if result.columns]
-
-    def _result(self) -> Result:
-        cursor = self._cursor
-        result = cursor.pgresult
-        if result is None or not result.nfields:
-            return Result([], [], max(cursor.rowcount, 0))
-        positions = range(result.nfields)
-        return Result(
-            [(result.fname(position) or b"").decode() for position in positions],
-            self._rows(result),
-            max(cursor.rowcount, 0),
-            [position for position in positions if result.ftype(position) in loading.WITH_ORIGINALS],
-            tuple((result.ftable(position), result.ftablecol(position)) for position in positions),
-        )
-
-    def _rows(self, result: psycopg.pq.abc.PGresult) -> list[Any]:
-        """Load a result's rows. A date or time that Python cannot hold, such as `infinity`, is returned as text."""
-        try:
-            return self._cursor.fetchall()
-        except loading.UNLOADABLE:
-            with psycopg.RawCursor(self.driver) as careful:
-                adapters: AdaptersMap = careful.adapters
-                loading.read_originals(adapters)
-                loading.read_odd_moments_as_text(adapters)
-                transformer = Transformer(careful)
-                transformer.set_pgresult(result)
-                return transformer.load_rows(0, result.ntuples, tuple)
 
     def run(self, statement: Statement) -> Result:
         return self.fetch(statement.sql, self._arguments(statement))
@@ -173,20 +179,22 @@ class PostgresConnection(Connection):
         return self.run_many(statements[0].sql, list(map(self._arguments, statements)), marks)
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
-        cursor = self._cursor
-        with self.translating_errors(sql, rows):
-            if len(rows) == 1:
-                cursor.execute(sql.encode(), rows[0] or None)
-            else:
-                cursor.executemany(sql.encode(), rows, returning=marks is not None)
+        if len(rows) == 1:
+            results = [self._execute(sql, rows[0])]
+            changed = results[0].command_tuples or 0
+        else:
+            self._send_deferred()
+            with self.translating_errors(sql, rows):
+                self._cursor.executemany(sql.encode(), rows, returning=marks is not None)
+            results, changed = self._cursor._results, max(self._cursor.rowcount, 0)
         if marks is None:
-            return max(cursor.rowcount, 0)
-        marks += take_marks(cursor)
+            return changed
+        marks += take_marks(results)
         return len(marks)
 
     def result_types(self, statement: Statement) -> list[int]:
-        self.run(statement)
-        return [column.type_code for column in self._cursor.description or ()]
+        result = self._execute(statement.sql, self._arguments(statement))
+        return list(map(result.ftype, range(result.nfields)))
 
     def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
         self.fetch(f"DECLARE batchwright_rows NO SCROLL CURSOR FOR {statement.sql}", self._arguments(statement))
@@ -227,8 +235,8 @@ class PostgresConnection(Connection):
         """
         self.fetch("SAVEPOINT batchwright_types")
         with self.translating_errors():
-            prepared = self.driver.pgconn.prepare(b"", sql.encode(), given)
-            described = self.driver.pgconn.describe_prepared(b"") if prepared.status == ExecStatus.COMMAND_OK else None
+            prepared = self._driver.pgconn.prepare(b"", sql.encode(), given)
+            described = self._driver.pgconn.describe_prepared(b"") if prepared.status == ExecStatus.COMMAND_OK else None
         self.fetch("ROLLBACK TO batchwright_types; RELEASE batchwright_types")
         if described is None:
             error = errors.error_from_result(prepared)
@@ -239,7 +247,7 @@ class PostgresConnection(Connection):
         return [catalogue.base_type(self, described.param_type(number)) for number in range(described.nparams)]
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
-        self.fetch(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}; {self._settings}")
+        self.defer(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}", *self._settings)
         self._is_read_only = not write
 
     def begin_after(self, conflicts: Sequence[SerializationConflict], *, wait: bool) -> None:
@@ -262,19 +270,19 @@ class PostgresConnection(Connection):
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:
         # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
-        statements = ["SET CONSTRAINTS ALL IMMEDIATE", self._reset]
-        table = self._receipts
         if self.address.identity in _slow_to_commit:
             self.check_constraints()
+        statements = [*self._deferred, "SET CONSTRAINTS ALL IMMEDIATE", self._reset]
+        table, self._deferred = self._receipts, []
         if receipt and not table:
             self.fetch("; ".join(statements))
             statements, table = [], self.dialect.receipt_tables(self, create=True)[0]
         if receipt:
-            values = ", ".join(quote(value, self.driver) for value in receipt)
+            values = ", ".join(quote(value, self._driver) for value in receipt)
             statements.append(f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ({values})")
         try:
             with self.translating_errors():
-                send_commit(self.driver.pgconn, "; ".join([*statements, "COMMIT", _UNLOCK]), self.options)
+                send_commit(self._driver.pgconn, "; ".join([*statements, "COMMIT", _UNLOCK]), self.options)
         except (Interruption, psycopg.Error, Unanswered) as error:
             raise self._failure_to_commit(error) from None
         self._receipts = table
@@ -304,6 +312,7 @@ class PostgresConnection(Connection):
         self.fetch("SET CONSTRAINTS ALL DEFERRED")
 
     def rollback(self) -> None:
+        self._deferred = []
         if self.is_in_transaction:
             try:
                 self._cursor.execute(f"ROLLBACK; {_UNLOCK}".encode())
@@ -342,15 +351,17 @@ class PostgresConnection(Connection):
 
     @property
     def is_aborted(self) -> bool:
-        return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
+        return self._driver.pgconn.transaction_status == TransactionStatus.INERROR
 
     @property
     def is_in_transaction(self) -> bool:
-        return not self.driver.closed and self.driver.pgconn.transaction_status != TransactionStatus.IDLE
+        if self._driver.closed:
+            return False
+        return bool(self._deferred) or self._driver.pgconn.transaction_status != TransactionStatus.IDLE
 
     @property
     def is_reusable(self) -> bool:
-        return not self.driver.closed
+        return not self._driver.closed
 
     def has_written(self) -> bool:
         return self.fetch("SELECT txid_current_if_assigned()").rows != [(None,)]
@@ -361,11 +372,11 @@ class PostgresConnection(Connection):
 
     @contextmanager
     def reading_only(self) -> Iterator[None]:
-        self.fetch("SAVEPOINT batchwright_read; SET LOCAL transaction_read_only = on")
+        self.defer("SAVEPOINT batchwright_read", "SET LOCAL transaction_read_only = on")
         was_read_only, self._is_read_only = self._is_read_only, True
         yield
         self._is_read_only = was_read_only
-        self.fetch("ROLLBACK TO batchwright_read; RELEASE batchwright_read")
+        self.defer("ROLLBACK TO batchwright_read", "RELEASE batchwright_read")
 
     def driver_for_orm(self, adapters: Any = None) -> SecondDriver:
         return SecondDriver.on(self.driver, adapters)
@@ -378,7 +389,8 @@ class PostgresConnection(Connection):
         self.fetch("SELECT 1")
 
     def close(self) -> None:
-        psycopg.Connection.close(self.driver)
+        self._deferred = []
+        psycopg.Connection.close(self._driver)
 
     def translate(self, error: Exception) -> Interruption | Exception | None:
         assert isinstance(error, psycopg.Error)
@@ -399,7 +411,7 @@ class PostgresConnection(Connection):
                 self.close()
                 setting = "idle_in_transaction_session_timeout" if error.sqlstate == "25P03" else "transaction_timeout"
                 return TransactionTooLong(f"The database ended the transaction, which passed its setting {setting}.")
-        if fault is Fault.OUTAGE or self.driver.closed:
+        if fault is Fault.OUTAGE or self._driver.closed:
             self.close()
             return self._outage(error)
         note_fault(error, fault)

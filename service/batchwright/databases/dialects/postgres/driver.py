@@ -7,6 +7,7 @@ from typing import Any
 import psycopg
 from psycopg._preparing import Prepare
 from psycopg.adapt import AdaptersMap
+from psycopg.pq.abc import PGresult
 from psycopg.rows import dict_row
 from psycopg.sql import Composable
 
@@ -93,13 +94,13 @@ class Cursor(_PreparingOnce):
     def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
         with self._watched(query, [params]) as marked:
             super().execute(marked or query, params, **options)
-            self.marks = take_marks(self) if marked else ()
+            self.marks = take_marks(self._results) if marked else ()
         return self
 
     def executemany(self, query: Any, params_seq: Any, *, returning: bool = False) -> None:
         with self._watched(query, params_seq if isinstance(params_seq, Sequence) else ()) as marked:
             super().executemany(marked or query, params_seq, returning=returning or bool(marked))
-            self.marks = take_marks(self) if marked else ()
+            self.marks = take_marks(self._results) if marked else ()
             self._row_count = len(self.marks) if marked and not returning else None
 
     def stream(self, query: Any, *args: Any, **options: Any) -> Iterator[Any]:
@@ -147,10 +148,10 @@ class Cursor(_PreparingOnce):
             raise
 
 
-def take_marks(cursor: psycopg.Cursor[Any]) -> list[str]:
-    """Return the last column of all the cursor's results, without moving the cursor on."""
+def take_marks(results: list[PGresult]) -> list[str]:
+    """Return the last column of all the results."""
     return [
         bytes(result.get_value(row, result.nfields - 1) or b"").decode()
-        for result in cursor._results
+        for result in results
         for row in range(result.ntuples)
     ]

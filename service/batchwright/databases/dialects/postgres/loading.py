@@ -14,11 +14,12 @@ import psycopg
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import AdaptersMap, Loader, Transformer
 from psycopg.pq import Format
+from psycopg.pq.abc import PGresult
 from psycopg.types.multirange import MultirangeInfo
 from psycopg.types.range import RangeInfo
 
 from batchwright.databases.originals import remember
-from batchwright.databases.types import Original
+from batchwright.databases.types import Original, Result
 
 _TYPES = psycopg.postgres.types
 _MOMENTS = [_TYPES[name].oid for name in ("date", "time", "timetz", "timestamp", "timestamptz")]
@@ -77,6 +78,33 @@ def read_odd_moments_as_text(adapters: AdaptersMap) -> None:
     """
     for oid in _MOMENTS:
         adapters.register_loader(oid, _ValueOrTextLoader)
+
+
+def result_of(result: PGresult, cursor: psycopg.RawCursor[Any]) -> Result:
+    """Load a result with the cursor's loaders. A date or time that Python cannot hold, such as `infinity`, is text."""
+    positions, changed = range(result.nfields), result.command_tuples or 0
+    if not positions:
+        return Result([], [], changed)
+    try:
+        rows = _rows_of(result, cursor)
+    except UNLOADABLE:
+        with psycopg.RawCursor(cursor.connection) as careful:
+            read_originals(careful.adapters)
+            read_odd_moments_as_text(careful.adapters)
+            rows = _rows_of(result, careful)
+    return Result(
+        [(result.fname(position) or b"").decode() for position in positions],
+        rows,
+        changed,
+        [position for position in positions if result.ftype(position) in WITH_ORIGINALS],
+        tuple((result.ftable(position), result.ftablecol(position)) for position in positions),
+    )
+
+
+def _rows_of(result: PGresult, context: AdaptContext) -> list[Any]:
+    transformer = Transformer(context)
+    transformer.set_pgresult(result)
+    return transformer.load_rows(0, result.ntuples, tuple)
 
 
 class _OriginalLoader(Loader):

@@ -48,12 +48,12 @@ def longest_lock_wait_ms(connection: Connection) -> int:
     return longest
 
 
-def setting_up(connection: Connection) -> str:
+def setting_up(connection: Connection) -> list[str]:
     """Return the statements to run after each BEGIN. Everything that they set is local to the transaction."""
     # A ledger in the same database checks this setting to refuse writes from job code.
     mark = "SET LOCAL batchwright.job_code = on"
     overrides = connection.fetch(f"{_OVERRIDES} UNION ALL {_PATH_WITHOUT_LEDGER}").rows
-    return "; ".join([mark, *(statement for (statement,) in overrides)])
+    return [mark, *(statement for (statement,) in overrides)]
 
 
 def clearing_up(connection: Connection) -> str:

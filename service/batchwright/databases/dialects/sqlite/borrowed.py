@@ -58,7 +58,7 @@ class BorrowedConnection(SqliteConnection):
         super().__init__(dialect, address, options)
 
     def _connect(self, options: ConnectionOptions) -> None:
-        self.driver = _Driver(self._lent)  # type: ignore[assignment]
+        self._driver = _Driver(self._lent)  # type: ignore[assignment]
         if set_up := options.orm_set_up(self.address):
             set_up(self)
 

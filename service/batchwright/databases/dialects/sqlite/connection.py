@@ -70,7 +70,6 @@ class _Driver(Guarded, sqlite3.Connection):
 
 
 class SqliteConnection(Connection):
-    driver: _Driver
     DriverError, IntegrityError = sqlite3.Error, sqlite3.IntegrityError
 
     def __init__(self, dialect: Dialect, address: Address, options: ConnectionOptions) -> None:
@@ -81,8 +80,12 @@ class SqliteConnection(Connection):
         self._refusal = ""  # The authorizer leaves its reason here when it denies a statement.
         self._attached_writes: set[str] = set()
         self._connect(options)
-        self.driver.set_authorizer(self._authorize)
+        self._driver.set_authorizer(self._authorize)
         self._lock = WriteLock(options.lock_folder, address.target)
+
+    @property
+    def driver(self) -> _Driver:
+        return self._driver
 
     def _connect(self, options: ConnectionOptions) -> None:
         path = Path(self.address.target)
@@ -91,7 +94,7 @@ class SqliteConnection(Connection):
         set_up = options.orm_set_up(self.address)
         with self.translating_errors():
             uri = f"{path.as_uri()}?mode=rw"
-            self.driver = _Driver(
+            self._driver = _Driver(
                 uri,
                 uri=True,
                 timeout=0.1,
@@ -102,9 +105,9 @@ class SqliteConnection(Connection):
             self._execute("PRAGMA foreign_keys = ON")
             self._execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             if set_up:
-                self.driver.watcher = Unwatched()
+                self._driver.watcher = Unwatched()
                 set_up(self)
-                self.driver.watcher, self.driver.as_stored = Refusing(), converters.without_converters
+                self._driver.watcher, self._driver.as_stored = Refusing(), converters.without_converters
 
     def fetch(self, sql: str, args: Sequence[Any] = ()) -> Result:
         with self.translating_errors():
@@ -120,7 +123,7 @@ class SqliteConnection(Connection):
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]], marks: list[str] | None = None) -> int:
         with self.translating_errors():
-            return max(sqlite3.Cursor(self.driver).executemany(sql, rows).rowcount, 0)
+            return max(sqlite3.Cursor(self._driver).executemany(sql, rows).rowcount, 0)
 
     def pages(self, statement: Statement, most_rows: int) -> Iterator[Result]:
         with self.translating_errors(), closing(self._execute(statement.sql, statement.args)) as cursor:
@@ -133,12 +136,12 @@ class SqliteConnection(Connection):
     def begin(self, *, write: bool, wait: bool = True) -> None:
         # A long read takes the lock too: without WAL, it would make every writer poll until the read ends.
         self._lock.acquire(self._heartbeat, wait=wait)
-        self._has_lock, self._changes_at_begin = True, self.driver.total_changes
+        self._has_lock, self._changes_at_begin = True, self._driver.total_changes
         self._control("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def begin_brief_read(self, *, may_write: bool = False) -> None:
         """Begin no transaction, since a SELECT in SQLite cannot write, and releases its lock by itself."""
-        self._changes_at_begin = self.driver.total_changes
+        self._changes_at_begin = self._driver.total_changes
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:
         self._check_attached_writes()
@@ -155,7 +158,7 @@ class SqliteConnection(Connection):
 
     def rollback(self) -> None:
         try:
-            if self.driver.in_transaction:
+            if self._driver.in_transaction:
                 self._control("ROLLBACK")
         finally:
             self._release_lock()
@@ -171,11 +174,11 @@ class SqliteConnection(Connection):
     @property
     def is_aborted(self) -> bool:
         """Whether the transaction is gone, as it is after an error under ON CONFLICT ROLLBACK."""
-        return not self.driver.in_transaction
+        return not self._driver.in_transaction
 
     @property
     def is_in_transaction(self) -> bool:
-        return self.driver.in_transaction
+        return self._driver.in_transaction
 
     @property
     def is_reusable(self) -> bool:
@@ -186,7 +189,7 @@ class SqliteConnection(Connection):
         return not self._is_altered
 
     def has_written(self) -> bool:
-        return self.driver.total_changes != self._changes_at_begin
+        return self._driver.total_changes != self._changes_at_begin
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -194,18 +197,18 @@ class SqliteConnection(Connection):
         try:
             yield
         except BaseException:
-            if self.driver.in_transaction:
+            if self._driver.in_transaction:
                 self.fetch("ROLLBACK TO batchwright_rows")
             raise
         finally:
-            if self.driver.in_transaction:
+            if self._driver.in_transaction:
                 self.fetch("RELEASE batchwright_rows")
 
     def reading_only(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def driver_for_orm(self, adapters: Any = None) -> sqlite3.Connection:
-        return self.driver
+        return self._driver
 
     def running_for_orm(self) -> AbstractContextManager[object]:
         return converters.lock
@@ -220,10 +223,10 @@ class SqliteConnection(Connection):
 
     def ping(self) -> None:
         with suppress(LockTimeout), self.translating_errors():
-            sqlite3.Cursor(self.driver).execute("PRAGMA schema_version").fetchall()
+            sqlite3.Cursor(self._driver).execute("PRAGMA schema_version").fetchall()
 
     def close(self) -> None:
-        sqlite3.Connection.close(self.driver)
+        sqlite3.Connection.close(self._driver)
         self._lock.close()
 
     def translate(self, error: Exception) -> Interruption | Exception | None:
@@ -294,10 +297,10 @@ class SqliteConnection(Connection):
         began = time.monotonic()
         while True:
             try:
-                with self.driver.as_stored():
-                    return sqlite3.Cursor(self.driver).execute(sql, args)
+                with self._driver.as_stored():
+                    return sqlite3.Cursor(self._driver).execute(sql, args)
             except sqlite3.OperationalError as error:
-                is_patient = self.options.waits_to_begin and not self.driver.in_transaction
+                is_patient = self.options.waits_to_begin and not self._driver.in_transaction
                 is_late = not is_patient and time.monotonic() - began > self.options.lock_timeout_s
                 if code_of(error) != sqlite3.SQLITE_BUSY or is_late or self._heartbeat.stop_requested():
                     raise
