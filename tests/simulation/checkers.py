@@ -29,6 +29,9 @@ class Checker:
     def on_event(self, event):
         pass
 
+    def on_accepted(self, ticket):
+        pass
+
     def after_turn(self):
         pass
 
@@ -148,7 +151,7 @@ class Outcomes(Checker):
                 self.require(letters.pop(number, None) == "F", event)
 
     def after_turn(self):
-        for job in map(self.world.job, self._touched - {None}):
+        for job in filter(None, map(self.world.job, self._touched)):
             counted = Counter(self.letters[job.id].values())
             self.require(
                 [counted[letter] for letter in "SFK"] == [job.counts.succeeded, job.counts.failed, job.counts.skipped],
@@ -163,14 +166,21 @@ class Outcomes(Checker):
 class Writes(Checker):
     """Nothing is written twice, and the requests that wrote are as many as those that succeeded."""
 
+    def __init__(self, world):
+        super().__init__(world)
+        self._succeeded = Counter()
+
+    def on_event(self, event):
+        if isinstance(event.body, e.RequestsEnded):
+            self._succeeded[event.job] += event.body.outcomes.statuses.count("S")
+
     def after_turn(self):
         writes = self.world.workers.writes
         self.require(max(writes.values(), default=0) <= 1, writes.most_common(1))
 
     def at_end(self):
         written = Counter(key[0] for key in self.world.workers.writes if len(key) == 2)
-        for job in map(self.world.job, self.world.ids):
-            self.require(written[job.id] == job.counts.succeeded, job)
+        self.require(written == self._succeeded, (written, self._succeeded))
 
 
 class Replay(Checker):
@@ -181,7 +191,7 @@ class Replay(Checker):
         self._rows, self._position = Rows(), 0
 
     def after_turn(self):
-        for entry in self.world.disk.log[self._position :]:
+        for entry in self.world.disk.written[self._position :]:
             event, self._position = entry.event(), entry.position
             for fold in FOLDS:
                 fold(self._rows, event)
@@ -193,6 +203,29 @@ class Replay(Checker):
             )
 
 
+class Restores(Checker):
+    """After a restore, a job from the backup runs nothing but its closing hooks until a user has allowed repeats."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._barred, self._started = set(), []
+
+    def on_event(self, event):
+        if isinstance(event.body, e.LedgerRestored):
+            self._barred = set(self.world.ids)
+        elif isinstance(event.body, e.AttemptStarted) and event.body.phase not in ("on_error", "on_end"):
+            self._started.append(event)
+
+    def on_accepted(self, ticket):
+        if getattr(ticket.command, "allow_repeats", False):
+            self._barred.discard(ticket.command.job)
+
+    def after_turn(self):
+        while self._started:
+            event = self._started.pop()
+            self.require(event.job not in self._barred, event)
+
+
 class Ending(Checker):
     """Every job has ended by the end of the simulation, with no attempt left open."""
 
@@ -201,4 +234,4 @@ class Ending(Checker):
             self.require(job.status in ENDED and not job.attempts, job)
 
 
-CHECKERS = [Caps, Transitions, Waits, Outcomes, Writes, Replay, Ending]
+CHECKERS = [Caps, Transitions, Waits, Outcomes, Writes, Replay, Restores, Ending]

@@ -10,13 +10,14 @@ from dataclasses import replace
 import pytest
 
 from batchwright.engine import lifecycle
-from batchwright.engine.commands import reports
+from batchwright.engine.commands import calls, controls, pruning, reports, undo
 from batchwright.engine.scheduler import admission, progress, scheduler
+from batchwright.runtime import commit_loop
 from batchwright_events.statuses import Status
-from batchwright_projections.folds import work
-from tests.simulation import checkers
+from batchwright_projections.folds import blocks, work
+from batchwright_projections.folds import pruning as checkpoints
 from tests.simulation.checkers import Broken
-from tests.simulation.world import World
+from tests.simulation.world import CHECKERS, World
 
 SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
 
@@ -45,7 +46,7 @@ def test_a_seed_decides_everything():
     worlds = [World(7), World(7)]
     for world in worlds:
         world.run(200)
-    assert worlds[0].disk.log == worlds[1].disk.log
+    assert worlds[0].disk.written == worlds[1].disk.written
 
 
 def one_slot_too_many(patch):
@@ -97,6 +98,43 @@ def the_last_thread_never_ends(patch):
     )
 
 
+def a_restored_job_needs_no_consent(patch):
+    check = controls._check_can_run
+    patch(controls, "_check_can_run", lambda state, job, allow_repeats: check(state, job, allow_repeats=True))
+
+
+def a_value_is_never_erased(patch):
+    patch(blocks._BlockEdit, "_forget", lambda self, request: None)
+
+
+def every_retry_forgets(patch):
+    reopen = blocks._BlockEdit.reopen
+    patch(blocks._BlockEdit, "reopen", lambda self, numbers, forget: reopen(self, numbers, forget=True))
+
+
+def a_budget_minds_letter_case(patch):
+    patch(calls, "budget_of", lambda job, name: (job.options.budget or {}).get(name))
+
+
+def a_webhook_is_queued_twice(patch):
+    webhooks_for = commit_loop.webhooks_for
+    patch(commit_loop, "webhooks_for", lambda *args: webhooks_for(*args) * 2)
+
+
+def nothing_waits_for_an_undo(patch):
+    for module in (pruning, undo):
+        patch(module, "awaits_undo", lambda rows, job: False)
+
+
+def an_undo_has_one_round(patch):
+    next_round = progress.next_round
+    patch(progress, "next_round", lambda state, job: [] if job.run.last_round else next_round(state, job))
+
+
+def the_checkpoint_lacks_the_minutes(patch):
+    patch(checkpoints, "MINUTES_A_DAY", 0)
+
+
 @pytest.mark.parametrize(
     ("plant", "checker"),
     [
@@ -107,10 +145,18 @@ def the_last_thread_never_ends(patch):
         (a_retry_forgets_its_counts, "Outcomes"),
         (a_fold_is_not_pure, "Replay"),
         (the_last_thread_never_ends, "Ending"),
+        (a_restored_job_needs_no_consent, "Restores"),
+        (a_value_is_never_erased, "Remembered"),
+        (every_retry_forgets, "Remembered"),
+        (a_budget_minds_letter_case, "Budgets"),
+        (a_webhook_is_queued_twice, "Webhooks"),
+        (nothing_waits_for_an_undo, "Undos"),
+        (an_undo_has_one_round, "Rounds"),
+        (the_checkpoint_lacks_the_minutes, "Pruning"),
     ],
 )
 def test_a_planted_bug_is_caught_by_its_checker(monkeypatch, plant, checker):
     plant(monkeypatch.setattr)
-    monkeypatch.setattr("tests.simulation.world.CHECKERS", [getattr(checkers, checker)])
+    monkeypatch.setattr("tests.simulation.world.CHECKERS", [each for each in CHECKERS if each.__name__ == checker])
     with pytest.raises(Broken, match=f"^{checker}"):
         simulate(range(100))

@@ -1,9 +1,11 @@
 """A model of the workers and the user's database. Reports get lost, come late and come twice."""
 
 from collections import Counter
+from decimal import Decimal
 from itertools import count
 
 from batchwright.engine.commands import reports
+from batchwright.engine.commands.calls import StoreCalls
 from batchwright.engine.commands.sliding import ExtendAttempt
 from batchwright.engine.commands.throttling import UpdateThrottle
 from batchwright.protocol import report as ends
@@ -13,7 +15,8 @@ from batchwright.refusal import Unavailable
 from batchwright.runtime.recovery import settle_order
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.statuses import Kind, Loss, Phase
+from batchwright_events.changes import BLOCKED_BY_CHILDREN, BLOCKED_BY_CONSTRAINT, COMES_LAST
+from batchwright_events.statuses import Kind, Loss, Phase, Status
 from batchwright_events.types import Failure, Outcomes, Page, Wait
 
 _ONCE_A_RUN = (Phase.BEFORE_JOB, Phase.FINISH, Phase.AFTER_JOB, Phase.ON_END)
@@ -41,6 +44,15 @@ class Workers:
         """Drop the tasks that die with the service. Some workers do not notice the crash, and go on."""
         self._tasks = [task for task in self._tasks if task.__name__ == "_work" and self._chance.random() < 0.3]
 
+    def on_restore(self):
+        """Stop every task, and allow what the attempts in flight have written to be written again, as a user must."""
+        self._tasks = []
+        for job in map(self._world.job, self._world.ids):
+            for attempt in job.attempts.values() if job.status is not Status.PAUSED else ():
+                del self.writes[job.id, job.run.number, attempt.phase]
+                for number in spans.unpack(attempt.numbers):
+                    del self.writes[job.id, number]
+
     def on_event(self, event):
         if isinstance(event.body, e.AttemptExtended):
             self._windows[event.body.attempt] += spans.unpack(event.body.numbers)
@@ -55,14 +67,28 @@ class Workers:
         return self._world.injects_faults and self._chance.random() < odds
 
     def _record(self, command, loop):
-        """Send a command until the ledger can be written, as the dispatcher does. Return whether it was accepted."""
+        """Send a command, and return whether it was accepted."""
+        return (yield from self._execute(command, loop)) is not None
+
+    def _execute(self, command, loop):
+        """Send a command until the ledger can be written, as the dispatcher does. Return its events, or None."""
         while loop is self._world.loop:
             self._world.send(command, then=(answers := []).append)
             while not answers and loop is self._world.loop:
                 yield
             if not answers or not isinstance(answers[0].error, Unavailable):
-                return bool(answers) and not answers[0].error
-        return False
+                return answers[0].events if answers and not answers[0].error else None
+        return None
+
+    def _pay(self, job, attempt, numbers, loop):
+        """Spend and remember for some requests of a job that makes calls. Return whether the requests may go on."""
+        if not (job.code.callouts and numbers) or self._chance.random() < (0.3 if self._world.injects_faults else 0.9):
+            return True
+        names = self._chance.choices(["usd", "USD", "tokens"], k=self._chance.randint(0, 3))
+        values = [(number, b"value") for number in self._chance.choices(numbers, k=self._chance.randint(0, 3))]
+        command = StoreCalls(job.id, attempt, values, [(name, Decimal("0.4")) for name in names])
+        events = yield from self._execute(command, loop)
+        return events is not None and sum(isinstance(each.body, e.AmountSpent) for each in events) == len(names)
 
     def _work(self, job, started, loop):
         id, report = started.attempt, Report(code=job.code)
@@ -86,6 +112,8 @@ class Workers:
                 return
         for part, numbers in chunks.items():
             yield
+            if not (yield from self._pay(job, id, numbers, loop)):
+                break
             if self._fault(0.04):
                 yield from self._record(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), loop)
                 if self._chance.random() < 0.5:  # The worker died. Otherwise it only froze, and goes on.
@@ -105,6 +133,8 @@ class Workers:
         while window and (may_go_on or self._chance.random() < 0.5):
             yield
             number = window.pop(self._chance.randrange(len(window)))
+            if not (yield from self._pay(job, id, [number], loop)):
+                break
             self._transact(job, started, number, [number], report)
             if self._fault(0.03):
                 yield from self._record(reports.LoseAttempt(job.id, id, self._chance.choice(list(Loss)), "lost"), loop)
@@ -155,19 +185,32 @@ class Workers:
         letters = {number: "F" if self._fault(0.04) else "K" if self._fault(0.05) else "S" for number in taken}
         failed = spans.pack([number for number in taken if letters[number] == "F"])
         failures = [Failure("one", "RecordFailed", "It failed.", "", failed)] if failed else []
+        for number in taken if job.spec.undoes else ():
+            if letters[number] == "S" and (cause := self._in_the_way(job, number)):
+                letters[number] = "F"
+                failures.append(Failure(cause, "Blocked", "Another row is in its way.", "", [(number, number)]))
         part = TransactionResult(
             id, next(self._sequence), Outcomes(spans.pack(taken), "".join(letters.values()), {}, failures)
         )
         if started.phase is Phase.START:
             part.prepared = Prepared()
         else:
+            part.recorded = b"changes" if job.options.undoable else None
             self.receipts[started.attempt, id] = Receipt(parts=[part], code=job.code)
             self.writes.update((job.id, number) for number in taken if letters[number] == "S")
             self.writes[job.id, job.run.number, started.phase] += started.phase in _ONCE_A_RUN
         if started.phase is Phase.FINISH and self._fault(0.3):
             part.jobs = [self._world.users.new_job(), self._world.users.new_job(Kind.QUEUEABLE)]
         report.parts.append(part)
-        return not failed and taken == numbers
+        return not failures and taken == numbers
+
+    def _in_the_way(self, job, number):
+        """Return why an undo cannot restore a row yet, or None. Some rows wait for the next one, and some for ever."""
+        if number % 20 in (1, 2) and not self.writes[job.id, number + 1]:
+            return BLOCKED_BY_CHILDREN
+        if number == 42:
+            return BLOCKED_BY_CONSTRAINT
+        return COMES_LAST if number % 20 == 7 and job.run.last_round != [COMES_LAST] else None
 
     def _settle(self, job, order):
         loop = self._world.loop

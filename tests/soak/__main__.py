@@ -1,162 +1,130 @@
-"""A soak test that runs real processes under random faults, and then counts every write.
+"""A soak test that runs real processes under random faults, and counts every write, call and webhook.
 
 To run it: python -m tests.soak [faults] [seed]
 """
 
-import itertools
-import os
+import argparse
+import json
 import random
-import resource
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from tests.soak.faults import ATTEMPT_TIMEOUT_S, Faults
+from tests.soak.lanes import Lane
+from tests.soak.outside import PaidApi, Pooler, Receiver
 from tests.support.databases import Database, Postgres
 from tests.support.services import Process, verified
 
-ROWS = 1_500
-COLUMNS = ("stateful", "threaded", "requests", "callouts")
+# Every new worker imports all of its service's jobs. ORMs are slow to import, so they get a service of their own.
+ORM_SHARE = 0.15
+STUCK_AFTER_S = 120
 
 
 class Soak:
-    def __init__(self, stack, seed):
-        self.rng, self.chains = random.Random(seed), Counter()
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchwright-soak-")))
-        (disk := folder / "disk").mkdir()
+    """One service with a lane on each of SQLite, PostgreSQL and PgBouncer."""
+
+    def __init__(self, stack, postgres, rng, jobs):
+        self.postgres, self.rng = postgres, rng
+        self.faults, self.judged, self.figures = Counter(), Counter(), Counter()
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="batchwright-soak-")))
+        (disk := self.folder / "disk").mkdir()
         self.has_own_disk = not subprocess.run(
-            ["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", disk], capture_output=True
+            ["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", disk], capture_output=True
         ).returncode
         if self.has_own_disk:
             stack.callback(subprocess.run, ["umount", disk], check=True)
-        self.postgres = stack.enter_context(closing(Postgres(durable=True)))
-        self.databases = {"sqlite": Database(folder / "data.sqlite"), "postgres": self.postgres.create_database()}
-        for database in self.databases.values():
-            database.with_items(ROWS).execute(
-                *(f"ALTER TABLE item ADD {column} INTEGER DEFAULT 0" for column in COLUMNS),
-                "CREATE TABLE total AS SELECT 0 AS seen, 0 AS queueables",
-            )
-        urls = {f"databases_{name}": database.url for name, database in self.databases.items()}
-        jobs = [Path(__file__).with_name("jobs.py")]
-        self.service = stack.enter_context(closing(Process(disk / "data", jobs=jobs, attempt_timeout_s=4, **urls)))
+        self.api, self.receiver = stack.enter_context(closing(PaidApi())), stack.enter_context(closing(Receiver()))
+        self.webhooks = json.dumps([{"url": self.receiver.url}])
+        self.databases = {name: postgres.create_database(name) for name in ("direct", "pooled")}
+        self.databases["sqlite"] = Database(self.folder / "data.sqlite")
+        self.databases["sqlite"].execute("VACUUM")
+        pooler = stack.enter_context(closing(Pooler(postgres)))
+        urls = {name: database.url for name, database in self.databases.items()}
+        urls["pooled"] = pooler.before(self.databases["pooled"]).url
+        service = Process(
+            disk / "data",
+            jobs=[Path(__file__).with_name(jobs)],
+            prefix=["env", f"SOAK_DATABASES={json.dumps(urls)}"],
+            attempt_timeout_s=ATTEMPT_TIMEOUT_S,
+            webhooks=self.webhooks,
+            **{f"databases_{name}": url for name, url in urls.items()},
+        )
+        self.service = stack.enter_context(closing(service))
 
-    def unfinished(self):
-        stats = self.service.client.stats()
-        return stats.jobs - sum(stats.outcomes.values())
-
-    def keep_busy(self):
-        """Submit a chain of jobs for each database that has none running, and let the jobs work for a moment."""
-        for name in self.databases:
-            jobs = itertools.islice(self.service.client.jobs(), 12)
-            if not any(job.params["database"] == name and not job.outcome for job in jobs):
-                self.service.client.submit("Chain", {"database": name})
-                self.chains[name] += 1
-        time.sleep(self.rng.uniform(0.05, 0.5))
-
-    def signal_workers(self, number, *, all):
-        workers = self.service.workers()
-        for pid in workers if all else self.rng.sample(workers, min(2, len(workers))):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
-        return workers
-
-    def kill_service(self):
-        self.service.crash_and_restart()
-
-    def kill_workers(self):
-        self.signal_workers(signal.SIGKILL, all=False)
-
-    def kill_both(self):
-        self.signal_workers(signal.SIGKILL, all=True)
-        self.service.crash_and_restart()
-
-    def freeze_workers(self):
-        workers = self.signal_workers(signal.SIGSTOP, all=False)
-        time.sleep(self.rng.choice([0.2, 0.2, 0.2, 4.5]))
-        for pid in set(workers) & set(self.service.workers()):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
-
-    def freeze_service(self):
-        self.service.process.send_signal(signal.SIGSTOP)
-        time.sleep(self.rng.uniform(0.1, 1))
-        self.service.process.send_signal(signal.SIGCONT)
-
-    def terminate(self):
-        assert self.service.stop() == 0
-        self.service.start()
-
-    def fill_disk(self):
-        """Fill the service's disk for a moment or, if no small disk could be mounted, forbid it all writes."""
-        if self.has_own_disk:
-            with suppress(OSError), (filler := self.service.folder.with_name("filler")).open("wb", buffering=0) as file:
-                while True:
-                    file.write(bytes(2**22))
-            time.sleep(self.rng.uniform(0.3, 1.5))
-            filler.unlink()
-        else:
-            usual = resource.prlimit(self.service.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-            time.sleep(self.rng.uniform(0.3, 1))
-            resource.prlimit(self.service.process.pid, resource.RLIMIT_FSIZE, usual)
-
-    def restart_postgres(self):
-        self.postgres.restart()
-
-    def run(self, count):
-        weights = {
-            self.kill_service: 3,
-            self.kill_workers: 8,
-            self.kill_both: 2,
-            self.freeze_workers: 2,
-            self.freeze_service: 2,
-            self.terminate: 1,
-            self.fill_disk: 1,
-            self.restart_postgres: 1,
-        }
-        faults = self.rng.choices(list(weights), list(weights.values()), k=count)
-        for fault in faults:
-            self.keep_busy()
-            fault()
-        retried = self.settle()
-        self.check()
-        client = self.service.client
-        lost = sum(event.type == "attempt.lost" for event in client.events())
-        unwritable = sum("ledger cannot be written" in line for line in self.service.log)
-        print(f"{count} faults: {dict(Counter(fault.__name__ for fault in faults))}")
-        print(f"{client.stats().jobs} jobs, {client.stats().succeeded:,} requests, {lost} attempts lost and settled")
-        print(f"The ledger was unwritable {unwritable} times. {retried} requests were blamed for a fault, and retried.")
-        print("No write was lost or doubled, and verify is clean.")
-
-    def settle(self):
-        """Wait for every job, retrying failed requests, and return how many were retried.
-
-        A request fails if it is killed twice or frozen past its time-out. Its retry shows that it left no write behind.
-        """
-        client, retried = self.service.client, 0
-        while self.unfinished() or list(client.jobs(outcome="Errors")) or list(client.jobs(outcome="Incomplete")):
-            for job in client.jobs():
-                if (job := client.wait(job.id, 300)).outcome != "Success":
-                    retried += job.failed
-                    client.resume(job.id, retry_failed=True)
-        return retried
-
-    def check(self):
-        for name, database in self.databases.items():
-            chains = self.chains[name]
-            found = database.execute(f"SELECT DISTINCT {', '.join(COLUMNS)} FROM item")
-            assert found == [(chains,) * len(COLUMNS)], (name, chains, found)
-            assert database.execute("SELECT * FROM total") == [(chains * ROWS, chains)], name
-        assert {job.counters["seen"] for job in self.service.client.jobs(job="Requests")} == {ROWS}
-        assert self.service.client.stats().jobs == 5 * self.chains.total()
+    def run(self, count, scenarios):
+        lanes = [
+            Lane(self, name, database, (scenarios * 3)[place : place + len(scenarios)])
+            for place, (name, database) in enumerate(self.databases.items())
+        ]
+        faults = Faults(self, lanes)
+        for name in faults.draw(count):
+            self._let_work(lanes)
+            faults.inject(name)
+            self.faults[name] += 1
+            if self.faults.total() % 100 == 0:
+                print(f"{self.faults.total()} of {count} faults, {self.judged.total()} scenarios judged", flush=True)
+        deadline = time.monotonic() + STUCK_AFTER_S
+        while sum(lane.advance(is_closing=True) for lane in lanes):
+            assert time.monotonic() < deadline, self._views(lanes)
+            time.sleep(0.1)
+        self.receiver.check()
+        assert self.api.most_at_once <= 4
         assert verified(self.service.folder).problems == []
+        faults.prune_all()
+        for lane in lanes:
+            lane.check_added()  # Nothing has been written late.
+        self.figures["webhooks"] = len(self.receiver.expected)
+        self.figures["most calls at once from a worker"] = self.api.most_at_once
+        self.figures["times the ledger was unwritable"] = sum("cannot be written" in line for line in self.service.log)
+
+    def _let_work(self, lanes):
+        """Wait until an attempt has ended and a moment more, so that the next fault meets work in flight."""
+        client, deadline = self.service.client, time.monotonic() + STUCK_AFTER_S
+        position = client.head().position
+        while True:
+            for lane in lanes:
+                lane.advance()
+            if any(event.type.endswith(("requests_ended", "step_ended")) for event in client.events(after=position)):
+                break
+            assert time.monotonic() < deadline, self._views(lanes)
+            time.sleep(0.04)
+        time.sleep(self.rng.uniform(0, 0.15))
+
+    def _views(self, lanes):
+        return [self.service.client.job(lane.job) for lane in lanes]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", type=int, nargs="?", default=500)
+    parser.add_argument("seed", type=int, nargs="?", default=1)
+    arguments = parser.parse_args()
+    rng, began, with_orms = random.Random(arguments.seed), time.monotonic(), round(arguments.faults * ORM_SHARE)
+    parts = [
+        ("orm_jobs.py", with_orms, ["sqlalchemy", "django"]),
+        ("jobs.py", arguments.faults - with_orms, ["chain", "undo", "pay"]),
+    ]
+    faults, judged, figures = Counter(), Counter(), Counter()
+    with closing(Postgres(durable=True)) as postgres:
+        for jobs, count, scenarios in parts:
+            with ExitStack() as stack:
+                soak = Soak(stack, postgres, rng, jobs)
+                try:
+                    soak.run(count, scenarios)
+                except BaseException:
+                    print(f"The service's last lines:\n{''.join(soak.service.log[-30:])}", file=sys.stderr)
+                    raise
+            faults, judged, figures = faults + soak.faults, judged + soak.judged, figures + soak.figures
+    print(f"{faults.total():,} faults in {time.monotonic() - began:,.0f} seconds")
+    for title, counts in {"Faults": faults, "Scenarios judged": judged, "Figures": figures}.items():
+        print(title, *(f"{count:>11,}  {name}" for name, count in counts.items()), sep="\n")
+    print("No write was lost or doubled, every undo and budget held, every webhook arrived, and verify is clean.")
 
 
 if __name__ == "__main__":
-    faults = int(sys.argv[1]) if len(sys.argv) > 1 else 500
-    seed = int(sys.argv[2]) if len(sys.argv) > 2 else 1
-    with ExitStack() as resources:
-        Soak(resources, seed).run(faults)
+    main()
