@@ -111,8 +111,12 @@ def unwatched(connection: Connection) -> Iterator[None]:
 def engine_of(connection: Connection) -> sqlalchemy.Engine:
     """Return the connection's engine, which has made its first connection and so knows the server."""
     if "engine" not in connection.cache:
-        with unwatched(connection), connection.translating_errors(), _engine_on(connection).connect() as first:
-            connection.cache["engine"] = first.engine
+        with unwatched(connection), connection.translating_errors():
+            try:
+                with _engine_on(connection).connect() as first:
+                    connection.cache["engine"] = first.engine
+            except sqlalchemy.exc.DBAPIError as error:  # Only the driver's own error can be recognised as an outage.
+                raise error.orig or error from None
     engine: sqlalchemy.Engine = connection.cache["engine"]
     return engine
 
