@@ -196,6 +196,7 @@ class RecordsDiscarded(Body):
     """The staged records were dropped, because their upload or Preparing was cut short."""
 
     TYPE = "records.discarded"
+    last_page_at: int | None = None  # The payloads after this position, such as a webhook's, are not erased.
 
 
 class RequestsAdded(Body):

@@ -105,6 +105,7 @@ class Records(Struct, omit_defaults=True):
     is_erased: bool = False  # Pruning has erased the records, and the job's other payloads.
     stored: int = 0  # Unlike `requests`, this includes the records of an unfinished upload or `start`.
     staged_from: int | None = None  # The pages of records that are not requests yet begin at this position.
+    last_page_at: int | None = None
     sampled_from: int = 0  # In a dry run, the whole job would have this many records.
     have_dates: bool = False  # Some requests have a `scheduled_at` of their own.
     source: KeyedSource | None = None  # If this is set, the stored records are keys, and chunks read them afresh.

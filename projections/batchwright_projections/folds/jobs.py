@@ -116,9 +116,10 @@ def fold_job(rows: Rows, event: Event) -> None:
         case e.RecordsStored(first=first, count=count, due=due):
             job.records.stored = first + count - 1
             job.records.staged_from = job.records.staged_from or event.position
+            job.records.last_page_at = event.position
             job.records.have_dates |= bool(due)
-        case e.RecordsDiscarded() if job.records.staged_from:
-            rows.erase_payloads(job.id, job.records.staged_from, event.position)
+        case e.RecordsDiscarded(last_page_at=last) if job.records.staged_from:
+            rows.erase_payloads(job.id, job.records.staged_from, last or event.position)
             job.records.stored, job.records.staged_from = job.records.requests, None
         case e.RequestsAdded(requests=requests, warnings=warnings):
             job.output.warnings = [*job.output.warnings, *warnings]

@@ -65,4 +65,4 @@ def store_pages(job: str, stored: int, pages: Iterable[Page]) -> list[Draft]:
 
 def discard_staged(job: Job) -> list[Draft]:
     """Return the event that drops records which were stored but never became requests, if the job has any."""
-    return [Draft(job.id, e.RecordsDiscarded())] if job.records.staged_from else []
+    return [Draft(job.id, e.RecordsDiscarded(job.records.last_page_at))] if job.records.staged_from else []

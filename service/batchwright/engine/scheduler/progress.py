@@ -64,7 +64,6 @@ def _finish_stopping(job: Job) -> list[Draft]:
                 *(Draft(job.id, e.ThreadEnded(id)) for id in job.threads.open),
                 Draft(job.id, e.StopRequested(Status.COMPLETED)),
             ]
-        # Discard before the closing hooks run: it erases every payload since the first staged page, theirs included.
         if discarded := discard_staged(job):
             return discarded
         return [] if closing_step(job) else [change_status(job, stop.status)]
