@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from datetime import datetime
 from pathlib import Path
@@ -89,7 +89,8 @@ async def move_to_postgres(folder: Folder, url: str, progress: Callable[[int], N
     return head
 
 
-async def restore(backup: Path, folder: Folder, actor: str) -> None:
+async def restore(backup: Path, settings: Settings, actor: str) -> None:
+    folder = Folder(settings.data_dir)
     if folder.ledger.exists():
         raise Invalid(f"{folder.path} has a ledger already. Move that folder away, or restore into another --data-dir.")
     async with open_backup(backup) as source:
@@ -97,11 +98,11 @@ async def restore(backup: Path, folder: Folder, actor: str) -> None:
         with folder.scratch() as scratch:
             await source.copy_to(copy := scratch / "ledger.sqlite", as_backup=False)
             async with open_writer(copy) as store:
-                await _mark_restored(store, actor)
+                await _mark_restored(store, actor, {webhook.id: webhook.on for webhook in settings.webhooks})
             _rename_durably(copy, folder.ledger)
 
 
-async def _mark_restored(store: Store, actor: str) -> None:
+async def _mark_restored(store: Store, actor: str, webhooks: Mapping[str, Collection[str]]) -> None:
     """Record the restore and pause the unfinished jobs, since they may have run further after the backup."""
     if not await has_current_rows(store):
         await rebuild(store)
@@ -109,7 +110,7 @@ async def _mark_restored(store: Store, actor: str) -> None:
     numbers = [
         n for status in statuses for n in await store.scan(JOB_INDEX.name, index_scope("status", status), None, 2**31)
     ]
-    loop = CommitLoop(store, await store.head(), Policy(), Clock(), Feeds(store), runs_all_jobs=False)
+    loop = CommitLoop(store, await store.head(), Policy(webhooks=webhooks), Clock(), Feeds(store), runs_all_jobs=False)
     loop.state.draining = True  # A draining loop starts no attempts.
 
     async def settle(event: Event) -> None:

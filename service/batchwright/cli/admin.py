@@ -110,7 +110,7 @@ def restore(file: Path, /, *, where: LedgerFlags = LedgerFlags()) -> None:
     if settings.ledger:
         raise Invalid("Restore into a data folder, without `ledger`. `batchwright migrate` then moves it on.")
     folder = Folder(settings.data_dir)
-    anyio.run(restore, file, folder, user_name())
+    anyio.run(restore, file, settings, user_name())
     say(f"Restored to {folder.path}. `batchwright jobs --status Paused` lists the jobs that wait for you.")
 
 
