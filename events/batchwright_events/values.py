@@ -83,7 +83,8 @@ def to_json(value: Any, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
-        return int(value) if value in _INT64 else str(value)
+        number = int(value)  # A range looks for an instance of a subclass by counting through all its members.
+        return number if number in _INT64 else str(number)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     if (fields := fields_of(value)) is not None:

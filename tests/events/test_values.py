@@ -38,6 +38,13 @@ def test_every_value_can_be_shown_as_json_without_loss_to_null(value):
     assert msgspec.json.decode(msgspec.json.encode(shown)) == shown
 
 
+def test_an_instance_of_a_subclass_of_int_is_shown_as_a_plain_number():
+    class Id(int):
+        pass
+
+    assert repr(values.to_json({"small": Id(5), "big": Id(2**64)})) == repr({"small": 5, "big": str(2**64)})
+
+
 def test_collections_and_zones_keep_their_kind():
     moment = datetime(2026, 11, 1, 1, 30, fold=1, tzinfo=ZoneInfo("America/New_York"))
     value = [{1, 2}, Counter(a=1), defaultdict(list, a=[1]), moment]

@@ -118,7 +118,9 @@ class Folder(FolderReader):
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _write_atomically(self, path: Path, text: str) -> None:
-        handle, name = tempfile.mkstemp(dir=self.path)  # Only the owner can read a file made by mkstemp.
+        # A half-written file in the data folder itself would pass for a stranger's, and `create` would refuse it.
+        self._scratch.mkdir(exist_ok=True)
+        handle, name = tempfile.mkstemp(dir=self._scratch)  # Only the owner can read a file made by mkstemp.
         with os.fdopen(handle, "w") as file:
             print(text, file=file, flush=True)
             os.fsync(file.fileno())
