@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from batchwright_events.event import Event
-from batchwright_projections.folds.blocks import fold_requests
 from batchwright_projections.folds.indexes import fold_indexes
 from batchwright_projections.folds.jobs import fold_job
 from batchwright_projections.folds.outbox import fold_outbox
 from batchwright_projections.folds.pruning import fold_pruning
 from batchwright_projections.folds.queue import fold_queue
+from batchwright_projections.folds.requests import fold_requests
 from batchwright_projections.folds.schedules import fold_schedules
 from batchwright_projections.folds.statistics import fold_statistics
 from batchwright_projections.folds.tokens import fold_tokens

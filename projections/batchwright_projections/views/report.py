@@ -10,7 +10,8 @@ from batchwright_events.event import SYSTEM, Event
 from batchwright_events.statuses import ENDED, Loss, Outcome, Status
 from batchwright_events.store import walk
 from batchwright_projections.views.base import View
-from batchwright_projections.views.history import HistoryLine, describe
+from batchwright_projections.views.descriptions import describe
+from batchwright_projections.views.history import HistoryLine
 from batchwright_projections.views.jobs import job_view
 from batchwright_projections.views.reader import Reader
 from batchwright_projections.views.types import ErrorView, JobView

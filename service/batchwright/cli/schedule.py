@@ -160,7 +160,7 @@ def _show(schedules: "list[ScheduleView]") -> None:
 
 
 def _show_one(schedule: "ScheduleView", as_json: bool) -> None:
-    from batchwright_projections.views.history import format_options, short_json
+    from batchwright_projections.views.descriptions import format_options, short_json
 
     if as_json:
         print_json(schedule)

@@ -11,7 +11,7 @@ Others are back-offs. They are decided elsewhere and stored on the job, where `r
 job sits out a short back-off without becoming Scheduled (`_hold_for_backoff` in scheduler/progress.py).
 
 - "dependency": something that it calls said to try later (`slow_down` in try_later.py).
-- "rate_limit": its rate limit allows no request just now (`_job_waits` in commands/reports.py).
+- "rate_limit": its rate limit allows no request just now (`_job_waits` in attempt_end.py).
 - "locked": other transactions are in its way (contention.py).
 - "rest": it has the option `rest_ratio`, and a chunk has just ended (`end_requests` in outcomes.py).
 - "replica_lag" and "throttle": a worker has found a reason to wait, and is asked again until it finds none
@@ -19,7 +19,7 @@ job sits out a short back-off without becoming Scheduled (`_hold_for_backoff` in
 
 The last three arise only while a job is active, and send it back to Scheduled:
 
-- "unavailable": its database, its code or a worker cannot be had (`_job_waits` in commands/reports.py), or its named
+- "unavailable": its database, its code or a worker cannot be had (`_job_waits` in attempt_end.py), or its named
   rate limit is not in the settings (`_hold_for_backoff` in scheduler/progress.py).
 - "unsettled": an attempt was lost, and the database cannot yet say whether it committed (`AwaitDatabase` in
   commands/reports.py).

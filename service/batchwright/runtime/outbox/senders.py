@@ -1,7 +1,8 @@
 """The senders that the settings call for, each in a loop of its own. A new kind of message adds its sender here."""
 
 from batchwright.runtime.commit_loop import CommitLoop
-from batchwright.runtime.outbox.delivery import Delivery, DeliveryInAnyOrder
+from batchwright.runtime.outbox.any_order import DeliveryInAnyOrder
+from batchwright.runtime.outbox.delivery import Delivery
 from batchwright.runtime.outbox.email import EmailSender
 from batchwright.runtime.outbox.in_order import DeliveryInOrder
 from batchwright.runtime.outbox.webhooks import UnknownReceivers, WebhookSender
