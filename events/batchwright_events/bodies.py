@@ -4,11 +4,12 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
-from msgspec import field
+from msgspec import field, structs
 
+from batchwright_events import spans
 from batchwright_events.options import Options
 from batchwright_events.spans import Spans
-from batchwright_events.statuses import Loss, Outcome, Phase, Role, Status
+from batchwright_events.statuses import ENDED, Loss, Outcome, Phase, Role, Status
 from batchwright_events.types import (
     Amount,
     Blocker,
@@ -74,6 +75,11 @@ class StatusChanged(Body):
     wait: Wait | None = None
     outcome: Outcome | None = None
     previous_outcome: Outcome | None = None
+
+    @property
+    def is_resumption(self) -> bool:
+        """Whether a job that had paused or ended goes on."""
+        return self.previous in (Status.PAUSED, *ENDED) and self.status not in ENDED
 
 
 class StopRequested(Body):
@@ -319,6 +325,12 @@ class RequestsEnded(AttemptEnded, kw_only=True):
     def postponed(self) -> int:
         return len(self.rebuffed) + len(self.blocked)
 
+    def final_failures(self) -> list[Failure]:
+        """Return the failures, leaving out the requests that have attempts left."""
+        retried = spans.pack(sorted(self.retry_at))
+        left = (structs.replace(each, numbers=spans.without(each.numbers, retried)) for each in self.outcomes.failures)
+        return [failure for failure in left if failure.numbers]
+
 
 class StepEnded(AttemptEnded, kw_only=True):
     """An attempt at `start`, `finish` or a hook ended. If it has neither `done` nor a `failure`, it runs again."""
@@ -465,7 +477,7 @@ class ScheduleChanged(Body):
 
 
 class ScheduleRecordsStored(Body):
-    """The payload has the pages of records that a schedule gives its jobs. The payload at `erases` had the last."""
+    """The payload has the pages of records that a schedule gives its jobs. The earlier ones were at `erases`."""
 
     TYPE = "schedule.records_stored"
     name: str

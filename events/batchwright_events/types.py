@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from batchwright_events.options import Options
-from batchwright_events.spans import Spans
+from batchwright_events.spans import Spans, unpack
 from batchwright_events.statuses import Kind
 
 Amount = int | float | Decimal
@@ -98,6 +98,10 @@ class KeyedSource(StoredStruct):
         """Whether loading a chunk is a call to another service."""
         return self.kind == "soql"
 
+    def key_by_column(self, stored: Any) -> dict[str, Any]:
+        """Return a stored key with the names of its columns. Only a composite key is stored as a list."""
+        return dict(zip(self.key, stored if len(self.key) > 1 else [stored], strict=True))
+
 
 class RowLayout(StoredStruct):
     """The fields of some stored database rows, and where each field was read from."""
@@ -139,6 +143,10 @@ class Outcomes(StoredStruct):
     ends_ms: list[int] = []
     repeated: Spans = []  # The outside effects of these requests may have happened more than once.
     called_out: Spans = []  # These requests may have made calls, which are repeats if they are made again.
+
+    def letters(self) -> dict[int, str]:
+        """Return each request's status letter, by request number."""
+        return dict(zip(unpack(self.numbers), self.statuses, strict=True))
 
 
 class Wait(StoredStruct):

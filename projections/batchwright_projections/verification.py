@@ -86,13 +86,8 @@ class _LogCheck:
         earlier_head: bytes | None,
         export: Scope | None,
     ) -> None:
-        self._store, self._replay, self._last, self._result, self._earlier_head = (
-            store,
-            replay,
-            start,
-            result,
-            earlier_head,
-        )
+        self._store, self._replay, self._result = store, replay, result
+        self._last, self._earlier_head = start, earlier_head
         self._has_payloads = export is None or export.payloads
         # Missing data and payloads are kept here, by job, until a later event explains their erasure.
         self._erased: dict[str | None, int] = {}

@@ -17,7 +17,7 @@ BLOCK_SIZE = 1_000
 
 
 class OnlyFailure(Struct, array_like=True, gc=False):
-    """How a request failed at its first try. It saves a list of failures from reading a large event for each."""
+    """How a request failed at its first try. With it, a list of failures need not read a large event for each."""
 
     type: str
     message: str

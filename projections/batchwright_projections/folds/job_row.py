@@ -131,8 +131,8 @@ class Progress(Struct, omit_defaults=True):
     rate: float | None = None  # The rate is in requests per second.
     active_s: float = 0  # The job has been at work for this long, in all its runs, up to `counted_to`.
     counted_to: datetime | None = None
-    auto_size: int = DEFAULT_BATCH_SIZE
-    fixed_ms: float = 0
+    auto_size: int = DEFAULT_BATCH_SIZE  # Chunks have this size while `batch_size` is "auto".
+    fixed_ms: float = 0  # Chunks have been found to take this long whatever their size.
     shrinks: list[tuple[int, float]] = []  # The latest shrinks in a row followed chunks of this size and time.
 
 
@@ -159,7 +159,7 @@ class Contention(Struct, omit_defaults=True):
     by: Blocker = "row"
     in_a_row: int = 0  # This many attempts have been blocked since a request last ended, the first of them at `since`.
     since: datetime | None = None
-    impatient_until: datetime | None = None
+    impatient_until: datetime | None = None  # Until then, a chunk waits only briefly for a lock.
     postponed: int = 0  # This many Pending requests have been blocked.
 
 
@@ -268,6 +268,11 @@ class Job(Struct, omit_defaults=True):
     def running(self) -> int:
         """The number of the job's attempts that hold a slot."""
         return sum(attempt.lost is None for attempt in self.attempts.values())
+
+    @property
+    def calls_out(self) -> bool:
+        """Whether the job's chunks may call other services, which a rollback does not take back."""
+        return self.code.callouts or "salesforce_calls" in self.output.usage
 
     @property
     def is_probing(self) -> bool:

@@ -44,7 +44,7 @@ def fold_job(rows: Rows, event: Event) -> None:
             _change_status(job, change, event.at)
             # A job that has just arrived must not overtake those that have been waiting.
             job.served_at = event.position
-            if change.previous in (Status.PAUSED, *ENDED) and change.status not in ENDED:
+            if change.is_resumption:
                 job.allowed_at = event.position
         case e.WebhookQueued(about=about):  # A webhook is no effect of the job's code, so it is not counted as one.
             job.output.unsent_messages += 1

@@ -76,13 +76,13 @@ class _BlockEdit:
         self._change_statuses(numbers, PENDING, RUNNING * spans.size(numbers))
         for _, request in self._states_in(numbers):
             request.waiting, request.due = False, None
-        self.record_event()
+        self._record_event()
 
     def end(self, ended: e.RequestsEnded, thread: int) -> None:
         outcomes = ended.outcomes
         self._change_statuses(ended.returned, RUNNING, PENDING * spans.size(ended.returned))
         self._change_statuses(outcomes.numbers, RUNNING, outcomes.statuses)
-        self._block(ended, thread)
+        self._postpone_blocked(ended, thread)
         first_tries = self._first_tries(outcomes)
         for failure in outcomes.failures:
             self._fail(failure, ended.retry_at, thread)
@@ -98,11 +98,11 @@ class _BlockEdit:
             if request.group is None and not request.waiting:
                 if request.try_laters > self.rows.get(JOB_ERRORS, self.job).most_try_laters_survived:
                     self.rows.edit(JOB_ERRORS, self.job).most_try_laters_survived = request.try_laters
-                self._forget(request)
+                self._erase_remembered_calls(request)
                 del self.blocks[block_of(number)].states[number]
         for number in spans.unpack(outcomes.repeated):
             spans.add(self.blocks[block_of(number)].repeated, number)
-        self.record_event()
+        self._record_event()
         if outcomes.failures or outcomes.repeated or SKIPPED in outcomes.statuses:
             self._update_block_lists()
 
@@ -120,19 +120,19 @@ class _BlockEdit:
             groups[request.group or 0].count -= 1
             request.group, request.tries, request.waiting, request.only_failure = None, 0, True, None
             if forget:
-                self._forget(request)
+                self._erase_remembered_calls(request)
         for index, block in self.blocks.items():
             left = {request.group for request in block.states.values()}
             for emptied in (group for place, group in enumerate(groups) if place not in left):
                 spans.discard(emptied.blocks, index)
-        self.record_event()
+        self._record_event()
         self._update_block_lists()
 
     def correct(self, number: int) -> None:
         request = self._state_of(number)
         request.corrected_at, request.only_failure = self.position, None
-        self._forget(request)
-        self.record_event()
+        self._erase_remembered_calls(request)
+        self._record_event()
 
     def remember(self, number: int) -> None:
         self._state_of(number).remembered.append(self.position)
@@ -140,10 +140,10 @@ class _BlockEdit:
     def add_details(self, numbers: Spans) -> None:
         for _, request in self._states_in(numbers):
             request.only_failure = None
-        self.record_event()
+        self._record_event()
 
     def _first_tries(self, outcomes: Outcomes) -> list[tuple[int, Failure]]:
-        """Return the failures of the requests that have no past, in blocks where few others have one."""
+        """Return the failures of the requests that have no state yet, in blocks where few others have one."""
         found: dict[int, list[tuple[int, Failure]]] = {index: [] for index in self.blocks}
         for failure in outcomes.failures if outcomes.began and outcomes.starts_ms else ():
             for number in spans.unpack(failure.numbers):
@@ -161,14 +161,14 @@ class _BlockEdit:
                 message = outcomes.messages.get(number, failure.message)
                 request.only_failure = OnlyFailure(failure.type, message, started_at, ended_at)
 
-    def _forget(self, request: RequestState) -> None:
+    def _erase_remembered_calls(self, request: RequestState) -> None:
         request.has_called_out |= bool(request.remembered)
         while request.remembered:
             position = request.remembered.pop()
             self.rows.erase_payloads(self.job, position, position)
 
-    def _block(self, ended: e.RequestsEnded, thread: int) -> None:
-        """Postpone the requests that were blocked, and forget that of those which no longer are."""
+    def _postpone_blocked(self, ended: e.RequestsEnded, thread: int) -> None:
+        """Postpone the requests that were blocked, and clear the count of those that no longer are."""
         contention = self.rows.edit(JOBS, self.job).contention
         for number, request in self._states_in(ended.outcomes.numbers) if contention.postponed else ():
             if request.times_blocked and number not in ended.blocked:
@@ -224,7 +224,7 @@ class _BlockEdit:
             if states := self.blocks[index].states:
                 yield from ((number, states[number]) for number in range(first, last + 1) if number in states)
 
-    def record_event(self) -> None:
+    def _record_event(self) -> None:
         """Add the event's position to each block, and bring the threads' backlogs up to date."""
         for block in self.blocks.values():
             block.positions.append(self.position)

@@ -17,8 +17,8 @@ def take_chunk(attempt: Attempt, thread: Thread, numbers: spans.Spans, position:
 
 def close_chunks(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEnded, at: datetime) -> None:
     """Take the requests that have ended out of the attempt, and count the chunks that they finish."""
-    failed = spans.union(failure.numbers for failure in ended.outcomes.failures)
-    failed, still_open = spans.without(failed, spans.pack(sorted(ended.retry_at))), []
+    failed = spans.union(failure.numbers for failure in ended.final_failures())
+    still_open = []
     for chunk in attempt.chunks:
         has_failures = chunk.has_failures or bool(spans.intersection(chunk.numbers, failed))
         left = spans.without(chunk.numbers, ended.outcomes.numbers)

@@ -16,7 +16,7 @@ from batchwright_projections.rows import Rows
 _WARNINGS_KEPT = 20
 _CAUSES_KEPT = 200
 _PACE_SAMPLES = 10
-_IMPATIENT_FOR = timedelta(seconds=10)
+_SHORT_LOCK_WAITS_FOR = timedelta(seconds=10)
 
 
 def fold_work(rows: Rows, event: Event) -> None:
@@ -65,7 +65,7 @@ def fold_work(rows: Rows, event: Event) -> None:
 
 
 def _chunks_ahead(job: Job, thread: Thread) -> int:
-    """Chunks that have begun are counted apart, since they are not filled up with other requests."""
+    """Return how many chunks a thread has left. Those that have begun count apart, as no other requests join them."""
     attempt = job.attempts.get(thread.attempt or "")
     if attempt and attempt.open_chunks is not None:
         begun = len(attempt.open_chunks) + len(thread.pieces)
@@ -146,10 +146,11 @@ def _end_requests(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsE
         counts.skipped += statuses.count(SKIPPED)
     job.run.succeeded += succeeded
     job.run.failed += failed
-    _note_contention(job, ended, event.at, has_advanced=len(statuses) > ended.postponed)
+    has_advanced = len(statuses) > ended.postponed
+    _note_contention(job, ended, event.at, has_advanced=has_advanced)
     if ended.rest_ms:
         _rest(job, event.at + timedelta(milliseconds=ended.rest_ms))
-    if len(statuses) > ended.postponed:
+    if has_advanced:
         job.backoff.times_unavailable = 0
         if succeeded or not ended.rebuffed:
             job.backoff.breaker = None
@@ -157,10 +158,7 @@ def _end_requests(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsE
         poisoned = (ended.loss in (Loss.CRASH, Loss.TIMEOUT) or is_too_long) and not succeeded
         job.run.poisoned_in_a_row = job.run.poisoned_in_a_row + 1 if poisoned else 0
     if failed:
-        retried = spans.pack(sorted(ended.retry_at))
-        _record_failures(
-            job, [each for each in ended.outcomes.failures if spans.without(each.numbers, retried)], event.position
-        )
+        _record_failures(job, ended.final_failures(), event.position)
     _keep_returned(thread, ended)
     if ended.goes_on or attempt.open_chunks is not None:
         sliding.close_chunks(job, thread, attempt, ended, event.at)
@@ -177,7 +175,7 @@ def _note_contention(job: Job, ended: e.AttemptEnded, at: datetime, *, has_advan
         contention.since = contention.since if contention.in_a_row else at
         contention.by, contention.in_a_row = ended.blocked_by, contention.in_a_row + 1
     if ended.blocked_by == "row" and (contention.impatient_until or at) <= at:
-        contention.impatient_until = at + _IMPATIENT_FOR
+        contention.impatient_until = at + _SHORT_LOCK_WAITS_FOR
 
 
 def _rest(job: Job, until: datetime) -> None:
@@ -197,12 +195,13 @@ def _keep_returned(thread: Thread, ended: e.RequestsEnded) -> None:
         ]
     if ended.loss and ended.returned:
         thread.suspect_to = max(thread.suspect_to, ended.returned[-1][1])
-    had_no_trouble = ended.chunks and not (returned or ended.loss or ended.postponed)
-    thread.chunk_ms = ended.duration_ms / ended.chunks if had_no_trouble else None
+    ran_through = ended.chunks and not (returned or ended.loss or ended.postponed)
+    thread.chunk_ms = ended.duration_ms / ended.chunks if ran_through else None
     thread.in_chunk = sum(spans.size(piece.numbers) for piece in thread.pieces)
 
 
 def _count_chunks(job: Job, thread: Thread, attempt: Attempt, ended: e.RequestsEnded) -> None:
+    """Count the chunks that an attempt finished, and those of them in which a request failed for good."""
     failed = (number for failure in ended.outcomes.failures for number in spans.unpack(failure.numbers))
     size, first = attempt.chunk_size, attempt.numbers[0][0]
     with_failures = {(number - first) // size if size else 0 for number in failed if number not in ended.retry_at}

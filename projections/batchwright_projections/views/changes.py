@@ -1,9 +1,9 @@
 """The rows that a job changed, or that a dry run would have, and one row's changes by every job."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -41,7 +41,7 @@ class ChangeFilter(NamedTuple):
         return self.table is None or self.table.lower() in (name.lower(), f"public.{name}".lower())
 
 
-class Found(NamedTuple):
+class FoundChange(NamedTuple):
     cursor: int  # A listing goes on after this change from here.
     event: Event
     at_us: int
@@ -49,7 +49,7 @@ class Found(NamedTuple):
 
 
 async def changes_of(store: Store, job: str, wanted: ChangeFilter, after: int, limit: int) -> Listing[Change]:
-    items: list[Found] = []
+    items: list[FoundChange] = []
     async with aclosing(select_changes(store, job, wanted, after)) as batches:
         async for batch in batches:
             items += batch
@@ -58,7 +58,9 @@ async def changes_of(store: Store, job: str, wanted: ChangeFilter, after: int, l
     return Listing([each.change for each in items])
 
 
-async def select_changes(store: Store, job: str, wanted: ChangeFilter, after: int = 0) -> AsyncGenerator[list[Found]]:
+async def select_changes(
+    store: Store, job: str, wanted: ChangeFilter, after: int = 0
+) -> AsyncGenerator[list[FoundChange]]:
     """Yield, in batches and in the ledger's order, a job's changes that pass the filter."""
     async for entries in walk(store, max(after // _CURSOR_STEP - 1, 0), job):
         for entry in entries:
@@ -70,9 +72,9 @@ async def select_changes(store: Store, job: str, wanted: ChangeFilter, after: in
             if (payload := await store.payload(entry.position)) is None:
                 continue
             first, batch = entry.position * _CURSOR_STEP + 1, []
-            read = _recorded if isinstance(event.body, e.ChangesRecorded) else _rehearsed
+            read = _recorded_changes if isinstance(event.body, e.ChangesRecorded) else _dry_run_changes
             for offset, at_us, change in read(payload, wanted, after - first + 1):
-                batch.append(Found(first + offset, event, at_us, change))
+                batch.append(FoundChange(first + offset, event, at_us, change))
                 if len(batch) == _AT_ONCE:
                     yield batch
                     batch = []
@@ -101,14 +103,14 @@ async def jobs_that_keep_changes(store: Store) -> AsyncGenerator[Job]:
             rows.forget_unused()
 
 
-def _rehearsed(payload: bytes, wanted: ChangeFilter, skip: int) -> Iterator[tuple[int, int, Change]]:
+def _dry_run_changes(payload: bytes, wanted: ChangeFilter, skip: int) -> Iterator[tuple[int, int, Change]]:
     for offset, change in enumerate(msgspec.msgpack.decode(payload, type=list[Change])):
         has_key = wanted.key in (None, ",".join(map(str, change.key.values())))
         if offset >= skip and has_key and wanted.takes_table(change.table):
             yield offset, 0, change
 
 
-def _recorded(payload: bytes, wanted: ChangeFilter, skip: int) -> Iterator[tuple[int, int, Change]]:
+def _recorded_changes(payload: bytes, wanted: ChangeFilter, skip: int) -> Iterator[tuple[int, int, Change]]:
     offset = 0
     for change_set in map(decode_change_set, split_payload(payload)):
         for group in change_set.groups:
@@ -118,7 +120,7 @@ def _recorded(payload: bytes, wanted: ChangeFilter, skip: int) -> Iterator[tuple
             offset += group.count
 
 
-def _matching_rows(group: ChangedRows, key: str | None) -> Any:
+def _matching_rows(group: ChangedRows, key: str | None) -> Sequence[int]:
     """Return the indexes of the rows that had the key before the change, or have it after."""
     if key is None:
         return range(group.count)

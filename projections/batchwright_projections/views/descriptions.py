@@ -5,7 +5,7 @@ import msgspec
 from batchwright_events import bodies as e
 from batchwright_events import spans
 from batchwright_events.options import DEFAULT_BATCH_SIZE, DEFAULT_CHUNK_TIME_S, DEFAULT_LOCK_TIMEOUT_S, Options
-from batchwright_events.statuses import ENDED, FAILED, PENDING, SKIPPED, SUCCEEDED, Status
+from batchwright_events.statuses import FAILED, PENDING, SKIPPED, SUCCEEDED, Status
 
 # An option that is not given gets this from the settings, unless they say otherwise.
 _USUAL = {
@@ -30,8 +30,7 @@ def _describe_job_event(body: e.Body) -> str | None:
             return f"submitted {spec.job}{params}{source}; options: {format_options(spec.options)}"
         case e.StatusChanged():
             more = body.wait.detail if body.wait else body.outcome
-            is_resumed = body.previous in (Status.PAUSED, *ENDED) and body.status not in ENDED
-            verb = "set it going again; " if is_resumed else ""
+            verb = "set it going again; " if body.is_resumption else ""
             return f"{verb}now {body.status}" + (f" ({more})" if more else "")
         case e.StopRequested(status=status, reason=reason, detail=detail):
             verb = {Status.PAUSED: "pause", Status.ABORTED: "abort", Status.FAILED: "fail"}.get(status, "end")

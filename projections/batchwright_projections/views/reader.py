@@ -35,6 +35,10 @@ class Reader:
     async def job(self, id: str) -> Job:
         return await self.rows.resolve(find_job, self.rows, id)
 
+    async def job_or_none(self, id: str) -> Job | None:
+        """Return a job that may have been pruned, or None if it has."""
+        return await self.rows.resolve(self.rows.find, JOBS, id)
+
     async def jobs(self, filters: dict[str, str], after: int | None, limit: int) -> Listing[JobView]:
         """Return a page of the jobs that match every filter, newest first.
 
@@ -51,7 +55,7 @@ class Reader:
             if not ends_of_full_pages or not all(pages):
                 break
             after = min(max(ends_of_full_pages), *(max(page) + 1 for page in pages))
-        jobs = [await self.rows.resolve(self.rows.find, JOBS, job_id(number)) for number in numbers[:limit]]
+        jobs = [await self.job_or_none(job_id(number)) for number in numbers[:limit]]
         items = [job_view(job) for job in jobs if job]  # A job may have been pruned since the index was read.
         return Listing(items, str(numbers[limit - 1]) if len(numbers) > limit else None)
 

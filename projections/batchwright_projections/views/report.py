@@ -83,11 +83,8 @@ async def report_of(reader: Reader, id: str) -> JobReport:
         CodeReport(version, spans.size(numbers), numbers[:_MAX_LISTED]) for version, [numbers] in by_code.items()
     ]
     [last] = await reader.store.entries_at([job.position])
-    report.repeated, report.repeated_requests, report.hash = (
-        spans.size(repeated),
-        repeated[:_MAX_LISTED],
-        last.hash.hex(),
-    )
+    report.repeated, report.repeated_requests = spans.size(repeated), repeated[:_MAX_LISTED]
+    report.hash = last.hash.hex()
     return report
 
 

@@ -263,9 +263,9 @@ class Requests:
 
     def _change(self, record: list[Any]) -> Change:
         """Return the change that a record of an undo takes back."""
-        shape, values = self._undo_shapes[record[0]], record[1:-1]
+        shape, cells = self._undo_shapes[record[0]], record[1:-1]
         width = len(shape.columns) if shape.action != "inserted" else 0
-        return shown_change(shape, values[:width], values[width:])
+        return shown_change(shape, cells[:width], cells[width:])
 
     def _key(self, record: Any) -> Any:
         if self._undo_shapes and record is not None:
@@ -283,7 +283,7 @@ class Requests:
         if self._undo_shapes and record is not None:
             return msgspec.structs.asdict(self._change(record))
         if (source := self._job.records.source) and record is not None:
-            record = dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
+            record = source.key_by_column(record)
         return values.to_json(record)
 
 
@@ -300,10 +300,8 @@ def _as_json(records: list[Any]) -> bytes:
 
 
 def _matches(view: RequestView, wanted: RequestFilter) -> bool:
-    cells, text = (
-        view.input.values() if isinstance(view.input, dict) else [view.input],
-        (wanted.search or "").casefold(),
-    )
+    cells = view.input.values() if isinstance(view.input, dict) else [view.input]
+    text = (wanted.search or "").casefold()
     shown = (str(cell).casefold() for cell in (*cells, view.message, view.error_type) if cell is not None)
     return view.number == wanted.searched_number or any(text in cell for cell in shown)
 

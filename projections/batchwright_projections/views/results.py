@@ -88,7 +88,7 @@ class Columns:
 
 
 class Results:
-    """One job's outcomes as they were at its latest event, however often they are read and however it goes on."""
+    """One job's outcomes as of its latest event. Every pass over them gives the same, even if the job goes on."""
 
     def __init__(self, store: Store, job: Job) -> None:
         self._store, self._job, self.columns = store, job, Columns()
@@ -100,24 +100,26 @@ class Results:
         for index in range(block_of(total) + 1 if total else 0):
             block = await rows.resolve(rows.get, BLOCKS, self._job.id, index)
             first, last = index * BLOCK_SIZE + 1, min((index + 1) * BLOCK_SIZE, total)
-            story = _BlockStory()
+            ended = _BlockOutcomes()
             for entry in await self._store.entries_at([at for at in block.positions if at <= self._job.position]):
-                story.follow(entry.position, entry.event().body, [(first, last)])
+                ended.add(entry.position, entry.event().body, [(first, last)])
             dates = await self._dates(block)
-            async for numbers, records in self._pages(block, first, last, story):
+            async for numbers, records in self._pages(block, first, last, ended):
                 batch, size = [], 0
                 for number, record in zip(numbers, records, strict=True):
                     # A value that is not data, or that a release without results stored, has only its text.
-                    data = await self._result(story, number) if number in story.results else None
-                    result = story.texts.get(number) if data is None else self.columns.with_names(values.decode(data))
-                    batch.append(Outcome(self._input(record, dates.get(number)), result, *story.end_of(number)))
+                    data = await self._result(ended, number) if number in ended.results else None
+                    result = ended.texts.get(number) if data is None else self.columns.with_names(values.decode(data))
+                    batch.append(
+                        Outcome(self._input(record, dates.get(number)), result, *ended.status_and_error(number))
+                    )
                     if (size := size + len(data or b"")) > _BATCH_BYTES or number == numbers[-1]:
                         yield batch
                         batch, size = [], 0
             rows.forget_unused()
 
     async def _pages(
-        self, block: Block, first: int, last: int, story: "_BlockStory"
+        self, block: Block, first: int, last: int, ended: "_BlockOutcomes"
     ) -> AsyncGenerator[tuple[range, list[Any]]]:
         for start, position in block.pages:
             if start <= last:
@@ -125,15 +127,15 @@ class Results:
                 self.columns.headers |= page.origin.headers if page.origin else {}
                 records = page.decode()[max(first - start, 0) : last - start + 1]
                 numbers = range(max(first, start), max(first, start) + len(records))
-                for number in filter(numbers.__contains__, story.corrections):
-                    records[number - numbers.start] = values.decode(await self._payload(story.corrections[number]))
+                for number in filter(numbers.__contains__, ended.corrections):
+                    records[number - numbers.start] = values.decode(await self._payload(ended.corrections[number]))
                 yield numbers, records
 
-    async def _result(self, story: "_BlockStory", number: int) -> msgspec.Raw:
+    async def _result(self, ended: "_BlockOutcomes", number: int) -> msgspec.Raw:
         """Take a request's result. Its payload stays in memory only until the last of its results is taken."""
-        if number not in story.loaded:
-            story.loaded |= _decode_results(await self._payload(story.results[number]))
-        return story.loaded.pop(number)
+        if number not in ended.loaded:
+            ended.loaded |= _decode_results(await self._payload(ended.results[number]))
+        return ended.loaded.pop(number)
 
     async def _dates(self, block: Block) -> dict[int, datetime]:
         """Return the dates that the block's requests were submitted with, by request number."""
@@ -146,7 +148,7 @@ class Results:
 
     def _input(self, record: Any, due: datetime | None) -> dict[str, Any]:
         if source := self._job.records.source:
-            return dict(zip(source.key, record if len(source.key) > 1 else [record], strict=True))
+            return source.key_by_column(record)
         if isinstance(record, dict):
             cells: dict[str, Any] = self.columns.with_names(record)
             name = f"{_PREFIX}scheduled_at"  # The record may have a field `scheduled_at` of its own.
@@ -160,8 +162,8 @@ class Results:
         return payload
 
 
-class _BlockStory:
-    """What the events say of one block's requests."""
+class _BlockOutcomes:
+    """How one block's requests ended, and where their results and corrections are, as its events say."""
 
     def __init__(self) -> None:
         self.letters: dict[int, str] = {}
@@ -171,7 +173,7 @@ class _BlockStory:
         self.results: dict[int, int] = {}  # Each result is in the payload at this position.
         self.loaded: dict[int, msgspec.Raw] = {}
 
-    def follow(self, position: int, body: e.Body, block: spans.Spans) -> None:
+    def add(self, position: int, body: e.Body, block: spans.Spans) -> None:
         match body:
             case e.RequestsEnded(outcomes=outcomes):
                 place_of = spans.place_of(outcomes.numbers)
@@ -190,6 +192,6 @@ class _BlockStory:
             case e.ResultsStored(numbers=numbers):
                 self.results |= dict.fromkeys(spans.unpack(numbers), position)
 
-    def end_of(self, number: int) -> tuple[str, str | None]:
+    def status_and_error(self, number: int) -> tuple[str, str | None]:
         letter = self.letters.get(number, PENDING)
         return _STATUS_NAMES[letter], self.errors[number] if letter == FAILED else None

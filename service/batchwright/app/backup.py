@@ -45,7 +45,7 @@ async def back_up(settings: Settings, target: Path) -> None:
     if target.exists():
         raise Invalid(f"{target} exists. Name a new file.")
     if not target.parent.is_dir():
-        raise Invalid(f"There is no folder {target.parent}.")
+        raise Invalid(f"There is no folder {target.parent}. Create it, or name a file in another.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".batchwright-") as scratch:
         (copy := Path(scratch, "copy")).touch(0o600)
         async with _as_sqlite(settings, Path(scratch)) as ledger:

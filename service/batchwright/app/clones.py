@@ -57,7 +57,7 @@ def _not_inherited(job: Job, now: datetime) -> dict[str, Any]:
 
 
 async def _check_none_was_interrupted(instance: Instance, name: str) -> None:
-    """Without a service, a killed command leaves its job half done. Giving it again must not repeat that half."""
+    """Refuse if a killed command has left a job of this class half done, since a clone would repeat that half."""
     job = await rerun.unfinished_job(instance.reader(), name)
     if job and job.status not in ENDED and not instance.role.may_run(job.id):
         raise WrongStatus(

@@ -15,7 +15,7 @@ from batchwright.protocol.submission import NewJob
 from batchwright.refusal import WrongStatus
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright_events.statuses import ENDED, Outcome, Status
-from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.job_row import Job
 from batchwright_projections.views.reader import Reader
 
 _PAGE_JOBS = 100
@@ -73,7 +73,7 @@ def check_may_continue(job: Job) -> None:
 
 async def check_taken_back(reader: Reader, id: str, undo_id: str) -> None:
     """Refuse to run an undone job afresh while some of its changes may still be in place."""
-    undo = await reader.rows.resolve(reader.rows.find, JOBS, undo_id)
+    undo = await reader.job_or_none(undo_id)
     if undo and (undo.outcome is not Outcome.SUCCESS or undo.changes.undone_by):
         raise WrongStatus(
             f"The same job ran as {id}, and its undo, {undo_id}, has not taken all of it back, or was itself undone. "

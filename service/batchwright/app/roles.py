@@ -64,7 +64,7 @@ class ReadOnly(Role):
 
     @property
     def workers(self) -> Workers:
-        raise Unavailable("No service is running on this data folder.")
+        raise Unavailable("No service is running on this data folder. Start one with `batchwright serve`.")
 
 
 class Starting(Role):

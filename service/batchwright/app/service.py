@@ -18,7 +18,7 @@ from batchwright.validation import parse_json
 from batchwright_events.options import Options
 from batchwright_events.statuses import ENDED, Outcome, Status
 from batchwright_events.types import Page
-from batchwright_projections.folds.job_row import JOBS, Job
+from batchwright_projections.folds.job_row import Job
 
 _ENDED_OR_PAUSED = (*ENDED, Status.PAUSED)
 
@@ -94,7 +94,7 @@ class Service(Instance):
         reader = self.reader()
         job = await reader.job(id)
         if (earlier := job.changes.undone_by) and not self.role.may_run(earlier):
-            undo = await reader.rows.resolve(reader.rows.find, JOBS, earlier)
+            undo = await reader.job_or_none(earlier)
             if undo and undo.status not in _ENDED_OR_PAUSED and not parse_json(submission).get("dry_run"):
                 return (await self._allow_with_children(earlier)).id
         await reader.rows.resolve(check_undoable, reader.rows, job)
@@ -157,8 +157,7 @@ class Service(Instance):
         if file and not new.spec.options.dry_run:
             input_key = repr([new.spec.job, new.spec.databases, *file.places])
             if earlier_id := self.folder.job_of_input(input_key):
-                rows = self.reader().rows
-                of_same_file = await rows.resolve(rows.find, JOBS, earlier_id)
+                of_same_file = await self.reader().job_or_none(earlier_id)
         if of_same_file and of_same_file.spec.params != new.spec.params:
             of_same_file = None
         if not (new.spec.options.dry_run or is_confirmed):

@@ -49,7 +49,7 @@ def slow_down_for_locks(job: Job, ended: e.AttemptEnded, blocked: Blocked, now: 
 def lock_timeout_for(job: Job, attempt: Attempt) -> float:
     """Return how long an attempt waits for a lock. Soon after meeting a locked row, it prefers other work."""
     timeout_s, until = job.options.lock_timeout_s or DEFAULT_LOCK_TIMEOUT_S, job.contention.impatient_until
-    if job.code.callouts or "salesforce_calls" in job.output.usage:  # Every further try would repeat its calls.
+    if job.calls_out:  # Every further try would repeat its calls.
         return timeout_s
     has_other_work = attempt.phase is Phase.CHUNK and job.pending > max(job.contention.postponed, 1)
     return min(timeout_s, _SHORT_LOCK_TIMEOUT_S) if until and attempt.at < until and has_other_work else timeout_s
@@ -61,6 +61,6 @@ def largest_chunk_with(job: Job, request: RequestState) -> int:
 
 
 def _delay(since: datetime | None, now: datetime) -> timedelta:
-    """Wait for a quarter of the time that it has been blocked, so that a long wait has few events."""
+    """Return a quarter of the time for which the work has been blocked, so that a long wait makes few events."""
     blocked_s = (now - since).total_seconds() if since else 0
     return timedelta(seconds=min(max(blocked_s / 4, _SHORTEST_WAIT_S), _LONGEST_WAIT_S))

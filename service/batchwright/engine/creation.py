@@ -40,7 +40,7 @@ def check_start(state: State, options: Options, now: datetime) -> None:
     """Refuse options with which a new job could never start, or would have to stop at once."""
     check_predecessor(state, options)
     if isinstance(limit := options.time_limit, Until) and limit.at <= now:
-        raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already.")
+        raise Invalid(f"The time limit, {limit.at.isoformat()}, has passed already. Give a later one.")
 
 
 def check_predecessor(state: State, options: Options) -> None:
@@ -48,9 +48,9 @@ def check_predecessor(state: State, options: Options) -> None:
     if not (after := options.after):
         return
     if (predecessor := state.rows.find(JOBS, after)) is None:
-        raise Invalid(f"`after` names {after}, and there is no such job.")
+        raise Invalid(f"`after` names {after}, and there is no such job. List the jobs to see their ids.")
     if predecessor.options.dry_run and not options.dry_run:
-        raise Invalid(f"`after` names {after}, which is a dry run and changes nothing.")
+        raise Invalid(f"`after` names {after}, which is a dry run and changes nothing. Name a real job.")
 
 
 def store_pages(job: str, stored: int, pages: Iterable[Page]) -> list[Draft]:

@@ -36,7 +36,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
             returned = spans.without(returned, suspects)
     blocked = {}
     if suspects and isinstance(end, Blocked) and end.by != "table":
-        # A stateful job's requests must run in order, so none is put off.
+        # A stateful job's requests must run in order, so none is postponed.
         suspects = [(end.request, end.request)] if end.request and not job.spec.stateful else suspects
         if not (halve := should_halve(job, end, suspects)) and not job.spec.stateful:
             blocked = times_to_try_again(state, job, suspects, now)
@@ -65,8 +65,7 @@ def end_requests(state: State, job: Job, id: str, report: Report, now: datetime)
 
 def _with_repeats(outcomes: Outcomes, returned: spans.Spans, report: Report) -> Outcomes:
     """List the requests that will send their calls again, and note the failed ones that would if they ran again."""
-    letters = zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True)
-    postponed = spans.pack([number for number, letter in letters if letter == PENDING])
+    postponed = spans.pack([number for number, letter in outcomes.letters().items() if letter == PENDING])
     pending, failed = spans.union([returned, postponed]), spans.union(each.numbers for each in outcomes.failures)
     repeated = spans.union([outcomes.repeated, report.repeated, spans.intersection(pending, report.called_out)])
     in_doubt = spans.intersection(spans.union([pending, failed]), report.in_doubt)
@@ -138,6 +137,6 @@ def _concatenate(parts: list[Outcomes]) -> Outcomes:
 
 def _without_detail(outcomes: Outcomes) -> Outcomes:
     """Drop the timings, and the messages of requests that succeeded, as the option avoid_requests asks."""
-    letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True)) if outcomes.messages else {}
+    letters = outcomes.letters() if outcomes.messages else {}
     messages = {number: message for number, message in outcomes.messages.items() if letters[number] != SUCCEEDED}
     return structs.replace(outcomes, messages=messages, began=None, starts_ms=[], ends_ms=[])

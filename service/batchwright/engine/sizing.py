@@ -38,6 +38,7 @@ def resize(job: Job, attempt: Attempt, report: Report) -> list[Draft]:
 
 def _fixed_ms(job: Job, chunk: ChunkCost) -> float:
     """Return what a chunk costs whatever its size, once shrinking has been seen not to make it quicker."""
+    # A chunk that is an eighth of the size, and takes about as long, shows that the size is not the cause.
     alike = takewhile(lambda shrink: 0.75 * chunk.ms < shrink[1] < 1.33 * chunk.ms, reversed(job.progress.shrinks))
     if any(size >= 8 * chunk.requests for size, _ in alike):
         return round(chunk.ms, 1)

@@ -40,8 +40,9 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     That decision is written into `ended`. The events that are returned slow down or pause the job as a whole.
     """
     outcomes = ended.outcomes
-    letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
-    numbers = [number for number, letter in letters.items() if letter == PENDING and number not in ended.blocked]
+    numbers = [
+        number for number, letter in outcomes.letters().items() if letter == PENDING and number not in ended.blocked
+    ]
     blocks = state.rows.many(BLOCKS, job.id, blocks_of(spans.pack(numbers)))
     requests = {number: blocks[block_of(number)].states.get(number) or RequestState() for number in numbers}
     ended.answered = job.counts.succeeded + outcomes.statuses.count(SUCCEEDED)
@@ -49,16 +50,13 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
     suspect = numbers[0] if len(numbers) == 1 and not (reason.is_blameless or ended.blocked) else None
     if suspect and _is_to_blame(state, job, requests[suspect], strikes[suspect]):
         times = requests[suspect].try_laters + 1
-        _fail(
-            ended,
-            [suspect],
-            f"It was told to try later {times} times, though other requests succeeded. {reason.detail}",
-        )
+        message = f"It was told to try later {times} times, though other requests succeeded. {reason.detail}"
+        _fail(ended, [suspect], message)
         return []
     limit = job.options.max_try_later
-    if spent := [number for number, request in requests.items() if limit and request.try_laters + 1 >= limit]:
-        _fail(ended, spent, f"It was told to try later as often as max_try_later allows, {limit}. {reason.detail}")
-        for number in spent:
+    if at_limit := [number for number, request in requests.items() if limit and request.try_laters + 1 >= limit]:
+        _fail(ended, at_limit, f"It was told to try later as often as max_try_later allows, {limit}. {reason.detail}")
+        for number in at_limit:
             del requests[number], strikes[number]
         if not requests:
             return []
@@ -75,8 +73,7 @@ def postpone_requests(state: State, job: Job, ended: e.RequestsEnded, reason: Tr
 
 def _fail(ended: e.RequestsEnded, numbers: list[int], message: str) -> None:
     outcomes = ended.outcomes
-    letters = dict(zip(spans.unpack(outcomes.numbers), outcomes.statuses, strict=True))
-    outcomes.statuses = "".join((letters | dict.fromkeys(numbers, FAILED)).values())
+    outcomes.statuses = "".join((outcomes.letters() | dict.fromkeys(numbers, FAILED)).values())
     outcomes.failures = [*outcomes.failures, Failure("Rebuffed", "Rebuffed", message, numbers=spans.pack(numbers))]
     for number in numbers:
         outcomes.messages.pop(number, None)

@@ -25,6 +25,7 @@ PROGRESS_INTERVAL_S = 0.1
 # All watchers of a job together get this many progress updates, since they share a core with the commit loop.
 _UPDATES_A_SECOND = 1_000
 _CHANGES_KEPT = 256
+_STATUS_EVENTS = (e.StatusChanged, e.StopRequested)  # A watcher is shown each of these, however quickly they come.
 
 
 class Snapshot:
@@ -71,7 +72,7 @@ class Feeds:
 
     def record_change(self, event: Event, job: Job) -> None:
         """Keep a view of a watched job whose status is changing, to be published once the event is committed."""
-        if job.id in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
+        if job.id in self._jobs and isinstance(event.body, _STATUS_EVENTS):
             self._uncommitted.append(Snapshot(job_view(job)))
 
     def discard_uncommitted(self) -> None:
@@ -86,7 +87,7 @@ class Feeds:
             async for entries in walk(self._store, self._published_position):
                 events, changes = [entry.event() for entry in entries if entry.data], []
                 for event in events:
-                    if event.job in self._jobs and isinstance(event.body, e.StatusChanged | e.StopRequested):
+                    if event.job in self._jobs and isinstance(event.body, _STATUS_EVENTS):
                         with suppress(Missing):  # The job may have been pruned since.
                             changes.append(Snapshot(await self._as_of(event.job, event.position)))
                 self._announce(events, changes)
@@ -106,10 +107,8 @@ class Feeds:
     def _announce(self, events: list[Event], changes: list[Snapshot]) -> None:
         if not events:
             return
-        self._published_position, self._published_at = (
-            max(self._published_position or 0, events[-1].position),
-            time.monotonic(),
-        )
+        self._published_position = max(self._published_position or 0, events[-1].position)
+        self._published_at = time.monotonic()
         for snapshot in changes:
             if feed := self._jobs.get(snapshot.view.id):
                 feed.changes.append(snapshot)
@@ -119,7 +118,7 @@ class Feeds:
             if feed := self._jobs.get(event.job or ""):
                 feed.position = max(feed.position, event.position)
                 feed.progressed = _set_and_replace(feed.progressed)
-                if isinstance(event.body, e.StatusChanged | e.StopRequested):
+                if isinstance(event.body, _STATUS_EVENTS):
                     feed.status_changed = _set_and_replace(feed.status_changed)
         self.committed = _set_and_replace(self.committed)
 

@@ -20,7 +20,7 @@ from batchwright.protocol.messages import Answer, Chunk, PriorAttempts, RunAttem
 from batchwright.runtime.last_success import last_success
 from batchwright_events import bodies as e
 from batchwright_events import spans
-from batchwright_events.event import LedgerError
+from batchwright_events.event import Event, LedgerError
 from batchwright_events.records import Origin, decode_records
 from batchwright_events.statuses import Phase
 from batchwright_events.store import Store, walk
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
     pages: list[tuple[int, int]]  # Each page is given by its first request and the position of its payload.
     state_at: int | None  # A Stateful job's latest state is the payload at this position.
     errors_at: int | None  # The failures for on_error are in the event at this position.
-    reported: Container[str] = ()  # It has already seen these causes.
+    reported: Container[str] = ()  # The hook has already seen these causes.
 
 
 def plan_attempt(state: State, job_id: str, started: e.AttemptStarted, position: int) -> Plan:
@@ -118,7 +118,7 @@ class Orders:
             order.state = await self._payload(plan.state_at)
         if plan.errors_at:
             [entry] = await self._store.entries_at([plan.errors_at])
-            errors = _errors_in(entry.event().body)
+            errors = _errors_in(entry.event())
             order.errors = [(phase, failure) for phase, failure in errors if failure.cause not in plan.reported]
         return order
 
@@ -196,17 +196,17 @@ class Orders:
 
     async def _payload(self, position: int) -> bytes:
         if (payload := await self._store.payload(position)) is None:
-            raise LedgerError(f"The payload at position {position} is missing from the ledger.")
+            raise LedgerError(
+                f"The payload at position {position} is missing from the ledger. Run `batchwright verify`."
+            )
         return payload
 
 
-def _errors_in(body: e.Body) -> list[tuple[Phase, Failure]]:
-    """Return an event's final failures, leaving out the requests that have attempts left."""
-    if isinstance(body, e.StepEnded) and body.failure:
-        return [(body.phase, body.failure)]
-    assert isinstance(body, e.RequestsEnded)
-    retried = spans.pack(sorted(body.retry_at))
-    final = [
-        structs.replace(failure, numbers=spans.without(failure.numbers, retried)) for failure in body.outcomes.failures
-    ]
-    return [(Phase.CHUNK, failure) for failure in final if failure.numbers]
+def _errors_in(event: Event) -> list[tuple[Phase, Failure]]:
+    """Return the failures in an event that `on_error` is to see."""
+    match body := event.body:
+        case e.StepEnded(failure=Failure() as failure):
+            return [(body.phase, failure)]
+        case e.RequestsEnded():
+            return [(Phase.CHUNK, failure) for failure in body.final_failures()]
+    raise LedgerError(f"The event at position {event.position} has no failures. Run `batchwright verify`.")

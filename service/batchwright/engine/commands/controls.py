@@ -93,7 +93,7 @@ class Retry(Struct):
             raise WrongStatus(f"{job.id} has no failed requests to retry.")
         _check_can_run(state, job, self.allow_repeats)
         if self.overwrite and not job.spec.undoes:
-            raise Invalid(f"overwrite is for an undo, and {job.id} is none.")
+            raise Invalid(f"overwrite is for an undo, and {job.id} is not one. Retry without it.")
         changes = {"isolate": self.isolate, "batch_size": self.batch_size}
         options = changed_options(state, job, {name: value for name, value in changes.items() if value is not None})
         limit = state.policy.daily_executions

@@ -35,7 +35,8 @@ class ChangeOptions(Struct):
         has_begun = job.started_at or job.status in (*ACTIVE, *ENDED)
         if (has_begun or job.spec.undoes) and bool(options.undoable) != bool(job.options.undoable):
             raise Invalid(
-                f"{job.id} began {'with' if job.options.undoable else 'without'} undoable, which cannot change."
+                f"{job.id} began {'with' if job.options.undoable else 'without'} undoable, which cannot change. "
+                "Submit a new job instead."
             )
         if has_begun and not self.is_rerun and (fixed := sorted(changed - CHANGEABLE_OPTIONS)):
             why = "has begun" if job.started_at else f"is {job.status}"
@@ -73,7 +74,7 @@ def change_options(state: State, job: Job, options: Options, now: datetime) -> l
 
 
 def _check_no_circle(state: State, job: Job, after: str | None) -> None:
-    """An aborted job counts too, since it waits again if it is resumed."""
+    """Refuse an `after` that leads back to the job. Aborted jobs count too, since they wait again if resumed."""
     seen, earlier = set(), after
     while earlier and earlier not in seen:
         seen.add(earlier)

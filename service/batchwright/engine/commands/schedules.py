@@ -99,7 +99,10 @@ class RunSchedule(Struct):
         schedule = find_schedule(state.rows, self.name)
         last = state.rows.find(JOBS, schedule.last_job) if schedule.last_job else None
         if last and last.status not in ENDED and not schedule.created.overlap:
-            raise WrongStatus(f"The schedule's last job, {last.id}, is {last.status}, and its jobs may not overlap.")
+            raise WrongStatus(
+                f"The schedule's last job, {last.id}, is {last.status}, and its jobs may not overlap. "
+                "Let it end, or abort it."
+            )
         if (pages := pages_of(state, schedule)) is None:
             raise Gone(f"The ledger has lost the records of the schedule {self.name!r}. Give it its submission again.")
         check_room(state)

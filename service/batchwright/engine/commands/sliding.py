@@ -35,7 +35,8 @@ class ExtendAttempt(AboutAttempt):
 
 
 def _has_room(job: Job, thread: Thread, attempt: Attempt) -> bool:
-    """Requests that may have killed a worker run by themselves, so that the one to blame can be found."""
+    """Return whether the attempt may take one more chunk."""
+    # Requests that may have killed a worker run by themselves, so that the one to blame can be found.
     if attempt.crashes or thread.pieces:
         return False
     # Very large records shorten a chunk, and those that were left out come back only when the attempt ends.

@@ -126,7 +126,9 @@ def earlier_job(rows: Rows, actor: str, sent: Idempotency) -> Job | None:
         return None
     id, digest = found
     if digest != sent.digest:
-        raise Invalid(f"This Idempotency-Key created {id}, from another submission.", "idempotency_key_reused")
+        raise Invalid(
+            f"This Idempotency-Key created {id}, from another submission. Use a new key.", "idempotency_key_reused"
+        )
     return rows.get(JOBS, id)
 
 

@@ -69,9 +69,8 @@ def _chunks_in_group(job: Job, thread: Thread) -> int:
     options = job.options
     if thread.chunk_ms is None or thread.cursor <= thread.suspect_to or job.records.have_dates or job.backoff.breaker:
         return 1
-    calls_out = job.code.callouts or "salesforce_calls" in job.output.usage
     will_pause = options.pause_after and not job.stop.has_paused_for_approval
-    if calls_out or options.concurrency > 1 or options.rate_limit or options.rest_ratio or will_pause:
+    if job.calls_out or options.concurrency > 1 or options.rate_limit or options.rest_ratio or will_pause:
         return 1
     by_time = int(CHUNK_GROUP_MS / max(thread.chunk_ms, 0.1))
     by_requests = _MAX_GROUP_REQUESTS // job.chunk_size

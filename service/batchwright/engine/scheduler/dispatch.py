@@ -141,7 +141,7 @@ def _next_thread(state: State, job: Job, now: datetime) -> Thread | None:
 
 
 def is_held_up(state: State, job: Job) -> bool:
-    """Neither failures nor Queueables may pile up faster than on_error and the slots can take them."""
+    """Return whether the job's threads must wait, because its failures or Queueables are piling up unhandled."""
     enqueues = job.output.usage.get("queueables") and job.spec.kind is not Kind.QUEUEABLE
     return bool(job.failures.unreported or (enqueues and _queueables_pile_up(state)))
 

@@ -97,10 +97,10 @@ def _pause_for_approval(job: Job) -> list[Draft]:
 
 def _has_no_work_left(job: Job) -> bool:
     """Return whether the job has no request, final step or after_thread hook left to run."""
-    is_through = (
+    has_run_everything = (
         job.status is Status.PROCESSING and not job.pending and not job.failures.retrying and not final_step(job)
     )
-    return is_through and Phase.AFTER_THREAD not in job.code.methods
+    return has_run_everything and Phase.AFTER_THREAD not in job.code.methods
 
 
 def _prepare(state: State, job: Job, now: datetime) -> list[Draft]:
