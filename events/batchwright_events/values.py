@@ -88,7 +88,8 @@ def to_json(value: Any, depth: int = 0) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(value)
     if (fields := fields_of(value)) is not None:
-        return {str(to_json(key, depth + 1)): to_json(item, depth + 1) for key, item in fields.items()}
+        shown = {str(to_json(key, depth + 1)): to_json(item, depth + 1) for key, item in fields.items()}
+        return shown if len(shown) == len(fields) else _with_distinct_names(fields, depth + 1)
     if isinstance(value, list | tuple | set | frozenset):
         return [to_json(item, depth + 1) for item in value]
     if (converted := plain(value)) is not value:
@@ -96,6 +97,21 @@ def to_json(value: Any, depth: int = 0) -> Any:
     if type(value) in _AS_TEXT or isinstance(value, bytes | datetime | timedelta):
         return msgspec.to_builtins(value, enc_hook=str)
     raise UnstorableValue(_unstorable_message(value))
+
+
+def _with_distinct_names(fields: dict[Any, Any], depth: int) -> dict[str, Any]:
+    """Convert a dict in which several keys have the same text. Beside "1", the key 1 is named "1 (int)"."""
+    texts = [str(to_json(key, depth)) for key in fields]
+    counts, shown = Counter(texts), dict[str, Any]()
+    for text, (key, item) in zip(texts, fields.items(), strict=True):
+        name = text
+        if counts[text] > 1 and (type(key) is not str or text in shown):
+            name, number = f"{text} ({type(key).__name__})", 1
+            while name in counts or name in shown:
+                number += 1
+                name = f"{text} ({type(key).__name__} {number})"
+        shown[name] = to_json(item, depth)
+    return shown
 
 
 def plain(value: Any) -> Any:

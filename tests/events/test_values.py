@@ -45,6 +45,18 @@ def test_an_instance_of_a_subclass_of_int_is_shown_as_a_plain_number():
     assert repr(values.to_json({"small": Id(5), "big": Id(2**64)})) == repr({"small": 5, "big": str(2**64)})
 
 
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ({1: "a", "1": "b", 2: "c"}, {"1 (int)": "a", "1": "b", "2": "c"}),
+        ({1: "a", "1": "b", "1 (int)": "c"}, {"1 (int 2)": "a", "1": "b", "1 (int)": "c"}),
+        ({float("nan"): "a", float("nan"): "b"}, {"nan (float)": "a", "nan (float 2)": "b"}),
+    ],
+)
+def test_keys_that_have_the_same_text_are_all_shown(value, shown):
+    assert values.to_json([value]) == [shown]
+
+
 def test_collections_and_zones_keep_their_kind():
     moment = datetime(2026, 11, 1, 1, 30, fold=1, tzinfo=ZoneInfo("America/New_York"))
     value = [{1, 2}, Counter(a=1), defaultdict(list, a=[1]), moment]

@@ -212,6 +212,20 @@ def test_keys_that_have_the_same_text_get_a_column_each(local, tmp_path):
     assert (header[1:3], [row[1:3] for row in rows]) == (["2024", "2024 (int)"], [[None, 1.5], ["b", 2]])
 
 
+def test_keys_within_a_cell_that_have_the_same_text_are_both_written(local, tmp_path):
+    (path := tmp_path / "nested.py").write_text(
+        "from batchwright import RequestJob\n"
+        "class Nested(RequestJob):\n"
+        "    def process(self, ctx, request):\n"
+        "        return {'years': {2024: 'a', '2024': 'b'}}\n"
+    )
+    service = local(jobs=[str(path)])
+    job, expected = service.run("Nested", records=[0]), {"2024 (int)": "a", "2024": "b"}
+    assert read(service.client, job, "jsonl")[1][1] == expected
+    for format in ("csv", "xlsx", "parquet"):
+        assert json.loads(read(service.client, job, format)[1][1]) == expected
+
+
 def test_a_request_s_own_date_comes_back_beside_its_input(service, tmp_path):
     (tmp_path / "in.csv").write_text("input,scheduled_at\nx,2020-01-31\ny,\n")
     table = read(service.client, service.run("Awkward", file=tmp_path / "in.csv"), "csv")
