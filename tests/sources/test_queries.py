@@ -134,6 +134,14 @@ def test_a_query_that_would_drift_needs_a_snapshot(db, sql):
     assert run(job_over(Query(sql, snapshot=True))[0], db=db.url).job.outcome == "Success"
 
 
+def test_an_aggregate_that_the_parser_does_not_know_is_refused_too(db):
+    db.with_items(3)
+    postgres = ["jsonb_agg(id)", "pg_catalog.sum(id)", "own_sum(id) FILTER (WHERE id > 1)", "own_sum(DISTINCT id)"]
+    for call in postgres if str(db.url).startswith("postgres") else ["total(id)"]:
+        query = Query(f"SELECT id, (SELECT {call} FROM item) AS whole FROM item", key="id")
+        assert "has an aggregate" in run(job_over(query)[0], db=db.url).job.extended_status
+
+
 def test_a_query_that_cannot_be_parsed_is_judged_by_its_words(sqlite):
     sqlite.with_items(3)
     sql = "SELECT id FROM item WHERE CAST(id AS UNSIGNED BIG ODD INT) > "

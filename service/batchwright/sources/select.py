@@ -15,13 +15,10 @@ from batchwright.databases.database import SqlDatabase
 from batchwright.databases.orm.sqlalchemy_reads import open_reader
 from batchwright.databases.transaction import Transaction
 from batchwright.settings import DEFAULT_DATABASE
+from batchwright.sources.drift import is_aggregate_name
 from batchwright.sources.orm import Key, QueryChanged
 
 _KEYS_AT_ONCE = 5_000
-_AGGREGATES = {
-    *("count", "sum", "total", "avg", "min", "max", "every", "bool_and", "bool_or", "stddev", "variance"),
-    *("group_concat", "aggregate_strings", "json_group_array", "json_group_object"),
-}
 _filters: WeakKeyDictionary[Any, str] = WeakKeyDictionary()  # Each select maps to the SQL of its filter.
 
 
@@ -264,7 +261,7 @@ def _is_aggregate(part: Any) -> bool:
         return False
     name = part.name.lower()
     is_scalar = name in ("min", "max") and len(part.clauses) > 1  # SQLite has these for the least and the greatest.
-    return (name in _AGGREGATES or name.endswith("_agg")) and not is_scalar
+    return is_aggregate_name(name) and not is_scalar
 
 
 def _as_one(columns: list[Any]) -> Any:
