@@ -1,6 +1,6 @@
 """Keeping a row from coming back under the wrong parent.
 
-Once a job has deleted a parent or changed its key, a new row may take that key, and a foreign key is content with it.
+Once a job has deleted a parent or changed its key, a new row may take that key, and the foreign key would accept it.
 Parent and child may be in different chunks, so the child's record says how to recognise its own parent.
 """
 
@@ -117,7 +117,7 @@ def without_parents(records: dict[int, list[Any]]) -> tuple[dict[int, list[Any]]
     return records | plain, {n: [Parent(*each) for each in record[-1]["parents"]] for n, record in marked.items()}
 
 
-def table_with_stranger(
+def table_with_wrong_parent(
     connection: Connection, schema: Schema, shapes: list[UndoShape], parents: Iterable[Parent], *, overwrite: bool
 ) -> str | None:
     """Name a table in which another row stands in for one of these parents. With `overwrite`, edits do not count."""

@@ -13,23 +13,28 @@ def parked(schema: Schema, table: TrackedTable, step: Step, place: int) -> tuple
     """Split a step into one that frees the row's unique values and references, if it has any, and the rest."""
     columns = table.table.columns
     referring = {name.lower() for key in schema.parents_of(table.table.id) for name in key.columns}
-    loose = [n for n, c in columns.items() if n.lower() in referring and not c.is_required and c not in table.key]
+    nullable_references = [
+        name
+        for name, column in columns.items()
+        if name.lower() in referring and not column.is_required and column not in table.key
+    ]
     values = dict(zip(step.columns, step.values, strict=True))
     if step.verb == "delete":
-        return Step(step.number, "update", step.key, tuple(loose), (None,) * len(loose)) if loose else None, step
+        parking = Step(step.number, "update", step.key, tuple(nullable_references), (None,) * len(nullable_references))
+        return parking if nullable_references else None, step
     if step.verb == "insert":
-        later = {name: values[name] for name in loose if values.get(name) is not None}
-        aside = step._replace(values=tuple((values | dict.fromkeys(later)).values()))
-        return aside if later else None, Step(step.number, "update", step.key, tuple(later), tuple(later.values()))
+        later = {name: values[name] for name in nullable_references if values.get(name) is not None}
+        parking = step._replace(values=tuple((values | dict.fromkeys(later)).values()))
+        return parking if later else None, Step(step.number, "update", step.key, tuple(later), tuple(later.values()))
     unique = {name for index in table.table.unique for name in index.columns}
     spare = {
         name: _spare_value(columns[name], value, place, may_be_null=columns[name] not in table.key)
         for name, value in values.items()
-        if name in loose or (name in unique and name.lower() not in referring)
+        if name in nullable_references or (name in unique and name.lower() not in referring)
     }
     key = tuple(spare.get(column.name, part) for column, part in zip(table.key, step.key, strict=True))
-    aside = Step(step.number, "update", step.key, tuple(spare), tuple(spare.values()))
-    return aside if spare else None, step._replace(key=key)
+    parking = Step(step.number, "update", step.key, tuple(spare), tuple(spare.values()))
+    return parking if spare else None, step._replace(key=key)
 
 
 def _spare_value(column: Column, like: Any, place: int, *, may_be_null: bool) -> Any:

@@ -12,7 +12,7 @@ from msgspec import structs
 from batchwright.databases.pool import Pool
 from batchwright.protocol.report import Prepared
 from batchwright.sources.source import Loaded, RecordSink, StoredChunk
-from batchwright.undo.merging import RowStory, merged, story_of
+from batchwright.undo.merging import NetChange, change_of, merged
 from batchwright.undo.parents import Link, ParentIndex, links_between
 from batchwright.undo.shapes import Shapes
 from batchwright.undo.totals import FirstTotals
@@ -23,15 +23,15 @@ _TABLES = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE sets (number INTEGER PRIMARY KEY, database, at_us, data);
 CREATE TABLE seen (number, hash);
-CREATE TABLE stories (key UNIQUE, number, data);
-CREATE INDEX stories_by_set ON stories (number);
+CREATE TABLE changes (key UNIQUE, number, data);
+CREATE INDEX changes_by_set ON changes (number);
 CREATE TABLE recounts (data);
 """
 _FIND_REPEATED = """
 CREATE TABLE repeated AS SELECT * FROM seen WHERE hash IN (SELECT hash FROM seen GROUP BY hash HAVING count(*) > 1);
 CREATE INDEX repeated_by_set ON repeated (number);
 """
-_encode, _decode_story = msgspec.msgpack.encode, msgspec.msgpack.Decoder(RowStory).decode
+_encode, _decode_change = msgspec.msgpack.encode, msgspec.msgpack.Decoder(NetChange).decode
 
 
 class RecordedChanges:
@@ -42,6 +42,8 @@ class RecordedChanges:
 
 
 class UndoSource:
+    """A source whose records are the rows that a job changed. `UndoShape` describes the form of a record."""
+
     def __init__(self, pool_of: Callable[[str], Pool]) -> None:
         self._pool_of = pool_of
 
@@ -66,6 +68,8 @@ class UndoSource:
 
 
 class _Plan:
+    """The change sets of one job, kept in a scratch database while they are merged and put in order."""
+
     def __init__(self, scratch: sqlite3.Connection, sink: RecordSink) -> None:
         self._scratch, self._sink, self.shapes = scratch, sink, Shapes()
         scratch.executescript(_TABLES)
@@ -74,7 +78,7 @@ class _Plan:
         """Take in the change sets, and merge the rows that are in more than one."""
         execute = self._scratch.execute
         for number, data in enumerate(change_sets):
-            change_set = _to_undo(data)
+            change_set = _decode_for_undo(data)
             execute("INSERT INTO sets VALUES (?, ?, ?, ?)", (number, change_set.database, change_set.at_us, data))
             for group in change_set.groups:
                 self.shapes.learn(change_set.database, group)
@@ -111,38 +115,39 @@ class _Plan:
         for (number,) in execute("SELECT number FROM sets ORDER BY database, at_us DESC, number DESC"):
             change_set = self._change_set(number)
             repeated = self._repeated_in(number, change_set)
-            found = execute("SELECT data FROM stories WHERE number = ?", (number,)) if any(repeated) else ()
-            stories = {story.place[1:]: story for story in (_decode_story(data) for (data,) in found)}
+            found = execute("SELECT data FROM changes WHERE number = ?", (number,)) if any(repeated) else ()
+            changes = {change.place[1:]: change for change in (_decode_change(data) for (data,) in found)}
             for index, group in reversed(list(enumerate(change_set.groups))):
                 records: list[Any] = self.shapes.records_of(change_set.database, group)
                 for row in repeated[index]:
-                    story = stories.get((index, row))
-                    records[row] = story and self.shapes.record_of(change_set.database, story)
+                    change = changes.get((index, row))
+                    records[row] = change and self.shapes.record_of(change_set.database, change)
                 yield list(filter(None, reversed(records)))
 
     def _merge(self, number: int, change_set: ChangeSet) -> None:
-        """Add a change set's repeated rows to their stories. All are looked up first, since rows may swap keys."""
-        execute, stories = self._scratch.execute, []
+        """Add a change set's repeated rows to their net changes. All are looked up first, as rows may swap keys."""
+        execute, changes = self._scratch.execute, []
         groups = zip(change_set.groups, self._repeated_in(number, change_set), strict=True)
         # A row that takes over a key comes after the one that gave it up.
         for index, (group, rows) in reversed(list(enumerate(groups))):
             shape = RowShape(**{name: getattr(group, name) for name in RowShape.__struct_fields__})
             for row in rows:
-                story: RowStory | None = story_of(group, shape, (number, index, row))
-                assert story is not None
-                key = _encode([change_set.database, group.reference, story.first_key])
-                if earlier := execute("SELECT data FROM stories WHERE key = ?", (key,)).fetchone():
-                    execute("DELETE FROM stories WHERE key = ?", (key,))
-                    story = merged(_decode_story(earlier[0]), story)
-                stories += [story] if story else []
-        for story in stories:
-            key = _encode([change_set.database, story.shape.reference, story.last_key])
-            execute("UPDATE stories SET key = NULL WHERE key = ?", (key,))
-            execute("INSERT INTO stories VALUES (?, ?, ?)", (key, story.place[0], _encode(story)))
-            self.shapes.learn_story(change_set.database, story)
+                later = change_of(group, shape, (number, index, row))
+                change: NetChange | None = later
+                key = _encode([change_set.database, group.reference, later.first_key])
+                if earlier := execute("SELECT data FROM changes WHERE key = ?", (key,)).fetchone():
+                    execute("DELETE FROM changes WHERE key = ?", (key,))
+                    change = merged(_decode_change(earlier[0]), later)
+                changes += [change] if change else []
+        for change in changes:
+            key = _encode([change_set.database, change.shape.reference, change.last_key])
+            execute("UPDATE changes SET key = NULL WHERE key = ?", (key,))
+            execute("INSERT INTO changes VALUES (?, ?, ?)", (key, change.place[0], _encode(change)))
+            self.shapes.learn_change(change_set.database, change)
 
     def _change_set(self, number: int) -> ChangeSet:
-        return _to_undo(self._scratch.execute("SELECT data FROM sets WHERE number = ?", (number,)).fetchone()[0])
+        (data,) = self._scratch.execute("SELECT data FROM sets WHERE number = ?", (number,)).fetchone()
+        return _decode_for_undo(data)
 
     def _repeated_in(self, number: int, change_set: ChangeSet) -> list[list[int]]:
         """Return, for each group, the indexes of the rows whose key another change may have too."""
@@ -155,7 +160,7 @@ class _Plan:
         ]
 
 
-def _to_undo(data: bytes) -> ChangeSet:
+def _decode_for_undo(data: bytes) -> ChangeSet:
     """Decode a change set, without what the database did by itself and will do again."""
     change_set = decode_change_set(data)
     groups = (_without_derived(group) for group in change_set.groups if not group.is_by_trigger)

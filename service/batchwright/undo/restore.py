@@ -8,7 +8,7 @@ from typing import Any
 
 from batchwright.databases.dialect import Connection
 from batchwright.databases.recording.change_recorder import ChangeRecorder
-from batchwright.undo.parents import Parent, table_with_stranger, without_parents
+from batchwright.undo.parents import Parent, table_with_wrong_parent, without_parents
 from batchwright.undo.parking import parked
 from batchwright.undo.steps import EDITED_SINCE, Comparison, Problem, Step
 from batchwright.undo.writing import Refused, TableWriter
@@ -18,12 +18,12 @@ _SAVEPOINT = "batchwright_undo"
 _Planned = tuple[TableWriter, Step]
 
 
-class NeedsCare(Exception):
+class NeedsSavepoints(Exception):
     """A write was refused where there was no savepoint, so the chunk must run again with them."""
 
 
 class Restorer:
-    """Most chunks meet no constraint, so savepoints are set only if `is_careful`."""
+    """Restores one chunk's rows. Most chunks violate no constraint, so savepoints are set only on request."""
 
     def __init__(
         self,
@@ -32,10 +32,10 @@ class Restorer:
         shapes: list[UndoShape],
         *,
         overwrite: bool,
-        is_careful: bool,
+        uses_savepoints: bool,
     ) -> None:
         self._connection, self._recorder, self._shapes = connection, recorder, shapes
-        self._overwrite, self._is_careful = overwrite, is_careful
+        self._overwrite, self._uses_savepoints = overwrite, uses_savepoints
         self.problems: dict[int, Problem] = {}
         self._blocked: dict[int, _Planned] = {}
         self._parents: dict[int, list[Parent]] = {}
@@ -45,12 +45,12 @@ class Restorer:
         records, self._parents = without_parents(records)
         if not self._recorder.schema.triggers:
             self._restore_in_any_order(records)
-        elif not self._is_careful:
+        elif not self._uses_savepoints:
             self._restore_in_any_order(records)
             try:
                 self._connection.check_constraints()
             except self._connection.DriverError:
-                raise NeedsCare from None
+                raise NeedsSavepoints from None
         else:
             self._restore_valid_parts(records)
 
@@ -93,16 +93,16 @@ class Restorer:
             for number, record in records.items():
                 by_shape[record[0]].append(number)
             for index, numbers in by_shape.items():
-                self._restore_alike(self._shapes[index], numbers, list(map(records.__getitem__, numbers)))
+                self._restore_shape(self._shapes[index], numbers, list(map(records.__getitem__, numbers)))
             if len(self._blocked) == len(records):
-                self._untangle(list(self._blocked.values()))
+                self._restore_cycles(list(self._blocked.values()))
                 return
             # A chain of rows that stand in the wrong order needs only one more pass in the opposite order.
             records = {number: records[number] for number in reversed(self._blocked)}
             for number in records:
                 del self.problems[number]
 
-    def _restore_alike(self, shape: UndoShape, numbers: list[int], records: list[list[Any]]) -> None:
+    def _restore_shape(self, shape: UndoShape, numbers: list[int], records: list[list[Any]]) -> None:
         writer = self._writer(shape)
         if isinstance(writer, Problem):
             self.problems |= dict.fromkeys(numbers, writer)
@@ -121,7 +121,7 @@ class Restorer:
                 self.problems |= {} if is_back else {number: decision}
             else:
                 self.problems[number] = decision
-        problems = writer.with_children(steps)
+        problems = writer.blocked_by_children(steps)
         free = [step for step in steps if step.number not in problems] if problems else steps
         if free and self._try(partial(self._write_and_check, writer, free), writer):
             for step in free:
@@ -140,49 +140,47 @@ class Restorer:
         writer.check(steps)
         parents = (parent for step in steps for parent in self._parents.get(step.number, ()))
         schema = self._recorder.schema
-        if table := table_with_stranger(self._connection, schema, self._shapes, parents, overwrite=self._overwrite):
+        if table := table_with_wrong_parent(self._connection, schema, self._shapes, parents, overwrite=self._overwrite):
             message = (
                 f"This row of {writer.table.name} is left alone, since the row of {table} that it would refer to is "
                 "not its parent as it was. Retry once that parent is back, or with overwrite if it was only edited."
             )
             raise Refused(Problem(message, EDITED_SINCE, cause=BLOCKED_BY_CONSTRAINT))
 
-    def _untangle(self, blocked: list[_Planned]) -> None:
+    def _restore_cycles(self, blocked: list[_Planned]) -> None:
         """Restore rows that are each other's obstacle, such as two that swapped a unique value.
 
-        All first step aside. If some still cannot be restored, that is rolled back, and the rest try without them.
+        All are parked first. If some still cannot be restored, that is rolled back, and the rest try without them.
         """
-        was_careful, self._is_careful = self._is_careful, True
+        used_savepoints, self._uses_savepoints = self._uses_savepoints, True
         while len(blocked) > 1:
             with self._savepoint() as roll_back:
                 self._connection.defer_constraints()
-                finals = [(writer, self._step_aside(writer, step, at)) for at, (writer, step) in enumerate(blocked)]
-                failed = {step.number for _, step in self._until_stuck(finals)}
-                failed |= {
-                    s.number
-                    for writer, s in finals
-                    if s.number not in failed and self._try(partial(self._check, writer, [s]), writer)
-                }
+                remaining = [(writer, self._park(writer, step, at)) for at, (writer, step) in enumerate(blocked)]
+                failed = {step.number for _, step in self._write_until_stuck(remaining)}
+                for writer, step in remaining:
+                    if step.number not in failed and self._try(partial(self._check, writer, [step]), writer):
+                        failed.add(step.number)
                 if not failed:
                     for _, step in blocked:
                         del self.problems[step.number]
                     break
                 roll_back()
             blocked = [each for each in blocked if each[1].number not in failed]
-        self._is_careful = was_careful
+        self._uses_savepoints = used_savepoints
 
-    def _step_aside(self, writer: TableWriter, step: Step, place: int) -> Step:
+    def _park(self, writer: TableWriter, step: Step, place: int) -> Step:
         """Give a row values that are in no other's way, and return the step that is then left to do."""
-        aside, rest = parked(self._recorder.schema, writer.table, step, place)
-        return rest if aside and not self._try(partial(writer.write, [aside]), writer) else step
+        parking, rest = parked(self._recorder.schema, writer.table, step, place)
+        return rest if parking and not self._try(partial(writer.write, [parking]), writer) else step
 
-    def _until_stuck(self, planned: list[_Planned]) -> list[_Planned]:
+    def _write_until_stuck(self, planned: list[_Planned]) -> list[_Planned]:
         """Carry out steps for as long as any succeeds, and return those that are left."""
         while True:
             left = [
                 (writer, step)
                 for writer, step in planned
-                if writer.with_children([step]) or self._try(partial(writer.write, [step]), writer)
+                if writer.blocked_by_children([step]) or self._try(partial(writer.write, [step]), writer)
             ]
             if len(left) in (0, len(planned)):
                 return left
@@ -191,11 +189,11 @@ class Restorer:
     def _try(self, work: Callable[[], None], writer: TableWriter) -> Problem | None:
         """Do all of the work or none, and return what kept it from being done."""
         connection = self._connection
-        if not self._is_careful:
+        if not self._uses_savepoints:
             try:
                 work()
             except (Refused, connection.DriverError):
-                raise NeedsCare from None
+                raise NeedsSavepoints from None
             return None
         with self._savepoint() as roll_back:
             try:

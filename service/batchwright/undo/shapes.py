@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from batchwright.undo.merging import RowStory
+from batchwright.undo.merging import NetChange
 from batchwright_events.changes import Action, ChangedRows, RowShape, UndoShape, differs
 
 
@@ -21,7 +21,7 @@ class _KnownTable:
 
 
 class Shapes:
-    """Every group and story must have been learnt before the first record is made."""
+    """The shapes of an undo's records. It must learn every group and net change before it makes the first record."""
 
     def __init__(self) -> None:
         self.listed: list[UndoShape] = []
@@ -39,9 +39,9 @@ class Shapes:
         table.derived.update(group.derived)
         table.generated.update(group.generated)
 
-    def learn_story(self, database: str, story: RowStory) -> None:
-        if story.before and story.after:
-            self._table(database, story.shape).updated |= dict.fromkeys(story.before)
+    def learn_change(self, database: str, change: NetChange) -> None:
+        if change.before and change.after:
+            self._table(database, change.shape).updated |= dict.fromkeys(change.before)
 
     def references(self) -> dict[str, set[str]]:
         """Return the changed tables of each database."""
@@ -61,14 +61,14 @@ class Shapes:
         columns = [side.get(name, repeat(None)) for side in sides for name in self.listed[index].columns]
         return list(map(list, zip(repeat(index), *columns, repeat(None))))
 
-    def record_of(self, database: str, story: RowStory) -> list[Any] | None:
+    def record_of(self, database: str, change: NetChange) -> list[Any] | None:
         """Return the record for a row that was changed several times, or None if it ended as it began."""
-        sides = [side for side in (story.before, story.after) if side]
-        if len(sides) == 2 and not story.interrupted and not any(differs(sides[0][n], sides[1][n]) for n in sides[0]):
+        sides = [side for side in (change.before, change.after) if side]
+        if len(sides) == 2 and not change.interrupted and not any(differs(sides[0][n], sides[1][n]) for n in sides[0]):
             return None
-        index = self._index(database, story.shape, story.action, list(sides[0]))
+        index = self._index(database, change.shape, change.action, list(sides[0]))
         values = [side.get(name) for side in sides for name in self.listed[index].columns]
-        return [index, *values, story.interrupted or None]
+        return [index, *values, change.interrupted or None]
 
     def recounts_of(self, records: list[list[Any]]) -> list[list[Any]]:
         """Return a second record for each deleted row that has derived columns.

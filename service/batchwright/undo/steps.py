@@ -37,7 +37,11 @@ _OVERWRITE = "Retry with overwrite to take it back all the same."
 
 
 class Comparison:
-    """The rules for the records of one shape."""
+    """Decides what to do with each record of one shape.
+
+    A row has three states: `first` before the job, `wrote` as the job left it, and `now`. `interrupted` names the
+    columns that somebody else edited between two of the job's changes.
+    """
 
     def __init__(self, shape: UndoShape, schema: Schema, table: TrackedTable, *, overwrite: bool) -> None:
         self._shape, self._overwrite, names = shape, overwrite, shape.columns
@@ -86,7 +90,8 @@ class Comparison:
         changed = [at for at in self._writable if differs(first[at], wrote[at]) or names[at] in interrupted]
         if now is None:
             message = f"This row of {table} has been deleted since the job changed it."
-            return Problem(message, EDITED_SINCE, f"{message} {self._tell(first, changed, first, wrote, None)}")
+            values = self._describe_values(first, changed, first, wrote, None)
+            return Problem(message, EDITED_SINCE, f"{message} {values}")
         intact = [at for at in changed if not differs(now[at], wrote[at]) and names[at] not in interrupted]
         own = [at for at in changed if at not in self._automatic]
         if own and not any(differs(now[at], first[at]) for at in own):
@@ -95,7 +100,7 @@ class Comparison:
         if edited and not self._overwrite:
             when = "between two of the job's changes" if names[edited[0]] in interrupted else "since the job wrote it"
             message = f"{table}.{names[edited[0]]} was edited {when}, and its row is left alone."
-            values = self._tell(wrote, edited, first, wrote, now)
+            values = self._describe_values(wrote, edited, first, wrote, now)
             return Problem(f"{message} {_OVERWRITE}", EDITED_SINCE, f"{values} {message} {_OVERWRITE}")
         if not (places := sorted({*intact, *edited})):
             return Problem("The job changed only what the database keeps by itself, and that has changed again.")
@@ -108,7 +113,7 @@ class Comparison:
         edited = [at for at in self._compared if differs(now[at], wrote[at]) or names[at] in interrupted]
         if edited and not self._overwrite:
             message = f"{table}.{names[edited[0]]} was edited since the job inserted the row, which is not deleted."
-            values = self._tell(wrote, edited, None, wrote, now)
+            values = self._describe_values(wrote, edited, None, wrote, now)
             return Problem(f"{message} {_OVERWRITE}", EDITED_SINCE, f"{values} {message} {_OVERWRITE}")
         return Step(number, "delete", wrote[: self._size])
 
@@ -120,7 +125,7 @@ class Comparison:
         if self._overwrite:
             return self._step(number, "update", first, edited, first)
         message = f"Another row of {self._shape.table} has taken the key of one that the job deleted."
-        values = self._tell(first, edited, first, None, now)
+        values = self._describe_values(first, edited, first, None, now)
         return Problem(f"{message} {_OVERWRITE}", EDITED_SINCE, f"{values} {message} {_OVERWRITE}")
 
     def _for_recount(self, number: int, first: Cells, now: Cells | None, interrupted: Any) -> Step | Problem:
@@ -129,7 +134,8 @@ class Comparison:
         if interrupted and not self._overwrite:
             column = f"{self._shape.table}.{interrupted[0]}"
             message = f"{column} changed between two of the job's changes, so its right value is not known. Check it."
-            return Problem(message, EDITED_SINCE, f"{self._tell(first, self._derived, first, None, now)} {message}")
+            values = self._describe_values(first, self._derived, first, None, now)
+            return Problem(message, EDITED_SINCE, f"{values} {message}")
         places = [at for at in self._derived if differs(now[at], first[at])]
         return self._step(number, "update", first, places, first) if places else _ALREADY
 
@@ -137,7 +143,7 @@ class Comparison:
         names = tuple(self._shape.columns[at] for at in places)
         return Step(number, verb, keyed[: self._size], names, tuple(values[at] for at in places))
 
-    def _tell(
+    def _describe_values(
         self, keyed: Cells, places: list[int], first: Cells | None, wrote: Cells | None, now: Cells | None
     ) -> str:
         """Describe the row's key, and the three values of each of these columns."""

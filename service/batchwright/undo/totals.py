@@ -12,6 +12,8 @@ _encode, _decode = msgspec.msgpack.encode, msgspec.msgpack.decode
 
 
 class FirstTotals:
+    """The first value of each derived cell, which a recount puts back once the row's children are restored."""
+
     def __init__(self, scratch: sqlite3.Connection, shapes: list[UndoShape]) -> None:
         self._execute, self._shapes = scratch.execute, shapes
         self._derived: defaultdict[tuple[str, str], set[str]] = defaultdict(set)

@@ -32,7 +32,7 @@ class TableWriter(NamedTuple):
         for step in steps:
             alike[step.verb, step.columns].append(step)
         inserts = [step for (verb, _), some in alike.items() if verb == "insert" for step in some]
-        keys = self._keys_of_made_children() if inserts else []
+        keys = self._keys_of_trigger_children() if inserts else []
         earlier = [self._children(key, inserts) for key in keys]
         self.recorder.write(self.table.name, map(self._statement, alike.values()))
         # A trigger may give each new row a child, as a user gets a profile. The undo brings back the real one instead.
@@ -41,16 +41,16 @@ class TableWriter(NamedTuple):
             if made := list(self._children(key, inserts) - children):
                 self.recorder.write(child.name, [Write("delete", child.table, [], child.key, made, [])])
 
-    def with_children(self, steps: list[Step]) -> dict[int, Problem]:
+    def blocked_by_children(self, steps: list[Step]) -> dict[int, Problem]:
         """Return a problem for each step that would delete a row to which another row refers."""
         schema, problems = self.recorder.schema, {}
         numbers = {step.key: step.number for step in steps if step.verb == "delete"}
         for key in schema.children_of(self.table.table.id) if numbers else ():
             child = schema.tracked(key.child)
-            tests = self._links(key.columns, key.parent_columns)
+            tests = self._join_condition(key.columns, key.parent_columns)
             if key.child == key.parent:
                 names = tuple(column.name for column in child.key)
-                tests += f" AND NOT ({self._links(names, names)})"
+                tests += f" AND NOT ({self._join_condition(names, names)})"
             message = (
                 f"This row of {self.table.name} has gained rows in {child.name} that refer to it, and is not deleted."
             )
@@ -68,12 +68,12 @@ class TableWriter(NamedTuple):
                 self._check_parents(key, steps)
         if any(trigger.table_id == id for trigger in schema.triggers):
             # A trigger may have filled in a new row's columns, such as the time at which it was created.
-            self.write(self._left_to_do([step for step in steps if step.verb == "insert"], ()))
-            for step in self._left_to_do(steps, (*self.shape.automatic, *self.shape.derived)):
+            self.write(self._corrections([step for step in steps if step.verb == "insert"], ()))
+            for step in self._corrections(steps, (*self.shape.automatic, *self.shape.derived)):
                 what = f"{self.table.name}.{step.columns[0]}" if step.columns else f"the row of {self.table.name}"
                 raise Refused(Problem(f"A trigger does not let {what} go back to what it was.", "NotRestored"))
 
-    def _keys_of_made_children(self) -> list[ForeignKey]:
+    def _keys_of_trigger_children(self) -> list[ForeignKey]:
         """Return the foreign keys to this table from the tables into which its triggers insert."""
         schema, id = self.recorder.schema, self.table.table.id
         inserted = {name for trigger in schema.triggers if trigger.table_id == id for name in trigger.tables_inserted}
@@ -93,12 +93,13 @@ class TableWriter(NamedTuple):
         keys = [self._key_after(step) for step in steps if not columns.isdisjoint(map(str.lower, step.columns))]
         parent = self.recorder.schema.tracked(key.parent)
         filled = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key.columns)
-        found = f"SELECT 1 FROM {parent.table.quoted} AS {_OTHER} WHERE {self._links(key.parent_columns, key.columns)}"
+        refers = self._join_condition(key.parent_columns, key.columns)
+        found = f"SELECT 1 FROM {parent.table.quoted} AS {_OTHER} WHERE {refers}"
         if self._matching(keys, f"{filled} AND NOT EXISTS ({found})"):
             message = f"This row of {self.table.name} would refer to a row of {parent.name} that is not there."
             raise Refused(Problem(message, "IntegrityError", cause=BLOCKED_BY_CONSTRAINT))
 
-    def _left_to_do(self, steps: list[Step], ignored: tuple[str, ...]) -> list[Step]:
+    def _corrections(self, steps: list[Step], ignored: tuple[str, ...]) -> list[Step]:
         """Return an update for each step whose row is not as the step meant it to be."""
         places = {column.name: at for at, column in enumerate(self.table.columns)}
         keys, left = list(map(self._key_after, steps)), []
@@ -117,7 +118,7 @@ class TableWriter(NamedTuple):
     def _matching(self, keys: list[Cells], condition: str) -> list[Cells]:
         return self.recorder.schema.select(self.table, self.table.key, keys, self.table.key, condition=condition)
 
-    def _links(self, others: tuple[str, ...], own: tuple[str, ...]) -> str:
+    def _join_condition(self, others: tuple[str, ...], own: tuple[str, ...]) -> str:
         quote, table = self.connection.dialect.quote, self.table.table.quoted
         return " AND ".join(f"{_OTHER}.{quote(a)} = {table}.{quote(b)}" for a, b in zip(others, own, strict=True))
 

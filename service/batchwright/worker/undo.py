@@ -12,7 +12,7 @@ from batchwright.logs import sanitize
 from batchwright.protocol.messages import ReadChanges
 from batchwright.refusal import Invalid
 from batchwright.undo.plan import RecordedChanges
-from batchwright.undo.restore import NeedsCare, Restorer
+from batchwright.undo.restore import NeedsSavepoints, Restorer
 from batchwright.undo.steps import Problem
 from batchwright.worker.context import unit_of
 from batchwright.worker.environment import Environment
@@ -55,13 +55,13 @@ class UndoJob(Batchable):
             connection = transaction.open_to_write(session)
             assert isinstance(session.recorder, ChangeRecorder)
             restorer = Restorer(
-                connection, session.recorder, shapes, overwrite=self.overwrite, is_careful=scope.needs_savepoints
+                connection, session.recorder, shapes, overwrite=self.overwrite, uses_savepoints=scope.needs_savepoints
             )
             try:
                 restorer.restore(
                     {n: r for n, r in unit.records.items() if n not in problems} if problems else unit.records
                 )
-            except NeedsCare:
+            except NeedsSavepoints:
                 scope.needs_savepoints = True
                 unit.restart()
         for number, problem in (problems | restorer.problems).items():
