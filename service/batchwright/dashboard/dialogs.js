@@ -2,6 +2,7 @@
 
 import { h, patch } from "./dom.js";
 import { outageBanner } from "./outage.js";
+import { banner } from "./parts.js";
 
 /** Return a page's dialog. It is redrawn with the page, and `close` must make the page stop drawing it. */
 export function dialog(title, close, ...content) {
@@ -20,6 +21,16 @@ export function dialog(title, close, ...content) {
       outageBanner(), // The dialog may cover the one at the top of the page.
       content,
     ),
+  );
+}
+
+/** Return the foot of a dialog's form: why saving failed, if it did, and the buttons Save and Cancel. */
+export function saveFooter(problem, close) {
+  return h(
+    "div.stack.footer",
+    { "data-key": "footer" },
+    banner("bad", problem),
+    h("div.row", h("button.primary", "Save"), h("button", { type: "button", onclick: close }, "Cancel")),
   );
 }
 

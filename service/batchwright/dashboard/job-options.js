@@ -1,11 +1,10 @@
 // The dialog that changes a job's options. It sends only those that were edited, and the others stay live.
 
 import { jobPath, send } from "./api.js";
-import { dialog } from "./dialogs.js";
+import { dialog, saveFooter } from "./dialogs.js";
 import { h } from "./dom.js";
 import { keepDraft } from "./draft.js";
 import { loaded } from "./lists.js";
-import { banner } from "./parts.js";
 import { closing } from "./route.js";
 import { optionFields, readContract } from "./schema-fields.js";
 
@@ -26,12 +25,7 @@ export function optionsDialog(job) {
       "form.stack",
       { "data-key": "form", onsubmit: draft.onSubmit(save) },
       h("div.fields", draft.draw(fields)),
-      h(
-        "div.stack.footer",
-        { "data-key": "footer" },
-        banner("bad", draft.problem),
-        h("div.row", h("button.primary", "Save"), h("button", { type: "button", onclick: close }, "Cancel")),
-      ),
+      saveFooter(draft.problem, close),
     );
   }
 

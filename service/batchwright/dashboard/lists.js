@@ -1,4 +1,4 @@
-// Shows a resource for what it is worth, and the filters and pagers of lists, whose state is in the URL.
+// Shows a resource's value, age or error, and the filters and pagers of lists, whose state is in the URL.
 
 import { url } from "./api.js";
 import { isLive } from "./connection.js";

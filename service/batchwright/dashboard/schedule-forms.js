@@ -2,7 +2,7 @@
 
 import { notify } from "./actions.js";
 import { schedulePath, send } from "./api.js";
-import { dialog } from "./dialogs.js";
+import { dialog, saveFooter } from "./dialogs.js";
 import { h } from "./dom.js";
 import { keepDraft } from "./draft.js";
 import { checkbox, choice, text, timeZone } from "./field-kinds.js";
@@ -96,12 +96,7 @@ export function editScheduleDialog(schedule) {
       h("div.fields", draft.draw(timing)),
       jobClass ? parametersSection(draft, parameters) : banner("warn", `The service has no class ${schedule.job} now.`),
       optionsSection(draft, options),
-      h(
-        "div.stack.footer",
-        { "data-key": "footer" },
-        banner("bad", draft.problem),
-        h("div.row", h("button.primary", "Save"), h("button", { type: "button", onclick: close }, "Cancel")),
-      ),
+      saveFooter(draft.problem, close),
     );
   }
 
