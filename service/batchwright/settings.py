@@ -191,15 +191,16 @@ def merge_settings(*sources: Mapping[str, Any]) -> Settings:
         raise Invalid("Two [[webhooks]] have the same url. Keep one, and list all that it should get in its `on`.")
     # Paths are made absolute, since the data folder remembers them for commands run from other directories.
     settings.jobs = [_absolute(source) if source.endswith(".py") else source for source in settings.jobs]
-    settings.hooks = _absolute(settings.hooks) if ".py:" in (settings.hooks or "") else settings.hooks
+    if settings.hooks and ".py:" in settings.hooks:
+        settings.hooks = _absolute(settings.hooks)
     for name, text in settings.databases.items():
         if (path := re.sub(r"^sqlite(\+\w+)?:///", "", text)) != ":memory:" and not _NAMES_A_SERVER.search(path):
             settings.databases[name] = _absolute(path)
     return settings
 
 
-def _absolute(path: str | None) -> str:
-    return str(Path(path or "").expanduser().absolute())
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
 
 
 def _from_file(path: Path) -> dict[str, Any]:

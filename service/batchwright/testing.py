@@ -74,30 +74,30 @@ def run(
         submission["requests"], records = [], records_of(records)
     upload = Upload.of(file, ReadOptions.of(sheet, encoding, header_row, columns, delimiter))
     # The service gets a thread of its own, since the caller may already be running an event loop.
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as loans, ThreadPoolExecutor(1) as thread:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as resources, ThreadPoolExecutor(1) as thread:
         merged = merge_settings(
-            {"databases": _django_databases(Path(folder), loans)},
+            {"databases": _django_databases(Path(folder), resources)},
             settings or {},
             {"data_dir": f"{folder}/data"},
-            {"db": _address_of(db, Path(folder), loans)} if db else {},
+            {"db": _address_of(db, Path(folder), resources)} if db else {},
         )
         return thread.submit(anyio.run, _run, cls, hooks, merged, submission, records, upload).result()
 
 
-def _django_databases(folder: Path, loans: ExitStack) -> dict[str, str]:
+def _django_databases(folder: Path, resources: ExitStack) -> dict[str, str]:
     if "django.db.backends" not in sys.modules:
         return {}
     from batchwright.databases.orm.django.lending import databases_of_test
 
-    return loans.enter_context(databases_of_test(folder))
+    return resources.enter_context(databases_of_test(folder))
 
 
-def _address_of(db: Any, folder: Path, loans: ExitStack) -> str:
+def _address_of(db: Any, folder: Path, resources: ExitStack) -> str:
     if not hasattr(db, "engine"):
         return str(db)
     from batchwright.databases.orm.lending_sqlalchemy import database_of_test  # SQLAlchemy is slow to import.
 
-    return loans.enter_context(database_of_test(db, folder))
+    return resources.enter_context(database_of_test(db, folder))
 
 
 async def _run(

@@ -58,7 +58,8 @@ def zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        for known in (each for each in available_timezones() if each.lower() == name.strip().replace(" ", "_").lower()):
+        by_lower_case = {each.lower(): each for each in available_timezones()}
+        if known := by_lower_case.get(name.strip().replace(" ", "_").lower()):
             return ZoneInfo(known)
         raise Invalid(f"There is no time zone {name[:100]!r}. Use a name such as Europe/Oslo or UTC.") from None
 

@@ -122,7 +122,7 @@ def _refusal_for(error: Exception) -> Refusal:
         case LedgerError():
             return Unavailable(str(error), "ledger_unreadable")
         case OSError():
-            return Unavailable(f"The service's machine failed it: {error.strerror}. Nothing was changed.")
+            return Unavailable(f"The service met a system error: {error.strerror}. Nothing was changed.")
     log.error("request failed", exc_info=error)
     fault = Refusal("Batchwright itself failed. Its log has the details.", "internal_error")
     fault.status = 500

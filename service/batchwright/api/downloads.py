@@ -27,16 +27,16 @@ async def throttle(batches: Batches[T], is_busy: Callable[[], bool]) -> Batches[
     """
     async with aclosing(batches):
         began = time.process_time()
-        async for views in batches:
-            yield views
+        async for batch in batches:
+            yield batch
             await anyio.sleep(min(time.process_time() - began, 0.1) if is_busy() else 0)
             began = time.process_time()
 
 
 async def as_json_lines(batches: Batches[Any]) -> AsyncIterator[bytes]:
     async with aclosing(batches):
-        async for views in batches:
-            yield msgspec.json.Encoder().encode_lines(views)
+        async for batch in batches:
+            yield msgspec.json.Encoder().encode_lines(batch)
 
 
 async def as_csv(batches: Batches[RequestView]) -> AsyncIterator[bytes]:
@@ -45,14 +45,14 @@ async def as_csv(batches: Batches[RequestView]) -> AsyncIterator[bytes]:
     Each field of the first request's input gets a column. The column `input` holds whatever else an input has.
     """
     async with aclosing(batches):
-        non_empty = (views async for views in batches if views)
-        views: list[RequestView] = await anext(non_empty, [])
-        fields = list(views[0].input) if views and isinstance(views[0].input, dict) else []
+        non_empty = (batch async for batch in batches if batch)
+        batch: list[RequestView] = await anext(non_empty, [])
+        fields = list(batch[0].input) if batch and isinstance(batch[0].input, dict) else []
         header = [*_COLUMNS, *(f"input.{field}" for field in fields), "input"]
         yield BYTE_ORDER_MARK + encode_csv([header])
-        while views:
-            yield encode_csv([_row(view, fields) for view in views])
-            views = await anext(non_empty, [])
+        while batch:
+            yield encode_csv([_row(view, fields) for view in batch])
+            batch = await anext(non_empty, [])
 
 
 async def changes_as_csv(batches: Batches[Change]) -> AsyncIterator[bytes]:

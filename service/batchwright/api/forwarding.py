@@ -46,7 +46,7 @@ async def forward(service: Service, request: Request) -> Response | None:
 
 
 async def _send(follower: Follower, request: Request, leader: str) -> Response:
-    lost = Unavailable("The leader was lost before it answered. Look whether this was done.", "no_leader")
+    lost = Unavailable("The leader was lost before it answered. Check whether the command took effect.", "no_leader")
 
     async def fail_when_leader_changes() -> None:
         while await follower.leader_url() == leader:  # A frozen leader would never answer.
@@ -54,9 +54,8 @@ async def _send(follower: Follower, request: Request, leader: str) -> Response:
         await anyio.sleep(1)  # A leader that is stopping gracefully may still answer.
         raise lost
 
-    headers = {name: request.headers[name] for name in _COPIED_HEADERS if name in request.headers} | {
-        _FORWARDED_HEADER: "1"
-    }
+    headers = {name: request.headers[name] for name in _COPIED_HEADERS if name in request.headers}
+    headers[_FORWARDED_HEADER] = "1"
     url = httpx2.URL(leader).copy_with(
         raw_path=b"?".join(filter(None, [request.scope["raw_path"], request.scope["query_string"]]))
     )

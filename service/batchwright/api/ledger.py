@@ -50,7 +50,7 @@ class HistoryPaging(Paging):
 async def list_events(call: Call, query: EventPaging) -> Listing[EventView]:
     """List the ledger's events in order."""
     await _check_not_pruned(call, query.job, query.after)
-    await _check_same_past(call, query.after, query.hash)
+    await _check_same_event(call, query.after, query.hash)
     entries = await call.service.store.entries(query.after, query.limit + 1, query.job)
     documents: list[Any] = [entry.document() for entry in entries[: query.limit]]
     return Listing(documents, str(entries[-2].position) if len(entries) > query.limit else None)
@@ -63,8 +63,8 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
     seen = streams.last_event_id(call.request)
     start, head = query.after if seen is None else seen, await store.head()
     # A browser reconnects with the same URL, so its hash is still that of `after`, and not of `Last-Event-ID`.
-    hashed = query.after or start
-    await _check_same_past(call, hashed, query.hash)
+    hash_position = query.after or start
+    await _check_same_event(call, hash_position, query.hash)
     if start > head.position:
         raise Invalid(
             f"The ledger ends at position {head.position}, so {start} is from another one.", "unknown_position"
@@ -72,7 +72,7 @@ async def follow_events(call: Call, query: EventFilter) -> Response:
     await _check_not_pruned(call, query.job, start)
     # Without a hash, nothing says whether the client saw its position before the last restore or after it.
     restored_at = (await call.service.reader().row(QUEUE)).restored_at
-    known = hashed if query.hash else 0
+    known = hash_position if query.hash else 0
     restores = await store.entries_at([restored_at]) if known < restored_at <= start else []
 
     async def frames(after: int) -> AsyncGenerator[bytes]:
@@ -128,14 +128,14 @@ async def _check_not_pruned(call: Call, job: str | None, after: int) -> None:
         raise Gone(f"The events up to position {cut} have been pruned. Go on from there, or leave the position out.")
 
 
-async def _check_same_past(call: Call, position: int, hash: str | None) -> None:
+async def _check_same_event(call: Call, position: int, hash: str | None) -> None:
     """Raise if the client has seen another event at this position than the ledger has now."""
     if hash is None or position <= (await call.service.reader().row(PRUNING)).cut:
         return
     if hash not in [entry.hash.hex() for entry in await call.service.store.entries_at([position])]:
         restored_at = (await call.service.reader().row(QUEUE)).restored_at
-        why = f"It was restored from a backup that ends at position {restored_at - 1}, so go on from there."
-        raise WrongStatus(
-            f"The ledger has not got that event at position {position}. {why if restored_at else 'It is another one.'}",
-            "restored",
-        )
+        if restored_at:
+            why = f"It was restored from a backup that ends at position {restored_at - 1}, so go on from there."
+        else:
+            why = "The hash is from another ledger, so read this one from its start."
+        raise WrongStatus(f"The ledger does not have that event at position {position}. {why}", "restored")

@@ -55,12 +55,9 @@ def exposition(rows: Rows, process: ProcessMetrics) -> bytes:
         ("open_streams", "SSE streams of this instance.", process.open_streams),
     ]
     by_class = _by_class({name: rows.get(TOTALS, name) for name in overall.classes})
+    overall_metrics = (GaugeMetricFamily(f"batchwright_{name}", text, value) for name, text, value in gauges)
     registry = CollectorRegistry()
-    registry.register(
-        _FixedCollector(
-            [*(GaugeMetricFamily(f"batchwright_{name}", text, value) for name, text, value in gauges), *by_class]
-        )
-    )
+    registry.register(_FixedCollector([*overall_metrics, *by_class]))
     return generate_latest(registry)
 
 

@@ -25,11 +25,8 @@ _FILE_TYPES = (
 
 
 def document(routes: list[Route]) -> dict[str, Any]:
-    types = list(
-        dict.fromkeys(
-            [Problem, *(kind for route in routes for kind in (_response_type(route), _body_type(route)) if kind)]
-        )
-    )
+    used = (kind for route in routes for kind in (_response_type(route), _body_type(route)) if kind)
+    types = list(dict.fromkeys([Problem, *used]))
     queries = list(dict.fromkeys(route.parameters["query"] for route in routes if "query" in route.parameters))
     references, components = msgspec.json.schema_components([*types, *queries], ref_template=_REFERENCE)
     schemas = dict(zip(types, references, strict=False)) | {kind: components.pop(kind.__name__) for kind in queries}

@@ -74,7 +74,9 @@ async def correct_request(call: Call, id: str, number: int, body: CorrectionBody
 @routes.add("GET", "/v1/jobs/{id}/requests/{number}/history", Role.VIEWER)
 async def get_request_history(call: Call, id: str, number: int, query: ShortListPaging) -> Listing[RequestEvent]:
     """List a request's starts, ends, corrections and retries."""
-    return query.page_of(await (await (await _reader(call, id, None)).requests_of(id, number)).history(number))
+    reader = await _reader(call, id, None)
+    requests = await reader.requests_of(id, number)
+    return query.page_of(await requests.history(number))
 
 
 async def _reader(call: Call, id: str, as_of: str | None) -> Reader:

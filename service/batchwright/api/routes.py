@@ -92,7 +92,9 @@ class Call:
         """Parse `as_of` into a ledger position or a time in UTC."""
         if re.fullmatch(r"[0-9]{1,18}", as_of):
             if int(as_of) > (head := await self.service.store.head()).position:
-                raise Invalid(f"The ledger ends at position {head.position}.", "unknown_position")
+                raise Invalid(
+                    f"The ledger ends at position {head.position}. Give an earlier as_of.", "unknown_position"
+                )
             return int(as_of)
         # In a query string, the + of a UTC offset arrives as a space.
         text = re.sub(r"(?<=:\d\d)([.\d]*) (?=\d\d:?\d\d$)", r"\1+", as_of)
@@ -102,7 +104,7 @@ class Call:
             raise Invalid(f"as_of is a position, or a time such as 2027-01-31T14:05, not {as_of[:50]!r}.") from None
 
     def require(self, role: Role) -> None:
-        """Refuse a caller who lacks a role that only this job's data calls for."""
+        """Refuse a caller who lacks this role. A handler calls it where a job's data needs more than its route."""
         check_role(self.caller, role)
 
     async def execute(self, command: Command) -> None:
@@ -116,8 +118,8 @@ class Call:
     async def upload(self, query: FileOptions) -> AsyncIterator[Upload]:
         """Save the request's body as temporary files, unpacked, which last until the block ends."""
         media_type, *parameters = self.request.headers.get("content-type", "").lower().replace(" ", "").split(";")
-        is_untold = media_type in ("application/octet-stream", GZIP, "application/x-gzip", TAR)
-        format = None if is_untold else format_of_media_type(media_type)
+        names_no_format = media_type in ("application/octet-stream", GZIP, "application/x-gzip", TAR)
+        format = None if names_no_format else format_of_media_type(media_type)
         if self.request.headers.get("content-encoding", "").lower() not in ("", "identity", "gzip", "x-gzip"):
             raise UnsupportedType("The only Content-Encoding that a file can have is gzip.")
         charset = next(

@@ -13,13 +13,12 @@ import httpx2
 from batchwright.authoring.errors import Conflict, LimitExceeded, Retry, Skip, UsageError
 from batchwright.authoring.jobs import RetryOn
 from batchwright.logs import sanitize
-from batchwright.protocol.report import TryLater
+from batchwright.protocol.report import UNNAMED_DEPENDENCY, TryLater
 
 _NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _CONNECTION_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
 SAFE_METHODS = ("GET", "HEAD")
-_UNNAMED = "what it depends on"
-_STATUSES = (429, 502, 503, 504)
+_TRY_LATER_STATUSES = (429, 502, 503, 504)
 _TURNED_AWAY = (403, 429, 503)  # With any other status, the other side may have acted on the call.
 _OUR_ERRORS = (Skip, UsageError, LimitExceeded, Conflict, MemoryError)
 _FOLLOWS_A_CALL = "batchwright_follows_a_call"
@@ -37,7 +36,7 @@ def check_response(response: httpx2.Response, retry_on: RetryOn = ()) -> None:
     """Raise TryLaterError if the response's status says to try later, or it is an error that says when."""
     status, request = response.status_code, response.request
     after_s = _retry_after(response.headers) if response.is_error else None
-    if status in _STATUSES or status in retry_on or after_s is not None:
+    if status in _TRY_LATER_STATUSES or status in retry_on or after_s is not None:
         detail = f"It answered {status} {response.reason_phrase}."
         acted_on = [each.request for each in response.history] + ([] if status in _TURNED_AWAY else [request])
         raise TryLaterError(
@@ -57,7 +56,7 @@ def check_error(error: BaseException, retry_on: RetryOn) -> None:
             getattr(getattr(error, "response", None), "headers", None) or getattr(error, "headers", None)
         )
         detail = sanitize(f"It raised {type(error).__name__}: {error}")
-        raise TryLaterError(TryLater(_UNNAMED, detail, after_s, is_for_all=after_s is not None)) from error
+        raise TryLaterError(TryLater(UNNAMED_DEPENDENCY, detail, after_s, is_for_all=after_s is not None)) from error
 
 
 def check_wrapped(error: BaseException, is_library: Callable[[FrameType], bool]) -> None:
@@ -109,7 +108,7 @@ def try_later_of(error: BaseException) -> TryLater | None:
     if isinstance(error, TryLaterError):
         return error.reason
     if isinstance(error, Retry):
-        return TryLater(_UNNAMED, sanitize(str(error)), _valid_wait(error.after))
+        return TryLater(UNNAMED_DEPENDENCY, sanitize(str(error)), _valid_wait(error.after))
     if isinstance(error, _CONNECTION_ERRORS) and getattr(error, "_request", None):
         return TryLater(_host(error.request), sanitize(f"It cannot be reached: {error or type(error).__name__}."))
     return None

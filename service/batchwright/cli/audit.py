@@ -1,5 +1,6 @@
 """Commands for auditors: replay, report, verify and export."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +11,7 @@ from batchwright.cli.connection import connect
 from batchwright.cli.flags import JobId, Json, LedgerFlags, ReadFlags, Switch
 from batchwright.cli.render import describe_error, show_job, show_threads
 from batchwright.cli.terminal import err, out, print_json, print_table, say, show_progress, text
-from batchwright.refusal import Invalid
+from batchwright.refusal import Invalid, NotFound, Unavailable
 from batchwright_projections.job_ids import full_id
 
 if TYPE_CHECKING:
@@ -111,8 +112,6 @@ def verify(
 
     Example: batchwright verify --head 3f9a…
     """
-    import re
-
     import anyio
 
     from batchwright.app.folder import settings_in_folder
@@ -192,7 +191,6 @@ def export(
 
 async def _export(settings: "Settings", job: str | None, payloads: bool) -> None:
     from batchwright.app.ledgers import open_ledger_reader
-    from batchwright.refusal import NotFound, Unavailable
     from batchwright_events.export import Scope, export
     from batchwright_events.store import FORMAT
     from batchwright_projections.replay import last_pruning

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import JobId, Json, ReadFlags, ServiceFlags, Switch, UndoFlags
-from batchwright.cli.inspect import Limit
+from batchwright.cli.flags import JobId, Json, Limit, ReadFlags, ServiceFlags, Switch, UndoFlags
 from batchwright.cli.options import parse_options
 from batchwright.cli.progress import follow_to_end
 from batchwright.cli.render import describe_change

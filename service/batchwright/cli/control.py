@@ -11,7 +11,7 @@ from batchwright.cli.options import parse_options
 from batchwright.cli.progress import follow, follow_to_end
 from batchwright.cli.render import show_job
 from batchwright.cli.terminal import print_json, say
-from batchwright.refusal import Invalid
+from batchwright.refusal import Invalid, suggest
 from batchwright_events.statuses import Status
 from batchwright_projections.job_ids import full_id
 
@@ -218,7 +218,6 @@ def correct(
 
 def _corrected_input(input: Any, fields: tuple[str, ...]) -> Any:
     """Return a request's input with the `name=text` fields applied, or replaced by a single JSON value."""
-    from batchwright.refusal import suggest
     from batchwright.validation import parse_json
 
     if len(fields) == 1 and (fields[0].startswith(("{", "[", '"')) or "=" not in fields[0]):

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from batchwright.cli.options import with_option_flags
 from batchwright_projections.job_ids import full_id
@@ -12,6 +12,7 @@ from batchwright_projections.job_ids import full_id
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Toggle = Annotated[bool | None, Parameter(show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", negative=(), show_default=False, help="Print the view as JSON.")]
+Limit = Annotated[int, Parameter(help="How many to show.", validator=validators.Number(gte=1))]
 JobId = Annotated[
     str, Parameter(help="The job: JOB-000001, or just 1.", converter=lambda _, tokens: full_id(tokens[0].value))
 ]

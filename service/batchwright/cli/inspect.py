@@ -4,11 +4,11 @@ import sys
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from cyclopts import Parameter, validators
+from cyclopts import Parameter
 from rich.text import Text
 
 from batchwright.cli.connection import connect
-from batchwright.cli.flags import JobId, Json, ReadFlags, ServiceFlags, Switch
+from batchwright.cli.flags import JobId, Json, Limit, ReadFlags, ServiceFlags, Switch
 from batchwright.cli.progress import follow_to_end
 from batchwright.cli.render import exit_code, show_job, show_threads, status_text
 from batchwright.cli.terminal import out, print_json, print_table, say, text
@@ -18,8 +18,6 @@ from batchwright_events.statuses import ENDED
 if TYPE_CHECKING:
     from batchwright.client.client import Client
     from batchwright_projections.views.types import JobView, RequestEvent, RequestView
-
-Limit = Annotated[int, Parameter(help="How many to show.", validator=validators.Number(gte=1))]
 
 
 def jobs(

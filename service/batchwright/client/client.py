@@ -3,7 +3,7 @@
 from typing import Self
 
 from batchwright.client.async_transport import AsyncTransport
-from batchwright.client.discovery import complete
+from batchwright.client.discovery import find_url_and_token
 from batchwright.client.job_routes import JobRoutes
 from batchwright.client.methods import Awaiting, Blocking
 from batchwright.client.service_routes import ServiceRoutes
@@ -20,7 +20,7 @@ class Client(JobRoutes, ServiceRoutes, Blocking):
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout_s: float = 90, retry_s: float = 30
     ) -> None:
-        self._transport = Transport(Endpoint(*complete(url, token), timeout_s, retry_s))
+        self._transport = Transport(Endpoint(*find_url_and_token(url, token), timeout_s, retry_s))
 
     def __enter__(self) -> Self:
         return self
@@ -38,7 +38,7 @@ class AsyncClient(JobRoutes, ServiceRoutes, Awaiting):
     def __init__(
         self, url: str | None = None, token: str | None = None, *, timeout_s: float = 90, retry_s: float = 30
     ) -> None:
-        self._transport = AsyncTransport(Endpoint(*complete(url, token), timeout_s, retry_s))
+        self._transport = AsyncTransport(Endpoint(*find_url_and_token(url, token), timeout_s, retry_s))
 
     async def __aenter__(self) -> Self:
         return self

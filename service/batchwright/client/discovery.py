@@ -24,15 +24,15 @@ OpenLedger = Callable[[str], "AbstractAsyncContextManager[SharedLedger]"]
 _STARTUP_TIMEOUT_S = 30
 
 
-class Found(NamedTuple):
+class ServiceAddress(NamedTuple):
     url: str
     token: str
 
 
-def complete(url: str | None, token: str | None) -> Found:
+def find_url_and_token(url: str | None, token: str | None) -> ServiceAddress:
     """Return the URL and the token, finding whichever is None. Refuse if no service is running."""
     if url is not None and token is not None:
-        return Found(url, token)
+        return ServiceAddress(url, token)
     if url == "":
         raise Invalid("The service's URL is empty. Give one, or pass None to have it found.")
     given, project = {"url": url, "token": token}, settings_of_django()
@@ -45,7 +45,7 @@ def complete(url: str | None, token: str | None) -> Found:
     )
 
 
-def find_service(settings: Settings, open_ledger: OpenLedger, *, asks_folder: bool = True) -> Found | None:
+def find_service(settings: Settings, open_ledger: OpenLedger, *, asks_folder: bool = True) -> ServiceAddress | None:
     """Find the service that the settings name, or else the data folder's owner, or else the shared ledger's leader."""
     folder = FolderReader(settings.data_dir)
     url = settings.url or (_owner_url(folder) if asks_folder else None)
@@ -59,7 +59,7 @@ def find_service(settings: Settings, open_ledger: OpenLedger, *, asks_folder: bo
         return None
     if not (token := settings.token or token):
         raise Invalid(f"The service at {url} needs a token. Set BATCHWRIGHT_TOKEN.")
-    return Found(url, token)
+    return ServiceAddress(url, token)
 
 
 def settings_of_django() -> dict[str, Any]:
@@ -98,6 +98,8 @@ def _owner_url(folder: FolderReader) -> str | None:
         if url := folder.url():
             return url
         if time.monotonic() > deadline:
-            raise Unavailable(f"A process owns the data folder {folder.path}, and is not taking commands yet.")
+            raise Unavailable(
+                f"A process owns the data folder {folder.path}, and is not taking commands yet. Try again later."
+            )
         time.sleep(0.05)
     return None

@@ -42,7 +42,7 @@ _LONG_POLL_S = 30
 
 
 class JobRoutes:
-    """Each method says what to ask of the service. Its decorator has the client's transport do the asking."""
+    """Each method describes its calls to the service, and its decorator sends them through the client's transport."""
 
     @returns
     def submit(
@@ -217,7 +217,7 @@ class JobRoutes:
         rows: list[dict[str, Any]] = msgspec.json.Decoder().decode_lines(lines.getbuffer())
         # Polars takes a column's type from the first rows, so it would refuse a late error among nulls.
         for row in rows:
-            error = next(reversed(row))
+            error = next(reversed(row))  # The column of errors comes last, whatever its name.
             row[error] = row[error] or ""
         return rows
 

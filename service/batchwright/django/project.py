@@ -29,7 +29,6 @@ def settings_of_project() -> dict[str, Any]:
         "django_settings": settings.SETTINGS_MODULE,
         **defaults,
         **given,
-    } | {
         "jobs": [*found, *map(str, given.get("jobs", ()))],
         "databases": databases | given.get("databases", {}),
     }

@@ -31,15 +31,15 @@ _TYPES = {
 }
 
 
-class _Survey:
-    """What the values of a column, or the items of its lists, have been."""
+class _TypeDetector:
+    """Finds the Arrow type of a column, or of the items of its lists, from all of its values."""
 
     def __init__(self) -> None:
         self._kinds: set[Any] = set()
         self._largest, self._whole_digits, self._scale = 0, 0, 0
-        self._items: _Survey | None = None
+        self._items: _TypeDetector | None = None
 
-    def see(self, value: Any) -> None:
+    def observe(self, value: Any) -> None:
         kind: Any = type(value)
         if kind is int:
             self._largest = max(self._largest, abs(value))
@@ -47,9 +47,9 @@ class _Survey:
             self._whole_digits = max(self._whole_digits, value.adjusted() + 1)
             self._scale = max(self._scale, -value.as_tuple().exponent)
         elif kind in (list, tuple):
-            kind, self._items = list, self._items or _Survey()
+            kind, self._items = list, self._items or _TypeDetector()
             for item in value:
-                self._items.see(item)
+                self._items.observe(item)
         elif kind in (datetime, time):
             kind = kind, value.tzinfo is not None
         elif kind is Decimal:
@@ -76,16 +76,16 @@ class _Survey:
 class ParquetWriter(Writer):
     def __init__(self, target: IO[bytes], scratch: Path, rows: int) -> None:
         super().__init__(target, scratch, rows)
-        self._surveys: defaultdict[str, _Survey] = defaultdict(_Survey)
+        self._detectors: defaultdict[str, _TypeDetector] = defaultdict(_TypeDetector)
         self._group: list[Any] = []
 
     def survey(self, cells: Iterable[dict[str, Any]]) -> None:
         for row in cells:
             for name, value in row.items():
-                self._surveys[name].see(value)
+                self._detectors[name].observe(value)
 
     def begin(self, names: list[str], headers: list[str]) -> None:
-        self._types = [self._surveys[name].exact_type() for name in names]
+        self._types = [self._detectors[name].exact_type() for name in names]
         self._schema = pa.schema(
             zip(names, (pa.string() if kind is None else kind for kind in self._types), strict=True)
         )

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from batchwright.exports.writer import Row, Writer, as_text
-from batchwright.protocol.spreadsheet import marked
+from batchwright.protocol.spreadsheet import escape_formula
 from batchwright_events import values
 
 BYTE_ORDER_MARK = "\ufeff".encode()  # Excel needs it to read UTF-8.
@@ -41,7 +41,7 @@ def encode_csv(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _for_csv(value: Any) -> Any:
-    return value if type(value) in _PLAIN_IN_CSV else marked(value if type(value) is str else as_text(value))
+    return value if type(value) in _PLAIN_IN_CSV else escape_formula(value if type(value) is str else as_text(value))
 
 
 def _for_json(value: Any) -> Any:

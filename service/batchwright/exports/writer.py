@@ -13,10 +13,13 @@ Row = list[Any]
 
 
 class Writer(ABC):
-    """A writer is shown every row, and then writes every row. `scratch` is a folder for its temporary files."""
+    """A writer is shown every row, and then writes every row.
+
+    `scratch` is a folder for its temporary files. `rows` is the number of rows, which a format may have a limit on.
+    """
 
     def __init__(self, target: IO[bytes], scratch: Path, rows: int) -> None:
-        self._target, self._scratch, self._rows = target, scratch, rows
+        self._target, self._scratch = target, scratch
 
     def survey(self, cells: Iterable[dict[str, Any]]) -> None:  # noqa: B027
         """Look at some rows, each a dict, before anything is written."""
@@ -29,7 +32,7 @@ class Writer(ABC):
     def write(self, rows: list[Row]) -> None: ...
 
     def end(self) -> None:  # noqa: B027
-        pass
+        """Finish the file."""
 
 
 def as_text(value: Any) -> str:

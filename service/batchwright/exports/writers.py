@@ -41,7 +41,8 @@ async def write_results(
         columns.learn(outcomes)
         if len(columns.names) > _MAX_COLUMNS:
             raise TooLarge(
-                f"The results have more than {_MAX_COLUMNS:,} columns, one for each key that the job returned."
+                f"The results have more than {_MAX_COLUMNS:,} columns, one for each key that the job returned. "
+                "Have the job return such a dict under one key."
             )
         writer.survey(columns.cells(outcomes))
 

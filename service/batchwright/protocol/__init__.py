@@ -1,1 +1,1 @@
-"""What the service and its workers say to each other, and the receipts that workers leave in a database."""
+"""What crosses a process's boundary: submissions, files, HTTP bodies, workers' messages and receipts."""

@@ -7,7 +7,7 @@ from typing import Any
 from batchwright.refusal import Invalid
 from batchwright_events import values
 
-# The frames of the later ones are listed because iterating over them, too, would give the names of their columns.
+# Iterating over a frame of any of these libraries would give its columns, and not its rows.
 _LIBRARIES = {"pandas", "polars", "pyarrow", "narwhals", "cudf", "dask", "duckdb", "ibis", "modin", "pyspark"}
 _BATCH_ROWS = 1_000
 

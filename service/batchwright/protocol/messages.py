@@ -108,7 +108,7 @@ class RunAttempt(Message):
     allowed_at: int = 0  # This ledger position changes whenever a user lets the job go on.
     code_time: float = math.inf  # The job's code was pinned at this time, in seconds since the epoch.
     lock_timeout_s: float = DEFAULT_LOCK_TIMEOUT_S
-    only_asks_throttle: bool = False  # The job is throttled, and this is no attempt. Nothing but the question is run.
+    only_asks_throttle: bool = False  # The worker only checks whether a throttled job may go on. No chunk runs.
 
 
 class Describe(Message):

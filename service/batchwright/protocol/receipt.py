@@ -7,7 +7,7 @@ A receipt waits in the user's database, and may be read by a later version of Ba
 import msgspec
 from msgspec import Struct
 
-from batchwright.protocol.report import OutgoingMessage, TransactionResult, TryLater
+from batchwright.protocol.report import UNNAMED_DEPENDENCY, OutgoingMessage, TransactionResult, TryLater
 from batchwright_events.spans import Spans, unpack
 from batchwright_events.statuses import PENDING, Kind
 from batchwright_events.types import Code, Usage
@@ -20,7 +20,7 @@ BEFORE_CHUNK = -1  # The before_chunk hook of a RequestJob may commit by itself.
 
 
 class UnreadableReceipt(Exception):
-    pass
+    """A later version of Batchwright wrote the receipt."""
 
 
 class _Versioned(Struct):
@@ -47,7 +47,7 @@ def decode_receipt(data: bytes) -> Receipt:
     for part in receipt.parts:
         part.messages, part.emails = [*part.messages, *map(OutgoingMessage.of_email, part.emails)], []
         if PENDING in part.outcomes.statuses and not part.try_later:  # Version 1 did not record why.
-            part.try_later = TryLater("what it depends on", "It was told to try later.")
+            part.try_later = TryLater(UNNAMED_DEPENDENCY, "It was told to try later.")
     return receipt
 
 

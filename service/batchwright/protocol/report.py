@@ -25,6 +25,7 @@ from batchwright_events.types import (
 )
 
 Blame = Literal["chunk", "one request", "size", "job"]
+UNNAMED_DEPENDENCY = "what it depends on"  # Messages use this where job code does not say what it waits for.
 
 
 class _End(Struct, tag=True, omit_defaults=True):

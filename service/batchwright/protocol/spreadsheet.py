@@ -6,9 +6,9 @@ import re
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=@＝＠＋－]|\s*[-+](?![\d.,]*\Z))")
 
 
-def marked(text: str) -> str:
+def escape_formula(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def unmarked(cell: str) -> str:
+def unescape_formula(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell

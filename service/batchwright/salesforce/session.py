@@ -21,7 +21,7 @@ class OrgSession:
 
     def query(self, soql: str, params: Params = None) -> list[Row]:
         self._work().charge(queries=1)
-        self._list_those_that_may_see_their_writes()
+        self._list_repeats_before_query()
         rows = list(self.read_uncounted(bind(soql, params)))
         self._work().charge(rows_read=len(rows))
         return rows
@@ -43,9 +43,9 @@ class OrgSession:
         return (row for query in short_queries(text) for row in self._org.query(query, self._before_call))
 
     def restore(self, records: dict[str, Row | None]) -> None:
-        """Deal with the fresh records that their own requests wrote to in an earlier attempt.
+        """Put back the records that no longer match the query because their own requests wrote to them earlier.
 
-        One that is now gone from the query is put back as it was, since its request has the rest of its work to do.
+        Such a request has the rest of its work to do. If its record still matches, the request is listed as repeated.
         """
         work = self._work()
         for number in work.tried_before:
@@ -56,13 +56,16 @@ class OrgSession:
                 elif records[id] != before:  # Job code will see its own write, and may act on it.
                     work.list_as_repeated(number)
 
-    def _list_those_that_may_see_their_writes(self) -> None:
-        """A query can find what an earlier run wrote, and job code may then leave out what that run had still to do."""
+    def _list_repeats_before_query(self) -> None:
+        """List as repeated each request whose query may find what its earlier run wrote.
+
+        Job code may take those writes for finished work, and leave out what that run had still to do.
+        """
         work = self._work()
         for number in work.records:
             log = self.memory.log_of(number, work)
             log.begin(work.run)
-            if log.has_due:
+            if log.has_unmatched:
                 work.list_as_repeated(number)
 
     def _writer(self) -> OrgWriter:

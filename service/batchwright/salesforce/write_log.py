@@ -1,8 +1,8 @@
 """The writes that the org has taken for one request, so that the request can run again without sending them again.
 
-They are kept in the ledger as the values of `ctx.once` are. A write is left out if it is sure to be one of them, or is
-the like of an insert whose transaction was restarted just now. In any other doubt it is sent, and the request is listed
-as repeated.
+They are kept in the ledger as the values of `ctx.once` are. A write is not sent if it certainly repeats one of them, or
+if it stands for an insert of a transaction that was restarted just now. In any other doubtful case it is sent, and the
+request is listed as repeated.
 """
 
 from collections import defaultdict, deque
@@ -50,11 +50,11 @@ class WriteLog:
             self._entries += 1
         self._from_earlier_attempts = len(self._writes)
         self._run: object = None
-        self._due: dict[int, Write] = {}  # The current run has not made these writes yet. The key is the place.
+        self._unmatched: dict[int, Write] = {}  # The current run has not repeated these writes, keyed by place.
         self._places: defaultdict[tuple[str, str, str], deque[int]] = defaultdict(deque)
         self._recent_inserts: defaultdict[str, list[int]] = defaultdict(list)  # Each type's first insert comes last.
         self._overwritten: set[int] = set()
-        self._has_departed = False
+        self._has_diverged = False
 
     @property
     def record(self) -> Row | None:
@@ -62,9 +62,9 @@ class WriteLog:
         return next((msgspec.json.decode(write.record) for write in self._writes if write.record), None)
 
     @property
-    def has_due(self) -> bool:
+    def has_unmatched(self) -> bool:
         """Whether an earlier run made writes that the current one has not come to."""
-        return bool(self._due)
+        return bool(self._unmatched)
 
     def add(self, writes: list[Write]) -> tuple[str, bytes]:
         """Add writes that the org has taken. Return the name and the value for the ledger to keep."""
@@ -74,16 +74,16 @@ class WriteLog:
         return name, msgspec.msgpack.encode(writes)
 
     def begin(self, run: object) -> None:
-        """Make all the writes so far due, unless `run` is the transaction that has already begun."""
+        """Mark all the writes so far as unmatched, unless `run` is the transaction that has already begun."""
         if run is self._run:
             return
-        self._run, self._due, self._has_departed = run, dict(enumerate(self._writes)), False
+        self._run, self._unmatched, self._has_diverged = run, dict(enumerate(self._writes)), False
         self._places.clear()
         self._recent_inserts.clear()
         self._overwritten.clear()
         later_fields: defaultdict[str | None, set[str]] = defaultdict(set)
         deleted: set[str | None] = set()
-        for place, write in reversed(self._due.items()):
+        for place, write in reversed(self._unmatched.items()):
             if not later_fields[write.id].isdisjoint(write.fields):
                 self._overwritten.add(place)
             # A record that the request has deleted since must be made again, but it cannot be updated again.
@@ -102,27 +102,27 @@ class WriteLog:
         """
         places = self._places.get((write.verb, write.type, write.key), deque())
         for place in places:
-            if place in self._due and self._still_holds(place, write, differs_from_org):
+            if place in self._unmatched and self._still_holds(place, write, differs_from_org):
                 places.remove(place)
-                return Match(self._due.pop(place), is_repeat=place in self._overwritten)
-        self._has_departed |= self.has_due
-        return Match(self._take_similar_insert(write), self._has_departed)
+                return Match(self._unmatched.pop(place), is_repeat=place in self._overwritten)
+        self._has_diverged |= self.has_unmatched
+        return Match(self._take_similar_insert(write), self._has_diverged)
 
     def _still_holds(self, place: int, write: Write, differs_from_org: bool) -> bool:
         if write.verb in ("insert", "delete"):
             return True
         # Once something new has been sent, it may have changed what this write had set.
-        if self._has_departed or place in self._overwritten:
+        if self._has_diverged or place in self._overwritten:
             return False
         if differs_from_org and place < self._from_earlier_attempts:
             return False
-        return write.fields.items() <= self._due[place].fields.items()
+        return write.fields.items() <= self._unmatched[place].fields.items()
 
     def _take_similar_insert(self, write: Write) -> Write | None:
         """Return an insert of a transaction that was restarted just now, whose values may differ, as a time would."""
         places = self._recent_inserts[write.type] if write.verb == "insert" and write.is_owned else []
         while places:
-            if earlier := self._due.pop(places.pop(), None):
+            if earlier := self._unmatched.pop(places.pop(), None):
                 return earlier
         return None
 

@@ -28,6 +28,8 @@ class _Unsent(NamedTuple):
 
 
 class OrgWriter:
+    """Sends one transaction's writes to the org, leaving out those that an earlier run has sent."""
+
     def __init__(self, org: Org, memory: OrgMemory, work: Work, before_call: Callable[[], None]) -> None:
         self._org, self._memory, self._work, self._before_call = org, memory, work, before_call
 
@@ -37,8 +39,11 @@ class OrgWriter:
         """Insert, update, upsert or delete rows. Return each row's id, or None if it was rejected or left out."""
         work, rows = self._work, [given] if isinstance(given, dict) else list(given)
         work.check_may_write()
-        if not re.fullmatch(r"\w+/\w+", f"{type}/{key}", re.ASCII) or (of is not None and len(of) != len(rows)):
-            raise UsageError("A write takes an object's API name, rows, and in `of` one record for each row.")
+        for name in (type, key):
+            if not re.fullmatch(r"\w+", str(name), re.ASCII):
+                raise UsageError(f"{name!r:.100} is not an API name. Write it like Contact or External_Id__c.")
+        if of is not None and len(of) != len(rows):
+            raise UsageError(f"There are {len(rows):,} rows, and `of` has {len(of):,} records. Give one for each row.")
         owners = [self._owner(row) if of is None else work.number_of(of[place]) for place, row in enumerate(rows)]
         places = [place for place, owner in enumerate(owners) if owner is None or not work.has_failed(owner)]
         fields = [self._fields(verb, rows[place], key) for place in places]
@@ -46,7 +51,7 @@ class OrgWriter:
         if work.commits:
             results = self._send_once(verb, type, fields, key, [owners[place] for place in places])
         else:
-            results = self._record_only(verb, type, fields, key)
+            results = self._record_for_dry_run(verb, type, fields, key)
         ids: list[str | None] = [None] * len(rows)
         for place, result in zip(places, results, strict=True):
             if result["success"]:
@@ -60,7 +65,7 @@ class OrgWriter:
         if not isinstance(row, Mapping):
             raise UsageError(f"Rows for Salesforce are dicts; one here is a {row.__class__.__name__}.")
         if verb != "insert" and not row.get(key):
-            raise UsageError(f"A row to {verb} has no value for {key}.")
+            raise UsageError(f"A row to {verb} has no value for {key}. Include that field in every row.")
         if verb == "update":  # An unchanged field may be read-only, or somebody may have edited it since.
             read, sent_fields = self._memory.read.get(row["Id"]) or {}, self._memory.sent_fields[row["Id"]]
             sent_fields.update(
@@ -159,15 +164,16 @@ class OrgWriter:
         records = [{"attributes": {"type": type}, **row} for row in rows]
         return self._org.call("POST" if verb == "insert" else "PATCH", path, {"allOrNone": False, "records": records})
 
-    def _record_only(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
+    def _record_for_dry_run(self, verb: str, type: str, rows: list[Row], key: str) -> list[RowResult]:
         """Record what the write would change, for a dry run, and return made-up successes without calling the org."""
         changes = []
         for row in rows:
             before = None if verb in ("insert", "upsert") else self._memory.read.get(row["Id"]) or {"Id": row["Id"]}
-            changes.append(
-                change_of(type, {key: row[key]} if verb != "insert" else {}, before, None if verb == "delete" else row)
-            )
-            changes[-1].action = "upserted" if verb == "upsert" else changes[-1].action
+            row_key = {} if verb == "insert" else {key: row[key]}
+            change = change_of(type, row_key, before, None if verb == "delete" else row)
+            if verb == "upsert":
+                change.action = "upserted"
+            changes.append(change)
         counts = Counter(change.action for change in changes)
         self._work.note_changes(type, counts, [change for change in changes if change.action != "unchanged"])
         return [{"success": True, "id": row.get("Id") or "0" * 18} for row in rows]

@@ -26,6 +26,7 @@ _ISO_DATE = re.compile(r"(\d{4})([./-]?)(\d{1,2})\2(\d{1,2})(?!\d)")
 _TIME = re.compile(r"[T, ]+(\d{1,2}:\d\d.*)$")
 _NAMED_MONTH_FORMATS = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%A %B %d %Y", "%A %d %B %Y", "%a %d %b %Y")
 _TIME_FORMATS = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p")
+_TWO_DIGIT_YEAR = "has a year of two digits, which could be in either century; write it like 2024-01-31"
 
 
 def _decimal_pattern(point: str, group: str) -> str:
@@ -142,7 +143,7 @@ def _read_day(text: str, column_format: ColumnFormat) -> datetime:
     elif match := _NUMERIC_DATE.fullmatch(text):
         first, second, year = int(match[1]), int(match[3]), int(match[4])
         if len(match[4]) == 2:
-            raise ValueError("has a year of two digits, which could be in either century; write it like 2024-01-31")
+            raise ValueError(_TWO_DIGIT_YEAR)
         order = "dmy" if first > 12 or first == second else "mdy" if second > 12 else column_format.date_order
         if order is None:
             raise ValueError(f"could have its day or its month first; write it like {year}-01-31")
@@ -150,7 +151,7 @@ def _read_day(text: str, column_format: ColumnFormat) -> datetime:
     else:
         words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-,./ ]+", " ", text).replace("Sept ", "Sep ").split()
         if words and re.fullmatch(r"\d\d", words[-1]):
-            raise ValueError("has a year of two digits, which could be in either century; write it like 2024-01-31")
+            raise ValueError(_TWO_DIGIT_YEAR)
         return _parse_with_any(" ".join(words), _NAMED_MONTH_FORMATS, "is not a date; write it like 2024-01-31")
     try:
         return datetime(year, month, day)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
+from operator import itemgetter
 from typing import Any
 
 from django.apps import apps
@@ -167,18 +168,17 @@ class BoundQuerySet:
         if queryset._fields is None:
             return [(tuple(getattr(each, name) for name in self.key), each) for each in queryset]
         kind, names = queryset._iterable_class, [f"batchwright_key_{place}" for place in range(len(self.key))]
+        rows = queryset.annotate(**{name: F(field) for name, field in zip(names, self.key, strict=True)})
         if issubclass(kind, ValuesIterable):
-            rows = queryset.annotate(**{name: F(field) for name, field in zip(names, self.key, strict=True)})
             return [(tuple(map(row.pop, names)), row) for row in rows]
         query = queryset.query
         fields = [*(queryset._fields or (*query.extra_select, *query.values_select))]
         fields += [name for name in query.annotation_select if name not in fields]
         make: Any = tuple
         if kind is FlatValuesListIterable:
-            make = lambda row: row[0]  # noqa: E731
+            make = itemgetter(0)
         elif kind is NamedValuesListIterable:
             make = create_namedtuple_class(*fields)._make
-        rows = queryset.annotate(**{name: F(field) for name, field in zip(names, self.key, strict=True)})
         return [(row[len(fields) :], make(row[: len(fields)])) for row in rows.values_list(*fields, *names)]
 
     def matching(self, keys: list[Key], filter_sql: str) -> list[Key]:

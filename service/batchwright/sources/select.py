@@ -128,7 +128,7 @@ class BoundSelect:
         if self._select not in _filters:
             _filters[self._select] = self.filter_sql()
         if _filters[self._select] == filter_sql:  # As a rule, start has returned the same filter again.
-            select = select.where(self._among(self._columns, keys))
+            select = select.where(self._keys_predicate(self._columns, keys))
         else:
             select = select.where(_as_one(self._columns).in_(self._matching(keys, filter_sql)))
         width = len(self._selected)
@@ -169,9 +169,9 @@ class BoundSelect:
         """
         columns = [sqlalchemy.column(label.name, label.type) for label in self._labels]
         stored = sqlalchemy.text(filter_sql.replace(":", r"\:")).columns(*columns).subquery("batchwright_matching")
-        return sqlalchemy.select(*stored.c).where(self._among(list(stored.c), keys))
+        return sqlalchemy.select(*stored.c).where(self._keys_predicate(list(stored.c), keys))
 
-    def _among(self, columns: list[Any], keys: list[Key]) -> Any:
+    def _keys_predicate(self, columns: list[Any], keys: list[Key]) -> Any:
         column, firsts = columns[0], list(dict.fromkeys(key[0] for key in keys))
         takes_arrays = self._transaction.session(self.database).dialect.writes_sets
         if takes_arrays and isinstance(column.type, sqlalchemy.Integer | sqlalchemy.Uuid):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TextIO
 
 from batchwright import bounds
-from batchwright.protocol.spreadsheet import unmarked
+from batchwright.protocol.spreadsheet import unescape_formula
 from batchwright.refusal import Invalid
 from batchwright.sources.files.header import Row
 from batchwright.sources.files.reader import InputFile, Line
@@ -61,12 +61,12 @@ def _filled_rows(text: TextIO, head: str, separator: str) -> Iterator[Row]:
     is_unquoted = separator == "\t" and not _is_well_quoted(head, "\t")
     quoting: Any = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
     is_padded = not separator.isspace() and _is_padded(head, separator)
-    is_marked = _is_own_export(head, separator)
+    is_escaped = _is_own_export(head, separator)
     try:
         for cells in csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=is_padded, strict=True):
             number += 1
             if content := "".join(cells).strip():
-                yield number, list(map(unmarked, cells)) if is_marked and "'" in content else cells
+                yield number, list(map(unescape_formula, cells)) if is_escaped and "'" in content else cells
     except csv.Error as error:
         raise Invalid(
             f"Row {number + 1} cannot be read: {error}. A cell that starts with a quote must end with one, and a quote "

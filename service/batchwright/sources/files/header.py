@@ -83,7 +83,7 @@ def _first_below_title(rows: list[Row]) -> int:
 
 
 def _could_be_record(rows: list[Row], index: int) -> str | None:
-    """Object to a row that holds values like those below it."""
+    """Return a reason for doubt if the row holds values like those below it."""
     number, cells = rows[index]
     kinds = {column: kind for column, text in texts_of(cells).items() if (kind := _kind(text))}
     # Years and dates may name columns of other things, but hardly the first column.
@@ -94,7 +94,7 @@ def _could_be_record(rows: list[Row], index: int) -> str | None:
 
 
 def _title_could_be_header(rows: list[Row], index: int) -> str | None:
-    """Object to a row that nothing sets apart, either from the title right above it or from the rows below."""
+    """Return a reason for doubt if nothing sets the row apart from the title right above it or the rows below."""
     if index == 0 or _follows_gap(rows, index) or _names_values(rows, index):
         return None
     for column, name in texts_of(rows[index][1]).items():

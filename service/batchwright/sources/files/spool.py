@@ -47,7 +47,8 @@ def write_spool(files: list[File], target: Path, max_records: int, timezone: str
                         count += page.count
                         if count > max_records:
                             raise TooLarge(
-                                f"There are more than {max_records:,} records, the most that a job can take."
+                                f"There are more than {max_records:,} records, the most that a job can take. "
+                                "Divide them among several jobs, or raise the setting max_records."
                             )
                         _write_page(draft, page)
                     _copy_pages(draft, spool, detector.column_formats(file.separator), file.notes.headers)

@@ -41,10 +41,10 @@ class Table:
         names, width, is_all_used = self._names, self.width, len(self._used) == self.width
         # The header comes again where files were joined. In a table of one column, the same word may be a value.
         headers = texts_of(self._header).values() if len(texts_of(self._header)) > 1 else ()
-        spellings = {spell(text) for text in headers for spell in (str, str.lower, str.upper, str.title)}
-        spellings.update(self._header[:1] if headers else ())
+        header_variants = {case(text) for text in headers for case in (str, str.lower, str.upper, str.title)}
+        header_variants.update(self._header[:1] if headers else ())
         for number, cells in self._rows:
-            if cells[0] in spellings and self._is_header_again(number, cells):
+            if cells[0] in header_variants and self._is_header_again(number, cells):
                 self._file.notes.repeated_headers.add(number, cells)
             elif is_all_used and len(cells) == width:
                 yield Line(number, dict(zip(names, cells)))  # noqa: B905 - a keyword slows every row

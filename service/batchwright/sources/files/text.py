@@ -32,7 +32,7 @@ def open_text(file: InputFile) -> Iterator[TextIO]:
     try:
         text = file.path.open(encoding=encoding, newline="")
     except LookupError:
-        raise Invalid(f"There is no text encoding named {encoding[:50]!r}.") from None
+        raise Invalid(f"There is no text encoding named {encoding[:50]!r}. Use a name such as cp1250.") from None
     with text:
         try:
             yield text

@@ -61,7 +61,7 @@ class WorkbookReader:
             for number, column, pattern in padded_cells(path, sheet.name):
                 paddings[column][number] = pattern
         except (CalamineError, BadZipFile) as error:
-            raise Invalid(f"The file cannot be read as an Excel workbook: {error}.") from None
+            raise Invalid(f"The file cannot be read as an Excel workbook: {error}. Save it again.") from None
         rows = _filled_rows(sheet, uncalculated, paddings)
         return map(self._without_broken_cells, Table(rows, self._file).lines())
 
