@@ -17,7 +17,7 @@ from batchwright.databases.lineage import syntax_tree
 from batchwright.databases.transaction import Transaction
 from batchwright.protocol.report import Prepared
 from batchwright.sources.drift import cross_row_part, cross_row_word, random_part
-from batchwright.sources.query_scan import KeyChecker
+from batchwright.sources.keys import KeyChecker
 from batchwright.sources.source import BadKey, Loaded, RecordSink, StoredChunk
 from batchwright_events import values
 from batchwright_events.types import KeyedSource
@@ -149,13 +149,10 @@ def _check_filter(sql: str, dialect: Dialect) -> None:
 
 def _checked_keys(query: OrmQuery) -> Iterator[Any]:
     keys = query.keys()
-    with closing(KeyChecker(query.key, query.is_in_key_order)) as checker:
+    remedy = "A join to many rows repeats its row: use distinct(), or filter by a subquery."
+    with closing(KeyChecker(query.key, query.is_in_key_order, remedy)) as checker:
         while page := list(islice(keys, _KEYS_AT_ONCE)):
-            try:
-                checker.check(page)
-            except BadKey as error:
-                hint = "A join to many rows repeats its row: use distinct(), or filter by a subquery."
-                raise BadKey(f"{str(error).partition(' Choose')[0]} {hint}") from None
+            checker.check(page)
             yield from (map(list, page) if len(query.key) > 1 else (key[0] for key in page))
 
 

@@ -11,7 +11,8 @@ from batchwright.databases.stored import Annotator
 from batchwright.databases.transaction import Transaction, find_origins
 from batchwright.protocol.report import Prepared
 from batchwright.settings import DEFAULT_DATABASE
-from batchwright.sources.query_scan import Scan, chunk_statement, records_by_key
+from batchwright.sources.query_chunks import chunk_statement, records_by_key
+from batchwright.sources.query_scan import Scan
 from batchwright.sources.source import Loaded, RecordSink, StoredChunk
 
 

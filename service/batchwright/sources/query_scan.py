@@ -1,33 +1,28 @@
-"""Scanning a query for its keys or rows while a job prepares, and reading a chunk's rows again by their keys."""
+"""Checking a query, and scanning it for its keys or rows while a job prepares."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-from itertools import chain, compress, pairwise
-from operator import eq, itemgetter
+from itertools import pairwise
 from typing import Any
 
-from batchwright.authoring.context import Row
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import Query, key_columns
 from batchwright.databases.binding import bind
 from batchwright.databases.database import PAGE_ROWS
 from batchwright.databases.dialect import Connection, Dialect
 from batchwright.databases.lineage import syntax_tree
-from batchwright.databases.originals import load
 from batchwright.databases.records import Layout, check_distinct, records_of
 from batchwright.databases.sql import Effect, Statement, parse, without_binds
-from batchwright.databases.types import Cells, Original, Result
 from batchwright.refusal import suggest
 from batchwright.sources.drift import cross_row_part, cross_row_word, random_part
-from batchwright.sources.source import BadKey
+from batchwright.sources.keys import KeyChecker, storable
+from batchwright.sources.query_chunks import chunk_statement
 from batchwright_events import values
 from batchwright_events.types import KeyedSource
 
 _KEY_PAGE_ROWS = 5_000
 _SAMPLE_KEYS = 200
+_CHOOSE_UNIQUE_KEY = "Choose a key that identifies one row of the query."
 _DRAW_ONCE = "To draw a sample once, use ORDER BY random() LIMIT n, or snapshot=True."
 
 
@@ -87,10 +82,10 @@ class Scan:
         )
         by_key = not any(token.word == "ORDER" and not token.depth for token in dialect.tokenize(query.sql))
         sample: list[Any] = []
-        with closing(KeyChecker(self.key, by_key)) as checker:
+        with closing(KeyChecker(self.key, by_key, _CHOOSE_UNIQUE_KEY)) as checker:
             statement = self._selecting(listed, f"ORDER BY {listed}" if by_key else "")
             for page in connection.pages(statement, _KEY_PAGE_ROWS):
-                rows = _storable(page.rows) if page.originals else page.rows
+                rows = storable(page.rows) if page.originals else page.rows
                 checker.check(rows)
                 keys = [list(row) for row in rows] if len(self._columns) > 1 else [row[0] for row in rows]
                 if keys and len(sample) < _SAMPLE_KEYS:
@@ -116,95 +111,6 @@ class Scan:
                 f"The query does not find its own rows again by {', '.join(self.key)}, so the chunks would skip them. "
                 f"Its key or its filter may be random. {_DRAW_ONCE}"
             )
-
-
-class KeyChecker:
-    """A check for NULL and duplicate keys that uses constant memory.
-
-    Sorted keys are compared with their neighbours. Unsorted keys go into a temporary SQLite file.
-    """
-
-    def __init__(self, key: list[str], is_sorted: bool) -> None:
-        self._name = ", ".join(key)
-        self._last: list[Cells] = []
-        self._seen = None if is_sorted else sqlite3.connect("")
-        if self._seen:
-            self._seen.execute("CREATE TABLE seen (key TEXT PRIMARY KEY) WITHOUT ROWID")
-
-    def check(self, rows: list[Cells]) -> None:
-        if None in chain.from_iterable(rows):
-            raise BadKey(f"The key {self._name} is NULL in a row of the query. Choose a key that every row has.")
-        rows = rows if rows and type(rows[0][0]) in (int, str) and len(rows[0]) == 1 else _comparable(rows)
-        if self._seen is None:
-            both = self._last + rows
-            duplicate = next(compress(both, map(eq, both, both[1:])), None)
-            self._last = rows[-1:]
-        else:
-            duplicate, before = None, self._seen.total_changes
-            try:
-                self._seen.executemany("INSERT INTO seen VALUES (?)", ((repr(row),) for row in rows))
-            except sqlite3.IntegrityError:
-                duplicate = rows[self._seen.total_changes - before]
-        if duplicate:
-            raise BadKey(
-                f"The key {self._name} is not unique: {', '.join(map(repr, duplicate))} comes more than once. "
-                "Choose a key that identifies one row of the query."
-            )
-
-    def close(self) -> None:
-        if self._seen:
-            self._seen.close()
-
-
-def chunk_statement(dialect: Dialect, source: KeyedSource, keys: list[Any], columns: str = "*") -> Statement:
-    """Return the statement that reads the query's rows for the given keys."""
-    inner = bind(source.sql, values.decode(source.params), dialect)
-    key = [f"q.{dialect.quote(column)}" for column in source.key]
-    condition, args = dialect.keys_predicate(key, source.key_types, keys, len(inner.args) + 1)
-    return Statement(f"SELECT {columns} FROM ({inner.sql}) AS q WHERE {condition}", [*inner.args, *args], inner.parsed)
-
-
-def records_by_key(
-    result: Result, records: list[Row], source: KeyedSource, keys: list[Any]
-) -> list[Row | BadKey | None]:
-    """Return each key's record, or None where its row is gone or no longer matches."""
-    places = [result.columns.index(column) for column in source.key]
-    if len(places) == 1 and type(keys[0]) in (int, str) and list(map(itemgetter(*places), result.rows)) == keys:
-        return list(records)  # The rows usually come complete and in order.
-    found: list[Cells] = list(zip(*(map(itemgetter(place), result.rows) for place in places), strict=True))
-    found = _comparable(_storable(found) if set(places).intersection(result.originals) else found)
-    by_key: dict[Cells, Row | BadKey] = dict(zip(found, records, strict=True))
-    if len(by_key) < len(found):
-        for key in (key for key in by_key if found.count(key) > 1):
-            by_key[key] = BadKey(f"The key {', '.join(source.key)} now matches more than one row of the query.")
-    return list(map(by_key.get, _comparable(list(map(tuple, keys) if len(places) > 1 else zip(keys)))))
-
-
-def _storable(keys: list[Cells]) -> list[Cells]:
-    """Return keys in the form that the ledger stores: JSON, arrays and ranges as text, and intervals as timedeltas."""
-
-    def part_of(cell: Any) -> Any:
-        if type(cell) is not Original:
-            return cell
-        return value if isinstance(value := load(cell), timedelta) else cell.text
-
-    return [tuple(map(part_of, key)) for key in keys]
-
-
-def _comparable(keys: list[Cells]) -> list[Cells]:
-    """Return keys in a form that Python compares as the database does.
-
-    Otherwise the two 01:30s of a night when the clocks go back would be equal, and NaN would differ from itself.
-    """
-    if {datetime, float, Decimal}.isdisjoint(map(type, chain.from_iterable(keys))):
-        return keys
-    return [tuple(map(_comparable_part, key)) for key in keys]
-
-
-def _comparable_part(part: Any) -> Any:
-    if isinstance(part, datetime) and part.tzinfo:
-        return part.astimezone(UTC)
-    return part if part == part else "NaN"
 
 
 def _without_order(sql: str, dialect: Dialect) -> str:
