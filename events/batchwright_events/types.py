@@ -58,6 +58,7 @@ class Spec(StoredStruct):
     query: SubmittedQuery | None = None
     databases: dict[str, str] = {}  # Maps each database's name to its URL, with any secret removed.
     undoes: str | None = None  # An undo takes back the changes of the job with this id.
+    encoding: str | None = None  # The user named this encoding for the file that the job was submitted with.
 
     @property
     def org_url(self) -> str | None:

@@ -17,8 +17,8 @@ from typing import Any
 import msgspec
 import structlog
 
-from batchwright.app.intake import Upload
 from batchwright.app.results import Run, collect_now
+from batchwright.app.upload import Upload
 from batchwright.authoring.jobs import Hooks, Job
 from batchwright.cli.hosting import host_as_guest, user_name
 from batchwright.cli.progress import children_to_follow, follow

@@ -19,9 +19,9 @@ import anyio
 import msgspec
 from msgspec import structs
 
-from batchwright.app.intake import Upload
 from batchwright.app.results import NO_LIMIT, Run, collect
 from batchwright.app.startup import open_service
+from batchwright.app.upload import Upload
 from batchwright.authoring.jobs import Hooks, Job
 from batchwright.engine.state import NEVER
 from batchwright.protocol.files import Paths

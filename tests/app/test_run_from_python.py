@@ -123,3 +123,21 @@ class Stray(RequestJob):
 
 def test_a_dry_run_holds_back_a_connection_of_the_jobs_own(sqlite, marks):
     assert (batchwright.run(Stray, records=[1], db=sqlite.url, dry_run=True).job.failed, marks()) == (1, [])
+
+
+class MarkCity(RequestJob):
+    def process(self, ctx, request):
+        ctx.db.execute("INSERT INTO marks VALUES (:city)", request.input)
+
+
+def test_a_job_is_not_continued_with_records_that_were_read_in_another_encoding(sqlite, marks, tmp_path):
+    (path := tmp_path / "cities.csv").write_text("city\nPlzeň\nTřeboň\n", encoding="cp1250")
+    given = {"file": path, "db": sqlite.url}
+    assert batchwright.run(MarkCity, **given, encoding="cp1252", pause_after=1).job.status == "Paused"
+    for encoding in ("cp1250", None):
+        with pytest.raises(WrongStatus, match="another encoding"):
+            batchwright.run(MarkCity, **given, encoding=encoding)
+    with pytest.raises(WrongStatus, match="waits for approval"):
+        batchwright.run(MarkCity, **given, encoding="cp1252")
+    batchwright.run(MarkCity, **given, encoding="cp1250", new=True)
+    assert marks() == ["Plzeò", "Plzeň", "Třeboň"]

@@ -6,8 +6,8 @@ from hashlib import sha256
 import pytest
 
 from batchwright import AsyncClient, Refusal, bounds
-from batchwright.app.intake import Upload
 from batchwright.app.unpacking import extract_files
+from batchwright.app.upload import Upload
 from batchwright.protocol.formats import Format, ReadOptions
 from batchwright.protocol.sniffing import format_of_content
 from tests.support.services import TOKEN

@@ -18,9 +18,11 @@ from starlette.types import Receive, Scope, Send
 
 from batchwright.api import changes, jobs, ledger, overview, pages, requests, results, schedules, tokens
 from batchwright.api.access import Access
+from batchwright.api.call import Call
 from batchwright.api.forwarding import forward
 from batchwright.api.openapi import document
-from batchwright.api.routes import Call, QueryString, Route, Routes
+from batchwright.api.query_strings import QueryString
+from batchwright.api.routes import Route, Routes
 from batchwright.app.service import Service
 from batchwright.protocol.http import Problem
 from batchwright.refusal import Gone, NotFound, Refusal, Unavailable

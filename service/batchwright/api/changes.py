@@ -8,7 +8,9 @@ from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
-from batchwright.api.routes import Call, Paging, Routes
+from batchwright.api.call import Call
+from batchwright.api.query_strings import Paging
+from batchwright.api.routes import Routes
 from batchwright.protocol.formats import Format
 from batchwright.protocol.submission import UndoSubmission
 from batchwright.refusal import Gone

@@ -9,9 +9,11 @@ from msgspec import Meta, structs
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import AsOf, AsOfPaging, AsOfQuery, Call, FileOptions, Paging, Routes, ShortListPaging
+from batchwright.api.call import Call
+from batchwright.api.query_strings import AsOf, AsOfPaging, AsOfQuery, FileOptions, Paging, ShortListPaging
+from batchwright.api.routes import Routes
 from batchwright.app.clones import clone
-from batchwright.app.intake import Upload
+from batchwright.app.upload import Upload
 from batchwright.engine.commands import controls
 from batchwright.engine.commands.submissions import Start
 from batchwright.engine.state import Command

@@ -11,7 +11,9 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from batchwright.api import streams
-from batchwright.api.routes import Call, Cursor, Paging, QueryString, Routes
+from batchwright.api.call import Call
+from batchwright.api.query_strings import Cursor, Paging, QueryString
+from batchwright.api.routes import Routes
 from batchwright.protocol.http import EventView, PruneBody
 from batchwright.refusal import Gone, Invalid, WrongStatus
 from batchwright.runtime.pruning import prune_named, prune_older

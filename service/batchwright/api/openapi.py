@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from batchwright import __version__
 from batchwright.api.routes import Route
-from batchwright.app.intake import Upload
+from batchwright.app.upload import Upload
 from batchwright.protocol.formats import GZIP, TAR, Format
 from batchwright.protocol.http import Problem
 from batchwright_events.options import Options

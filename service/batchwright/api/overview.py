@@ -9,8 +9,10 @@ from starlette.responses import Response
 
 from batchwright import __version__, bounds
 from batchwright.api import streams
+from batchwright.api.call import Call
 from batchwright.api.metrics import ProcessMetrics, exposition
-from batchwright.api.routes import AsOfQuery, Call, Routes, ShortListPaging
+from batchwright.api.query_strings import AsOfQuery, ShortListPaging
+from batchwright.api.routes import Routes
 from batchwright.protocol.http import Allowance, HeadView, Health, JobClasses, LimitsView
 from batchwright.refusal import Unavailable
 from batchwright_events.statuses import Role

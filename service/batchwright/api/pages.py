@@ -7,8 +7,9 @@ from pathlib import PurePath
 from starlette.responses import Response
 
 from batchwright.api.access import SESSION_S, cookie_name, refuse_other_sites
+from batchwright.api.call import Call
 from batchwright.api.forwarding import forward
-from batchwright.api.routes import Call, Routes
+from batchwright.api.routes import Routes
 from batchwright.engine.commands.tokens import EndSession
 from batchwright.protocol.http import Session, SignIn
 from batchwright.refusal import NotFound

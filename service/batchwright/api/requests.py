@@ -6,8 +6,10 @@ from msgspec import Meta
 from starlette.responses import Response, StreamingResponse
 
 from batchwright.api import downloads
-from batchwright.api.routes import AsOfPaging, AsOfQuery, Call, FileOptions, Routes, ShortListPaging
-from batchwright.app.intake import Upload
+from batchwright.api.call import Call
+from batchwright.api.query_strings import AsOfPaging, AsOfQuery, FileOptions, ShortListPaging
+from batchwright.api.routes import Routes
+from batchwright.app.upload import Upload
 from batchwright.engine.commands.controls import CorrectInput
 from batchwright.engine.commands.submissions import open_for_requests
 from batchwright.protocol.formats import Format

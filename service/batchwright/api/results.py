@@ -5,7 +5,9 @@ from functools import partial
 from starlette.responses import FileResponse, Response
 
 from batchwright.api import downloads
-from batchwright.api.routes import Call, QueryString, Routes
+from batchwright.api.call import Call
+from batchwright.api.query_strings import QueryString
+from batchwright.api.routes import Routes
 from batchwright.exports.writers import write_results
 from batchwright.protocol.results import MEDIA_TYPES, ResultFormat
 from batchwright.refusal import Gone, Invalid

@@ -5,7 +5,9 @@ from itertools import islice
 import msgspec
 from msgspec import UNSET, structs
 
-from batchwright.api.routes import Call, Routes, ShortListPaging
+from batchwright.api.call import Call
+from batchwright.api.query_strings import ShortListPaging
+from batchwright.api.routes import Routes
 from batchwright.engine.commands import schedules
 from batchwright.engine.cron import Cron
 from batchwright.protocol.http import NewSchedule, ScheduleChanges, given_fields

@@ -10,7 +10,8 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from batchwright import bounds
-from batchwright.api.routes import Call, Cursor
+from batchwright.api.call import Call
+from batchwright.api.query_strings import Cursor
 from batchwright.refusal import Busy
 from batchwright.validation import convert
 from batchwright_events.event import LedgerError

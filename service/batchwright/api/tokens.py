@@ -1,6 +1,8 @@
 """Routes for named tokens."""
 
-from batchwright.api.routes import Call, Routes, ShortListPaging
+from batchwright.api.call import Call
+from batchwright.api.query_strings import ShortListPaging
+from batchwright.api.routes import Routes
 from batchwright.engine.commands.tokens import CreateToken, RevokeToken, digest_of
 from batchwright.folder_reader import new_token
 from batchwright.protocol.http import IssuedToken, NewToken

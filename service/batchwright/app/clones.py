@@ -36,7 +36,7 @@ async def clone(
         raise Gone(f"The records of {id} have been pruned, so it cannot be cloned.")
     new = await intake.review_again(job.spec, _not_inherited(job, instance.clock.now()) | options, actor)
     new.signature = job.signature or new.signature  # With this, `run` knows the clone by the first job's input.
-    new.clone_of = job.id
+    new.clone_of, new.spec.encoding = job.id, job.spec.encoding
     if not new.spec.options.dry_run:
         await _check_none_was_interrupted(instance, job.spec.job)
     digest = sha256(msgspec.json.encode([job.uid, options], order="sorted")).hexdigest()

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -13,6 +13,7 @@ import msgspec
 from batchwright.app import rerun
 from batchwright.app.instance import Instance
 from batchwright.app.unpacking import unpack_files
+from batchwright.app.upload import Upload, digest_of
 from batchwright.databases.registry import is_same_database
 from batchwright.engine.commands.submissions import (
     AddStaged,
@@ -24,8 +25,6 @@ from batchwright.engine.commands.submissions import (
     earlier_job,
 )
 from batchwright.protocol import messages as p
-from batchwright.protocol.files import Paths, RecordFile, find_files, paths_of
-from batchwright.protocol.formats import ReadOptions
 from batchwright.protocol.preview import Preview
 from batchwright.protocol.submission import NewJob, submission_of, was_given_records
 from batchwright.refusal import Invalid, WrongStatus, refusal_of, suggest
@@ -43,35 +42,6 @@ R = TypeVar("R", bound=p.Reply)
 _REVIEW_TIMEOUT_S = 60
 _READ_TIMEOUT_S = 3600
 _PREVIEWED = 10
-
-
-class Upload(NamedTuple):
-    """The files that hold a job's records, and how to read them."""
-
-    files: list[RecordFile]
-    options: ReadOptions
-    # The paths that the user gave, by which `run` knows an input again after it has been edited.
-    places: tuple[Path, ...] = ()
-
-    @classmethod
-    def of(cls, given: Paths | None, options: ReadOptions) -> Self | None:
-        """Return the upload of a file, a folder or a list of them, or None if none is given."""
-        if given is None:
-            if options != ReadOptions():
-                raise Invalid("`sheet`, `encoding`, `header_row`, `columns` and `delimiter` go with `file`.")
-            return None
-        paths = paths_of(given)
-        return cls(find_files(paths), options, tuple(path.resolve() for path in paths))
-
-    def digest(self) -> bytes:
-        """Return a value that identifies the files' content and the options that decide which records they give."""
-        digest = b""
-        for file in self.files:
-            with file.path.open("rb") as content:
-                digest += file_digest(content, "sha256").digest()
-        # Ledgers hold digests of the content and the sheet alone, so the other options add nothing unless they are set.
-        layout = [self.options.header_row, self.options.columns, self.options.delimiter]
-        return digest + (self.options.sheet or "").encode() + (msgspec.json.encode(layout) if any(layout) else b"")
 
 
 class NewRecords(NamedTuple):
@@ -108,18 +78,19 @@ class Intake:
         """Have a worker validate a submission against its job class. Nothing is recorded yet."""
         return await self.review_with_digest(submission, actor, await digest_of(file))
 
-    async def review_with_digest(self, submission: bytes, actor: str, file_digest: bytes) -> NewJob:
+    async def review_with_digest(self, submission: bytes, actor: str, digest: bytes) -> NewJob:
         """Validate a submission like `review`, for a caller that already has the digest of its file."""
-        async with self._validation_slots:
-            order = p.Review(submission, actor, has_file=bool(file_digest))
-            new = (await self._ask_worker(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
-        new.signature = rerun.signature_of(new, file_digest)
+        new = await self._validate(p.Review(submission, actor, has_file=bool(digest)))
+        new.signature = rerun.signature_of(new, digest)
         return new
 
     async def review_again(self, spec: Spec, changes: Mapping[str, Any], actor: str) -> NewJob:
         """Validate an earlier submission anew, with some of its fields changed. The result lacks its records."""
         submission = msgspec.json.encode(submission_of(spec, changes))
-        new = await self.review_with_digest(submission, actor, b"again" if was_given_records(spec) else b"")
+        if was_given_records(spec):  # Without its records, the job can have no signature.
+            new = await self._validate(p.Review(submission, actor, has_file=True))
+        else:
+            new = await self.review(submission, actor)
         for name, url in spec.databases.items():  # What was meant for one database must not move to another unasked.
             now = new.spec.databases.get(name, url)
             if now != url and (url == spec.org_url or not is_same_database(now, url)):
@@ -129,7 +100,9 @@ class Intake:
     async def review_undo(self, job: Job, submission: bytes, actor: str) -> NewJob:
         """Have a worker validate the options of a job's undo."""
         databases = {name: job.spec.databases[name] for name in job.output.written_databases}
-        order = p.Review(submission, actor, undoes=p.Undone(job.id, databases, job.options.lock))
+        return await self._validate(p.Review(submission, actor, undoes=p.Undone(job.id, databases, job.options.lock)))
+
+    async def _validate(self, order: p.Review) -> NewJob:
         async with self._validation_slots:
             return (await self._ask_worker(order, p.Accepted, _REVIEW_TIMEOUT_S, "Validation")).job
 
@@ -154,6 +127,7 @@ class Intake:
         """Record a validated job, with the records of its file if it has one, and return its id."""
         if file is None:
             return await self._submit(Submit(new, actor, idempotency))
+        new.spec.encoding = file.options.encoding
         async with self._spooled(file, new.spec.job) as records:  # A bad file is refused before there is a job.
             return await self.create_with(new, actor, records, idempotency)
 
@@ -225,7 +199,3 @@ class Intake:
             raise refusal_of(reply.status, reply.code, reply.detail)
         assert isinstance(reply, expected)
         return reply
-
-
-async def digest_of(file: Upload | None) -> bytes:
-    return await anyio.to_thread.run_sync(file.digest) if file else b""

@@ -71,6 +71,19 @@ def check_may_continue(job: Job) -> None:
         )
 
 
+def check_same_encoding(job: Job, encoding: str | None) -> None:
+    """Refuse to continue a job whose stored records may not be what its file gives in this encoding.
+
+    A job of an earlier version has no encoding on record, even if it was given one.
+    """
+    if job.spec.encoding != encoding and job.outcome in (None, Outcome.INCOMPLETE):
+        raise WrongStatus(
+            f"The same job is {job.id}, which is unfinished and may have read the file in another encoding. "
+            f"To go on with the records that it read: batchwright resume {job.id}. "
+            "To read the file again and run every record, add --new."
+        )
+
+
 async def check_taken_back(reader: Reader, id: str, undo_id: str) -> None:
     """Refuse to run an undone job afresh while some of its changes may still be in place."""
     undo = await reader.job_or_none(undo_id)

@@ -8,7 +8,8 @@ import msgspec
 
 from batchwright.app import rerun
 from batchwright.app.instance import Instance
-from batchwright.app.intake import Intake, Upload, digest_of
+from batchwright.app.intake import Intake
+from batchwright.app.upload import Upload, digest_of
 from batchwright.engine.commands.controls import Abort, Resume, Retry
 from batchwright.engine.commands.options import CHANGEABLE_OPTIONS, ChangeOptions
 from batchwright.engine.commands.submissions import Start
@@ -56,7 +57,7 @@ class Service(Instance):
             given = submission.get("params", ())
             last = None if new.spec.options.dry_run else await rerun.same_job(self.reader(), new, digest, given)
             earlier = last if last and not afresh and last.status is not Status.NEW else None
-            if earlier and await self._continue(earlier, submission, actor, say):
+            if earlier and await self._continue(earlier, submission, actor, file, say):
                 id = earlier.id
             else:
                 id = await self._start_afresh(new, actor, file, last, is_confirmed=afresh, say=say)
@@ -104,7 +105,9 @@ class Service(Instance):
         self.folder.remember(self.settings, undo_id)
         return undo_id
 
-    async def _continue(self, job: Job, submission: dict[str, Any], actor: str, say: Callable[[str], object]) -> bool:
+    async def _continue(
+        self, job: Job, submission: dict[str, Any], actor: str, file: Upload | None, say: Callable[[str], object]
+    ) -> bool:
         """Continue an earlier job with the options of the new submission, and return True.
 
         Return False if a new job should be started instead: the earlier one succeeded and the user has seen that, or it
@@ -113,6 +116,8 @@ class Service(Instance):
         if job.changes.undone_by:
             await rerun.check_taken_back(self.reader(), job.id, job.changes.undone_by)
             return False
+        if file:
+            rerun.check_same_encoding(job, file.options.encoding)
         was_under_way = job.status not in _ENDED_OR_PAUSED
         job = await self._allow_with_children(job.id) if was_under_way else job
         rerun.check_may_continue(job)

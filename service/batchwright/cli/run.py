@@ -38,7 +38,7 @@ def run(
         The job, as file.py:Class or module:Class. A file with one job needs no class.
     """
     forkserver.warm_up()
-    from batchwright.app.intake import Upload
+    from batchwright.app.upload import Upload
     from batchwright.cli.hosting import host, user_name
     from batchwright.cli.inputs import input_paths, read_options_of
     from batchwright.cli.progress import follow_to_end
