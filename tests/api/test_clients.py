@@ -92,3 +92,13 @@ def test_a_fastapi_endpoint_returns_views_as_the_api_does(service):
 def test_importing_the_package_is_light():
     code = "import batchwright, sys; print({'httpx2', 'anyio', 'django', 'pydantic'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_keys_that_json_would_merge_are_refused(served):
+    client = served.client
+    for record in ({1: "a", "1": "b"}, {"nested": [{1: "a", "1": "b"}]}):
+        with pytest.raises(Invalid, match="both become '1'"):
+            client.submit(Echo, records=[record])
+    assert list(client.jobs()) == []
+    id = client.submit(Echo, records=[{1: "a", "2": "b"}], start=False).id
+    assert [request.input for request in client.requests(id)] == [{"1": "a", "2": "b"}]

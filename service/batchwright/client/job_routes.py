@@ -14,6 +14,7 @@ import msgspec
 from batchwright.authoring.jobs import Job
 from batchwright.client.calls import AsOf, Call, Events, Pages, Plan, call
 from batchwright.client.methods import returns, yields
+from batchwright.client.transport import encode_json
 from batchwright.client.uploads import FileBody
 from batchwright.protocol.files import Paths
 from batchwright.protocol.formats import ReadOptions
@@ -78,7 +79,7 @@ class JobRoutes:
         if file is None:
             return call(JobView, "POST", "/v1/jobs", submission, headers=headers)
         query = ReadOptions.of(sheet, encoding, header_row, columns, delimiter).as_query()
-        query["submission"] = msgspec.json.encode(submission).decode()
+        query["submission"] = encode_json(submission).decode()
         return call(JobView, "POST", "/v1/uploads", FileBody(file), params=query, headers=headers, timeout_s=None)
 
     @returns

@@ -1,6 +1,8 @@
 """Sends HTTP requests to a service, decodes its answers and refusals, and retries where that is safe."""
 
+import json
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, nullcontext, suppress
 from typing import Any, TypeVar, cast
@@ -145,7 +147,20 @@ class Transport:
 
 
 def json_of(call: Call) -> bytes | None:
-    return None if call.body is None else msgspec.json.encode(call.body, enc_hook=_plain)
+    return None if call.body is None else encode_json(call.body)
+
+
+def encode_json(value: Any) -> bytes:
+    """Encode a value to send. Refuse a dict with keys such as 1 and "1", of which the service would keep only one."""
+    data = msgspec.json.encode(value, enc_hook=_plain)
+    json.loads(data, object_pairs_hook=_check_distinct_keys)
+    return data
+
+
+def _check_distinct_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise Invalid(f"A dict has two keys that both become {key[:100]!r} in JSON, so one would be lost. Rename one.")
 
 
 def _plain(value: Any) -> Any:
