@@ -33,7 +33,10 @@ _EVENTS_AT_ONCE = 200  # Commits stay about this small, so that commands get in 
 _RETRY_AFTER = timedelta(seconds=1)
 # This commit leaves nothing behind. It finds out whether the ledger can be written again.
 _TEST_WRITE = Commit(payloads=[(0, bytes(2**16))], erasures=[Erasure(None, 0, 0)])
-_OUTCOME_UNKNOWN = "The service stopped writing the ledger. Look whether this was done."
+_OUTCOME_UNKNOWN = (
+    "The service stopped writing the ledger, and this command may or may not have been carried out. "
+    "Check its effect before you send it again."
+)
 _MAKES_JOB_RUNNABLE = (e.JobSubmitted, e.StatusChanged, e.StopRequested)
 
 Listener = Callable[[Event], Awaitable[None]]

@@ -88,26 +88,26 @@ class _AttemptCall(WorkerCall):
 def _ending_after(call: _AttemptCall, problem: NoWorker | LedgerError) -> Command:
     """Return the command that ends an attempt for which the service could not get a worker or read the ledger."""
     job, attempt = call.order.job_id, call.order.attempt
-    is_passing = isinstance(problem, NoWorker | LedgerUnreachable)
+    is_transient = isinstance(problem, NoWorker | LedgerUnreachable)
     if call.is_sent and call.order.phase is not Phase.START:  # Its worker may have committed something.
-        return reports.LoseAttempt(job, attempt, Loss.CONNECTION if is_passing else Loss.CRASH, str(problem))
+        return reports.LoseAttempt(job, attempt, Loss.CONNECTION if is_transient else Loss.CRASH, str(problem))
     # A damaged payload fails this job, and must not stop the others.
     damage = report.Failed(Failure("LedgerError", "LedgerError", str(problem)), "job")
     return reports.RecordReport(
-        job, attempt, report.Report(end=report.Unavailable(str(problem)) if is_passing else damage)
+        job, attempt, report.Report(end=report.Unavailable(str(problem)) if is_transient else damage)
     )
 
 
 class Dispatcher:
     def __init__(
-        self, loop: CommitLoop, store: Store, workers: Workers, chore_workers: Workers, settings: Settings
+        self, loop: CommitLoop, store: Store, workers: Workers, local_workers: Workers, settings: Settings
     ) -> None:
         self._loop, self.orders, self._settings = loop, Orders(store), settings
-        self._workers, self._recovery = workers, Recovery(chore_workers, self.record, self._sleep_unless_stopping)
+        self._workers, self._recovery = workers, Recovery(local_workers, self.record, self._sleep_unless_stopping)
         self._tasks: TaskGroup | None = None
         self._calls: dict[str, _AttemptCall] = {}
         self._throttle_watches: dict[str, anyio.CancelScope] = {}
-        self._rate_limiter, self._code = RateLimiter(), CodePins(chore_workers)
+        self._rate_limiter, self._code = RateLimiter(), CodePins(local_workers)
         self._draining = anyio.Event()
         loop.listeners.append(self._on_event)
 
@@ -240,7 +240,7 @@ class Dispatcher:
             while await self._sleep_unless_stopping(_THROTTLE_INTERVAL_S):
                 # If the question goes wrong, the job's next attempt asks it again, and records what happens.
                 wait = None
-                with suppress(WorkerDied, TimeoutError, NoWorker, LedgerError, LedgerUnreachable):
+                with suppress(WorkerDied, TimeoutError, NoWorker, LedgerError):
                     reply = await self._send(_AttemptCall(self, plan.order, self._settings.attempt_timeout_s), plan)
                     wait = reply.end.wait if isinstance(reply.end, report.Throttled) else None
                 await self.record(UpdateThrottle(plan.order.job_id, wait))

@@ -64,7 +64,7 @@ class Worker(ABC):
         await self._stream.aclose()
 
     async def dismiss(self) -> None:
-        """Let go of a healthy worker that is no longer needed."""
+        """Shut down a healthy worker that is no longer needed."""
         await self.kill()
 
 

@@ -250,7 +250,7 @@ class Attempt:
             if len(conflicts) == MAX_CONFLICTS:
                 raise Conflict(f"It collided with other transactions {MAX_CONFLICTS} times: {conflicts[-1]}.") from None
             return True
-        # To lock the row first would keep others waiting for as long as the chunk takes, so a slow one is split.
+        # Locking the row first would keep others waiting for as long as the chunk takes, so a slow one is split.
         is_slow = len(unit.records) > 1 and not conflicts[-1].is_brief
         return len(conflicts) < _TRIES_TO_COMMIT and (has_called_out or not is_slow)
 
@@ -292,7 +292,7 @@ class Attempt:
 
 
 def _can_slide(order: RunAttempt, scope: JobScope) -> bool:
-    """Tell whether the next chunk may begin before this one has ended. Chunk hooks, limits and rests need an end."""
+    """Tell whether the next chunk may begin before this one has ended. Chunk hooks, limits and rests forbid that."""
     options, has_hooks = order.spec.options, not {"before_chunk", "after_chunk"}.isdisjoint(scope.code.methods)
     needs_end = has_hooks or scope.environment.setup.ceilings or options.rest_ratio or order.is_probe
     return order.phase is Phase.CHUNK and options.concurrency > 1 and not needs_end

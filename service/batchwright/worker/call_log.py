@@ -45,11 +45,12 @@ class CallLog:
             raise
 
     def note_own_call(self) -> None:
+        """Note a call that job code makes without `ctx`. Outside `ctx.once`, one entry stands for all of them."""
         self._note(object() if _remembering.get() else id(self._current()))
 
     @contextmanager
     def remembering(self, number: int) -> Iterator[None]:
-        """Wrap a function whose value is remembered. Once it has ended well, none of its calls can be repeated."""
+        """Wrap a function whose value is remembered. Once it has returned, none of its calls can be repeated."""
         token = _remembering.set(block := _Remembering(number, []))
         self._note(function := object())  # It may call out in a way that we cannot see.
         try:

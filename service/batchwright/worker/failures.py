@@ -12,7 +12,7 @@ from batchwright_events.types import Failure
 from batchwright_events.values import printable
 
 _OURS = str(Path(__file__).parents[1])
-_PLUMBING = re.compile(r"/asyncio/|/contextlib\.py$|^<frozen ")
+_PYTHON_MACHINERY = re.compile(r"/asyncio/|/contextlib\.py$|^<frozen ")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
 _PARTICULARS = re.compile(r"""https?://\S+|'[^']*'(?<!'\d\d\d)|"[^"]*"$|\(.*\)|\b(?![1-5]\d\d [A-Z])\d[\d.,]*""")
 _HTTP_STATUS = re.compile(r"'([1-5]\d\d [^']*)'")
@@ -83,4 +83,4 @@ def _message(error: BaseException) -> str:
 def _is_ours(filename: str) -> bool:
     """Tell whether a frame in this file belongs to Batchwright or Python's own machinery, and so should be hidden."""
     is_batchwright = filename.startswith(_OURS) and not filename.startswith(f"{_OURS}/demo/")
-    return is_batchwright or bool(_PLUMBING.search(filename))
+    return is_batchwright or bool(_PYTHON_MACHINERY.search(filename))

@@ -21,17 +21,20 @@ class _Entry:
 
 
 class Journal:
-    """While one thread waits for the ledger, the entries of the others gather, and then go in one question."""
+    """Records values and amounts in the ledger, and waits until they are durable.
+
+    While one thread waits for the ledger, the entries of the others gather, and are then sent together.
+    """
 
     def __init__(self, link: Link) -> None:
-        self._link, self._turn = link, threading.Lock()
+        self._link, self._lock = link, threading.Lock()
         self._waiting: deque[_Entry] = deque()
         self._values: dict[int, dict[str, bytes]] = {}
 
     def learn(self, prior_attempts: dict[int, PriorAttempts]) -> None:
-        for number, past in prior_attempts.items():
+        for number, prior in prior_attempts.items():
             self._values[number] = dict(
-                msgspec.msgpack.decode(each, type=tuple[str, bytes]) for each in past.remembered
+                msgspec.msgpack.decode(each, type=tuple[str, bytes]) for each in prior.remembered
             )
 
     def forget(self, number: int) -> None:
@@ -53,7 +56,7 @@ class Journal:
 
     def _record(self, entry: _Entry) -> bool:
         self._waiting.append(entry)
-        with self._turn:
+        with self._lock:
             if entry.is_granted is None:
                 self._ask([self._waiting.popleft() for _ in range(len(self._waiting))])
         if entry.is_granted is None:

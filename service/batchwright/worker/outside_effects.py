@@ -25,12 +25,12 @@ class Watch:
 
     def __init__(self, scope: JobScope, on_call: Callable[[], None]) -> None:
         self._scope, self._on_call = scope, on_call
-        self.holds_back = scope.holds_back_effects
+        self.refuses_effects = scope.refuses_outside_effects
         self.refusal: UsageError | None = None  # It is kept so that job code cannot hide it by catching it.
 
-    def hold_back(self, action: str) -> None:
+    def refuse_in_dry_run(self, action: str) -> None:
         """Raise UsageError if this is a dry run and it is job code that is about to do `action`."""
-        if self.holds_back and (place := self._place()):
+        if self.refuses_effects and (place := self._place()):
             refusal = UsageError(
                 f"A dry run cannot take back what job code does outside ctx, so it may not {action} ({place}). "
                 "Use ctx.http or ctx.db, check ctx.dry_run to leave it out, or set the option allow_outside_effects "
@@ -41,7 +41,7 @@ class Watch:
 
     def note_sending(self) -> None:
         """Note that data is about to go out through a socket. If job code sends it, that is a call of its own."""
-        self.hold_back("use a network connection of its own")
+        self.refuse_in_dry_run("use a network connection of its own")
         if self._place():
             self._on_call()
 

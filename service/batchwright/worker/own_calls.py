@@ -33,16 +33,16 @@ def watch_sending() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not (watch := current.get()) or not watch.holds_back:
+    if event not in _EVENTS or not (watch := current.get()) or not watch.refuses_effects:
         return
     if event in _PROGRAM_EVENTS:
-        watch.hold_back("start a program")
+        watch.refuse_in_dry_run("start a program")
     elif event == "sqlite3.connect":
         if own_connections.is_unwatched_file(args[0], sys._getframe(1)):
-            watch.hold_back("open a SQLite database in this way")
+            watch.refuse_in_dry_run("open a SQLite database in this way")
     elif not _is_pair(args[0]):
         try:
-            watch.hold_back("use a network connection of its own")
+            watch.refuse_in_dry_run("use a network connection of its own")
         except Exception:
             if event == "socket.connect":  # Callers close a socket that failed to connect only after an OSError.
                 args[0].close()

@@ -74,7 +74,7 @@ def watch_open_connections() -> None:
 
 def _authorize(action: int, *_: object) -> int:
     if action in _WRITE_ACTIONS and (watch := current.get()):
-        watch.hold_back(_SQLITE_WRITE)  # SQLite takes an error as a denial.
+        watch.refuse_in_dry_run(_SQLITE_WRITE)  # SQLite takes an error as a denial.
     return sqlite3.SQLITE_OK
 
 
@@ -119,7 +119,7 @@ def _watched(base: Any) -> Any:
             connection = self.connection if isinstance(self, sqlite3.Cursor) else self
             path = getattr(connection, "_batchwright_path", None)
             if path and (watch := current.get()) and isinstance(sql, str) and _writes(sql):
-                watch.hold_back(_SQLITE_WRITE)
+                watch.refuse_in_dry_run(_SQLITE_WRITE)
                 watch.note_write(lambda at: at.dialect == "sqlite" and os.path.realpath(at.target) == path)
             return getattr(base, name)(self, sql, *args, **options)
 
@@ -148,7 +148,7 @@ def _wrap_postgres(cls: type, name: str) -> None:
     @wraps(run)
     def check_and_run(self: Any, *args: Any, **options: Any) -> Any:
         if not isinstance(self.connection, Guarded) and (watch := current.get()):
-            watch.hold_back(_POSTGRES_USE)  # Even a SELECT can write, by calling a function.
+            watch.refuse_in_dry_run(_POSTGRES_USE)  # Even a SELECT can write, by calling a function.
             query = args[0] if args else options.get("query", options.get("statement", ""))
             if _writes(_text_of(query, self)):
                 watch.note_write(partial(_is_postgres_at, self.connection.info))

@@ -1,4 +1,4 @@
-"""`ctx.once` and `ctx.spend`."""
+"""`ctx.once`, which remembers the value of a call, and `ctx.spend`, which counts its cost against the budget."""
 
 import inspect
 from collections.abc import Iterator

@@ -10,7 +10,10 @@ from batchwright_events.statuses import SUCCEEDED
 
 
 class Parts:
-    """Any of a worker's threads may add to it. `state` is a Stateful job's state after the last transaction."""
+    """The results of one attempt's transactions. Any of a worker's threads may add to them.
+
+    `state` is a Stateful job's state after the last transaction.
+    """
 
     def __init__(self, state: bytes | None) -> None:
         self.state, self.has_succeeded = state, False

@@ -7,7 +7,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.records import Layout, read_row_of
 
 
-def number_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
+def numbers_of(copy: Any, records: dict[int, Any], key: list[str]) -> list[int]:
     """Return the numbers of the records that come from the same row as `copy`, or else equal it or share its key."""
     numbers = [number for number, record in records.items() if _is_from_same_row(record, copy)] or [
         number for number, record in records.items() if record == copy or (key and _has_same_key(record, copy, key))

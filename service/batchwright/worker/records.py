@@ -26,9 +26,8 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
         keys = StoredChunk(list(stored.values()), scope.source, lambda: list(cursor.stored().values()))
         loaded, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
         records = _without_missing(dict(zip(stored, loaded, strict=True)), results)
-        if (
-            scope.repeats.in_doubt
-        ):  # A request's own call may have made its record go, with the rest of its work undone.
+        # A request's own call may have removed its record, while the rest of its work was rolled back.
+        if scope.repeats.in_doubt:
             scope.repeats.note_call(stored.keys() - records.keys())
     unit.inputs, converter = records, scope.environment.converter_of(scope.cls)
     if not converter and not chunk.faults:

@@ -16,9 +16,9 @@ class Repeats:
         self.repeated: set[int] = set()
 
     def learn(self, prior_attempts: dict[int, PriorAttempts]) -> None:
-        for number, past in prior_attempts.items():
-            if past.has_called_out:
-                (self.in_doubt if past.remembered else self.called_out).add(number)
+        for number, prior in prior_attempts.items():
+            if prior.has_called_out:
+                (self.in_doubt if prior.remembered else self.called_out).add(number)
 
     def note_call(self, numbers: Iterable[int]) -> None:
         self.repeated.update(self.in_doubt.intersection(numbers))

@@ -79,7 +79,7 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
-            if (now_ms >= deadline_ms and number not in attempt.judge.alike) or attempt.link.stop_requested():
+            if (now_ms >= deadline_ms and number not in attempt.judge.streak) or attempt.link.stop_requested():
                 break
     transaction.request = 0
     if states:
@@ -96,8 +96,8 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
 def process_request(unit: UnitOfWork, number: int, record: Any) -> None:
     """Call the job's `process` for one request, and keep what it returns as the request's result."""
     scope = unit.scope
-    if past := scope.prior_attempts.get(number):
-        request = Request(record, number, past.attempts + 1, scope.idempotency_key(number))
+    if prior := scope.prior_attempts.get(number):
+        request = Request(record, number, prior.attempts + 1, scope.idempotency_key(number))
     else:
         request = Request(record, number, 1, f"{scope.key_stem}-{number}")
     unit.records = {number: record}

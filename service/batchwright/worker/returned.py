@@ -8,11 +8,12 @@ from batchwright.logs import SHORTEST_MASKED, holds_secret, redact, sanitize
 from batchwright_events import values
 from batchwright_events.messages import text_of
 
-_UNMISTAKABLE = 12  # A shorter secret, such as "postgres", may be in the data by chance, and must stay there.
+# A shorter secret, such as "postgres", may be in the data by chance, and must stay there.
+_SHORTEST_MASKED_IN_DATA = 12
 
 
 class ResultTooLarge(Exception):
-    pass
+    """One request's result is larger than the limit for a record."""
 
 
 class ChunkTooLarge(Exception):
@@ -23,7 +24,7 @@ class ChunkTooLarge(Exception):
 def text_and_value(returned: Any, *, keeps_value: bool) -> tuple[str, bytes | None]:
     """Return the message and the encoded result. The message is empty if views can make it from the result.
 
-    A container that holds what is not data raises UnstorableValue.
+    Raise UnstorableValue for a container with an item that is not data.
     """
     text = text_of(returned)
     try:
@@ -38,7 +39,7 @@ def text_and_value(returned: Any, *, keeps_value: bool) -> tuple[str, bytes | No
             f"{bounds.megabytes(bounds.RECORD_BYTES)}. Write it to a table or a file, and return where it is."
         )
     if holds_secret(data) and (hidden := masked(value := values.decode(data), SHORTEST_MASKED)) != value:
-        return sanitize(text_of(hidden)), values.encode(masked(value, _UNMISTAKABLE))
+        return sanitize(text_of(hidden)), values.encode(masked(value, _SHORTEST_MASKED_IN_DATA))
     return sanitize(text) if isinstance(returned, Enum) else "", data
 
 

@@ -14,10 +14,11 @@ from batchwright.protocol.receipt import decode_receipt
 from batchwright.protocol.report import Report, Unavailable
 from batchwright.refusal import Refusal
 from batchwright.validation import parse_json
-from batchwright.worker import own_calls, own_connections, submissions
+from batchwright.worker import own_calls, own_connections
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.batches import run_batch
 from batchwright.worker.code import Registry
+from batchwright.worker.descriptions import describe
 from batchwright.worker.environment import Environment
 from batchwright.worker.failures import describe_briefly
 from batchwright.worker.link import Link, ServiceGone
@@ -71,7 +72,7 @@ class WorkerRuntime:
         self._jobs: dict[tuple[str, int], _JobCache] = {}
 
     def serve(self) -> None:
-        """Carry out orders until the service goes, or one needs code that has changed since this worker loaded it."""
+        """Carry out orders until the service disconnects, or one needs code that has changed since it was loaded."""
         is_fresh = True
         try:
             self._link.send(p.Ready(self._registry.fingerprint))
@@ -110,7 +111,7 @@ class WorkerRuntime:
                 case p.RunAttempt():
                     return self._attempt(order)
                 case p.Describe():
-                    described = submissions.describe(self._registry, self._setup)
+                    described = describe(self._registry, self._setup)
                     described.outages = self._outages() if order.with_databases else {}
                     return described
                 case p.LoadCode():

@@ -30,7 +30,7 @@ from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import KeyedSource, Spec
 from batchwright_projections.views.types import JobView
 
-_WARNINGS_AN_ATTEMPT = 5
+_WARNINGS_PER_ATTEMPT = 5
 _ERRORS_KEPT = 20
 
 
@@ -74,10 +74,10 @@ class JobScope:
     key: list[str] = field(default_factory=list)
     writes: set[str] = field(default_factory=set)
     write_backs: set[WriteBack] = field(default_factory=set)
-    # A worker keeps here what `start` returned when it was called again, for the job's later attempts.
-    rebuilt_queries: list[Any] = field(default_factory=list)
-    last_success: list[JobView | None] = field(default_factory=list)  # This too is kept, once it has been asked for.
-    errors: dict[str, BaseException] = field(default_factory=dict)  # So is the first error of each cause.
+    # The worker shares the next three with the job's later attempts. Each list is empty until it gets its one item.
+    rebuilt_queries: list[Any] = field(default_factory=list)  # This is what `start` returned when it was called again.
+    last_success: list[JobView | None] = field(default_factory=list)
+    errors: dict[str, BaseException] = field(default_factory=dict)  # This has the first error of each cause.
 
     def __post_init__(self) -> None:
         self.code = self.environment.code_of(self.cls)
@@ -90,7 +90,7 @@ class JobScope:
         self.needs_savepoints = False  # This is set once an undo has met a constraint.
         self.warnings: list[str] = []
         self.own_writes: set[str] = set()  # These lines of job code have written through connections of their own.
-        self.holds_back_effects = self.spec.options.dry_run and not self.spec.options.allow_outside_effects
+        self.refuses_outside_effects = self.spec.options.dry_run and not self.spec.options.allow_outside_effects
         self._counters: set[str] = set()
         self._declaring = threading.Lock()
 
@@ -147,7 +147,7 @@ class JobScope:
 
     def warn(self, text: str) -> None:
         """Add a warning to the job's view. The same text is shown only once."""
-        if (text := sanitize(text)) not in self.warnings and len(self.warnings) < _WARNINGS_AN_ATTEMPT:
+        if (text := sanitize(text)) not in self.warnings and len(self.warnings) < _WARNINGS_PER_ATTEMPT:
             self.warnings.append(text)
 
     def keep_error(self, cause: str, error: BaseException) -> None:
@@ -164,8 +164,8 @@ class JobScope:
                 raise UsageError(f"A job can have {bounds.COUNTERS:,} counters. Count finer groups in a table.")
 
     def idempotency_key(self, number: int) -> str:
-        past = self.prior_attempts.get(number)
-        correction = f"-{past.corrected_at}" if past and past.corrected_at else ""
+        prior = self.prior_attempts.get(number)
+        correction = f"-{prior.corrected_at}" if prior and prior.corrected_at else ""
         return f"{self.key_stem}-{number}{correction}"
 
     @cached_property

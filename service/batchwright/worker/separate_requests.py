@@ -93,7 +93,7 @@ class _SeparateTransactions:
         ):
             window.close()
         ended = window.take_ended(excluding=attempt.judge.undecided(window.unfinished()))
-        report, needs_chunk = attempt.report_so_far(ended, window.take_unbegun()), window.needs_chunk
+        report, needs_chunk = attempt.report_so_far(ended, window.take_unstarted()), window.needs_chunk
         answer = attempt.link.ask(Slide(report, needs_chunk and not self._scope.needs_new_attempt))
         if not answer.granted or attempt.link.stop_requested():
             window.close()
@@ -112,11 +112,11 @@ class _SeparateTransactions:
             raise
 
     def _next_request(self, after: int | None) -> tuple[ChunkCursor, int] | None:
-        """Worker threads take turns here, so that they do not book the rate limit far ahead."""
+        """Return the next request to run, or None. Threads take turns here, so none books the rate limit far ahead."""
         attempt, window = self._attempt, self._window
         with self._start_lock:
-            # Only the next requests can show whether the last one's failure was the job's.
-            is_late = attempt.elapsed_ms() >= self._deadline_ms and after not in attempt.judge.alike
+            # Only the next requests can show whether the job is at fault for the last one's failure.
+            is_late = attempt.elapsed_ms() >= self._deadline_ms and after not in attempt.judge.streak
             if is_late or not window.wait_for_request():
                 return None
             wait_s = self._book_start()
@@ -137,7 +137,7 @@ class _SeparateTransactions:
         while not (permit := attempt.ask_permit(1)).granted:
             if window.is_closed or attempt.link.stop_requested():  # The limit may just have been raised.
                 return 0
-            # While other requests run, to give up would free no slot.
+            # Giving up would free no slot while other requests are running.
             if not (attempt.slides and window.is_busy):
                 attempt.end_early(RateLimited(permit.wait_s))
                 window.close()
@@ -174,7 +174,7 @@ class _SeparateTransactions:
             try:
                 record_error(attempt, results, number, error, has_succeeded=attempt.parts.has_succeeded)
             except Exception:
-                attempt.parts.withdraw(attempt.judge.alike if number in attempt.judge.alike else [])
+                attempt.parts.withdraw(attempt.judge.streak if number in attempt.judge.streak else [])
                 raise
             attempt.parts.add(result_of(results))
             attempt.governor.request_done()

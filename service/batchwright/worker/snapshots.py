@@ -17,25 +17,27 @@ class Snapshots:
     def __init__(self) -> None:
         self._kept: bytes | None = None  # This is the state before the current request, if a snapshot was taken.
         self._saved: bytes | None = None
-        self._is_large = self._is_careful = self._was_needed = False
+        self._is_large = self._saves_always = self._was_needed = False
 
     def begin(self, unit: UnitOfWork, committed: bytes | None) -> None:
         # A chunk after one that needed a snapshot is likely to need one too.
-        self._is_careful, self._was_needed = self._was_needed, False
+        self._saves_always, self._was_needed = self._was_needed, False
         self._is_large = len(committed or b"") > _SMALL_BYTES
         self.save(unit)
         self.keep()
 
     def save(self, unit: UnitOfWork) -> None:
-        """Take a snapshot, unless that is dear and the chunk could run again. One that has called out could not."""
-        is_due = not self._is_large or self._is_careful or unit.calls
+        """Take a snapshot, unless the state is large and the chunk has made no call that a second run would repeat."""
+        is_due = not self._is_large or self._saves_always or unit.calls
         self._saved = to_state(unit.instance) if is_due else None
         self._is_large |= len(self._saved or b"") > _SMALL_BYTES
 
     def keep(self) -> None:
+        """Make the last snapshot the one to go back to, now that its request has succeeded."""
         self._kept = self._saved
 
     def restore(self, unit: UnitOfWork) -> None:
+        """Go back to the state before the current request or, without a snapshot of it, run the chunk again."""
         self._was_needed = True
         if self._kept is None:
             unit.restart()

@@ -1,6 +1,5 @@
-"""Describing job classes, and checking a submission against its class."""
+"""Checking a submission against its job class and the settings."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +8,12 @@ from msgspec import structs
 
 from batchwright import bounds
 from batchwright.authoring.errors import UsageError
-from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
+from batchwright.authoring.jobs import Job, Stateful, defines
 from batchwright.authoring.query import Query, Soql
 from batchwright.databases.registry import dialect_named
-from batchwright.protocol.messages import Described, Setup, Undone
+from batchwright.protocol.messages import Setup, Undone
 from batchwright.protocol.params import to_params
 from batchwright.protocol.submission import (
-    JobClass,
     NewJob,
     NewRequest,
     Submission,
@@ -35,53 +33,6 @@ from batchwright_events.statuses import Kind
 from batchwright_events.types import Page, Spec, SubmittedQuery
 
 
-def describe(registry: Registry, setup: Setup) -> Described:
-    classes, problems = [], list(registry.problems)
-    for name, cls in sorted(registry.classes.items()):
-        try:
-            classes.append(_describe(cls, registry.fingerprint, setup))
-        except (TypeError, NameError, ValueError) as error:
-            problems.append(
-                f"The fields of {name} cannot be parameters: {error}. For a client or a cache, use cached_property."
-            )
-    return Described(classes, problems)
-
-
-def _describe(cls: type[Job], fingerprint: str, setup: Setup) -> JobClass:
-    input_type = getattr(cls, "Input", None)
-    return JobClass(
-        name=cls.__name__,
-        kind=cls.KIND,
-        description=inspect.cleandoc(vars(cls).get("__doc__") or ""),
-        stateful=issubclass(cls, Stateful),
-        allows_callouts=issubclass(cls, AllowsCallouts),
-        has_start=defines(cls, "start"),
-        params=_with_local_times(_schema(cls), cls),
-        input=input_type and _schema(input_type),
-        options=_with_settings(cls.options, setup),
-        fingerprint=fingerprint,
-    )
-
-
-def _schema(kind: Any) -> dict[str, Any]:
-    """Return a type's JSON Schema with its properties at the top, where forms and the command line look for them."""
-    schema = msgspec.json.schema(kind)
-    if "$ref" in schema:
-        schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
-    return plain
-
-
-def _with_local_times(schema: dict[str, Any], cls: type[Job]) -> dict[str, Any]:
-    """Mark the parameters that take a time without an offset, which JSON Schema would show as mere text."""
-    info = msgspec.inspect.type_info(cls)
-    for field in info.fields if isinstance(info, msgspec.inspect.StructType) else ():
-        types = getattr(field.type, "types", [field.type])
-        if any(isinstance(each, msgspec.inspect.DateTimeType) and not each.tz for each in types):
-            schema["properties"][field.encode_name]["format"] = "date-time-local"
-    return schema
-
-
 def accept(
     submission: Submission,
     fields: Mapping[str, Any],
@@ -95,7 +46,7 @@ def accept(
     name, stateful = submission.job, issubclass(cls, Stateful)
     given = {option: getattr(submission, option) for option in Options.__struct_fields__ if option in fields}
     defaults = convert(msgspec.to_builtins(cls.options), Options, f"{name}.options")
-    options = _with_settings(structs.replace(defaults, **given), setup)
+    options = with_default_options(structs.replace(defaults, **given), setup)
     if "max_lag_s" in given:  # Here null means no limit.
         options = structs.replace(options, max_lag_s=given["max_lag_s"])
     options = checked_options(options, name, cls.KIND, stateful, setup.timezone)
@@ -124,16 +75,17 @@ def accept(
                 f"{name} has no `start`, so it needs records: a file, a query, or `requests` in its submission."
             )
         spec.origin = "requests"
-    return NewJob(spec, request_pages(requests or [], cls, setup), submission.start)
+    return NewJob(spec, _request_pages(requests or [], cls, setup), submission.start)
 
 
-def _with_settings(options: Options, setup: Setup) -> Options:
+def with_default_options(options: Options, setup: Setup) -> Options:
+    """Fill in the options that are not set with the defaults from the settings."""
     unset = {name: value for name, value in setup.option_defaults.items() if getattr(options, name) is None}
     return structs.replace(options, **unset)
 
 
 def fields_of_undo(fields: Any, undone: Undone) -> dict[str, Any]:
-    """Return the fields of an undo's submission as those of any other."""
+    """Turn the fields of an undo's submission into those of an ordinary submission."""
     options = convert(fields, UndoSubmission, "The undo")
     if options.undoable is False:
         raise Invalid("An undo is always undoable itself.")
@@ -143,7 +95,7 @@ def fields_of_undo(fields: Any, undone: Undone) -> dict[str, Any]:
     return defaults | given | {"job": "Undo", "params": {"overwrite": options.overwrite}, "undoable": True}
 
 
-def request_pages(requests: list[NewRequest], cls: type[Job], setup: Setup) -> list[Page]:
+def _request_pages(requests: list[NewRequest], cls: type[Job], setup: Setup) -> list[Page]:
     """Pack the requests of a submission into pages for the ledger."""
     if len(requests) > setup.max_records:
         raise TooLarge(f"A job can take at most {setup.max_records:,} records.")

@@ -29,7 +29,7 @@ _NOT_TRIED = "It may need rows that another chunk restores, which a dry run cann
 
 
 class ChangesErased(Fatal):
-    pass
+    """The recorded changes were erased before the undo could read them."""
 
 
 class UndoJob(Batchable):

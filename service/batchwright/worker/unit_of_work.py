@@ -25,7 +25,7 @@ from batchwright.worker import background, outside_effects, own_calls
 from batchwright.worker.call_log import CallLog
 from batchwright.worker.effects import Effects
 from batchwright.worker.failures import cause_of, describe_briefly
-from batchwright.worker.record_identity import number_of, without_failed
+from batchwright.worker.record_identity import numbers_of, without_failed
 from batchwright.worker.results import Results
 from batchwright.worker.scope import JobScope
 from batchwright.worker.worker_thread import WorkerThread
@@ -59,7 +59,7 @@ class UnitOfWork:
         self._began_s = time.monotonic()
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
         self._watch = outside_effects.Watch(scope, self.calls.note_own_call)
-        if self._watch.holds_back:
+        if self._watch.refuses_effects:
             own_calls.install()
         self._watch_token = outside_effects.current.set(self._watch)
         self._background_token = background.current.set(worker_thread.background)
@@ -82,7 +82,7 @@ class UnitOfWork:
             self._numbers_by_identity = self.records, by_identity
             for number, each in self.records.items():
                 by_identity[id(each)].append(number)
-        numbers = by_identity.get(id(record)) or number_of(record, self.records, self.scope.key)
+        numbers = by_identity.get(id(record)) or numbers_of(record, self.records, self.scope.key)
         free = [number for number in numbers if number not in self.results.status_letters] or numbers[:1]
         return next((number for number in free if number not in self.results.answered), free[-1])
 

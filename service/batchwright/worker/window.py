@@ -85,7 +85,7 @@ class Window:
         return len(self._waiting) < self._width and not self.is_closed
 
     def wait_until_report_is_due(self) -> bool:
-        """Return True when there is something to report or to ask for, and False when all is over."""
+        """Return True when there is something to report or to ask for, and False when no request is left."""
         with self._lock:
             while not self._is_urgent():
                 if self._is_over():
@@ -111,7 +111,7 @@ class Window:
             self._left_out = ended.intersection(excluding)
             return ended - self._left_out
 
-    def take_unbegun(self) -> list[int]:
+    def take_unstarted(self) -> list[int]:
         """Return the requests that will never begin because the window has closed."""
         with self._lock:
             return [self._waiting.popleft()[1] for _ in range(len(self._waiting) if self.is_closed else 0)]
