@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from batchwright import __version__, bounds
 from batchwright.api import streams
-from batchwright.api.metrics import ProcessMetrics, exposition
 from batchwright.api.routes import AsOfQuery, Call, Routes, ShortListPaging
 from batchwright.protocol.http import Allowance, HeadView, Health, JobClasses, LimitsView
 from batchwright.refusal import Unavailable
@@ -66,6 +65,8 @@ async def watch_changes(call: Call) -> Response:
 @routes.add("GET", "/metrics", Role.VIEWER, streams=("text/plain",))
 async def get_metrics(call: Call) -> Response:
     """Show metrics for Prometheus."""
+    from batchwright.api.metrics import ProcessMetrics, exposition  # A command's own service starts sooner without it.
+
     rows, service = call.service.reader().rows, call.service
     is_writable = not service.role.ledger_fault
     process = ProcessMetrics(

@@ -88,12 +88,22 @@ async def serving(service: Service, listener: socket.socket, access: Access) -> 
     finally:
         service.feeds.close()  # Open streams would keep the server from shutting down.
         with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_abort_connections, server, _CLOSE_TIMEOUT_S)
-                await server.shutdown([listener])
-                tasks.cancel_scope.cancel()
+            await _shut_down(server, listener)
             # A connection that was accepted just before the listener closed takes a few turns of the loop to show.
             await _abort_connections(server, after_s=0.001)
+
+
+async def _shut_down(server: uvicorn.Server, listener: socket.socket) -> None:
+    """Close the listener, and give the requests under way some time to end."""
+    if not server.server_state.tasks and not server.server_state.connections:
+        for each in server.servers:  # uvicorn would do the same, and then sleep for a tenth of a second.
+            each.close()
+        listener.close()
+        return
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_abort_connections, server, _CLOSE_TIMEOUT_S)
+        await server.shutdown([listener])
+        tasks.cancel_scope.cancel()
 
 
 async def _abort_connections(server: uvicorn.Server, after_s: float) -> None:

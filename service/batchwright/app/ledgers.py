@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from batchwright.app.folder import Folder
 from batchwright.databases.registry import parse_address
-from batchwright.logs import register_secrets
+from batchwright.redaction import register_secrets
 from batchwright.refusal import Invalid
 from batchwright.settings import Settings
 from batchwright_events.sqlite import open_reader, open_writer

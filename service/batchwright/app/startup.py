@@ -14,8 +14,8 @@ from batchwright.app.roles import Follower, ReadOnly, Starting
 from batchwright.app.service import Service
 from batchwright.databases.registry import dialect_named, parse_address
 from batchwright.folder_reader import new_token
-from batchwright.logs import register_secrets
 from batchwright.protocol.messages import Setup
+from batchwright.redaction import register_secrets
 from batchwright.refusal import Invalid
 from batchwright.runtime.clock import Clock
 from batchwright.settings import Settings

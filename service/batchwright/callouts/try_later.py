@@ -12,8 +12,8 @@ import httpx2
 
 from batchwright.authoring.errors import Conflict, LimitExceeded, Retry, Skip, UsageError
 from batchwright.authoring.jobs import RetryOn
-from batchwright.logs import sanitize
 from batchwright.protocol.report import UNNAMED_DEPENDENCY, TryLater
+from batchwright.redaction import sanitize
 
 _NEVER_SENT_ERRORS = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _CONNECTION_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)

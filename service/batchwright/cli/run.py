@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from batchwright.cli.flags import JobFlags, Json, SettingsFlags, Switch
 from batchwright.cli.results import Output, check_output, save_results
 from batchwright.cli.terminal import say
+from batchwright.imports import importing
 from batchwright.protocol.results import format_of_output
 from batchwright.protocol.submission import JobClass
 from batchwright.refusal import Invalid
@@ -38,15 +39,16 @@ def run(
         The job, as file.py:Class or module:Class. A file with one job needs no class.
     """
     forkserver.warm_up()
-    from batchwright.app.intake import Upload
-    from batchwright.cli.hosting import host, user_name
-    from batchwright.cli.inputs import input_paths, read_options_of
-    from batchwright.cli.progress import follow_to_end
-    from batchwright.cli.submissions import build_submission, choose_class
-    from batchwright.cli.unsent import say_what_is_unsent
-    from batchwright.exports.writers import writer_for
-    from batchwright.logs import configure_logs
-    from batchwright.settings import load_settings
+    with importing():
+        from batchwright.app.intake import Upload
+        from batchwright.cli.hosting import host, user_name
+        from batchwright.cli.inputs import input_paths, read_options_of
+        from batchwright.cli.progress import follow_to_end
+        from batchwright.cli.submissions import build_submission, choose_class
+        from batchwright.cli.unsent import say_what_is_unsent
+        from batchwright.exports.writers import writer_for
+        from batchwright.logs import configure_logs
+        from batchwright.settings import load_settings
 
     source, name = _split_target(target)
     settings = load_settings(setup.given() | {"jobs": [source] if source else None})

@@ -12,8 +12,8 @@ from batchwright.authoring.errors import SalesforceError
 from batchwright.callouts.tls import ssl_context
 from batchwright.callouts.try_later import TryLaterError, check_response
 from batchwright.databases.errors import Outage
-from batchwright.logs import register_secrets
 from batchwright.protocol.report import TryLater
+from batchwright.redaction import register_secrets
 from batchwright.salesforce.soql import subqueries_in
 from batchwright.settings import Salesforce
 

@@ -8,5 +8,5 @@ context = multiprocessing.get_context("forkserver")
 
 def warm_up() -> None:
     """Start the fork server. If called early, it imports on one core while the service imports on another."""
-    context.set_forkserver_preload(["batchwright.worker.process"])
+    context.set_forkserver_preload(["batchwright.worker.preload"])
     forkserver.ensure_running()

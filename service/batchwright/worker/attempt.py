@@ -21,7 +21,6 @@ from batchwright.databases.errors import (
     Superseded,
 )
 from batchwright.databases.types import ReceiptRow
-from batchwright.logs import sanitize
 from batchwright.protocol.messages import Answer, Permit, RunAttempt
 from batchwright.protocol.receipt import WHOLE, encode_receipt
 from batchwright.protocol.report import (
@@ -38,6 +37,7 @@ from batchwright.protocol.report import (
     TryLater,
     Unavailable,
 )
+from batchwright.redaction import sanitize
 from batchwright.worker.blame import Judge
 from batchwright.worker.cursor import ChunkCursor
 from batchwright.worker.failures import traced_failure_of

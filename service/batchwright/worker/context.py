@@ -2,11 +2,10 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 import msgspec
-from structlog.typing import FilteringBoundLogger
 
 from batchwright import bounds
 from batchwright.authoring.context import Database, Use
@@ -29,6 +28,9 @@ from batchwright_events.messages import truncate
 from batchwright_events.statuses import Kind, Phase
 from batchwright_events.types import Amount
 from batchwright_projections.views.types import JobView
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 
 def call_method(unit: UnitOfWork, name: str, *args: Any, waits: bool = True) -> Any:
@@ -120,8 +122,8 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         return self._unit.scope.governor.uses()
 
     @property
-    def log(self) -> FilteringBoundLogger:
-        return self._unit.scope.environment.log
+    def log(self) -> "FilteringBoundLogger":
+        return self._unit.scope.environment.logger()
 
     def idempotency_key(self, record: Any) -> str:
         unit = self._active_unit()

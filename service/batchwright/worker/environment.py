@@ -23,7 +23,8 @@ _COMMIT_TIMEOUT_S = 30
 
 class Environment:
     def __init__(self, link: Link, setup: Setup, registry: Registry) -> None:
-        self.link, self.setup, self.registry, self.log = link, setup, registry, logger_over(link)
+        self.link, self.setup, self.registry = link, setup, registry
+        self.logger = cache(partial(logger_over, link))
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
         options = ConnectionOptions(

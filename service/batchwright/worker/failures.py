@@ -7,7 +7,7 @@ from pathlib import Path
 from types import FrameType
 
 from batchwright import bounds
-from batchwright.logs import sanitize
+from batchwright.redaction import sanitize
 from batchwright_events.types import Failure
 from batchwright_events.values import printable
 

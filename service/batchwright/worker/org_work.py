@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from batchwright.authoring.errors import SalesforceError
-from batchwright.logs import sanitize
+from batchwright.redaction import sanitize
 from batchwright.salesforce.session import OrgSession
 from batchwright.worker.failures import cause_of
 from batchwright.worker.unit_of_work import UnitOfWork

@@ -2,20 +2,21 @@
 
 import io
 from collections.abc import MutableMapping
-from typing import Any, NoReturn
-
-import structlog
-from structlog.typing import FilteringBoundLogger
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from batchwright import bounds
-from batchwright.logs import sanitize
 from batchwright.protocol.messages import Log
+from batchwright.redaction import sanitize
 from batchwright.worker.link import Link
 from batchwright_events.messages import MESSAGE_CHARS
 
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
-def logger_over(link: Link) -> FilteringBoundLogger:
+
+def logger_over(link: Link) -> "FilteringBoundLogger":
     """Return a logger that sends each line over the link to the service."""
+    import structlog  # The import is slow, and many jobs never log.
 
     def forward(_logger: Any, level: str, line: MutableMapping[str, Any]) -> NoReturn:
         event = sanitize(str(line.pop("event", "")))

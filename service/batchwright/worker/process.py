@@ -1,4 +1,4 @@
-"""The entry point of a worker process. The fork server imports this once, so each worker starts with it loaded."""
+"""The entry point of a worker process."""
 
 import atexit
 import fcntl
@@ -13,7 +13,6 @@ from contextlib import suppress
 
 import msgspec
 
-import batchwright.databases.dialects.sqlite.dialect
 from batchwright.bounds import MB
 from batchwright.databases.orm import hooks
 from batchwright.protocol.messages import Setup
@@ -22,9 +21,6 @@ from batchwright.worker.code import Registry
 from batchwright.worker.link import Link, ServiceGone
 from batchwright.worker.output import PrintedLines
 from batchwright.worker.runtime import WorkerRuntime
-
-with suppress(ImportError):
-    import batchwright.databases.dialects.postgres.dialect  # noqa: F401
 
 _LOADING_S = 60
 
@@ -44,7 +40,6 @@ def main(connection: socket.socket, setup: Setup, lifeline: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (setup.memory_mb * MB, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     threading.stack_size(2 * MB)  # Stacks count towards the memory limit, and there may be 200 worker threads.
     sys.dont_write_bytecode = True
-    gc.freeze()  # What the fork server loaded stays in shared memory if the collector never visits it.
     gc.set_threshold(10_000)  # Reference counting frees a chunk's records, so frequent collections are wasted.
     hooks.owns_process = True
     link = Link(connection)

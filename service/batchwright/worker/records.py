@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Any
 
-from batchwright.logs import sanitize
+from batchwright.redaction import sanitize
 from batchwright.sources.inputs import InvalidInput
 from batchwright.sources.source import BadKey, StoredChunk
 from batchwright.worker.cursor import ChunkCursor

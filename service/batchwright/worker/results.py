@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from batchwright.logs import sanitize
 from batchwright.protocol.report import TransactionResult, TryLater
+from batchwright.redaction import sanitize
 from batchwright.worker.failures import failure_of, traceback_of
 from batchwright.worker.returned import text_and_value
 from batchwright_events import spans

@@ -4,7 +4,7 @@ from enum import Enum
 from typing import Any
 
 from batchwright import bounds
-from batchwright.logs import SHORTEST_MASKED, holds_secret, redact, sanitize
+from batchwright.redaction import SHORTEST_MASKED, holds_secret, redact, sanitize
 from batchwright_events import values
 from batchwright_events.messages import text_of
 

@@ -8,10 +8,10 @@ from batchwright.databases import receipts
 from batchwright.databases.errors import Interruption, Outage
 from batchwright.databases.history import WriteBack
 from batchwright.databases.types import ReceiptRow
-from batchwright.logs import register_secrets, sanitize
 from batchwright.protocol import messages as p
 from batchwright.protocol.receipt import decode_receipt
 from batchwright.protocol.report import Report, Unavailable
+from batchwright.redaction import register_secrets, sanitize
 from batchwright.refusal import Refusal
 from batchwright.validation import parse_json
 from batchwright.worker import own_calls, own_connections, submissions

@@ -16,9 +16,9 @@ from batchwright.databases.errors import Outage, Superseded
 from batchwright.databases.history import WriteBack
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
-from batchwright.logs import sanitize
 from batchwright.protocol.messages import CheckOptions, Declare, PriorAttempts, ReadLastSuccess, RunAttempt
 from batchwright.protocol.submission import NewJob
+from batchwright.redaction import sanitize
 from batchwright.salesforce.work import OrgMemory
 from batchwright.worker.environment import Environment
 from batchwright.worker.governor import Governor

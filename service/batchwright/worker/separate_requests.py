@@ -232,7 +232,7 @@ class _SeparateTransactions:
                 if id == BEFORE_CHUNK:
                     raise
                 # The chunk's requests have committed, so the hook cannot be postponed.
-                self._scope.environment.log.warning("after_chunk waits for another transaction")
+                self._scope.environment.logger().warning("after_chunk waits for another transaction")
                 with self._attempt.link.waiting():
                     sleep(min(tries * _HOOK_LOCK_WAIT_S, _HOOK_WAIT_S))
             else:

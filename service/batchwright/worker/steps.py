@@ -8,8 +8,8 @@ import msgspec
 from batchwright import bounds
 from batchwright.authoring.context import JobError
 from batchwright.authoring.errors import UsageError
-from batchwright.logs import SHORTEST_MASKED
 from batchwright.protocol.report import TransactionResult
+from batchwright.redaction import SHORTEST_MASKED
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import call_hook, call_method
 from batchwright.worker.job_fields import describe_values, first_change

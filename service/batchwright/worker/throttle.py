@@ -13,8 +13,8 @@ from batchwright.databases.errors import LockTimeout
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.pool import Pool
 from batchwright.databases.replicas import LagUnknown, LagWatch
-from batchwright.logs import sanitize
 from batchwright.protocol.report import Throttled
+from batchwright.redaction import sanitize
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.worker.attempt import Attempt
 from batchwright.worker.context import JobContext

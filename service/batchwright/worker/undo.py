@@ -8,8 +8,8 @@ from batchwright.authoring.context import Context
 from batchwright.authoring.jobs import Batchable, Job
 from batchwright.databases.errors import Fatal
 from batchwright.databases.recording.change_recorder import ChangeRecorder
-from batchwright.logs import sanitize
 from batchwright.protocol.messages import ReadChanges
+from batchwright.redaction import sanitize
 from batchwright.refusal import Invalid
 from batchwright.undo.plan import RecordedChanges
 from batchwright.undo.restore import NeedsSavepoints, Restorer

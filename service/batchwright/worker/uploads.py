@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from batchwright.logs import sanitize
 from batchwright.protocol import messages as p
 from batchwright.protocol.preview import PreviewedRecord
+from batchwright.redaction import sanitize
 from batchwright.sources.files.readers import File
 from batchwright.sources.files.spool import read_spool, write_spool
 from batchwright.sources.inputs import Converter, InvalidInput

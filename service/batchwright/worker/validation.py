@@ -11,9 +11,9 @@ from batchwright.authoring.jobs import AllowsCallouts, Job
 from batchwright.callouts.try_later import try_later_of
 from batchwright.databases.errors import Interruption, Outage
 from batchwright.databases.mode import TransactionMode
-from batchwright.logs import sanitize
 from batchwright.protocol.messages import Undone
 from batchwright.protocol.submission import NewJob, Submission
+from batchwright.redaction import sanitize
 from batchwright.refusal import Invalid, Unavailable
 from batchwright.validation import convert
 from batchwright.worker import submissions

@@ -9,7 +9,7 @@ from email.utils import format_datetime
 import anyio
 import msgspec
 
-from batchwright.logs import redact
+from batchwright.redaction import redact
 from batchwright.runtime.outbox.delivery import Message, NotSentYet, ReceiverDown, Undeliverable
 from batchwright.settings import Smtp
 from batchwright_events import bodies as e

@@ -8,8 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
-
 from batchwright import bounds
 from batchwright.refusal import Invalid, TooLarge
 from batchwright.sources.files.reader import InputFile
@@ -68,6 +66,8 @@ def _blocks_of_lines(text: TextIO) -> Iterator[list[str]]:
 
 def _detect_encoding(path: Path) -> str:
     """Return Unicode if that decodes the file, or Windows-1252 if no rival gives more orderly text."""
+    import charset_normalizer  # Most commands read no file, and need not wait for this import.
+
     # With no threshold, every encoding that decodes the sample is a match, however odd the text looks.
     matches = charset_normalizer.from_bytes(_non_ascii_sample(path), cp_isolation=_ENCODINGS, threshold=math.inf)
     chaos = {name: match.chaos for match in matches for name in match.could_be_from_charset}

@@ -9,7 +9,6 @@ from typing import Any
 from zipfile import BadZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
-from xlsxwriter.utility import xl_rowcol_to_cell
 
 from batchwright.refusal import Invalid
 from batchwright.sources.files.formulas import uncalculated_cells
@@ -100,7 +99,7 @@ def _filled_rows(
             if type(cell) is int and cell >= 0:
                 cells[column - left] = padded(cell, patterns[number])
         for column in uncalculated.get(number, ()):
-            place = xl_rowcol_to_cell(number - 1, column)
+            place = _cell_name(number, column)
             fault = f"cell {place} has a formula with no stored value; open the workbook and save it again"
             cells[column - left] = _BrokenCell("#N/A", fault)
         if any(map(is_filled, cells)):
@@ -109,9 +108,15 @@ def _filled_rows(
 
 def _read_cell(value: Any, number: int, column: int) -> Any:
     if isinstance(value, CellError):
-        return _BrokenCell(value.value, f"cell {xl_rowcol_to_cell(number - 1, column)} has the error {value.value}")
+        return _BrokenCell(value.value, f"cell {_cell_name(number, column)} has the error {value.value}")
     # A sheet stores every number as a float, so 7 comes as 7.0.
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _cell_name(number: int, column: int) -> str:
+    from xlsxwriter.utility import xl_rowcol_to_cell  # The import is slow, and only a broken cell needs it.
+
+    return str(xl_rowcol_to_cell(number - 1, column))
 
 
 def _choose_sheet(workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
