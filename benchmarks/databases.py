@@ -114,6 +114,7 @@ def one_by_one():
         sides = {
             "a RequestJob": lambda: ours(fresh(2_000), "AppendOneByOne"),
             "a bare loop, with one UPDATE a row": lambda: bare_postgres(fresh(2_000), write_each),
+            "a RequestJob that gives its record to update": lambda: ours(fresh(2_000), "UpdateOneByOne"),
         }
         compare("One row at a time, with a 2 ms round trip", sides)
 

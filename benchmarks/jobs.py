@@ -114,6 +114,12 @@ class AppendOneByOne(RequestJob):
         )
 
 
+class UpdateOneByOne(AppendOneByOne):
+    def process(self, ctx, request):
+        request.input["Name"] += " (checked)"
+        ctx.db.update("Account", [request.input], key="Id")
+
+
 class SometimesFails(Empty):
     def process(self, ctx, request):
         if request.input % 1_000 == 500:

@@ -84,3 +84,16 @@ def test_a_search_finds_text_in_inputs_and_messages_a_stretch_at_a_time(service,
     assert service.http.get(f"/v1/jobs/{id}/requests?search=told").json() == {"items": [], "next": "1000"}
     for text, numbers in [("TOLD to", [2_501]), ('ZÜRICH "', [2_501]), ("1234", [1_235]), ("do", [])]:
         assert [request.number for request in client.requests(id, search=text)] == numbers
+
+
+def test_a_listed_failure_is_the_same_as_when_it_is_asked_for_alone(service, client):
+    def check():
+        listed = list(client.requests(id, status="Failed"))
+        assert listed == [client.request(id, request.number) for request in listed]
+        return [(request.number, request.attempts) for request in listed]
+
+    id = service.run("Echo", records=["fail" if number % 700 == 0 else "ok" for number in range(1, 3_001)]).id
+    assert check() == [(700, 1), (1_400, 1), (2_100, 1), (2_800, 1)]
+    client.correct(id, 700, "fail")
+    client.wait(client.retry(id, requests=[1_400]).id)
+    assert check() == [(700, 1), (1_400, 2), (2_100, 1), (2_800, 1)]

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from batchwright import Batchable, Stateful
+from batchwright import Batchable, RequestJob, Skip, Stateful
 from batchwright.testing import run
 
 FROZEN = "2026-06-01T12:00Z"  # With a clock that stands still, every chunk counts as quick.
@@ -67,3 +67,38 @@ def test_the_job_that_a_chunk_sees_is_up_to_date():
             assert ctx.job.succeeded == records[0]
 
     assert run(Look, records=range(200), batch_size=1).job.outcome == "Success"
+
+
+def test_a_failure_does_not_end_its_group_and_each_cause_keeps_a_traceback(local):
+    service = local(at=FROZEN)
+    job = service.run("Echo", records=["fail" if n % 10 == 0 else "ok" for n in range(1, 1_001)], batch_size=2)
+    assert (job.failed, job.number_of_errors, job.job_items_processed) == (100, 100, 500)
+    assert len(list(service.client.attempts(job.id))) < 50
+    [error] = service.client.errors(job.id)
+    assert (error.count, "Traceback" in error.traceback) == (100, True)
+
+
+def test_a_threshold_still_stops_the_job_at_the_chunk_that_passes_it(local):
+    records = ["fail" if number > 900 else "ok" for number in range(1, 1_001)]
+    job = local(at=FROZEN).run("Echo", records=records, batch_size=2, max_failures=3)
+    assert (job.failed, job.pending) == (4, 96)
+
+
+@pytest.mark.parametrize("fault", [ValueError, Skip, "unsaveable"])
+def test_a_large_state_loses_only_what_failed_requests_added(sqlite, fault):
+    class Collect(RequestJob, Stateful):
+        seen: list = []
+
+        def process(self, ctx, request):
+            is_bad = request.input % 450 == 0
+            self.seen.append(object() if is_bad and fault == "unsaveable" else request.input)
+            ctx.db.execute("UPDATE item SET done = done + 1 WHERE id = :id", {"id": request.input})
+            if is_bad and fault != "unsaveable":
+                raise fault("no")
+
+        def finish(self, ctx):
+            return self.seen
+
+    ran = run(Collect, records=range(1, 1_401), db=sqlite.with_items(1_400).url, batch_size=100)
+    assert ran.result == [number for number in range(1, 1_401) if number % 450]
+    assert sqlite.column("SELECT done FROM item ORDER BY id") == [int(n % 450 > 0) for n in range(1, 1_401)]

@@ -257,6 +257,12 @@ class Connection(ABC):
         for statement in statements:
             self.fetch(statement)
 
+    def expect_read(self, statement: Callable[[], Statement]) -> None:  # noqa: B027
+        """Learn the query with which the next transaction is likely to begin, so that it can travel with the commit."""
+
+    def drop_read_ahead(self) -> None:  # noqa: B027
+        """Let go of what a commit has read for a transaction that did not follow."""
+
     @abstractmethod
     def run(self, statement: Statement) -> Result:
         """Run a job's statement, converting its arguments as the database requires."""

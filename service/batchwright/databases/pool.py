@@ -71,6 +71,8 @@ class Pool:
         """Between attempts, close the connections that other workers or programs may need."""
         while len(self._idle) > (0 if self._is_scarce else 1):
             self._idle.pop(0).close()
+        for connection in self._idle:
+            connection.drop_read_ahead()
 
     @property
     def _is_scarce(self) -> bool:

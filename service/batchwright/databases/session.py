@@ -22,7 +22,7 @@ from batchwright.databases.pool import Pool
 from batchwright.databases.recording.change_recorder import ChangeRecorder
 from batchwright.databases.recording.recorder import Recorder
 from batchwright.databases.repeatable import repeatable
-from batchwright.databases.sql import Statement
+from batchwright.databases.sql import Effect, Parsed, Statement
 from batchwright.databases.types import Result
 
 Fetch = Callable[[Connection, Statement], Iterable[Result]]
@@ -108,6 +108,12 @@ class Session:
                 _check_has_not_written(connection)
         if is_checked and stable is statement:
             self._to_repeat.append((statement, fetch, digest.digest()))
+
+    def expect_read(self, query: Parsed, statement: Callable[[], Statement]) -> None:
+        """Say what the next transaction will read first, if it is sure to begin as this one did."""
+        is_plain = query.effect is Effect.READS and not query.may_change_settings
+        if self.connection and is_plain and not (self._mode.is_optimistic or self._mode.records_changes):
+            self.connection.expect_read(statement)
 
     def can_repeat(self, statement: Statement, fetch: Fetch, *, is_trusted: bool) -> bool:
         """Find out whether the query gives the same rows twice. A view or a function may hide a `now()` in it."""

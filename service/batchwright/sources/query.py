@@ -43,4 +43,8 @@ class QuerySource:
             statement = chunk_statement(session.dialect, keyed, stored.values)
             [result] = transaction.read(session, statement, fetch_whole, is_trusted=self._is_trusted)
             layout = transaction.layout(session, statement.parsed, result)
+            if stored.next_values and self._is_trusted:
+                session.expect_read(
+                    statement.parsed, partial(chunk_statement, session.dialect, keyed, stored.next_values)
+                )
         return Loaded(records_by_key(result, records_of(layout, result), keyed, stored.values), (layout, result.rows))

@@ -36,6 +36,7 @@ class StoredChunk(NamedTuple):
     keyed: KeyedSource
     # A chunk's requests may run one by one, so a source that wants to fetch them all at once calls this.
     whole_chunk: Callable[[], list[Any]]
+    next_values: list[Any]  # The attempt's next chunk has these keys. The list is empty if there is none.
 
 
 class Loaded(NamedTuple):

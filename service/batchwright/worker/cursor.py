@@ -38,6 +38,11 @@ class ChunkCursor:
             records[number] = self.stored_one(number)
         return records
 
+    def upcoming(self) -> list[Any]:
+        """Return the records of the chunk after this one, to be looked at only. The last chunk has none after it."""
+        start = self._offset + len(self.numbers)
+        return (self._decoded or [])[start : start + (self.chunk.size or 0)]
+
     def stored_one(self, number: int) -> Any:
         """Decode one request's record, with the user's correction applied if there is one."""
         if correction := self.chunk.corrections.get(number):

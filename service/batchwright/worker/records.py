@@ -23,7 +23,9 @@ def load_records(unit: UnitOfWork, cursor: ChunkCursor, stored: dict[int, Any], 
     """
     scope, chunk, records = unit.scope, cursor.chunk, stored
     if scope.source and stored:
-        keys = StoredChunk(list(stored.values()), scope.source, lambda: list(cursor.stored().values()))
+        keys = StoredChunk(
+            list(stored.values()), scope.source, lambda: list(cursor.stored().values()), cursor.upcoming()
+        )
         loaded, unit.chunk_rows = source_to_load(unit, scope.source).load(keys)
         records = _without_missing(dict(zip(stored, loaded, strict=True)), results)
         # A request's own call may have removed its record, while the rest of its work was rolled back.

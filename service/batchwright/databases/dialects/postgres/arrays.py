@@ -1,11 +1,12 @@
 """Rows as PostgreSQL arrays, one for each column, so that one statement takes them all."""
 
-import re
 from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
+
+import msgspec
 
 from batchwright.databases.dialects.postgres.dumping import quote_element, to_text
 from batchwright.databases.types import Column
@@ -61,7 +62,7 @@ def array_literal(values: Sequence[Any]) -> str:
     """
     kinds = set(map(type, values))
     if kinds == {int}:
-        return "{" + ",".join(map(str, values)) + "}"
-    if kinds == {str} and not re.search(r'["\\]', "".join(values)):
+        return "{" + msgspec.json.encode(values).decode()[1:-1] + "}"
+    if kinds == {str} and '"' not in (text := "".join(values)) and "\\" not in text:
         return '{"' + '","'.join(values) + '"}'
     return "{" + ",".join(str(each) if type(each) is int else quote_element(to_text(each)) for each in values) + "}"

@@ -4,14 +4,15 @@ Behind a transaction pooler, the next transaction on the same server connection 
 prepared under a name, our settings are local to the transaction, and whatever job code has left in the session is
 cleared by the same message that commits or rolls back.
 
-A statement whose answer nobody needs, such as BEGIN or SAVEPOINT, is deferred, and travels with the next.
+A statement whose answer nobody needs, such as BEGIN or SAVEPOINT, is deferred, and travels with the next. The next
+chunk's BEGIN and read travel with the commit. So a chunk that reads and writes once makes two round trips.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import errors
@@ -34,7 +35,7 @@ from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCu
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.faults import fault_of_error
 from batchwright.databases.dialects.postgres.locking import locking_statements
-from batchwright.databases.dialects.postgres.sending import Unanswered, send_behind, send_commit
+from batchwright.databases.dialects.postgres.sending import Message, Unanswered, plain, send_behind, send_commit
 from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
 from batchwright.databases.errors import (
     CommitInDoubt,
@@ -65,6 +66,7 @@ _NO_CONNECTION_LEFT = re.compile("too many (connections|clients)|connection slot
 _RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable)
 _LOCKING_TRIES = 30
 _SEARCH_PATH = "SELECT current_schemas(true)::text"
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
 # This cursor makes a COMMIT by job code fail: a commit runs a held cursor to its end, and this one then raises.
 # Batchwright's own commit closes the cursor first.
@@ -77,6 +79,14 @@ _PARAMETER_TYPES_KEPT = 500
 _slow_to_commit: set[str] = set()
 
 
+class _ReadAhead(NamedTuple):
+    """A transaction that began behind the last commit. Until its read is asked for, the connection counts as idle."""
+
+    beginning: list[str]
+    read: Statement
+    result: PGresult
+
+
 class PostgresConnection(Connection):
     DriverError, IntegrityError = psycopg.Error, psycopg.IntegrityError
 
@@ -85,6 +95,8 @@ class PostgresConnection(Connection):
         self._is_brief_read = self._is_read_only = self._has_changed_schema = False
         self._deferred: list[str] = []
         self._may_defer = not self.is_borrowed
+        self._next_read: Callable[[], Statement] | None = None
+        self._ahead: _ReadAhead | None = None
         self._name_at_start = self._name()
         self._driver = self._connect()
         self._driver.adapters.register_dumper(dict, DictDumper)
@@ -134,7 +146,7 @@ class PostgresConnection(Connection):
         self._settings = [f"SET LOCAL lock_timeout = {lock_wait_ms}", *self._setting_up]
         if (name := self._name()) != self._name_at_start:
             self._settings.append(f"SET application_name = {quote(name, self._driver)}")
-        self._reset = "; ".join([self._clearing_up, *self._settings])
+        self._reset = ["SET CONSTRAINTS ALL IMMEDIATE", *self._clearing_up, *self._settings]
 
     def defer(self, *statements: str) -> None:
         if self._may_defer and not self.is_aborted:
@@ -142,20 +154,36 @@ class PostgresConnection(Connection):
         else:
             self.fetch("; ".join(statements))
 
+    def expect_read(self, statement: Callable[[], Statement]) -> None:
+        self._next_read = statement
+
+    def drop_read_ahead(self) -> None:
+        if self._ahead:
+            self._ahead = None
+            self._send_rollback()
+
+    def _take_deferred(self) -> list[str]:
+        """Return the deferred statements, for a caller that is about to send them."""
+        statements, self._deferred = self._deferred, []
+        self.drop_read_ahead()
+        return statements
+
     def _send_deferred(self) -> None:
-        if self._deferred:
-            statements, self._deferred = "; ".join(self._deferred), []
+        if statements := self._take_deferred():
             with self.translating_errors():
                 try:
-                    self._cursor.execute(statements.encode())
+                    self._cursor.execute("; ".join(statements).encode())
                 except psycopg.Error:
                     self.close()  # The savepoints are not what the caller takes them for.
                     raise
 
     def _execute(self, sql: str, args: Sequence[Any]) -> PGresult:
         if args and self._deferred:
-            with self.translating_errors(sql, [args]), self._driver.lock:
-                return send_behind(self._driver.pgconn, self._deferred, sql, args, Transformer(self._cursor))
+            with self.translating_errors(sql, [args]):
+                message = Message.of(sql, args, self._cursor)
+                earlier = plain(*self._take_deferred())
+                with self._driver.lock:
+                    return send_behind(self._driver.pgconn, earlier, message)
         self._send_deferred()
         with self.translating_errors(sql, [args]):
             result = self._cursor.execute(sql.encode(), args or None).pgresult
@@ -173,6 +201,9 @@ class PostgresConnection(Connection):
         return [result for result in results if result.columns]
 
     def run(self, statement: Statement) -> Result:
+        if (ahead := self._ahead) and (ahead.beginning, ahead.read) == (self._deferred, statement):
+            self._deferred, self._ahead = [], None
+            return loading.result_of(ahead.result, self._cursor)
         return self.fetch(statement.sql, self._arguments(statement))
 
     def run_each(self, statements: list[Statement], marks: list[str] | None = None) -> int:
@@ -247,7 +278,7 @@ class PostgresConnection(Connection):
         return [catalogue.base_type(self, described.param_type(number)) for number in range(described.nparams)]
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
-        self.defer(f"BEGIN ISOLATION LEVEL REPEATABLE READ{'' if write else ' READ ONLY'}", *self._settings)
+        self.defer(_BEGIN if write else f"{_BEGIN} READ ONLY", *self._settings)
         self._is_read_only = not write
 
     def begin_after(self, conflicts: Sequence[SerializationConflict], *, wait: bool) -> None:
@@ -269,24 +300,28 @@ class PostgresConnection(Connection):
         self._is_brief_read = True
 
     def commit(self, receipt: ReceiptRow | None = None) -> None:
-        # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
         if self.address.identity in _slow_to_commit:
             self.check_constraints()
-        statements = [*self._deferred, "SET CONSTRAINTS ALL IMMEDIATE", self._reset]
-        table, self._deferred = self._receipts, []
+        # An ORM's callbacks write after the commit, and the next chunk must see that.
+        read = self._next_read() if self._next_read and self._may_defer else None
+        beginning, after = [_BEGIN, *self._settings], plain(_UNLOCK)
+        if read:
+            after = [*plain(*beginning), *after, Message.of(read.sql, self._arguments(read), self._cursor)]
+        # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
+        committing, table = plain(*self._take_deferred(), *self._reset), self._receipts
         if receipt and not table:
-            self.fetch("; ".join(statements))
-            statements, table = [], self.dialect.receipt_tables(self, create=True)[0]
+            self.fetch(b"; ".join(message.sql for message in committing).decode())
+            committing, table = [], self.dialect.receipt_tables(self, create=True)[0]
         if receipt:
-            values = ", ".join(quote(value, self._driver) for value in receipt)
-            statements.append(f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ({values})")
+            insert = f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ($1, $2, $3, $4, $5)"
+            committing.append(Message.of(insert, receipt, self._cursor))
         try:
             with self.translating_errors():
-                send_commit(self._driver.pgconn, "; ".join([*statements, "COMMIT", _UNLOCK]), self.options)
+                result = send_commit(self._driver.pgconn, [*committing, *plain("COMMIT")], after, self.options)
         except (Interruption, psycopg.Error, Unanswered) as error:
             raise self._failure_to_commit(error) from None
-        self._receipts = table
-        self._forget_transaction()
+        self._receipts, self._ahead = table, _ReadAhead(beginning, read, result) if read and result else None
+        self.rollback()  # A read that failed has left its transaction open, and its chunk will meet the error itself.
 
     def _failure_to_commit(self, error: BaseException) -> BaseException:
         """Return the error to raise for a commit that failed, which is CommitInDoubt if it may have gone through."""
@@ -312,13 +347,17 @@ class PostgresConnection(Connection):
         self.fetch("SET CONSTRAINTS ALL DEFERRED")
 
     def rollback(self) -> None:
-        self._deferred = []
+        if self._deferred:
+            self._deferred, self._ahead = [], None
         if self.is_in_transaction:
-            try:
-                self._cursor.execute(f"ROLLBACK; {_UNLOCK}".encode())
-            except psycopg.Error:
-                self.close()
+            self._send_rollback()
         self._forget_transaction()
+
+    def _send_rollback(self) -> None:
+        try:
+            self._cursor.execute(f"ROLLBACK; {_UNLOCK}".encode())
+        except psycopg.Error:
+            self.close()
 
     def roll_back_to(self, savepoint: str) -> None:
         super().roll_back_to(savepoint)
@@ -331,6 +370,7 @@ class PostgresConnection(Connection):
         if self._has_changed_schema or self._tables_by_path:
             self.forget_tables()
         self._path, self._is_brief_read, self._has_changed_schema = self._usual_path, False, False
+        self._next_read = None
 
     def forget_tables(self) -> None:
         for known in (self._tables, self._tables_by_path, self._parameter_types, self.cache):
@@ -357,7 +397,8 @@ class PostgresConnection(Connection):
     def is_in_transaction(self) -> bool:
         if self._driver.closed:
             return False
-        return bool(self._deferred) or self._driver.pgconn.transaction_status != TransactionStatus.IDLE
+        is_idle = self._ahead or self._driver.pgconn.transaction_status == TransactionStatus.IDLE
+        return bool(self._deferred) or not is_idle
 
     @property
     def is_reusable(self) -> bool:
@@ -389,7 +430,7 @@ class PostgresConnection(Connection):
         self.fetch("SELECT 1")
 
     def close(self) -> None:
-        self._deferred = []
+        self._deferred, self._ahead = [], None
         psycopg.Connection.close(self._driver)
 
     def translate(self, error: Exception) -> Interruption | Exception | None:

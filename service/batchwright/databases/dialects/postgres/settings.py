@@ -56,9 +56,7 @@ def setting_up(connection: Connection) -> list[str]:
     return [mark, *(statement for (statement,) in overrides)]
 
 
-def clearing_up(connection: Connection) -> str:
+def clearing_up(connection: Connection) -> list[str]:
     """Return the statements that undo the session state that job code may leave behind, except advisory locks."""
     restoring = (statement for (statement,) in connection.fetch(_SESSION_SETTINGS).rows)
-    return "; ".join(
-        ["CLOSE ALL", "SET SESSION AUTHORIZATION DEFAULT", "RESET ALL", *restoring, "UNLISTEN *", "DISCARD TEMP"]
-    )
+    return ["CLOSE ALL", "SET SESSION AUTHORIZATION DEFAULT", "RESET ALL", *restoring, "UNLISTEN *", "DISCARD TEMP"]
