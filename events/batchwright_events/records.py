@@ -7,6 +7,8 @@ from msgspec import Raw, Struct
 
 from batchwright_events import values
 
+_SMALL_PAGE_BYTES = 10_000
+
 
 class ColumnFormat(Struct, omit_defaults=True):
     """How a column of a file writes its dates and numbers, as far as its own cells show."""
@@ -42,9 +44,9 @@ class Records(Struct, omit_defaults=True):
 
     def pick(self, indexes: list[int]) -> list[Any]:
         """Decode and return the records at the given ascending indexes."""
-        # An unbroken run from index 0 is usually the whole page, which is faster to decode in one call.
-        if indexes[-1] == len(indexes) - 1:
-            return self.decode()[: len(indexes)]
+        # Small records are as quick to decode as to skip, and so is a page of which all is wanted.
+        if len(self.values) < _SMALL_PAGE_BYTES or (indexes[-1] == len(indexes) - 1 > 0):
+            return list(map(self.decode().__getitem__, indexes))
         parts = self.split()
         return [values.decode(parts[index]) for index in indexes]
 

@@ -27,7 +27,7 @@ from batchwright_projections.rows import Rows
 from batchwright_projections.views.request_history import apply_to_view, histories_of, history_of_only_failure
 from batchwright_projections.views.types import RequestEvent, RequestView
 
-_BLOCKS_AT_ONCE, _PAGES_AT_ONCE = 32, 16
+_BLOCKS_AT_ONCE, _PAGES_AT_ONCE, _EVENTS_AT_ONCE = 32, 16, 200
 
 
 class RequestFilter(Struct):
@@ -119,17 +119,19 @@ class Requests:
         """
         candidates = spans.without(await self._candidate_blocks(wanted), [(-1, block_of(after + 1) - 1)])
         indexes = chain.from_iterable(range(first, last + 1) for first, last in candidates)
+        batch = _Batch()
         while window := list(islice(indexes, _BLOCKS_AT_ONCE)):
-            batch = _Batch()
             for index, block in (await self._rows.resolve(self._rows.many, BLOCKS, self._job.id, window)).items():
                 if passing := await self._passing(block, index, wanted, after):
                     batch.add(block, passing)
                 self.examined_up_to, self.blocks_examined = (index + 1) * BLOCK_SIZE, self.blocks_examined + 1
-                if len(batch.numbers) >= at_once or index == window[-1] or wanted.search:
+                if len(batch.numbers) >= at_once or len(batch.positions) > _EVENTS_AT_ONCE or wanted.search:
                     views = await self._views(batch) if batch.numbers else []
                     yield [view for view in views if _matches(view, wanted)] if wanted.search else views
                     batch = _Batch()
             self._rows.forget_unused()
+        if batch.numbers:
+            yield await self._views(batch)
 
     async def _passing(self, block: Block, index: int, wanted: RequestFilter, after: int) -> list[int]:
         """Return the block's requests that pass the filter. A text search only rules out whole blocks here."""
@@ -177,7 +179,7 @@ class Requests:
         first = index * BLOCK_SIZE + 1
         letters = block.letters()[: self._job.records.requests - first + 1]
         accepted = "".join(letter for letter, status in STATUS_OF_LETTER.items() if wanted.status in (None, status))
-        runs = re.finditer(f"[{accepted}]+", letters)
+        runs = re.finditer(f"[{accepted}][{accepted}]*", letters)  # With `+`, the search for a rare letter is slow.
         numbers = spans.unpack([(first + run.start(), first + run.end() - 1) for run in runs])
         if wanted.repeated is None:
             return numbers

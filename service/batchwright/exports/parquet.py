@@ -17,7 +17,7 @@ try:
 except ImportError:
     raise Invalid("Parquet needs pyarrow where the service runs: pip install 'batchwright[parquet]'.") from None
 
-_GROUP_BYTES = 8 * bounds.MB
+_GROUP_BYTES = 2 * bounds.MB  # Writing a row group takes several times its size in memory.
 _DECIMAL_DIGITS = 38
 _TYPES = {
     bool: pa.bool_(),
