@@ -21,11 +21,16 @@ from django.db.models.utils import create_namedtuple_class
 from django.utils import timezone
 
 from batchwright.authoring.errors import UsageError
+from batchwright.databases.errors import Fatal
 from batchwright.databases.orm.django.routing import database_of
 from batchwright.databases.transaction import Transaction
 from batchwright.sources.orm import Key, QueryChanged
 
 _QUOTED_AT_ONCE = 500
+
+
+class ModelNotInstalled(Fatal):
+    """The job's model is in none of Django's installed apps, so no record can be loaded."""
 
 
 def accepts(given: object) -> bool:
@@ -39,7 +44,13 @@ def bind(given: Any, transaction: Transaction) -> "BoundQuerySet":
 def from_description(description: dict[str, Any]) -> Any:
     if (loading := description["loading"]) is None:
         return None
-    queryset = QuerySet(apps.get_model(description["model"]), using=description["alias"])
+    try:
+        model = apps.get_model(description["model"])
+    except LookupError:
+        raise ModelNotInstalled(
+            f"Django cannot find the model {description['model']}. Add its app to INSTALLED_APPS, and resume the job."
+        ) from None
+    queryset = QuerySet(model, using=description["alias"])
     queryset = queryset.prefetch_related(*loading["prefetch_related"])
     if related := loading["select_related"]:
         queryset = queryset.select_related(*([] if related is True else related))

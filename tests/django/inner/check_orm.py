@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
-from django.db import IntegrityError, close_old_connections, connection, transaction
+from django.db import IntegrityError, close_old_connections, connection, models, transaction
 from django.db.models import Count, F, Prefetch, Sum, Value, Window
 from django.db.models.functions import Now, RowNumber, TruncMonth
 from django.utils import timezone
@@ -403,3 +403,13 @@ def test_a_wrapper_sees_the_statements_and_a_function_can_be_called():
 
     assert over(Order.objects.all, act).job.outcome == "Success"
     assert seen[:2] == ["UPDATE", "INSERT"]
+
+
+class Uninstalled(models.Model):
+    class Meta:
+        app_label, db_table, managed = "uninstalled", "shop_order", False
+
+
+def test_a_model_whose_app_is_not_installed_fails_the_job_once():
+    job = over(Uninstalled.objects.all, lambda ctx, order: order.delete()).job
+    assert (job.status, job.failed, "INSTALLED_APPS" in job.extended_status, cents()) == ("Failed", 0, True, [1, 2, 3])
