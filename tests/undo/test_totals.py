@@ -49,3 +49,40 @@ def test_a_row_that_comes_back_keeps_its_own_child_and_not_its_triggers(runner):
     )
     runner.trigger("greet", "AFTER INSERT", "member", "INSERT INTO profile VALUES (NEW.id + 100, NEW.id, '')")
     runner.round_trip("DELETE FROM member")
+
+
+def shop_with_trigger(runner, body, *functions):
+    """Create the shop on PostgreSQL, with one trigger whose body has the variables `sale_id` and `change`."""
+    runner.db.execute(
+        "CREATE TABLE sale (id int PRIMARY KEY, total int)",
+        "CREATE TABLE line (id int PRIMARY KEY, sale int REFERENCES sale ON DELETE CASCADE, cents int)",
+        "CREATE TABLE line_log (change int)",
+        "INSERT INTO sale VALUES (1, 30)",
+        "INSERT INTO line VALUES (1, 1, 10), (2, 1, 20)",
+        *functions,
+    )
+    values = (
+        "sale_id int := coalesce(NEW.sale, OLD.sale); change int := coalesce(NEW.cents, 0) - coalesce(OLD.cents, 0)"
+    )
+    runner.trigger("keep", "AFTER INSERT OR UPDATE OR DELETE", "line", f"DECLARE {values}; BEGIN {body}; END")
+    return runner
+
+
+def test_a_total_that_a_trigger_keeps_through_a_function_is_not_counted_twice(runner_on, postgres):
+    add = "CREATE FUNCTION add_to(int, int) RETURNS void LANGUAGE sql AS 'UPDATE sale SET total = total + $2 WHERE id = $1'"
+    shop_with_trigger(runner_on(postgres), "PERFORM add_to(sale_id, change)", add).round_trip("DELETE FROM sale")
+
+
+def test_a_trigger_that_builds_its_update_is_refused(runner_on, postgres):
+    body = "EXECUTE format('UPDATE %I SET total = total + $2 WHERE id = $1', 'sale') USING sale_id, change"
+    shop = shop_with_trigger(runner_on(postgres), body)
+    first = postgres.dump()
+    [(error_type, message)] = shop.problems(shop.run("DELETE FROM sale"))
+    assert (error_type, "line, whose trigger" in message, postgres.dump()) == ("NotUndoable", True, first)
+
+
+def test_a_trigger_that_builds_only_an_insert_is_allowed(runner_on, postgres):
+    body = "EXECUTE format('INSERT INTO %I VALUES ($1)', TG_TABLE_NAME || '_log') USING change"
+    shop = shop_with_trigger(runner_on(postgres), body)
+    assert shop.undo(shop.run("DELETE FROM sale")).outcome == "Success"
+    assert (postgres.column("SELECT total FROM sale"), postgres.value("SELECT sum(cents) FROM line")) == ([30], 30)

@@ -15,6 +15,9 @@ _SET_ITEM = re.compile(rf"(?:^|,)\s*{_NAME}\s*=((?:(?!,\s*{_NAME}\s*=|\bwhere\b)
 _WRITES_TABLE = re.compile(rf"\b(?:update(?:\s+only)?|into|delete\s+from(?:\s+only)?)\s+{_TABLE}")
 _INSERTS = re.compile(rf"\binsert(?:\s+or\s+\w+)?\s+into\s+{_TABLE}")
 _MAY_WRITE = re.compile(r"\b(?:insert|update|delete|merge|perform|execute|call|select)\b")
+_EXECUTES = re.compile(r"(?:^|;|\b(?:begin|then|else|loop|in|for|query)\b)\s*execute\b")
+_STRING = re.compile(r"'[^']*'|(\$(?:[a-z_]\w*)?\$).*?\1", re.DOTALL)
+_SETS_NOTHING = re.compile(r"\b(?:insert\s+into|delete\s+from|select|notify|refresh|create)\b")
 _CONDITION = re.compile(r"\b(?:if|when|case)\b")
 _CLOCK_OR_COUNTER = re.compile(r"now|timestamp|current_|datetime|unixepoch|\+\s*1\b")
 
@@ -35,6 +38,7 @@ class Trigger(NamedTuple):
     tables_written: frozenset[str]
     may_write: bool
     tables_inserted: frozenset[str] = frozenset()
+    hides_assignments: bool = False  # It builds a statement as it runs, and its text does not show what that sets.
 
 
 def read_trigger(table_id: str, table: str, source: str, *, is_on_update: bool) -> Trigger:
@@ -43,7 +47,18 @@ def read_trigger(table_id: str, table: str, source: str, *, is_on_update: bool) 
     assignments = [
         each._replace(overrides=each.overrides and is_on_update) for each in _assignments(table.lower(), text)
     ]
-    return Trigger(table_id, assignments, written, bool(_MAY_WRITE.search(text)), frozenset(_INSERTS.findall(text)))
+    may_write, inserted = bool(_MAY_WRITE.search(text)), frozenset(_INSERTS.findall(text))
+    return Trigger(table_id, assignments, written, may_write, inserted, _hides_assignments(text))
+
+
+def _hides_assignments(text: str) -> bool:
+    """Tell whether dynamic SQL may set columns: it has a SET and is pieced together, or is not in the text at all."""
+    if not _EXECUTES.search(text):
+        return False
+    quoted = " ".join(match[0] for match in _STRING.finditer(text))
+    if re.search(r"\bset\b", quoted):
+        return "||" in text or "%" in quoted or "concat" in text
+    return not _SETS_NOTHING.search(quoted)
 
 
 def _assignments(own_table: str, text: str) -> Iterator[Assignment]:

@@ -90,6 +90,7 @@ class ChangeRecorder(Recorder):
             recorded = None
             if self._mode.is_undoable:  # Its tables cannot change, so it has been observed only once.
                 refusals.check_observed(observed[0], differences.keyless)
+                refusals.check_triggers(self.schema, observed[0])
                 refusals.check_not_contested(differences.contested)
                 by_triggers = differences.by_triggers
                 if differences.groups and self._mode.commits:

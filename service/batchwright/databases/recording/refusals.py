@@ -4,7 +4,7 @@ from typing import NoReturn
 
 from batchwright.authoring.errors import NotUndoable
 from batchwright.databases.observing.observer import Observed
-from batchwright.databases.observing.schema import TrackedTable
+from batchwright.databases.observing.schema import Schema, TrackedTable
 from batchwright.databases.recording.targets import Target
 from batchwright.databases.sql import Parsed
 from batchwright_events.messages import truncate
@@ -33,6 +33,25 @@ def check_observed(observed: Observed, keyless: list[str]) -> None:
             _refuse(f"follow what {unseen.cause} did to {unseen.table}", _PLAIN_STATEMENTS)
 
 
+def check_triggers(schema: Schema, observed: Observed) -> None:
+    """Refuse a write that fires a trigger whose assignments are unknown, since an undo might make them twice."""
+    written = {images.table.name for images in observed.images} | {unseen.table for unseen in observed.unseen}
+    for trigger in schema.triggers:
+        if trigger.hides_assignments and (table := schema.tracked(trigger.table_id).name) in written:
+            _refuse(
+                f"write to {table}, whose trigger builds SQL for EXECUTE and so does not show which columns it sets",
+                "Write the trigger's UPDATE as a plain statement",
+            )
+
+
+def check_not_contested(columns: list[str]) -> None:
+    if columns:
+        raise NotUndoable(
+            f"An undoable job cannot set {columns[0]} in a transaction that also fires the trigger that keeps it, "
+            "since an undo could not tell the two apart. Leave the column to the trigger, or set it in another job."
+        )
+
+
 def creates_temporary(statement: Parsed) -> bool:
     words = statement.text.upper().split()
     start = words.index("INTO") + 1 if "INTO" in words and statement.verb != "CREATE" else 1
@@ -51,11 +70,3 @@ def _refuse_keyless(table: str) -> NoReturn:
 
 def _refuse(what: str, remedy: str) -> NoReturn:
     raise NotUndoable(f"An undoable job cannot {what}. {remedy}, or run the job without undoable.")
-
-
-def check_not_contested(columns: list[str]) -> None:
-    if columns:
-        raise NotUndoable(
-            f"An undoable job cannot set {columns[0]} in a transaction that also fires the trigger that keeps it, "
-            "since an undo could not tell the two apart. Leave the column to the trigger, or set it in another job."
-        )

@@ -43,6 +43,11 @@ SELECT DISTINCT root.oid::text, root.relname, prosrc, lanname IN ('c', 'internal
 FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
 JOIN pg_class AS root ON root.oid::text = {_ROOT.format("tgrelid")} WHERE NOT tgisinternal AND tgenabled <> 'D'
 """
+_SOURCES = """
+SELECT CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END FROM pg_proc
+WHERE lower(proname) = $1 AND provolatile = 'v' AND prorettype <> 'trigger'::regtype
+"""
+_CALL = re.compile(r'(\w+)"?\s*\(')
 _TABLE = f"""
 SELECT pg_class.oid::text, nspname, relname, relpersistence = 't',
     (SELECT {_NAMES.format("indrelid", "(indkey::int2[])[:indnkeyatts - 1]")} FROM pg_index
@@ -84,8 +89,24 @@ class PostgresSchema(Schema):
             ForeignKey(child, _listed(columns), parent, _listed(targets), cascades, is_deferred)
             for child, columns, parent, targets, cascades, is_deferred in connection.fetch(_FOREIGN_KEYS).rows
         ]
-        self.triggers = [_trigger(*row) for row in connection.fetch(_TRIGGERS).rows]
         self.writing_functions = {name for (name,) in connection.fetch(catalogue.WRITING_FUNCTIONS).rows}
+        self._sources: dict[str, list[str]] = {}
+        # A function that a trigger calls may write for it, and is read as one more trigger on the same table.
+        self.triggers = [
+            _trigger(table_id, table, text, *traits)
+            for table_id, table, source, *traits in connection.fetch(_TRIGGERS).rows
+            for text in self._with_called(source)
+        ]
+
+    def _with_called(self, source: str) -> list[str]:
+        """Return a function's source, and that of each function that may write which it calls, at any depth."""
+        texts = [source]
+        for text in texts:  # The list grows meanwhile.
+            for name in sorted(self.writing_functions.intersection(_CALL.findall(text.lower()))):
+                if name not in self._sources:
+                    self._sources[name] = [each for (each,) in self._connection.fetch(_SOURCES, [name]).rows]
+                texts += [each for each in self._sources[name] if each not in texts]
+        return texts
 
     def kind_of(self, column: Column) -> str:
         return _KINDS.get(column.type_id, "")
