@@ -111,6 +111,8 @@ class RowLayout(StoredStruct):
     fields: list[str]
     # Each origin names a table, a column, and which mention of that table in the query it was. None means unknown.
     origins: list[tuple[str, str, str] | None]
+    # A field may have further origins. Each has the field's position first, and whether the origin is certain last.
+    more_origins: list[tuple[int, str, str, str, bool]] = []
 
 
 class Page(StoredStruct):

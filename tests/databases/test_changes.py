@@ -135,7 +135,8 @@ def test_a_change_made_in_start_is_written(people):
         ("SELECT * FROM (SELECT boss AS id, name FROM person) AS turned", "cab"),
         ("SELECT id, upper(name) AS name FROM person", "ABC"),
         ("SELECT id, email AS name FROM person", ["a@", "b@", "c@"]),
-        ("SELECT id, name FROM person WHERE id = 1 UNION ALL SELECT id, name FROM staging WHERE id > 1", "aBC"),
+        ("SELECT id, name FROM staging EXCEPT SELECT id, name FROM person", "ABC"),
+        ("SELECT * FROM bosses WHERE id = 1 UNION SELECT * FROM bosses WHERE id > 1", "bca"),
         ("SELECT * FROM bosses", "bca"),
     ],
 )

@@ -2,10 +2,13 @@
 
 A record that was read from `staging` and is written to `target` is unchanged, yet must be written in full. So a value
 counts as read only if its query took it from the column that it is going to, in the row that the key names.
+
+Where that is uncertain, as in a UNION of both tables, the value is always written. It is still compared with the row
+as it is now, so that the write fails rather than overwrite what may be a later edit.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import repeat
 from operator import is_, itemgetter
 from typing import Any, NamedTuple
@@ -14,7 +17,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.originals import is_same, original_of
 from batchwright.databases.reads import Reads
 from batchwright.databases.records import Layout, assigned_in, read_row_of, read_rows_of
-from batchwright.databases.types import Carried, Cells, Origin, Write
+from batchwright.databases.types import Carried, Cells, Origin, Write, every_origin
 
 
 class Mention(NamedTuple):
@@ -25,10 +28,14 @@ class Mention(NamedTuple):
     positions: dict[str, int]  # The keys are column ids.
     # Each pair is a column's place in the write and its position in the query's rows, or None if it was not read.
     written: list[tuple[int, int | None]]
+    uncertain: set[str]  # These columns may have come from elsewhere, so `written` has them as not read.
 
 
 Baseline = tuple[Mention, Cells]
 Origins = Callable[[Layout], list[Origin | None]]
+_Shown = dict[
+    str, tuple[int, bool]
+]  # A column's id maps to its position in a query's rows, and whether that is certain.
 
 
 def is_as_read(value: Any, cell: Any) -> bool:
@@ -135,20 +142,35 @@ class Mentions(dict[Layout, list[Mention]]):
         self._write, self._origins = write, origins
 
     def __missing__(self, layout: Layout) -> list[Mention]:
-        write = self._write
-        by_mention: dict[str, dict[str, int]] = defaultdict(dict)
-        for position, origin in enumerate(self._origins(layout)):
-            if origin and origin.table == write.table.id:
-                by_mention[origin.mention].setdefault(origin.column, position)
-        self[layout] = [
-            Mention(
-                layout,
-                tuple(positions[column.id] for column in write.key),
-                positions,
-                [(place, positions.get(column.id)) for place, column in enumerate(write.columns)],
-            )
-            for positions in by_mention.values()
-            if all(column.id in positions for column in write.key)
-            and (write.verb == "delete" or any(column.id in positions for column in write.columns))
-        ]
+        write, key_ids = self._write, [column.id for column in self._write.key]
+        # Mentions that have their key in the same fields are of the same row, and are merged.
+        by_key: dict[tuple[int, ...], _Shown] = defaultdict(dict)
+        for shown in self._shown_by_mention(layout):
+            if all(id in shown for id in key_ids):
+                is_key_certain = all(shown[id][1] for id in key_ids)
+                merged = by_key[tuple(shown[id][0] for id in key_ids)]
+                for id, (position, is_certain) in shown.items():
+                    _show(merged, id, position, is_certain and is_key_certain)
+        mentions = []
+        for key, shown in by_key.items():
+            if write.verb == "delete" or any(column.id in shown for column in write.columns):
+                positions = {id: position for id, (position, _) in shown.items()}
+                certain = {id: position for id, (position, is_certain) in shown.items() if is_certain}
+                written = [(place, certain.get(column.id)) for place, column in enumerate(write.columns)]
+                mentions.append(Mention(layout, key, positions, written, positions.keys() - certain.keys()))
+        self[layout] = sorted(mentions, key=lambda mention: len(mention.uncertain))
         return self[layout]
+
+    def _shown_by_mention(self, layout: Layout) -> Iterable[_Shown]:
+        by_mention: dict[str, _Shown] = defaultdict(dict)
+        for position, first in enumerate(self._origins(layout)):
+            for origin in every_origin(first):
+                if origin.table == self._write.table.id:
+                    _show(by_mention[origin.mention], origin.column, position, origin.is_certain)
+        return by_mention.values()
+
+
+def _show(shown: _Shown, column: str, position: int, is_certain: bool) -> None:
+    """Note a field that shows a column. The first such field counts, unless a later one is more certain."""
+    if column not in shown or is_certain > shown[column][1]:
+        shown[column] = position, is_certain

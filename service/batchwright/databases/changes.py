@@ -37,6 +37,7 @@ class StaleRow(NamedTuple):
 
     read: ReadRow
     column: str | None  # None means that the row is gone.
+    is_certain: bool  # If this is false, the row may instead have been read from elsewhere.
 
 
 class Circumstances(NamedTuple):
@@ -95,7 +96,9 @@ def _with_nulls_as_meant(matched: Matched, baselines: list[Baseline | None]) -> 
     if len(write.columns) != 1 or not write.columns[0].has_originals:
         return write
     rows = [
-        (None, *values[1:]) if baseline and not read_row_of(row) and row[matched.fields[0]] is None else values
+        (None, *values[1:])
+        if baseline and not baseline[0].uncertain and not read_row_of(row) and row[matched.fields[0]] is None
+        else values
         for row, values, baseline in zip(matched.rows, write.rows, baselines, strict=True)
     ]
     return write._replace(rows=rows)
@@ -217,8 +220,14 @@ class _ColumnChooser:
         """
         if (is_converted := self._circumstances.is_converted) is None:
             return set(differing)
-        row, read = self._rows[number], {at: self._cell(baseline, at) for at in differing}
-        converted = {at for at in differing if is_converted(self._fields[at], row[self._fields[at]], plain(read[at]))}
+        row, mention = self._rows[number], baseline[0]
+        # A field that the query took from elsewhere is no default, even if it has the default's value.
+        read = {
+            at: self._cell(baseline, at)
+            for at in differing
+            if mention.written[at][1] is not None or self._fields[at].lower() not in mention.layout.positions
+        }
+        converted = {at for at in read if is_converted(self._fields[at], row[self._fields[at]], plain(read[at]))}
         self._refuse_if_it_matters(number, {at for at in converted if read[at] is UNKNOWN}, lambda at: None)
         return set(differing) - converted
 
@@ -249,9 +258,13 @@ class _ColumnChooser:
         self, number: int, baseline: Baseline, found: Found, places: set[int], edited: set[str]
     ) -> None:
         """Record the row as stale if writing it would overwrite an edit, or bring back a deleted row."""
-        write, values, read = self._write, self._write.rows[number], (baseline[0].layout, baseline[1])
+        write, values, (mention, cells) = self._write, self._write.rows[number], baseline
+        read = mention.layout, cells
         if write.verb == "upsert" and not found:
-            self._stale.append(StaleRow(read, None))
+            is_certain = write.key[0].id not in mention.uncertain
+            # An outer join gives nothing but NULLs for a row that was never there.
+            if is_certain or any(cells[at] is not None for at in mention.positions.values() if at not in mention.key):
+                self._stale.append(StaleRow(read, None, is_certain))
             return
         # Writing the value that is already there loses nothing, unless it is a number that both sides added to.
         overwritten = (
@@ -262,7 +275,7 @@ class _ColumnChooser:
         )
         for column in write.table.columns.values() if write.verb == "delete" else overwritten:
             if column.id in edited:
-                self._stale.append(StaleRow(read, column.name))
+                self._stale.append(StaleRow(read, column.name, column.id not in mention.uncertain))
                 return
 
     def _refuse_if_it_matters(self, number: int, unclear: Iterable[int], expected: Callable[[int], Any]) -> None:

@@ -16,6 +16,7 @@ from batchwright.databases.dialect import Connection
 from batchwright.databases.foreign import DriverWatcher, run_recorded, spool_pages
 from batchwright.databases.history import WriteBack
 from batchwright.databases.records import Layout, records_of
+from batchwright.databases.result_origins import origins_for
 from batchwright.databases.session import Session
 from batchwright.databases.sql import Effect, Statement, parse
 from batchwright.databases.transaction import Transaction
@@ -172,7 +173,7 @@ class SqlDatabase:
     def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
         """Return statements that write only what the job changed in these rows, unless a later edit conflicts."""
         transaction, host, history, write = self._transaction, self._transaction.host, session.history, group.write
-        origins = partial(transaction.origins_in, self._name)
+        origins = origins_for(connection, write.table, partial(transaction.origins_in, self._name))
         baselines = baselines_of(write, group.rows, transaction.reads, origins) if write.key else []
         target = WriteBack(self._name, table, tuple(column.name for column in write.key))
         has_written, was_foreseen = history.has_written, target in host.write_backs
@@ -197,7 +198,8 @@ class SqlDatabase:
     def _is_from(self, session: Session, name: str, layout: Layout) -> bool:
         """Tell whether the named table is the only one that a query's result columns were selected from."""
         table = self._transaction.open(session).table(name)
-        tables = {origin.table for origin in self._transaction.origins_in(self._name, layout) if origin}
+        origins = self._transaction.origins_in(self._name, layout)
+        tables = {origin.table for origin in origins if origin and origin.is_certain}
         return table is not None and tables == {table.id}
 
 

@@ -30,7 +30,7 @@ from batchwright.databases.observing.schema import Schema
 from batchwright.databases.replicas import LagUnknown, Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
-from batchwright.databases.types import Address, Cells, Column, Origin, Original, ReceiptRow, Result, Table, Write
+from batchwright.databases.types import Address, Cells, Column, Original, ReceiptRow, Result, Table, Write
 
 RECEIPTS = "batchwright_receipts"
 
@@ -148,12 +148,12 @@ class Dialect(ABC):
         """Return the names of the visible tables, from which an error suggests one for a misspelt name."""
 
     @abstractmethod
-    def origin(self, table: Table, column: Column, mention: str, source: tuple[int, int] | None) -> Origin | None:
-        """Identify the table column that a result column was selected from, or return None if that is not known.
+    def view_query(self, connection: "Connection", view: Table) -> str:
+        """Read the query that defines a view from the catalogue. Return "" if there is no such view any more."""
 
-        `table`, `column` and `mention` come from parsing the query. `source` has the driver's numbers for the table and
-        the column, if the driver reports them.
-        """
+    def has_namesakes(self, connection: "Connection", names: set[str]) -> bool:
+        """Tell whether one of these table names could mean another table under other settings of the session."""
+        return False
 
     @abstractmethod
     def key_types(self, connection: "Connection", statement: Statement) -> list[str]:

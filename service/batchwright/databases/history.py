@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from batchwright.databases.baselines import Baseline, Mentions, Origins, key_of
 from batchwright.databases.dialect import Connection
 from batchwright.databases.records import UNKNOWN, Layout
+from batchwright.databases.result_origins import origins_for
 from batchwright.databases.types import Cells, Column, Table, Write
 
 _KEYS_AT_ONCE, _ROWS_KEPT = 1_000, 100_000
@@ -66,7 +67,7 @@ class History:
         if (table := connection.table(target.table)) is None or not table.columns.keys() >= set(target.key):
             return
         key = [table.columns[name] for name in target.key]
-        mentions = Mentions(Write("delete", table, [], key, [], []), origins)
+        mentions = Mentions(Write("delete", table, [], key, [], []), origins_for(connection, table, origins))
         every = ((mention, cells) for layout, group in rows for mention in mentions[layout] for cells in group)
         baselines: list[Baseline] = [baseline for baseline in every if UNKNOWN not in key_of(baseline)]
         ids = {column for each in mentions.values() for mention in each for column in mention.positions}

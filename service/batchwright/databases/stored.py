@@ -22,7 +22,7 @@ from batchwright.authoring.errors import UsageError
 from batchwright.databases.originals import is_json_text_of, is_same, is_unchanged, load, original_of
 from batchwright.databases.reads import Reads, is_json_null
 from batchwright.databases.records import UNKNOWN, Layout, ReadRow, Record, as_record, assigned_in, read_row_of
-from batchwright.databases.types import Origin, Original
+from batchwright.databases.types import Origin, Original, as_one, every_origin
 from batchwright_events import values
 from batchwright_events.types import RowLayout
 from batchwright_events.values import Annotated
@@ -118,7 +118,7 @@ class Annotator:
         if layout not in self._places:
             self._places[layout] = None
             if self._origins and len(self.layouts) < _MOST_LAYOUTS:
-                stored = RowLayout(layout.database, layout.fields, list(self._origins(layout)))
+                stored = _row_layout(layout, self._origins(layout))
                 if stored not in self.layouts:
                     self.layouts.append(stored)
                 self._places[layout] = self.layouts.index(stored)
@@ -193,9 +193,21 @@ def _cell(note: list[Any]) -> Any:
     return note[0] if len(note) == 1 else Original(*note)
 
 
+def _row_layout(layout: Layout, origins: list[Origin | None]) -> RowLayout:
+    stored = RowLayout(layout.database, layout.fields, [])
+    for position, origin in enumerate(origins):
+        more = every_origin(origin)
+        stored.origins.append(more.pop(0)[:3] if origin and origin.is_certain else None)
+        stored.more_origins += [(position, *each[:4]) for each in more]
+    return stored
+
+
 def _stored_layout(stored: RowLayout) -> Layout:
+    origins = [[Origin(*origin)] if origin else [] for origin in stored.origins]
+    for more in stored.more_origins:
+        origins[more[0]].append(Origin(*more[1:]))
     layout = Layout(stored.database, stored.fields)
-    layout.is_stored, layout.origins = True, [Origin(*origin) if origin else None for origin in stored.origins]
+    layout.is_stored, layout.origins = True, list(map(as_one, origins))
     return layout
 
 

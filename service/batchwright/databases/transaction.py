@@ -14,13 +14,13 @@ from batchwright.databases.dialect import Connection
 from batchwright.databases.driver_guard import ENDED
 from batchwright.databases.errors import Interruption, SerializationConflict, WriteInRead
 from batchwright.databases.history import WriteBack
-from batchwright.databases.lineage import origins_of
 from batchwright.databases.mode import TransactionMode
 from batchwright.databases.participant import Participant
 from batchwright.databases.pool import Pool
 from batchwright.databases.reads import Reads
 from batchwright.databases.recording.recorder import Written
 from batchwright.databases.records import Layout
+from batchwright.databases.result_origins import find_origins
 from batchwright.databases.session import Fetch, Session
 from batchwright.databases.sql import Effect, Parsed, Statement, redirects_session
 from batchwright.databases.types import Address, Cells, Origin, ReceiptRow, Result
@@ -384,15 +384,3 @@ class _Use:
 
 def _is_holding(sessions: dict[str, Session]) -> bool:
     return any(session.connection for session in sessions.values())
-
-
-def find_origins(connection: Connection, layout: Layout) -> list[Origin | None]:
-    """Return the table column behind each of a query's result columns, caching the answer on the connection."""
-    assert layout.query is not None
-    query, columns, sources = layout.query
-    if (key := ("origins", query.text, tuple(columns), sources)) not in connection.cache:
-        if len(connection.cache) > _QUERIES_KEPT:
-            connection.cache.clear()
-        connection.cache[key] = origins_of(connection, query, columns, sources)
-    origins: list[Origin | None] = connection.cache[key]
-    return origins

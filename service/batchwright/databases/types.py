@@ -55,6 +55,18 @@ class Origin(NamedTuple):
     table: str
     column: str
     mention: str  # A query can name a table twice, and then reads two different rows of it.
+    is_certain: bool = True  # If this is false, some rows of the result may have their value from elsewhere.
+    others: tuple["Origin", ...] = ()  # The result column shows these too, such as the table's column behind a view's.
+
+
+def every_origin(origin: Origin | None) -> list[Origin]:
+    """Return a result column's origins as a flat list."""
+    return [] if origin is None else [origin._replace(others=()), *origin.others] if origin.others else [origin]
+
+
+def as_one(origins: list[Origin]) -> Origin | None:
+    """Return the first of a result column's origins, with the rest as its `others`."""
+    return origins[0]._replace(others=tuple(origins[1:])) if origins else None
 
 
 class Column(NamedTuple):
@@ -81,6 +93,7 @@ class Table(NamedTuple):
     columns: dict[str, Column]
     unique: list[UniqueIndex]
     has_children: bool = False  # A table's indexes do not cover the tables that inherit from it.
+    is_view: bool = False
 
     def is_unique(self, key: list[Column]) -> bool:
         """Tell whether the database guarantees that at most one row has any value of the key."""

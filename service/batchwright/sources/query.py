@@ -7,8 +7,9 @@ from itertools import chain
 from batchwright.authoring.query import Query
 from batchwright.databases.database import fetch_whole
 from batchwright.databases.records import records_of
+from batchwright.databases.result_origins import find_origins
 from batchwright.databases.stored import Annotator
-from batchwright.databases.transaction import Transaction, find_origins
+from batchwright.databases.transaction import Transaction
 from batchwright.protocol.report import Prepared
 from batchwright.settings import DEFAULT_DATABASE
 from batchwright.sources.query_chunks import chunk_statement, records_by_key

@@ -246,5 +246,11 @@ class UnitOfWork:
 
 
 def _conflict_message(table: str, row: StaleRow) -> str:
+    if not row.is_certain:
+        difference = f"{table}.{row.column} is not what start read" if row.column else f"This row is not in {table}"
+        return (
+            f"{difference}. The query does not show whether the record came from that row, so the write could undo a "
+            "later edit, and is not made. Use a Query with a key and no snapshot, or read each table separately."
+        )
     change = f"{table}.{row.column} was changed" if row.column else f"This row of {table} was deleted"
     return f"{change} after start had read the row, by somebody else or earlier in this job, and is left as it is."

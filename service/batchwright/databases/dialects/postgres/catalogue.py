@@ -5,7 +5,7 @@ from batchwright.databases.dialects.postgres.loading import WITH_ORIGINALS
 from batchwright.databases.types import Column, Table, UniqueIndex
 
 _TABLES = """
-SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p'
+SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p', relkind = 'v'
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 """
 _NAMED = """
@@ -43,6 +43,9 @@ _FIRST_USER_TYPE = 16_384
 _TABLE_NAMES = """
 SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid) AND relname !~ '^pg_'
 """
+_NAMESAKES = (
+    "SELECT count(*) > 1 FROM pg_class WHERE lower(relname) = lower($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')"
+)
 WRITING_FUNCTIONS = """
 SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
 WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
@@ -58,7 +61,7 @@ def describe_by_id(connection: Connection, id: str) -> Table:
     return _described(connection, *connection.fetch(f"{_TABLES} WHERE pg_class.oid = $1", [int(id)]).rows[0])
 
 
-def _described(connection: Connection, oid: int, name: str, quoted: str, has_children: bool) -> Table:
+def _described(connection: Connection, oid: int, name: str, quoted: str, has_children: bool, is_view: bool) -> Table:
     columns = [
         Column(column, number, type_name, type_id, type_id in WITH_ORIGINALS, *traits)
         for column, number, type_name, type_id, *traits in connection.fetch(_COLUMNS, [oid]).rows
@@ -68,7 +71,17 @@ def _described(connection: Connection, oid: int, name: str, quoted: str, has_chi
         UniqueIndex(frozenset(names[number] for number in numbers.split()[:count]), condition)
         for numbers, count, condition in connection.fetch(_UNIQUE_INDEXES, [oid]).rows
     ]
-    return Table(name, quoted, str(oid), {column.name: column for column in columns}, unique, has_children)
+    return Table(name, quoted, str(oid), {column.name: column for column in columns}, unique, has_children, is_view)
+
+
+def view_query(connection: Connection, view: Table) -> str:
+    """Return a view's query, in which the server has qualified each name as the present search_path requires."""
+    query: str = connection.fetch("SELECT coalesce(pg_get_viewdef($1::text::oid), '')", [view.id]).rows[0][0]
+    return query
+
+
+def has_namesakes(connection: Connection, names: set[str]) -> bool:
+    return any(connection.fetch(_NAMESAKES, [name]).rows[0][0] for name in names)
 
 
 def table_names(connection: Connection) -> list[str]:

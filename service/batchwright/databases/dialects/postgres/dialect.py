@@ -17,7 +17,7 @@ from batchwright.databases.mode import TransactionMode
 from batchwright.databases.replicas import Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
-from batchwright.databases.types import Address, Carried, Column, Origin, Original, Table, Write
+from batchwright.databases.types import Address, Carried, Column, Original, Table, Write
 
 _BEFORE_A_TEST = ("(", ",", "WHERE", "AND", "OR", "NOT", "WHEN", "ON", "HAVING", "SELECT")
 _BEFORE_A_VALUE, _OPERATORS = ("=", "<>", "!=", "(", ",", "IN"), ("+", "-", "*", "/", "^", "%", "::")
@@ -118,9 +118,11 @@ class PostgresDialect(Dialect):
     def table_names(self, connection: Connection) -> list[str]:
         return catalogue.table_names(connection)
 
-    def origin(self, table: Table, column: Column, mention: str, source: tuple[int, int] | None) -> Origin | None:
-        """Identify a result column by the server's numbers and not by name, since the search_path may have changed."""
-        return Origin(str(source[0]), str(source[1]), mention) if source and source[0] else None
+    def view_query(self, connection: Connection, view: Table) -> str:
+        return catalogue.view_query(connection, view)
+
+    def has_namesakes(self, connection: Connection, names: set[str]) -> bool:
+        return catalogue.has_namesakes(connection, names)
 
     def key_types(self, connection: Connection, statement: Statement) -> list[str]:
         assert isinstance(connection, PostgresConnection)

@@ -22,7 +22,7 @@ from batchwright.databases.mode import TransactionMode
 from batchwright.databases.records import RECORD_TYPES
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
-from batchwright.databases.types import Address, Carried, Cells, Column, Origin, Table, UniqueIndex, Write
+from batchwright.databases.types import Address, Carried, Cells, Column, Table, UniqueIndex, Write
 from batchwright.refusal import Invalid
 from batchwright_events.values import fields_of
 
@@ -38,6 +38,10 @@ _UNIQUE_INDEXES = """
 SELECT list.name, sql FROM pragma_index_list(?1, ?2) AS list
 LEFT JOIN sqlite_master AS master ON list.partial AND master.name = list.name
 WHERE list."unique" AND (sql IS NOT NULL OR NOT list.partial)
+"""
+_VIEW = """
+SELECT sql FROM (SELECT * FROM temp.sqlite_master UNION ALL SELECT * FROM main.sqlite_master)
+WHERE type = 'view' AND name = ? COLLATE NOCASE
 """
 
 
@@ -109,7 +113,8 @@ class SqliteDialect(Dialect):
                 keys = [frozenset({"rowid"}), frozenset(each for each, *_, place_in_key in found if place_in_key)]
                 unique = [*map(UniqueIndex, filter(None, keys)), *self._unique_indexes(connection, name, schema)]
                 quoted = f"{schema}.{self.quote(name)}" if schema else self.quote(name)
-                return Table(name, quoted, name.lower(), columns, unique)
+                is_view = bool(connection.fetch(_VIEW, [name]).rows)
+                return Table(name, quoted, name.lower(), columns, unique, is_view=is_view)
         return None
 
     def _unique_indexes(self, connection: Connection, table: str, schema: str | None) -> Iterator[UniqueIndex]:
@@ -122,8 +127,10 @@ class SqliteDialect(Dialect):
     def table_names(self, connection: Connection) -> list[str]:
         return [name for (name,) in connection.fetch("SELECT name FROM sqlite_master WHERE type = 'table'").rows]
 
-    def origin(self, table: Table, column: Column, mention: str, source: tuple[int, int] | None) -> Origin:
-        return Origin(table.id, column.id, mention)
+    def view_query(self, connection: Connection, view: Table) -> str:
+        for (sql,) in connection.fetch(_VIEW, [view.name]).rows:
+            return str(sql[next(token.end for token in self.tokenize(sql) if token.word == "AS" and not token.depth) :])
+        return ""
 
     def key_types(self, connection: Connection, statement: Statement) -> list[str]:
         return []
