@@ -95,7 +95,7 @@ def _django_databases(folder: Path, resources: ExitStack) -> dict[str, str]:
 def _address_of(db: Any, folder: Path, resources: ExitStack) -> str:
     if not hasattr(db, "engine"):
         return str(db)
-    from batchwright.databases.orm.lending_sqlalchemy import database_of_test  # SQLAlchemy is slow to import.
+    from batchwright.databases.orm.sqlalchemy_lending import database_of_test  # SQLAlchemy is slow to import.
 
     return resources.enter_context(database_of_test(db, folder))
 

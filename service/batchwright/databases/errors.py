@@ -17,7 +17,7 @@ class Fault(Enum):
     SIZE = auto()  # A smaller chunk may succeed.
     SCHEMA = auto()  # Something is not there. If the job has worked before, the schema has changed under it.
     JOB = auto()  # No record can succeed until somebody acts.
-    COLLISION = auto()  # The rest are passing states, which become an Interruption.
+    COLLISION = auto()  # This and the rest are temporary conditions, which become an Interruption.
     LOCK = auto()
     READ_ONLY = auto()
     TOO_LONG = auto()
@@ -59,7 +59,7 @@ class SerializationConflict(Interruption):
     database = ""  # This is the identity of the database's address.
     collision: Collision | None = None
     context = ""  # If a trigger or a function met the row, this is the server's account of where.
-    is_brief = False  # The transaction was short enough to keep others waiting for the whole of it.
+    is_brief = False  # The transaction was so short that the next try may lock the whole table.
 
 
 class LockTimeout(Interruption):

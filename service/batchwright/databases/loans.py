@@ -15,6 +15,8 @@ from batchwright.databases.types import Address
 
 
 class _Loan:
+    """A test's connection, which one thread holds at a time."""
+
     def __init__(self, driver: Any) -> None:
         self.driver = driver
         self._changed, self._holder, self._depth = threading.Condition(), 0, 0
@@ -45,6 +47,7 @@ def lending(address: Address, driver: Any) -> Iterator[None]:
 
 
 def pool_for(name: str, address: Address, options: ConnectionOptions) -> Pool:
+    """Return a pool for the database, which uses a test's connection if one is lent for this address."""
     loan = _loans.get(address.identity)
     return _BorrowingPool(name, address, options, loan) if loan else Pool(name, address, options)
 

@@ -1,8 +1,7 @@
 """The kinds of database that jobs can use, and how an address is matched to one of them.
 
-To add a database such as MySQL, write `databases/dialects/mysql/dialect.py` with a `DIALECT` in it, as
-`databases/dialect.py` describes. Then add an entry named "mysql" to `_DIALECTS`, above the one for SQLite. An entry's
-name must be that of its package, and of the extra that installs its driver.
+`databases/dialect.py` lists the steps to add one. An entry's name in `_DIALECTS` must be that of its package, and of
+the extra that installs its driver.
 
 Each dialect is imported when it is first needed, since its driver may not be installed.
 """

@@ -13,11 +13,7 @@ from batchwright.databases.tokens import NO_TOKEN
 
 
 def repeatable(statement: Statement, dialect: Dialect) -> Statement:
-    """Return the statement with constants for selected calls such as `now()`, or the same object if it has none.
-
-    The dialect's constants are keyed by a token in lower case. One that ends in `(` is a function with any arguments,
-    and one that ends in `()` is a function that is called with none.
-    """
+    """Return the statement with constants for selected calls such as `now()`, or the same object if it has none."""
     constants = dialect.constants(datetime.now(UTC))
     if statement.parsed.names.isdisjoint(name.rstrip("()") for name in constants):
         return statement

@@ -27,6 +27,8 @@ class Replicas(NamedTuple):
 
 
 class LagWatch:
+    """The recent positions of one database's log, by which its replicas' lag is judged."""
+
     def __init__(self) -> None:
         self._samples: deque[tuple[float, int]] = deque(maxlen=_SAMPLES_KEPT)
         self._last_positions: set[int] = set()

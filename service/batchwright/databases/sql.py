@@ -122,7 +122,7 @@ def _effect(words: list[str], texts: set[str]) -> Effect:
     """Classify a statement by its keywords, and refuse one that job code may not run."""
     first = words[0]
     if ";" in texts and not (first == "CREATE" and "BEGIN" in words):
-        raise UsageError("Run one statement at a time.")
+        raise UsageError("The SQL has several statements, separated by semicolons. Run one statement at a time.")
     if first in ("SAVEPOINT", "RELEASE", "SET", "RESET") or (first == "ROLLBACK" and "TO" in words):
         return Effect.ADJUSTS
     if first in _ENDING:

@@ -27,6 +27,7 @@ class Original(Struct, frozen=True, gc=False):
     text: str
 
     def __sizeof__(self) -> int:
+        """Count the text, so that an estimate of a page's size includes it."""
         return len(self.text)
 
 

@@ -42,6 +42,7 @@ class Trigger(NamedTuple):
 
 
 def read_trigger(table_id: str, table: str, source: str, *, is_on_update: bool) -> Trigger:
+    """Return what the source of a trigger on this table shows."""
     text = _COMMENT.sub(" ", source).lower()
     written = frozenset(_WRITES_TABLE.findall(text))
     assignments = [

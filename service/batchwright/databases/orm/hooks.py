@@ -13,7 +13,7 @@ from batchwright.databases.types import Address
 # Django imports this package once `django.db.connections` exists, and before it makes any connection.
 _BACKENDS = "django.db.backends"
 
-# A worker process sets this. There, every thread is job code's. In a test or a script, others are the caller's own.
+# A worker process sets this, since all its threads are job code's. In a test or a script, some are the caller's own.
 owns_process = False
 
 

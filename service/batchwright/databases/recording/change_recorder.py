@@ -1,7 +1,7 @@
 """The recorder for a dry run or an undoable job, which keeps each changed row's values before and after."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
@@ -25,7 +25,10 @@ from batchwright_events.types import RowCounts, add_row_counts
 
 
 class ChangeRecorder(Recorder):
-    """The observer counts what it sees, so the statements' own counts are kept only for other tables."""
+    """A recorder that has the dialect's observer find each changed row.
+
+    The observer counts what it sees, so the statements' own counts are kept only for other tables.
+    """
 
     def __init__(self, connection: Connection, database: str, mode: TransactionMode) -> None:
         super().__init__(connection)
@@ -34,7 +37,8 @@ class ChangeRecorder(Recorder):
         self._observer = connection.dialect.observer(connection, mode)
         self._statements = Statements()
         self._earlier: list[Observed] = []  # A dry run is observed before each statement that may change the tables.
-        self._marks: list[tuple[int, int]] = []  # For each savepoint there are the observer's mark and `_earlier`'s.
+        # For each savepoint, this has the observer's own position and the length of `_earlier`.
+        self._positions: list[tuple[int, int]] = []
         self._spellings: dict[str, str] = {}  # A table is counted as job code first named it to a write helper.
         self._keys: dict[str, list[str]] = {}
         self._is_observed = True
@@ -61,20 +65,20 @@ class ChangeRecorder(Recorder):
         if statement.effect is not Effect.WRITES or not self._is_observed:
             super().has_run(statement, rows)
 
-    def count_later(self, rows: Any) -> None:
+    def count_later(self, rows: Callable[[], int]) -> None:
         if not self._is_observed:
             super().count_later(rows)
 
     def savepoint(self, name: str) -> None:
         with self._timed():
-            self._marks[len(self._savepoints) :] = [(self._observer.savepoint(), len(self._earlier))]
+            self._positions[len(self._savepoints) :] = [(self._observer.savepoint(), len(self._earlier))]
         super().savepoint(name)
 
     def rolled_back_to(self, name: str) -> None:
         if (place := self._place_of(name)) is not None:
             with self._timed():
-                self._observer.rolled_back_to(self._marks[place][0])
-            del self._earlier[self._marks[place][1] :]
+                self._observer.rolled_back_to(self._positions[place][0])
+            del self._earlier[self._positions[place][1] :]
         super().rolled_back_to(name)
 
     def report(self) -> Written:

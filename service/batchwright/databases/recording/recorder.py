@@ -48,9 +48,12 @@ class Recorder:
                 self._counts.append((target.table, target.action, rows))
         elif statement.verb in ("SAVEPOINT", "RELEASE", "ROLLBACK"):
             name = self._connection.dialect.tokenize(statement.text)[-1].text.strip("\"'`[]").lower()
-            {"SAVEPOINT": self.savepoint, "RELEASE": self.released, "ROLLBACK": self.rolled_back_to}[statement.verb](
-                name
-            )
+            if statement.verb == "SAVEPOINT":
+                self.savepoint(name)
+            elif statement.verb == "RELEASE":
+                self.released(name)
+            else:
+                self.rolled_back_to(name)
 
     def count_later(self, rows: Callable[[], int]) -> None:
         """Ask again for the last statement's count before the next, as SQLite counts RETURNING rows when fetched."""

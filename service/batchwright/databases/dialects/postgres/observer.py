@@ -56,7 +56,7 @@ class PostgresObserver(Observer):
         self._notes: list[_Beginning | Marks | Tallies | None] = []
         self._totals: dict[tuple[str, str], int] = {}
         self._marking: Marks | None = None
-        self._suspect = ""  # The latest statement is this, and may have written rows that it did not mark.
+        self._suspect = ""  # This names the latest statement, if it may have written rows that it did not mark.
         self._has_called_function = False
         self._marked_rows = self._cursors = self._at_us = 0
         self._begin()

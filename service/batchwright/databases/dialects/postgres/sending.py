@@ -20,7 +20,7 @@ _Wait = Callable[[int], None]  # It returns once one of these poll events has ha
 
 
 class Unanswered(Exception):
-    pass
+    """The server did not answer a commit in time."""
 
 
 class Message(NamedTuple):

@@ -31,6 +31,8 @@ class Tallies(NamedTuple):
 
 
 class WrittenRows:
+    """The images of the marked rows, and of the rows that foreign keys lead to from those."""
+
     def __init__(
         self,
         schema: PostgresSchema,

@@ -44,6 +44,8 @@ _ACTIONS = {_UPDATED: "updated", _DELETED: "deleted", _INSERTED: "inserted"}
 
 
 class SqliteObserver(Observer):
+    """In the log, `shape` is a table's index in the schema's `ordinary_tables`."""
+
     def __init__(self, connection: Connection, mode: TransactionMode) -> None:
         self._connection, self._mode = connection, mode
         self._changed: set[str] = set()
@@ -111,7 +113,7 @@ class SqliteObserver(Observer):
             self._connection.fetch(f"DELETE FROM {self._log}")
 
     def check_deferred_keys(self) -> None:
-        """Raise if the transaction has broken a foreign key. As in a commit, one that was broken before is let be."""
+        """Raise if the transaction has broken a foreign key. As in a commit, one that was broken before is ignored."""
         fetch = self._connection.fetch
         if fetch("PRAGMA foreign_keys").rows != [(1,)]:
             return

@@ -23,10 +23,9 @@ def address_of(alias: str) -> str | None:
     database: dict[str, Any] = connections.settings[alias]
     vendor, name = _vendor_of(database["ENGINE"]), str(database["NAME"] or "")
     if vendor == "sqlite":
-        is_in_memory = name in ("", ":memory:") or "mode=memory" in name
-        return (
-            None if is_in_memory else name.removeprefix("file:").partition("?")[0] if name.startswith("file:") else name
-        )
+        if name in ("", ":memory:") or "mode=memory" in name:
+            return None
+        return name.removeprefix("file:").partition("?")[0] if name.startswith("file:") else name
     if vendor != "postgresql":
         return None
     from psycopg.conninfo import make_conninfo  # The driver is an extra.

@@ -52,10 +52,6 @@ def create_cursor(backend: Any, name: str | None = None) -> Any:
 def run(backend: Any, cursor: Any, sql: str, params: Any, *, many: bool) -> Any:
     """Run a statement on the driver's cursor, through the wrappers that `connection_created` has added. Return it."""
 
-    if not backend.execute_wrappers:
-        cursor.executemany(sql, params) if many else cursor.execute(sql, params)
-        return cursor
-
     def execute(sql: str, params: Any, many: bool, context: Any) -> Any:
         return cursor.executemany(sql, params) if many else cursor.execute(sql, params)
 

@@ -205,7 +205,7 @@ def _refuse_writes(execute: Callable[..., Any], sql: Any, params: Any, many: boo
 
 
 def _writes(sql: str) -> bool:
-    # Django's atomic block on SQLite begins so, and has written nothing yet.
+    # On SQLite, Django opens an atomic block with BEGIN, which writes nothing.
     if sql.upper().startswith("BEGIN") and ";" not in sql:
         return False
     try:
