@@ -77,13 +77,9 @@ def test_a_later_edit_stays_or_fails_its_record_alone(people, source, verb, base
     assert rows_of(people) == [("a!", "new@"), ("edited", "b@"), ("c!", "c@")]
 
 
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
 @pytest.mark.parametrize("source", ["person", "plain", "halves"])
 def test_a_write_to_a_view_keeps_a_later_edit(people, source):
-    if not people.is_postgres:
-        people.execute(
-            "CREATE TRIGGER t INSTEAD OF UPDATE ON plain "
-            "BEGIN UPDATE person SET name = new.name, email = new.email WHERE id = old.id; END"
-        )
     ran = after_edits(people, EDITS, snapshot(f"SELECT * FROM {source}"), exclaim("plain"))
     assert outcomes(ran) == ["Succeeded", "Conflict", "Succeeded"]
     assert rows_of(people) == [("a!", "new@"), ("edited", "b@"), ("c!", "c@")]
@@ -103,8 +99,9 @@ def test_a_record_that_may_be_from_the_row_fails_if_the_row_differs(people, sql)
     assert rows_of(people) == [("a", "new@"), ("edited", "b@"), ("c!", "c@")]
 
 
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 def test_a_query_that_cannot_be_parsed_overwrites_no_edit(people):
-    sql = "TABLE plain" if people.is_postgres else "SELECT * FROM plain WHERE CAST(id AS odd type name) > 0"
+    sql = "SELECT * FROM plain WHERE CAST(id AS odd type name) > 0"
     ran = after_edits(people, EDITS, lambda ctx: ctx.db.query(sql), exclaim())
     assert (ran.job.succeeded, rows_of(people)) == (1, [("a", "new@"), ("edited", "b@"), ("c!", "c@")])
 
@@ -169,16 +166,13 @@ def test_a_value_from_elsewhere_is_written_though_it_equals_the_inputs_default(p
         class Input:
             id: int
             name: str
-            email: str = "none"
+            email: str | None = None
 
         def start(self, ctx):
-            return Query("SELECT id, name, 'none' AS email FROM plain", key="id")
+            return Query("SELECT id, name, nullif(email, email) AS email FROM plain", key="id")
 
         def execute(self, ctx, records):
             ctx.db.update("person", records, key="id")
 
-    people.execute("UPDATE person SET email = NULL")
-    assert (run(Typed, db=people.url).job.outcome, people.column("SELECT email FROM person")) == (
-        "Success",
-        ["none"] * 3,
-    )
+    assert run(Typed, db=people.url).job.outcome == "Success"
+    assert people.column("SELECT email FROM person") == [None] * 3

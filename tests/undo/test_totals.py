@@ -61,15 +61,15 @@ def shop_with_trigger(runner, body, *functions):
         "INSERT INTO line VALUES (1, 1, 10), (2, 1, 20)",
         *functions,
     )
-    values = (
-        "sale_id int := coalesce(NEW.sale, OLD.sale); change int := coalesce(NEW.cents, 0) - coalesce(OLD.cents, 0)"
-    )
+    change = "coalesce(NEW.cents, 0) - coalesce(OLD.cents, 0)"
+    values = f"sale_id int := coalesce(NEW.sale, OLD.sale); change int := {change}"
     runner.trigger("keep", "AFTER INSERT OR UPDATE OR DELETE", "line", f"DECLARE {values}; BEGIN {body}; END")
     return runner
 
 
 def test_a_total_that_a_trigger_keeps_through_a_function_is_not_counted_twice(runner_on, postgres):
-    add = "CREATE FUNCTION add_to(int, int) RETURNS void LANGUAGE sql AS 'UPDATE sale SET total = total + $2 WHERE id = $1'"
+    update = "UPDATE sale SET total = total + $2 WHERE id = $1"
+    add = f"CREATE FUNCTION add_to(int, int) RETURNS void LANGUAGE sql AS '{update}'"
     shop_with_trigger(runner_on(postgres), "PERFORM add_to(sale_id, change)", add).round_trip("DELETE FROM sale")
 
 

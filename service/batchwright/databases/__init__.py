@@ -7,6 +7,6 @@ Many modules here exist so that writing a record back loses nothing. They use th
 
 - A *cell* is one value as the connection read it, and a *layout* is what the rows of one query share.
 - An *original* is the database's own text of a value that Python cannot hold exactly (`originals.py`).
-- An *origin* is the table column that a result column was selected from (`lineage.py`).
+- An *origin* is the table column that a result column was selected from (`lineage.py`, `result_origins.py`).
 - A *baseline* is a row as it was read, against which a write of that same row is compared (`baselines.py`).
 """

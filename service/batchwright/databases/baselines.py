@@ -33,9 +33,8 @@ class Mention(NamedTuple):
 
 Baseline = tuple[Mention, Cells]
 Origins = Callable[[Layout], list[Origin | None]]
-_Shown = dict[
-    str, tuple[int, bool]
-]  # A column's id maps to its position in a query's rows, and whether that is certain.
+# A column's id maps to its position in a query's rows, and to whether that origin is certain.
+_Shown = dict[str, tuple[int, bool]]
 
 
 def is_as_read(value: Any, cell: Any) -> bool:

@@ -59,7 +59,7 @@ class SerializationConflict(Interruption):
     database = ""  # This is the identity of the database's address.
     collision: Collision | None = None
     context = ""  # If a trigger or a function met the row, this is the server's account of where.
-    is_brief = False  # The transaction was so short that the next try may lock the whole table.
+    is_brief = False  # The transaction was short, so the next try may hold its locks from the start.
 
 
 class LockTimeout(Interruption):

@@ -219,9 +219,9 @@ def _combined(branches: list[list[Field]]) -> list[Field]:
     for alike in zip(*branches, strict=True):
         mentions = [{each[:2]: each.mention for each in field.origins if each.is_certain} for field in alike]
         agreed = [
-            Origin(*column, "".join(each[column] for each in mentions))
-            for column in mentions[0]
-            if all(column in each for each in mentions)
+            Origin(table, column, "".join(each[table, column] for each in mentions))
+            for table, column in mentions[0]
+            if all((table, column) in each for each in mentions)
         ]
         combined.append(Field(alike[0].name, agreed + uncertain(each for field in alike for each in field.origins)))
     return combined

@@ -407,9 +407,9 @@ def test_a_wrapper_sees_the_statements_and_a_function_can_be_called():
 
 class Uninstalled(models.Model):
     class Meta:
-        app_label, db_table, managed = "uninstalled", "shop_order", False
+        app_label, db_table, managed = "uninstalled", "shop_customer", False
 
 
 def test_a_model_whose_app_is_not_installed_fails_the_job_once():
-    job = over(Uninstalled.objects.all, lambda ctx, order: order.delete()).job
+    job = over(Uninstalled.objects.all, lambda ctx, customer: customer.delete()).job
     assert (job.status, job.failed, "INSTALLED_APPS" in job.extended_status, cents()) == ("Failed", 0, True, [1, 2, 3])

@@ -43,9 +43,9 @@ _FIRST_USER_TYPE = 16_384
 _TABLE_NAMES = """
 SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid) AND relname !~ '^pg_'
 """
-_NAMESAKES = (
-    "SELECT count(*) > 1 FROM pg_class WHERE lower(relname) = lower($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')"
-)
+_NAMESAKES = """
+SELECT count(*) > 1 FROM pg_class WHERE lower(relname) = lower($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')
+"""
 WRITING_FUNCTIONS = """
 SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
 WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')
