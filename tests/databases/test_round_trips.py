@@ -71,3 +71,12 @@ def test_a_request_that_is_taken_back_leaves_its_neighbours_writes(any_postgres)
 
     run_over(any_postgres.with_items(60), ITEMS, act, RequestJob, batch_size=4)
     assert any_postgres.column("SELECT done FROM item ORDER BY id") == [0, 1, 0] * 20
+
+
+def test_a_statement_with_too_many_binds_fails_its_request_alone(postgres):
+    def act(ctx, records):
+        ids = range(70_000) if records[0]["id"] == 2 else [records[0]["id"]]
+        ctx.db.execute("UPDATE item SET done = 1 WHERE id IN :ids", {"ids": list(ids)})
+
+    assert run_over(postgres.with_items(3), ITEMS, act, RequestJob).job.failed == 1
+    assert postgres.column("SELECT done FROM item ORDER BY id") == [1, 0, 1]

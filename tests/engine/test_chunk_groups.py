@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import Counter
 
 import pytest
 
@@ -86,11 +87,14 @@ def test_a_threshold_still_stops_the_job_at_the_chunk_that_passes_it(local):
 
 @pytest.mark.parametrize("fault", [ValueError, Skip, "unsaveable"])
 def test_a_large_state_loses_only_what_failed_requests_added(sqlite, fault):
+    calls = Counter()
+
     class Collect(RequestJob, Stateful):
         seen: list = []
 
         def process(self, ctx, request):
             is_bad = request.input % 450 == 0
+            calls[request.input] += 1
             self.seen.append(object() if is_bad and fault == "unsaveable" else request.input)
             ctx.db.execute("UPDATE item SET done = done + 1 WHERE id = :id", {"id": request.input})
             if is_bad and fault != "unsaveable":
@@ -102,3 +106,4 @@ def test_a_large_state_loses_only_what_failed_requests_added(sqlite, fault):
     ran = run(Collect, records=range(1, 1_401), db=sqlite.with_items(1_400).url, batch_size=100)
     assert ran.result == [number for number in range(1, 1_401) if number % 450]
     assert sqlite.column("SELECT done FROM item ORDER BY id") == [int(n % 450 > 0) for n in range(1, 1_401)]
+    assert calls[900] == (2 if fault == "unsaveable" else 1)

@@ -25,6 +25,8 @@ class Environment:
     def __init__(self, link: Link, setup: Setup, registry: Registry) -> None:
         self.link, self.setup, self.registry = link, setup, registry
         self.logger = cache(partial(logger_over, link))
+        if setup.ceilings:  # Its imports must not count against a chunk's limits.
+            self.logger()
         self.code_of = cache(registry.code_of)
         self.converter_of = cache(lambda cls: Converter(cls.Input) if hasattr(cls, "Input") else None)
         options = ConnectionOptions(

@@ -1,4 +1,4 @@
-"""What the fork server imports, so that every worker starts with it loaded."""
+"""What the fork server imports, so that every worker starts with it loaded. No other process may import this."""
 
 import atexit
 import os
@@ -13,6 +13,5 @@ with importing():
     with suppress(ImportError):
         import batchwright.databases.dialects.postgres.dialect  # noqa: F401
 
-atexit.register(
-    os._exit, 0
-)  # The server has nothing to clean up, and a pipe from the command stays open until it ends.
+# The server has nothing to clean up, and a pipe from the command stays open until it ends.
+atexit.register(os._exit, 0)

@@ -51,6 +51,8 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
         if number in records:
             kept, transaction.request = len(effects), number
             try:
+                if states and number in states.errors:
+                    raise states.errors.pop(number)
                 process_request(unit, number, records[number])
                 if states:
                     states.save(unit)
@@ -67,7 +69,7 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
                 del effects[kept:]
                 has_undone = True
                 if states:
-                    states.restore(unit)
+                    states.undo(unit, number, error)
                 if unit.must_read_again and len(marks_ms) > 1:
                     break
                 succeeded = len(marks_ms) - 1 - len(results.status_letters)

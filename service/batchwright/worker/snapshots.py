@@ -17,6 +17,7 @@ class Snapshots:
     def __init__(self) -> None:
         self._kept: bytes | None = None  # This is the state before the current request, if a snapshot was taken.
         self._saved: bytes | None = None
+        self.errors: dict[int, BaseException] = {}  # The second run raises these in place of calling `process` again.
         self._is_large = self._saves_always = self._was_needed = False
 
     def begin(self, unit: UnitOfWork, committed: bytes | None) -> None:
@@ -42,6 +43,12 @@ class Snapshots:
         if self._kept is None:
             unit.restart()
         unit.replace_instance(unit.scope.new_instance(self._kept))
+
+    def undo(self, unit: UnitOfWork, number: int, error: BaseException) -> None:
+        """Take back what a request that raised did to the state."""
+        if self._kept is None and not unit.must_read_again:
+            self.errors[number] = error
+        self.restore(unit)
 
     def end(self, unit: UnitOfWork) -> None:
         """If the state cannot be saved, have the chunk run again, to find the request that made it so."""

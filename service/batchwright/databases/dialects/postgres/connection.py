@@ -75,6 +75,7 @@ _COMMIT_TRAP = (
     "SELECT ('Job code cannot commit: Batchwright commits each chunk' || repeat('.', (random() < 2)::int))::int"
 )
 _PARAMETER_TYPES_KEPT = 500
+_MOST_PARAMETERS = 65_535  # libpq refuses more, which within a pipeline would look like a lost connection.
 # A commit to these databases has gone unanswered, perhaps because its deferred triggers take long.
 _slow_to_commit: set[str] = set()
 
@@ -178,7 +179,7 @@ class PostgresConnection(Connection):
                     raise
 
     def _execute(self, sql: str, args: Sequence[Any]) -> PGresult:
-        if args and self._deferred:
+        if self._deferred and 0 < len(args) <= _MOST_PARAMETERS:
             with self.translating_errors(sql, [args]):
                 message = Message.of(sql, args, self._cursor)
                 earlier = plain(*self._take_deferred())
@@ -285,7 +286,7 @@ class PostgresConnection(Connection):
         """Lock the rows in the statement that takes the snapshot, which leaves others almost no time to change them."""
         with suppress(psycopg.Error):  # Not every statement can be turned into a query that locks its rows.
             self.begin(write=False)
-            statements = locking_statements(conflicts, self)
+            statements = locking_statements(conflicts, self, self._driver)
             for _ in range(_LOCKING_TRIES):
                 self.rollback()
                 self.begin(write=True)
@@ -302,26 +303,33 @@ class PostgresConnection(Connection):
     def commit(self, receipt: ReceiptRow | None = None) -> None:
         if self.address.identity in _slow_to_commit:
             self.check_constraints()
-        # An ORM's callbacks write after the commit, and the next chunk must see that.
+        # An ORM, which takes the driver, may write in a callback after the commit. The next chunk must see that.
         read = self._next_read() if self._next_read and self._may_defer else None
         beginning, after = [_BEGIN, *self._settings], plain(_UNLOCK)
         if read:
             after = [*plain(*beginning), *after, Message.of(read.sql, self._arguments(read), self._cursor)]
-        # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
-        committing, table = plain(*self._take_deferred(), *self._reset), self._receipts
-        if receipt and not table:
-            self.fetch(b"; ".join(message.sql for message in committing).decode())
-            committing, table = [], self.dialect.receipt_tables(self, create=True)[0]
-        if receipt:
-            insert = f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ($1, $2, $3, $4, $5)"
-            committing.append(Message.of(insert, receipt, self._cursor))
+        committing, table = self._committing(receipt)
         try:
             with self.translating_errors():
-                result = send_commit(self._driver.pgconn, [*committing, *plain("COMMIT")], after, self.options)
+                result = send_commit(self._driver.pgconn, committing, after, self.options)
         except (Interruption, psycopg.Error, Unanswered) as error:
             raise self._failure_to_commit(error) from None
-        self._receipts, self._ahead = table, _ReadAhead(beginning, read, result) if read and result else None
+        self._receipts = table
+        if read and result:
+            self._ahead = _ReadAhead(beginning, read, result)
         self.rollback()  # A read that failed has left its transaction open, and its chunk will meet the error itself.
+
+    def _committing(self, receipt: ReceiptRow | None) -> tuple[list[Message], str | None]:
+        """Return the statements that commit the transaction, and the table of receipts if it is known."""
+        # Deferred triggers run while the job's settings still hold, and the receipt is written once they are gone.
+        statements, table = [*self._take_deferred(), *self._reset], self._receipts
+        if receipt is None:
+            return plain(*statements, "COMMIT"), table
+        if table is None:
+            self.fetch("; ".join(statements))
+            statements, table = [], self.dialect.receipt_tables(self, create=True)[0]
+        insert = f"INSERT INTO {table} (attempt, part, job, position, report) VALUES ($1, $2, $3, $4, $5)"
+        return [*plain(*statements), Message.of(insert, receipt, self._cursor), *plain("COMMIT")], table
 
     def _failure_to_commit(self, error: BaseException) -> BaseException:
         """Return the error to raise for a commit that failed, which is CommitInDoubt if it may have gone through."""
@@ -347,7 +355,7 @@ class PostgresConnection(Connection):
         self.fetch("SET CONSTRAINTS ALL DEFERRED")
 
     def rollback(self) -> None:
-        if self._deferred:
+        if self._deferred:  # A transaction that has begun over a read ahead takes it along. Otherwise that stays.
             self._deferred, self._ahead = [], None
         if self.is_in_transaction:
             self._send_rollback()

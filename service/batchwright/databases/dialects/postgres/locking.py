@@ -17,21 +17,19 @@ from batchwright.databases.tokens import Tokenizer
 _WRITTEN_TABLE = re.compile(r'\b(?:(?<!for )update|insert into|merge into|delete from)\s+(?:only\s+)?([\w."]+)', re.I)
 
 
-def locking_statements(conflicts: Sequence[SerializationConflict], connection: Connection) -> str:
+def locking_statements(conflicts: Sequence[SerializationConflict], connection: Connection, driver: Any) -> str:
     """Return queries that lock the statements' rows. One that calls a function which may write is left out.
 
     If collisions go on where the rows cannot be found, as within a trigger, their table is locked instead.
     """
     last, collisions = conflicts[-1], [each.collision for each in conflicts if each.collision]
-    is_hidden = last.context or not any(
-        _queries_and_locks(collisions[-1], connection.driver, connection.dialect.tokenize)
-    )
+    is_hidden = last.context or not any(_queries_and_locks(collisions[-1], driver, connection.dialect.tokenize))
     is_due = is_hidden and last.is_brief and len(collisions) > 1
     named = _WRITTEN_TABLE.search(last.context or collisions[-1].sql) if is_due else None
     if named and (table := connection.table(named[1].replace('"', ""))):
         return f"LOCK {table.quoted} IN SHARE ROW EXCLUSIVE MODE"
     tokenize, writing = connection.dialect.tokenize, {name for (name,) in connection.fetch(WRITING_FUNCTIONS).rows}
-    found = (pair for each in collisions for pair in _queries_and_locks(each, connection.driver, tokenize))
+    found = (pair for each in collisions for pair in _queries_and_locks(each, driver, tokenize))
     harmless = [
         (query, lock)
         for query, lock in found
