@@ -25,6 +25,8 @@ def test_a_restored_job_waits_until_someone_accepts_that_chunks_may_repeat(local
     shutil.copy(tmp_path / "monday.ledger", tmp_path / "by hand/ledger.sqlite")
     assert "is a backup" in command("resume", 2, "--data-dir", "by hand", cwd=tmp_path).stderr
     assert command("restore", "monday.ledger", "--data-dir", "restored", cwd=tmp_path).returncode == 0
+    without_code = command("resume", 2, "--allow-repeats", "--data-dir", "restored", cwd=tmp_path)
+    assert (without_code.returncode, "`jobs` in batchwright.toml" in without_code.stderr) == (2, True)
     restored = local(folder=tmp_path / "restored", db=sqlite)
     client = restored.client
     job = client.job(running)

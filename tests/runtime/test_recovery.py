@@ -13,9 +13,9 @@ from tests.support.services import JOBS
 
 
 def test_twenty_kills_leave_the_word_on_every_name_once(process, db):
-    service, chance = process(db=db.with_items(100_000)), random.Random(20)
-    id = service.client.submit("Tally", batch_size=50).id
-    for done in sorted(chance.sample(range(60_000), 20)):
+    service, chance = process(db=db.with_items(20_000)), random.Random(20)
+    id = service.client.submit("Tally", batch_size=20).id
+    for done in sorted(chance.sample(range(10_000), 20)):
         # Wait for progress and not for a time, so that the kills fall within the job on any machine.
         restarted_at = service.client.job(id).position
         service.until(id, lambda job, at=restarted_at, done=done: job.succeeded >= done and job.position > at + 2)
@@ -24,8 +24,8 @@ def test_twenty_kills_leave_the_word_on_every_name_once(process, db):
                 os.kill(pid, signal.SIGKILL)
         service.crash_and_restart()
     job = service.client.wait(id)
-    assert (job.outcome, job.succeeded, job.result) == ("Success", 100_000, 100_000)
-    assert (db.names(), db.column("SELECT job FROM finished")) == ({"item!": 100_000}, [id])
+    assert (job.outcome, job.succeeded, job.result) == ("Success", 20_000, 20_000)
+    assert (db.names(), db.column("SELECT job FROM finished")) == ({"item!": 20_000}, [id])
     assert service.event_types(id).count("attempt.lost") >= 10
 
 

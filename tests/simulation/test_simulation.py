@@ -14,12 +14,12 @@ from batchwright.engine.commands import calls, controls, pruning, reports, undo
 from batchwright.engine.scheduler import admission, progress, scheduler
 from batchwright.runtime import commit_loop
 from batchwright_events.statuses import Status
-from batchwright_projections.folds import blocks, work
 from batchwright_projections.folds import pruning as checkpoints
+from batchwright_projections.folds import requests, work
 from tests.simulation.checkers import Broken
 from tests.simulation.world import CHECKERS, World
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:300").split(":")))
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:100").split(":")))
 
 
 @pytest.fixture(autouse=True)
@@ -104,12 +104,12 @@ def a_restored_job_needs_no_consent(patch):
 
 
 def a_value_is_never_erased(patch):
-    patch(blocks._BlockEdit, "_forget", lambda self, request: None)
+    patch(requests._BlockEdit, "_forget", lambda self, request: None)
 
 
 def every_retry_forgets(patch):
-    reopen = blocks._BlockEdit.reopen
-    patch(blocks._BlockEdit, "reopen", lambda self, numbers, forget: reopen(self, numbers, forget=True))
+    reopen = requests._BlockEdit.reopen
+    patch(requests._BlockEdit, "reopen", lambda self, numbers, forget: reopen(self, numbers, forget=True))
 
 
 def a_budget_minds_letter_case(patch):

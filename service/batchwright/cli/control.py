@@ -241,7 +241,14 @@ def send_and_follow(
 
     The job is followed to its end if `wait` is set, or if the service is hosted by this process.
     """
+    from batchwright.app.folder import settings_in_folder
+
     with connect(where, writable=True, job=id) as (client, is_hosted_here):
+        if id and is_hosted_here and not settings_in_folder(where.given(), id).jobs and not client.job(id).undoes:
+            raise Invalid(
+                f"The data folder does not say where the code of {id} is. List its file under `jobs` in "
+                "batchwright.toml, with its database as `db`, or start `batchwright serve` with them."
+            )
         job = send(client)
         if is_hosted_here and job.waiting_for and not wait:
             say("No service is running. The job waits for `batchwright serve`.")

@@ -39,6 +39,6 @@ def create_accounts(path: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
-    if not sys.argv[1:] or Path(sys.argv[1]).exists():
-        sys.exit("Name a new file for the accounts.")
+    if not sys.argv[1:] or Path(sys.argv[1]).exists() or not Path(sys.argv[1]).parent.is_dir():
+        sys.exit("Name a new SQLite file for the accounts, in a folder that exists.")
     create_accounts(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 100_000)

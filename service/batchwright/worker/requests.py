@@ -65,7 +65,7 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
                 if not transaction.can_undo_request:
                     attempt.is_one_request_at_fault = True
                     raise
-                transaction.end_request(keep=False)
+                unit.undo_request()
                 del effects[kept:]
                 has_undone = True
                 if states:
@@ -81,7 +81,8 @@ def _run_chunk(attempt: Attempt, states: Snapshots | None, unit: UnitOfWork) -> 
             break
         if ended_ms > now_ms:
             now_ms = ended_ms
-            if (now_ms >= deadline_ms and number not in attempt.judge.streak) or attempt.link.stop_requested():
+            is_late = now_ms >= deadline_ms and number not in attempt.judge.streak and not (states and states.errors)
+            if is_late or attempt.link.stop_requested():
                 break
     transaction.request = 0
     if states:

@@ -56,7 +56,7 @@ class UnitOfWork:
         self.has_failed_after_write = self.must_read_again = self.is_closed = False
         self.calls = CallLog(scope, lambda: self.records)
         self.once_names: dict[tuple[int, str], object] = {}
-        self._began_s = time.monotonic()
+        self._began_s, self._is_committed = time.monotonic(), False
         self._numbers_by_identity: tuple[object, dict[int, list[int]]] = None, {}
         self._watch = outside_effects.Watch(scope, self.calls.note_own_call)
         if self._watch.refuses_effects:
@@ -66,13 +66,19 @@ class UnitOfWork:
         self._transaction_token = current_transaction.set(self.transaction)
         self._after_commit: list[Callable[[], object]] = []
         hooks.before_job_code()
-        worker_thread.restore_cached(instance)
+        worker_thread.caches.begin(instance)
         worker_thread.guard = self._http_call
 
     def replace_instance(self, instance: Job) -> None:
-        self.worker_thread.save_cached(self.instance)
-        self.worker_thread.restore_cached(instance)
+        self.worker_thread.caches.save(self.instance)
+        self.worker_thread.caches.give_to(instance)
         self.instance = instance
+
+    def undo_request(self) -> None:
+        """Roll back the current request's writes, and forget what job code may have cached of them."""
+        if any(session.history.has_written for session in self.transaction.sessions.values()):
+            self.worker_thread.caches.drop_changed(self.instance)
+        self.transaction.end_request(keep=False)
 
     def number_of(self, record: Any) -> int:
         """Return the request number of a record or its copy. Among equal records, prefer one with no outcome yet."""
@@ -124,6 +130,7 @@ class UnitOfWork:
                 self.effects.items += [DryRunTotals(written.rows), *written.shown]
                 self._began_s += written.spent_s  # A real run would not spend this time on recording changes.
         wrote = self.transaction.commit(receipt)
+        self._is_committed = self.scope.mode.commits
         if not self.scope.mode.commits:
             work_ms = (time.monotonic() - self._began_s) * 1000 if part.outcomes.statuses else 0
             part.rehearsed = self.effects.dry_run_totals(part, work_ms)
@@ -155,7 +162,10 @@ class UnitOfWork:
         current_transaction.reset(self._transaction_token)
         outside_effects.current.reset(self._watch_token)
         self.worker_thread.guard = None
-        self.worker_thread.save_cached(self.instance)
+        if self._is_committed or self.scope.mode.is_read_only or not self.transaction.sessions:
+            self.worker_thread.caches.save(self.instance)
+        else:
+            self.worker_thread.caches.drop_changed(self.instance)
         self.transaction.end()
 
     # The methods from here to `restart` implement the `Host` protocol that Transaction requires.

@@ -24,6 +24,7 @@ from batchwright.callouts.answers import Answers
 from batchwright.callouts.tls import ssl_context
 from batchwright.callouts.try_later import TryLaterError, check_error, check_response, check_wrapped, noting_redirects
 from batchwright.worker.background import Background
+from batchwright.worker.caches import Caches
 from batchwright.worker.importer import is_installed
 
 _TIMEOUT = httpx2.Timeout(30, connect=10)
@@ -36,11 +37,10 @@ class WorkerThread:
         self.guard: Guard | None = None
         self._package = cls.__module__.partition(".")[0]
         self.background = Background(self._package)
-        self.answers = Answers()
+        self.answers, self.caches = Answers(), Caches()
         self.retry_on = cls.retry_on
         self._forks = forks.depth
         self._runner = asyncio.Runner()
-        self._cached: dict[str, Any] = {}
 
     def call(self, method: Callable[..., Any], *args: Any, waits: bool = True) -> Any:
         """Run a method of job code to its end. If `waits`, also wait for the tasks and threads that it started."""
@@ -75,17 +75,6 @@ class WorkerThread:
         loop = self._runner.get_loop()
         loop.set_task_factory(self.background.create_task)
         return loop
-
-    def restore_cached(self, job: Job) -> None:
-        """Give a new job instance the `cached_property` values that earlier instances computed on this thread."""
-        if self._cached:
-            vars(job).update(self._cached)
-
-    def save_cached(self, job: Job) -> None:
-        """Save the instance's `cached_property` values, for the instances of later transactions."""
-        for name, value in vars(job).items():
-            if isinstance(getattr(type(job), name, None), cached_property):
-                self._cached[name] = value
 
     @cached_property
     def http(self) -> httpx2.Client:

@@ -26,7 +26,7 @@ class StoreCalls(AboutAttempt):
             budget = budget_of(job, name)
             if budget is not None and before + amount > budget:
                 detail = (
-                    f"It has spent {before:,f} of its budget of {budget:,f} {name}, and needs {amount:,f} more. "
+                    f"It had spent {before:,f} of a budget of {budget:,f} {name}, and needed {amount:,f} more. "
                     f"To go on, raise it and resume: batchwright change {job.id} --budget {name}=AMOUNT."
                 )
                 pause = Draft(job.id, e.StopRequested(Status.PAUSED, "Budget", detail))
