@@ -176,3 +176,25 @@ def test_a_value_from_elsewhere_is_written_though_it_equals_the_inputs_default(p
 
     assert run(Typed, db=people.url).job.outcome == "Success"
     assert people.column("SELECT email FROM person") == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("read", "written", "outcome"), [("low", "part", "Succeeded"), ("part", "low", "Conflict")], ids=["up", "down"]
+)
+def test_a_partition_and_its_table_have_the_same_rows(postgres, read, written, outcome):
+    postgres.execute(
+        "CREATE TABLE part (id int PRIMARY KEY, name text, email text) PARTITION BY RANGE (id)",
+        "CREATE TABLE low (email text, name text, id int NOT NULL)",
+        "ALTER TABLE part ATTACH PARTITION low FOR VALUES FROM (1) TO (10)",
+        "INSERT INTO part VALUES (1, 'a', 'a@'), (2, 'b', 'b@')",
+    )
+    edits = ["UPDATE part SET email = 'new@' WHERE id = 1"]
+
+    def act(ctx, records):
+        while edits:
+            postgres.execute(edits.pop())
+        exclaim(written)(ctx, records)
+
+    ran = run_over(postgres, snapshot(f"SELECT id, name, email FROM {read}"), act)
+    assert outcomes(ran) == [outcome, "Succeeded"]
+    assert rows_of(postgres, "part") == [("a!" if outcome == "Succeeded" else "a", "new@"), ("b!", "b@")]

@@ -26,7 +26,9 @@ def find_origins(connection: Connection, layout: Layout) -> list[Origin | None]:
 
 
 def origins_for(connection: Connection, target: Table, origins: Origins) -> Origins:
-    """If a write goes to a view, give each field that shows the same table column as the view an origin there too."""
+    """Give each field an origin in the target of a write too, if that is a view or a partitioned table with its row."""
+    if target.shared:
+        return lambda layout: [_with_shared(origin, target) for origin in origins(layout)]
     if not target.is_view:
         return origins
     query = parse(f"SELECT * FROM {target.quoted}", connection.dialect.tokenize)
@@ -44,6 +46,15 @@ def origins_for(connection: Connection, target: Table, origins: Origins) -> Orig
         return as_one(own + in_view)
 
     return lambda layout: list(map(with_view, origins(layout)))
+
+
+def _with_shared(origin: Origin | None, target: Table) -> Origin | None:
+    own = every_origin(origin)
+    pairs = ((read, shared) for read in own if (shared := target.shared.get((read.table, read.column))))
+    in_target = [
+        each._replace(mention=read.mention, is_certain=read.is_certain and each.is_certain) for read, each in pairs
+    ]
+    return as_one(own + in_target)
 
 
 def _cached(

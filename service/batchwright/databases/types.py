@@ -1,6 +1,6 @@
 """The plain data that passes between a dialect and the rest of Batchwright."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -95,6 +95,8 @@ class Table(NamedTuple):
     unique: list[UniqueIndex]
     has_children: bool = False  # A table's indexes do not cover the tables that inherit from it.
     is_view: bool = False
+    # A partitioned table shares rows with its partitions. Their ids and column ids map to the columns of this table.
+    shared: Mapping[tuple[str, str], Origin] = {}
 
     def is_unique(self, key: list[Column]) -> bool:
         """Tell whether the database guarantees that at most one row has any value of the key."""

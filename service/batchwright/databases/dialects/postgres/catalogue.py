@@ -2,10 +2,11 @@
 
 from batchwright.databases.dialect import Connection
 from batchwright.databases.dialects.postgres.loading import WITH_ORIGINALS
-from batchwright.databases.types import Column, Table, UniqueIndex
+from batchwright.databases.types import Column, Origin, Table, UniqueIndex
 
 _TABLES = """
-SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p', relkind = 'v'
+SELECT pg_class.oid, relname, format('%I.%I', nspname, relname), relhassubclass AND relkind <> 'p', relkind = 'v',
+    relispartition OR relkind = 'p'
 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
 """
 _NAMED = """
@@ -30,6 +31,16 @@ WHERE typtype <> 'd' ORDER BY columns.attnum
 _UNIQUE_INDEXES = """
 SELECT indkey::text, indnkeyatts, coalesce(pg_get_expr(indpred, indrelid), '') FROM pg_index
 WHERE indrelid = $1 AND indisunique AND indisvalid AND indexprs IS NULL
+"""
+# A partition's rows are all in the tables above it. A row of those may be in another partition.
+_SHARED_COLUMNS = """
+SELECT theirs.attrelid::text, theirs.attnum::text, own.attnum::text, is_certain FROM (
+    SELECT relid, true FROM pg_partition_tree($1::oid)
+    UNION ALL SELECT relid, false FROM pg_partition_ancestors($1::oid)
+) AS relatives (relid, is_certain)
+JOIN pg_attribute AS theirs ON theirs.attrelid = relid AND relid <> $1::oid
+JOIN pg_attribute AS own ON own.attrelid = $1::oid AND own.attname = theirs.attname
+WHERE own.attnum > 0 AND NOT own.attisdropped
 """
 _BASE_TYPE = """
 WITH RECURSIVE types AS (
@@ -61,7 +72,9 @@ def describe_by_id(connection: Connection, id: str) -> Table:
     return _described(connection, *connection.fetch(f"{_TABLES} WHERE pg_class.oid = $1", [int(id)]).rows[0])
 
 
-def _described(connection: Connection, oid: int, name: str, quoted: str, has_children: bool, is_view: bool) -> Table:
+def _described(
+    connection: Connection, oid: int, name: str, quoted: str, has_children: bool, is_view: bool, has_relatives: bool
+) -> Table:
     columns = [
         Column(column, number, type_name, type_id, type_id in WITH_ORIGINALS, *traits)
         for column, number, type_name, type_id, *traits in connection.fetch(_COLUMNS, [oid]).rows
@@ -71,7 +84,12 @@ def _described(connection: Connection, oid: int, name: str, quoted: str, has_chi
         UniqueIndex(frozenset(names[number] for number in numbers.split()[:count]), condition)
         for numbers, count, condition in connection.fetch(_UNIQUE_INDEXES, [oid]).rows
     ]
-    return Table(name, quoted, str(oid), {column.name: column for column in columns}, unique, has_children, is_view)
+    shared = {
+        (table, column): Origin(str(oid), own, "", is_certain)
+        for table, column, own, is_certain in (connection.fetch(_SHARED_COLUMNS, [oid]).rows if has_relatives else ())
+    }
+    by_name = {column.name: column for column in columns}
+    return Table(name, quoted, str(oid), by_name, unique, has_children, is_view, shared)
 
 
 def view_query(connection: Connection, view: Table) -> str:
