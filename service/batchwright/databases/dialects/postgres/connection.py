@@ -33,7 +33,7 @@ from batchwright.databases.dialect import (
 from batchwright.databases.dialects.postgres import catalogue, loading, receipts
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
-from batchwright.databases.dialects.postgres.faults import fault_of_error
+from batchwright.databases.dialects.postgres.faults import fault_of_error, unmasked
 from batchwright.databases.dialects.postgres.locking import locking_statements
 from batchwright.databases.dialects.postgres.sending import Message, Unanswered, plain, send_behind, send_commit
 from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
@@ -443,6 +443,7 @@ class PostgresConnection(Connection):
 
     def translate(self, error: Exception) -> Interruption | Exception | None:
         assert isinstance(error, psycopg.Error)
+        error = unmasked(error)
         fault, cause = fault_of_error(error), str(error).strip().partition("\n")[0]
         match fault:
             case Fault.COLLISION:

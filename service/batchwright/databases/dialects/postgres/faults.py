@@ -46,3 +46,11 @@ def fault_of_error(error: psycopg.Error) -> Fault:
     if fault is not Fault.COLLISION and error.diag.source_function in _ABOUT_A_ROW:
         return Fault.WORK
     return Fault.OUTAGE if code == "57014" and "user request" in str(error) else fault
+
+
+def unmasked(error: psycopg.Error) -> psycopg.Error:
+    """Return the error with which the server ended the work, if psycopg raised its own over it as it cleaned up."""
+    hidden = error.__context__
+    if error.sqlstate is None and isinstance(hidden, psycopg.Error):
+        return hidden if fault_of_error(hidden) in (Fault.OUTAGE, Fault.TOO_LONG) else error
+    return error
