@@ -15,13 +15,16 @@ LOWEST_INSTALL = .venv-lowest/bin/uv pip install --quiet --python .venv-lowest
 # The tests start hundreds of processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak lowest
+.PHONY: demo test test-slow lint bench soak lowest
 
 demo: $(VENV)/installed
 	$(BIN)/batchwright demo --no-dashboard
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.services import ROOT, Process
 
-ROUNDS = int(os.environ.get("ROUNDS", "5"))
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 JOBS = [ROOT / "benchmarks/jobs.py", ROOT / "examples/account_tiers.py"]
 
 

@@ -9,7 +9,7 @@ from benchmarks.databases import postgres_accounts
 from benchmarks.measuring import compare, rate, service
 from tests.support.databases import Postgres
 
-ROWS, SECONDS = 400_000, 4
+ROWS, SECONDS = 600_000, 4
 
 
 def _latencies_ms(db):
@@ -44,10 +44,8 @@ def latency():
 
 def self_sizing():
     def side(batch_size):
-        with service(db=postgres_accounts(server, ROWS // 2)) as running:
+        with service(db=postgres_accounts(server, ROWS // 3)) as running:
             return rate(running, "AccountTiers", batch_size=batch_size)
 
     with closing(Postgres(durable=True)) as server:
-        compare(
-            f"Update {ROWS // 2:,} PostgreSQL rows", {"auto": lambda: side("auto"), "200": lambda: side(200)}, rounds=3
-        )
+        compare(f"Update {ROWS // 3:,} PostgreSQL rows", {"auto": lambda: side("auto"), "200": lambda: side(200)})

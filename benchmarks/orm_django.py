@@ -46,9 +46,7 @@ def _compare(title, database, folder):
         database.execute("DELETE FROM shop_pricechange", "VACUUM", "ANALYZE")
         return ORDERS / float(shop.manage("shell", "--verbosity=0", "--command", LOOP))
 
-    compare(
-        f"Save {ORDERS:,} Django instances on {title}", {"Batchwright": ours, "a hand-written loop": loop}, rounds=3
-    )
+    compare(f"Save {ORDERS:,} Django instances on {title}", {"Batchwright": ours, "a hand-written loop": loop})
 
 
 def django():

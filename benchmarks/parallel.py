@@ -34,7 +34,7 @@ def once():
             params = {"url": api.url, "remembers": remembers}
             return lambda: rate(running, "Calls", params, records=range(2_000), concurrency=50)
 
-        compare("Wait 100 ms on an API, at concurrency 50", {"with once": side(True), "without": side(False)}, rounds=3)
+        compare("Wait 100 ms on an API, at concurrency 50", {"with once": side(True), "without": side(False)})
 
 
 def stragglers():
@@ -57,7 +57,7 @@ def stragglers():
             "Batchwright": lambda: rate(running, "Calls", {"url": api.url}, records=range(2_000), concurrency=50),
             "an asyncio loop with a semaphore": lambda: 2_000 / timed(asyncio.run, loop(api.url, 2_000)),
         }
-        compare("At concurrency 50, one call in 200 takes 3 s and the rest 50 ms", sides, rounds=3)
+        compare("At concurrency 50, one call in 200 takes 3 s and the rest 50 ms", sides)
 
 
 def cpu():

@@ -28,9 +28,7 @@ def _compare(kind, fresh):
             undo_rates.append(_undo_rate(running))
             return measured
 
-    compare(
-        f"Update {ROWS:,} {kind} rows", {"plain": plain, "undoable": undoable, "its undo": undo_rates.pop}, rounds=3
-    )
+    compare(f"Update {ROWS:,} {kind} rows", {"plain": plain, "undoable": undoable, "its undo": undo_rates.pop})
 
 
 def _sqlite_accounts(folder, rows):

@@ -67,10 +67,12 @@ def follow(page, folder):
 
 
 @pytest.mark.parametrize("page", [page for page in TYPED if page.name != "tutorial.md"], ids=page_id)
+@pytest.mark.slow
 def test_the_examples_do_what_they_show(page, tmp_path):
     follow(page, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_tutorial_and_the_examples_that_go_on_from_it(process, tmp_path, monkeypatch, capsys):
     follow(DOCS / "tutorial.md", tmp_path)
     service = process(jobs=[tmp_path / "jobs.py", ROOT / "examples/account_tiers.py"])

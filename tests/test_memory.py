@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 def test_memory_does_not_grow_with_the_job(process, db, tmp_path):
     peaks = []

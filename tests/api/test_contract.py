@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from batchwright.api.app import API
@@ -20,6 +21,7 @@ values = ["Wait", "Echo"]
 """
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_departure_from_the_contract(service, client, tmp_path):
     service.run("Echo", records=["ok", "fail", "skip"])
     client.submit("Echo", start=False)

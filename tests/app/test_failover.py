@@ -49,6 +49,7 @@ class SwitchingStreamClient(threading.Thread):
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.slow
 def test_a_job_survives_the_loss_of_leaders_a_dask_worker_and_the_database(server, cluster, process, tmp_path):
     db, ledger = server.create_database().with_items(200_000), server.create_database().url
     first, second = (process(folder=tmp_path / name, db=db, ledger=ledger, cluster=cluster.address) for name in "ab")

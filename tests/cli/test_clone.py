@@ -6,10 +6,13 @@ import subprocess
 import sys
 from functools import partial
 
+import pytest
+
 from tests.support import steered
 from tests.support.services import ENVIRONMENT, JOBS, command
 
 
+@pytest.mark.slow
 def test_a_clone_is_neither_repeated_by_run_nor_by_itself_after_a_kill(sqlite, tmp_path, gate):
     (tmp_path / "in.csv").write_text("id,on\n1,\n2,\n3,never\n")
     cli = partial(command, cwd=tmp_path)

@@ -2,10 +2,13 @@ import re
 import signal
 from datetime import timedelta
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.nginx import nginx_with_tls
 from tests.support.services import JOBS, Process, command
+
+pytestmark = pytest.mark.slow
 
 JOB = "JOB-000001"
 THREE = [{"input": word} for word in ("one", "two", "fail")]

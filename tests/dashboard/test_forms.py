@@ -2,10 +2,13 @@ import os
 import re
 from datetime import UTC, datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from batchwright_events.options import Fixed, Options, Window
 from tests.support.services import TOKEN
+
+pytestmark = pytest.mark.slow
 
 JOB = "JOB-000001"
 

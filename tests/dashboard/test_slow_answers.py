@@ -1,6 +1,9 @@
 """Answers that come late, or are lost, while the operator goes on."""
 
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_late_answer_leaves_alone_what_has_been_opened_since(visit, service):

@@ -1,6 +1,9 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.slow
 
 JOB = "JOB-000001"
 SCRIPT = "<script>document.title='broken'</script><img src=x onerror=alert(1)>"

@@ -250,6 +250,7 @@ def test_a_dry_run_changes_nothing(db):
     assert db.names() == {"item": 2}
 
 
+@pytest.mark.slow
 def test_kills_leave_every_row_changed_once_by_each_job(process, any_db):
     db = any_db
     rows, kills = int(os.environ.get("KILL_ROWS", 2_000)), int(os.environ.get("KILLS", 1))

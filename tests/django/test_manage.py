@@ -32,6 +32,7 @@ class Shop:
         return output
 
 
+@pytest.mark.slow
 def test_reprice_changes_nothing_as_a_dry_run_and_each_row_once_through_kills(db, tmp_path):
     shop = Shop(tmp_path, db)
     shop.manage("batchwright", "run", "AddOrders", "-p", f"count={ORDERS}")
@@ -50,6 +51,7 @@ def test_reprice_changes_nothing_as_a_dry_run_and_each_row_once_through_kills(db
     assert db.execute(UNTOUCHED) == untouched
 
 
+@pytest.mark.slow
 def test_an_undo_takes_back_what_the_orm_and_its_signals_wrote(db, tmp_path):
     shop = Shop(tmp_path, db)
     empty = db.dump()

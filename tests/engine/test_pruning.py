@@ -85,6 +85,7 @@ def test_an_event_that_was_erased_with_no_pruning_is_found(service):
 
 
 @pytest.mark.sqlite_ledger
+@pytest.mark.slow
 def test_retention_levels_storage_off_while_another_job_runs(local, gate):
     service, pages = local(at="2026-06-01T12:00Z", retention_days=1, stop_grace_s=0), []
     for _ in range(6):

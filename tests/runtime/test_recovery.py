@@ -12,6 +12,7 @@ from tests.support.gate import hold
 from tests.support.services import JOBS
 
 
+@pytest.mark.slow
 def test_twenty_kills_leave_the_word_on_every_name_once(process, db):
     service, chance = process(db=db.with_items(20_000)), random.Random(20)
     id = service.client.submit("Tally", batch_size=20).id

@@ -26,6 +26,7 @@ def on(org, job, **fields):
     return run(job, settings={"salesforce": org.settings}, **fields)
 
 
+@pytest.mark.slow
 def test_ten_thousand_accounts_through_paging_an_expired_session_rejections_and_a_kill(process, gate):
     with closing(Org(10_000)) as org:
         org.judge = lambda record: int(record["Id"]) % 1_000 == 0 and "FIELD_CUSTOM_VALIDATION_EXCEPTION"

@@ -104,7 +104,7 @@ def a_restored_job_needs_no_consent(patch):
 
 
 def a_value_is_never_erased(patch):
-    patch(requests._BlockEdit, "_forget", lambda self, request: None)
+    patch(requests._BlockEdit, "_erase_remembered_calls", lambda self, request: None)
 
 
 def every_retry_forgets(patch):

@@ -11,6 +11,8 @@ CODE = """
 from batchwright import RequestJob
 from words import WORD
 
+pytestmark = pytest.mark.slow
+
 class Say(RequestJob):
     def process(self, ctx, request):
         assert WORD != "wrong"

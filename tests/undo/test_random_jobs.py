@@ -56,6 +56,7 @@ def through_kills(service, job):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_a_random_job_is_undone_to_the_first_dump_and_later_edits_survive(process, db, seed):
     chance = random.Random(seed)
     db.execute(*SCHEMA)

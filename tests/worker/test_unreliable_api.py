@@ -56,6 +56,7 @@ def kill(service, number):
 @pytest.mark.parametrize(
     ("remembers", "kills", "hangs"), [(False, KILLS, True), (True, 0, False), (True, KILLS, False)]
 )
+@pytest.mark.slow
 def test_whatever_was_paid_twice_is_listed(process, postgres, web, remembers, kills, hangs):
     web.answer = api = Api(hangs=hangs)
     service = process(jobs=[sliding.__file__], db=postgres.with_items(SHARED_ROW))
@@ -74,6 +75,7 @@ def test_whatever_was_paid_twice_is_listed(process, postgres, web, remembers, ki
     assert not remembers or len(api.doubles()) <= kills * CONCURRENCY
 
 
+@pytest.mark.slow
 def test_a_budget_holds_through_kills(process, sqlite, web):
     service, options = process(jobs=[sliding.__file__], db=sqlite.with_items(1)), {"concurrency": 10, "threads": 2}
     id = service.client.submit("Pay", {"url": web.url}, records=[1] * 5_000, budget={"calls": 1_500}, **options).id
