@@ -7,11 +7,11 @@ from tests.support import hostile, sliding
 from tests.support.cluster import Cluster
 from tests.support.services import JOBS
 
+pytestmark = pytest.mark.slow
+
 CODE = """
 from batchwright import RequestJob
 from words import WORD
-
-pytestmark = pytest.mark.slow
 
 class Say(RequestJob):
     def process(self, ctx, request):
