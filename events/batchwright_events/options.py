@@ -23,6 +23,7 @@ Rate = Annotated[float, Meta(ge=0.001, le=1e9)]
 BatchSize = Positive | Literal["auto"]
 Seconds = Annotated[float, Meta(ge=0.001, le=86_400)]
 RestRatio = Annotated[float, Meta(ge=0, le=1000)]
+IsolationLevel = Literal["repeatable read", "read committed"]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 
 # This marks an option that can be changed after the job has been submitted, also while it runs.
@@ -109,6 +110,11 @@ class Options(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     lock_timeout_s: Annotated[
         Seconds | None,
         Meta(description=f"The longest that a chunk waits for a lock. Default: {DEFAULT_LOCK_TIMEOUT_S:g}"),
+        CHANGEABLE,
+    ] = None
+    isolation_level: Annotated[
+        IsolationLevel | None,
+        Meta(description="The isolation level of a PostgreSQL job that reads after taking a lock."),
         CHANGEABLE,
     ] = None
     max_lag_s: Annotated[

@@ -65,3 +65,10 @@ class Since(Batchable):
 
     def finish(self, ctx):
         return ctx.last_success and ctx.last_success.id
+
+
+class BumpUnderLock(Bump):
+    def execute(self, ctx, records):
+        ctx.db.execute("SELECT pg_advisory_xact_lock(1)")
+        ctx.db.query("SELECT count(*) FROM item")
+        super().execute(ctx, records)

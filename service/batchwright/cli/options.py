@@ -137,6 +137,9 @@ _TEXT_FORMS = {
     "pause_after": _TextForm(_or_none(_parse_count), "Write none for no pause."),
     "max_failures": _TextForm(_or_none(_parse_count), "Write none for no limit."),
     "batch_size": _TextForm(_parse_batch_size),
+    "isolation_level": _TextForm(
+        _or_none(lambda text: text.lower().replace("-", " ")), "Write read-committed, repeatable-read or none."
+    ),
     "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
     "budget": _TextForm(_parse_budget, "Write usd=100, with commas between several, or none."),
     "after": _TextForm(_or_none(full_id), "Write JOB-000001, just 1, or none."),

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from batchwright.authoring.context import Key, Params, Row
 from batchwright.authoring.errors import UsageError
 from batchwright.authoring.query import key_columns
-from batchwright.databases.baselines import baselines_of
+from batchwright.databases.baselines import baselines_of, key_of
 from batchwright.databases.binding import bind
 from batchwright.databases.carrying import carry_binds
 from batchwright.databases.changes import Circumstances, plan_changes
 from batchwright.databases.dialect import Connection
 from batchwright.databases.foreign import DriverWatcher, run_recorded, spool_pages
-from batchwright.databases.history import WriteBack
+from batchwright.databases.history import WriteBack, lock_rows
 from batchwright.databases.records import Layout, records_of
 from batchwright.databases.result_origins import origins_for
 from batchwright.databases.session import Session
@@ -173,6 +173,7 @@ class SqlDatabase:
     def _narrowed(self, session: Session, connection: Connection, table: str, group: Matched) -> list[Write]:
         """Return statements that write only what the job changed in these rows, unless a later edit conflicts."""
         transaction, host, history, write = self._transaction, self._transaction.host, session.history, group.write
+        session.statements.append(parse(f"{write.verb} {write.table.quoted}", self._dialect.tokenize))
         origins = origins_for(connection, write.table, partial(transaction.origins_in, self._name))
         baselines = baselines_of(write, group.rows, transaction.reads, origins) if write.key else []
         target = WriteBack(self._name, table, tuple(column.name for column in write.key))
@@ -182,6 +183,8 @@ class SqlDatabase:
         transaction.before_write(session, connection)
         if not any(baselines) and not any(column.is_identity for column in write.assigned):
             return [write]
+        if write.verb == "upsert":  # Otherwise it would bring back a row that somebody has just deleted.
+            lock_rows(connection, write.table, write.key, map(key_of, filter(None, baselines)))
         may_be_stale = partial(history.may_be_stale, request=transaction.request)
         circumstances = Circumstances(
             connection, history, target, has_written, may_be_stale, host.conversion_of(group.rows[0])

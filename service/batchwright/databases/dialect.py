@@ -31,6 +31,7 @@ from batchwright.databases.replicas import LagUnknown, Replicas
 from batchwright.databases.sql import Bind, Parsed, Statement
 from batchwright.databases.tokens import Tokenizer
 from batchwright.databases.types import Address, Cells, Column, Original, ReceiptRow, Result, Table, Write
+from batchwright_events.options import IsolationLevel
 
 RECEIPTS = "batchwright_receipts"
 
@@ -59,6 +60,7 @@ class ConnectionOptions(NamedTuple):
     commit_timeout_s: float = 30
     job: str = ""  # This tells an operator which job a connection works for.
     waits_to_begin: bool = False  # To give up the wait for a database-wide lock would repeat a callout.
+    isolation_level: IsolationLevel | None = None
 
 
 class Dialect(ABC):
@@ -300,6 +302,9 @@ class Connection(ABC):
 
         Raise Superseded if a void receipt already has its key, and CommitInDoubt if the outcome is unknown.
         """
+
+    def check_locks(self, statements: Sequence[Parsed]) -> None:  # noqa: B027
+        """Before the commit, raise IneffectiveLock if these statements took a lock that has not protected them."""
 
     @abstractmethod
     def check_constraints(self) -> None:

@@ -102,6 +102,10 @@ class DatabaseNotWritable(Fatal):
     """The database refuses the job's writes, or the receipts that make them exactly-once."""
 
 
+class IneffectiveLock(Fatal):
+    """Job code, or a trigger, has taken a lock that does not protect what it was taken for."""
+
+
 class TooManyChanges(Exception):
     """A transaction wrote more than can be recorded. Smaller chunks may succeed."""
 

@@ -44,6 +44,8 @@ def run_recorded(session: Session, connection: Connection, parsed: Parsed, sql: 
     if (marked := recorder.will_run(parsed._replace(text=sql) if parsed.binds else parsed)) is None:
         result = execute(connection, sql)
         recorder.has_run(parsed, result.changed)
+        if not (result.rows or result.changed):
+            session.note_no_rows()
         return result
     result = execute(connection, marked)
     recorder.has_run(parsed, result.changed, [row[-1] for row in result.rows])
@@ -101,6 +103,8 @@ class DriverWatcher:
             with connection.translating_errors():
                 yield marked
             session.recorder.has_run(parsed, max(cursor.rowcount, 0), getattr(cursor, "marks", ()))
+            if cursor.rowcount == 0:
+                session.note_no_rows()
             if parsed.effect is Effect.WRITES:
                 if has_rows_to_fetch := "returning" in parsed.names:
                     session.recorder.count_later(lambda: cursor.rowcount)

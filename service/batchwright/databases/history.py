@@ -81,14 +81,28 @@ def current_rows(
     connection: Connection, table: Table, key: list[Column], columns: list[Column], keys: Iterable[Cells]
 ) -> dict[Cells, Found]:
     """Fetch these columns of the table's rows that have the given keys, grouped by key."""
-    dialect, width, listed, ids = connection.dialect, len(key), list(keys), [column.id for column in columns]
-    names = [f"target.{dialect.quote(column.name)}" for column in (*key, *columns)]
+    ids = [column.id for column in columns]
     current: dict[Cells, Found] = defaultdict(list)
-    for start in range(0, len(listed), _KEYS_AT_ONCE):
-        some = [each if width > 1 else each[0] for each in listed[start : start + _KEYS_AT_ONCE]]
-        test, args = dialect.keys_predicate(names[:width], [column.type for column in key], some, 1)
-        for cells in connection.fetch(
-            f"SELECT {', '.join(names)} FROM {table.quoted} AS target WHERE {test}", args
-        ).rows:
-            current[cells[:width]].append(dict(zip(ids, cells[width:], strict=True)))
+    for cells in _select_by_key(connection, table, key, columns, list(keys)):
+        current[cells[: len(key)]].append(dict(zip(ids, cells[len(key) :], strict=True)))
     return current
+
+
+def lock_rows(connection: Connection, table: Table, key: list[Column], keys: Iterable[Cells]) -> None:
+    """Lock the rows that have these keys. That is a conflict if somebody has changed or deleted one meanwhile."""
+    if not connection.dialect.has_one_writer:
+        _select_by_key(connection, table, key, [], list(keys), " FOR NO KEY UPDATE")
+
+
+def _select_by_key(
+    connection: Connection, table: Table, key: list[Column], columns: list[Column], keys: list[Cells], lock: str = ""
+) -> list[Cells]:
+    dialect, width, rows = connection.dialect, len(key), []
+    names = [f"target.{dialect.quote(column.name)}" for column in (*key, *columns)]
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        some = [each if width > 1 else each[0] for each in keys[start : start + _KEYS_AT_ONCE]]
+        test, args = dialect.keys_predicate(names[:width], [column.type for column in key], some, 1)
+        rows += connection.fetch(
+            f"SELECT {', '.join(names)} FROM {table.quoted} AS target WHERE {test}{lock}", args
+        ).rows
+    return rows

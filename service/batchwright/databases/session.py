@@ -54,6 +54,7 @@ class Session:
         self.connection: Connection | None = None
         self.bridge: DriverLoan | None = None
         self.history = History()
+        self.statements: list[Parsed] = []  # Job code has run these, in the transaction that is open.
         self.is_rolled_back = False  # Job code has asked for a rollback, so nothing that it has done may be kept.
         self._mode, self._job, self._is_holding = mode, job, is_holding
         self._has_savepoint, self._conflicts = False, conflicts
@@ -79,6 +80,11 @@ class Session:
             self._has_savepoint = True
             self.recorder.savepoint(_SAVEPOINT)
         return self.connection
+
+    def note_no_rows(self) -> None:
+        """Note that the last statement found no row, so that a FOR UPDATE in it is not taken for a lock."""
+        last = self.statements[-1]
+        self.statements[-1] = last._replace(names=last.names - {"for"})
 
     def borrow(self) -> AbstractContextManager[Connection]:
         return self.pool.borrow(self._job, is_holding=self._is_holding())
@@ -169,7 +175,7 @@ class Session:
     def release(self) -> None:
         """Roll back what is open, and give the connection back."""
         connection, bridge = self.connection, self.bridge
-        self.connection = self.bridge = None
+        self.connection, self.bridge, self.statements = None, None, []
         self.opens_early = self._has_savepoint = self.is_rolled_back = False
         try:
             if bridge:
@@ -181,6 +187,7 @@ class Session:
     def _repeat_reads(self, connection: Connection) -> None:
         """Repeat the reads that were made before the session opened, and raise SerializationConflict if one differs."""
         for statement, fetch, digest in self._to_repeat:
+            self.statements.append(statement.parsed)
             if _digest(fetch(connection, statement)) != digest:
                 self.pool.is_repeatable.pop(statement.parsed.text, None)
                 conflict = SerializationConflict("what it had read was different by the time it wrote")

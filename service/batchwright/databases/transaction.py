@@ -136,6 +136,7 @@ class Transaction:
             if statement.effect is Effect.WRITES or statement.may_change_settings:
                 self.before_write(session, connection)
             connection.will_run(statement)
+            session.statements.append(statement)
             self.has_redirected_session |= statement.may_change_settings and redirects_session(statement)
         return connection
 
@@ -239,8 +240,8 @@ class Transaction:
             holds_write_lock = any(each.connection and each.dialect.has_one_writer for each in self.sessions.values())
             if holds_write_lock or self.has_written():
                 raise UsageError(
-                    "A callout cannot follow a write, or a use of ctx.db.connection on SQLite, in the same "
-                    "transaction: the lock would be held while it waits. Call first, then write."
+                    "A callout cannot follow a write, a FOR UPDATE, or a use of ctx.db.connection on SQLite, in the "
+                    "same transaction: the lock would be held while it waits. Call first, then write."
                 )
 
     def has_written(self) -> bool:
@@ -300,6 +301,7 @@ class Transaction:
                         self._become_writer(session)
             if not (self.writer and self.writer.connection):
                 return None
+            self.writer.connection.check_locks(self.writer.statements)
             written = self.writer.recorder.report()
             if not self.mode.commits:
                 self.writer.recorder.check_deferred_keys()

@@ -70,6 +70,8 @@ def checked_options(options: Options, job: str, kind: Kind, stateful: bool, time
     """Return the options with sizes capped and times in UTC. Refuse options that do not go together."""
     if options.sample and not options.dry_run:
         raise Invalid("sample is for a dry_run. To run some records for real and then stop, use pause_after.")
+    if options.undoable and options.isolation_level == "read committed":
+        raise Invalid('An undoable job cannot run at "read committed", where rows may change as they are recorded.')
     for name in ("threads", "concurrency"):
         if stateful and getattr(options, name) > 1:
             raise Invalid(

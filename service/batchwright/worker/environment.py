@@ -16,6 +16,7 @@ from batchwright.sources.inputs import Converter
 from batchwright.worker.code import Registry
 from batchwright.worker.link import Link
 from batchwright.worker.output import logger_over
+from batchwright_events.options import IsolationLevel
 
 _OWN_LOCK_TIMEOUT_S = 10  # Settling and validating lock none of the user's rows while they wait.
 _COMMIT_TIMEOUT_S = 30
@@ -56,12 +57,21 @@ class Environment:
             )
         return self.pools[name]
 
-    def work_for(self, job: str = "", lock_timeout_s: float = _OWN_LOCK_TIMEOUT_S, *, calls_out: bool = False) -> None:
+    def work_for(
+        self,
+        job: str = "",
+        lock_timeout_s: float = _OWN_LOCK_TIMEOUT_S,
+        *,
+        calls_out: bool = False,
+        isolation_level: IsolationLevel | None = None,
+    ) -> None:
         """Set up the connections for an attempt of this job or, with no arguments, for any other order."""
         # A wait must end well before the attempt's time-out, which would blame a record.
         lock_timeout_s = min(lock_timeout_s, self.setup.attempt_timeout_s / 4)
         for pool in self.pools.values():
-            pool.options = pool.options._replace(job=job, lock_timeout_s=lock_timeout_s, waits_to_begin=calls_out)
+            pool.options = pool.options._replace(
+                job=job, lock_timeout_s=lock_timeout_s, waits_to_begin=calls_out, isolation_level=isolation_level
+            )
 
     def org(self, known_url: str | None) -> Org:
         """Return the Salesforce client.

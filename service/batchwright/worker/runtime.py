@@ -161,7 +161,12 @@ class WorkerRuntime:
         body = partial(_run_chunks, job.throttle) if order.phase is Phase.CHUNK else run_step
         while True:
             scope = self._scope_of(order, cls, job)
-            self._environment.work_for(f"{order.job_id} {name}", order.lock_timeout_s, calls_out=scope.mode.calls_out)
+            self._environment.work_for(
+                f"{order.job_id} {name}",
+                order.lock_timeout_s,
+                calls_out=scope.mode.calls_out,
+                isolation_level=order.spec.options.isolation_level,
+            )
             attempt = Attempt(order, scope, job.worker_thread)
             report = attempt.run(body)
             job.has_called_out |= attempt.has_begun_to_call_out

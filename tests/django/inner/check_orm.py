@@ -413,3 +413,13 @@ class Uninstalled(models.Model):
 def test_a_model_whose_app_is_not_installed_fails_the_job_once():
     job = over(Uninstalled.objects.all, lambda ctx, customer: customer.delete()).job
     assert (job.status, job.failed, "INSTALLED_APPS" in job.extended_status, cents()) == ("Failed", 0, True, [1, 2, 3])
+
+
+def test_update_or_create_needs_no_isolation_level():
+    def act(ctx, order):
+        defaults = {"discount": Decimal(order.changes.count() + order.cents) / 10}
+        Customer.objects.update_or_create(name=f"Customer {order.cents % 2}", defaults=defaults)
+
+    assert over(lambda: Order.objects.order_by("cents"), act, batch_size=2).job.outcome == "Success"
+    discounts = Customer.objects.filter(name__startswith="Customer").order_by("name").values_list("discount", flat=True)
+    assert list(discounts) == [Decimal("0.2"), Decimal("0.3")]

@@ -34,7 +34,9 @@ from batchwright.databases.dialects.postgres import catalogue, loading, receipts
 from batchwright.databases.dialects.postgres.driver import Cursor, Driver, OwnCursor, SecondDriver, take_marks
 from batchwright.databases.dialects.postgres.dumping import DictDumper, to_argument
 from batchwright.databases.dialects.postgres.faults import fault_of_error, unmasked
+from batchwright.databases.dialects.postgres.lock_checks import check_no_early_unlock, check_reads_after_locks
 from batchwright.databases.dialects.postgres.locking import locking_statements
+from batchwright.databases.dialects.postgres.locking_functions import LockingFunctions
 from batchwright.databases.dialects.postgres.sending import Message, Unanswered, plain, send_behind, send_commit
 from batchwright.databases.dialects.postgres.settings import clearing_up, longest_lock_wait_ms, setting_up
 from batchwright.databases.errors import (
@@ -66,7 +68,7 @@ _NO_CONNECTION_LEFT = re.compile("too many (connections|clients)|connection slot
 _RECEIPT_ERRORS = (errors.InsufficientPrivilege, errors.UndefinedTable)
 _LOCKING_TRIES = 30
 _SEARCH_PATH = "SELECT current_schemas(true)::text"
-_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+_BEGIN_TO_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
 # This cursor makes a COMMIT by job code fail: a commit runs a held cursor to its end, and this one then raises.
 # Batchwright's own commit closes the cursor first.
@@ -108,6 +110,7 @@ class PostgresConnection(Connection):
         self._traps = 0
         self._receipts: str | None = None
         self._parameter_types: dict[tuple[Any, ...], list[int]] = {}
+        self._locking_functions: tuple[str, LockingFunctions] | None = None  # They are found afresh for each job.
         self._tables_by_path: dict[str, dict[str, Table]] = {}
         if set_up := options.orm_set_up(address):  # This comes first, so that the ORM's own settings are kept.
             with self.translating_errors():
@@ -143,6 +146,7 @@ class PostgresConnection(Connection):
 
     def serve(self, options: ConnectionOptions) -> None:
         self.options = options
+        self._begin_to_write = f"BEGIN ISOLATION LEVEL {(options.isolation_level or 'repeatable read').upper()}"
         lock_wait_ms = max(1, min(round(options.lock_timeout_s * 1000), self._longest_lock_wait_ms))
         self._settings = [f"SET LOCAL lock_timeout = {lock_wait_ms}", *self._setting_up]
         if (name := self._name()) != self._name_at_start:
@@ -279,7 +283,7 @@ class PostgresConnection(Connection):
         return [catalogue.base_type(self, described.param_type(number)) for number in range(described.nparams)]
 
     def begin(self, *, write: bool, wait: bool = True) -> None:
-        self.defer(_BEGIN if write else f"{_BEGIN} READ ONLY", *self._settings)
+        self.defer(self._begin_to_write if write else _BEGIN_TO_READ, *self._settings)
         self._is_read_only = not write
 
     def begin_after(self, conflicts: Sequence[SerializationConflict], *, wait: bool) -> None:
@@ -305,7 +309,7 @@ class PostgresConnection(Connection):
             self.check_constraints()
         # An ORM, which takes the driver, may write in a callback after the commit. The next chunk must see that.
         read = self._next_read() if self._next_read and self._may_defer else None
-        beginning, after = [_BEGIN, *self._settings], plain(_UNLOCK)
+        beginning, after = [self._begin_to_write, *self._settings], plain(_UNLOCK)
         if read:
             after = [*plain(*beginning), *after, Message.of(read.sql, self._arguments(read), self._cursor)]
         committing, table = self._committing(receipt)
@@ -347,6 +351,14 @@ class PostgresConnection(Connection):
             self._receipts = None
             return self.receipts_unusable(error, receipts.remedy())
         return error
+
+    def check_locks(self, statements: Sequence[Parsed]) -> None:
+        if self.options.isolation_level == "read committed":
+            check_no_early_unlock(statements)
+        elif self.options.isolation_level is None:
+            if not self._locking_functions or self._locking_functions[0] != self.options.job:
+                self._locking_functions = self.options.job, LockingFunctions(self)
+            check_reads_after_locks(self, statements, self._locking_functions[1])
 
     def check_constraints(self) -> None:
         self.fetch("SET CONSTRAINTS ALL IMMEDIATE")
