@@ -27,7 +27,7 @@ class Message(NamedTuple):
     """One statement as libpq takes it."""
 
     sql: bytes
-    values: Sequence[Buffer | None] | None = None
+    values: "Sequence[Buffer | None] | None" = None  # In psycopg 3.2, Buffer is a string.
     types: Sequence[int] | None = None
     formats: Sequence[int] | None = None
 
