@@ -48,7 +48,7 @@ def test_change_has_a_flag_for_every_option_that_the_route_takes():
 
 def test_a_submission_has_only_the_options_that_were_given():
     line = "submit Echo --threads 4 --no-isolate --dry-run --max-failure-ratio 0.5 --lock 007 --after 3"
-    line += " --rate-limit 2.5 --time-limit 2h --scheduled-at 2027-01-31T22:00"
+    line += " --rate-limit 2.5 --time-limit 2h --scheduled-at 2027-01-31T22:00 --isolation-level Read-Committed"
     assert build_submission("Echo", parsed(line)["job"], []) == {
         "job": "Echo",
         "params": {},
@@ -61,6 +61,7 @@ def test_a_submission_has_only_the_options_that_were_given():
         "rate_limit": 2.5,
         "time_limit": {"type": "Fixed", "seconds": 7200},
         "scheduled_at": "2027-01-31T22:00:00",
+        "isolation_level": "read committed",
     }
 
 

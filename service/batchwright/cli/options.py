@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_ori
 from cyclopts import Parameter
 
 from batchwright.refusal import Invalid
-from batchwright_events.options import DeclaredOption, declared_options
+from batchwright_events.options import DeclaredOption, IsolationLevel, declared_options
 from batchwright_projections.job_ids import full_id
 
 T = TypeVar("T")
@@ -115,6 +115,12 @@ def _parse_seconds(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
+def _parse_isolation_level(text: str) -> str:
+    if (level := re.sub("[-_]", " ", text.lower())) not in get_args(IsolationLevel):
+        raise Invalid(f"{text!r} is not an isolation level. Write read-committed, repeatable-read or none.")
+    return level
+
+
 def _parse_budget(text: str) -> dict[str, str] | None:
     if text.lower() == "none":
         return None
@@ -137,9 +143,7 @@ _TEXT_FORMS = {
     "pause_after": _TextForm(_or_none(_parse_count), "Write none for no pause."),
     "max_failures": _TextForm(_or_none(_parse_count), "Write none for no limit."),
     "batch_size": _TextForm(_parse_batch_size),
-    "isolation_level": _TextForm(
-        _or_none(lambda text: text.lower().replace("-", " ")), "Write read-committed, repeatable-read or none."
-    ),
+    "isolation_level": _TextForm(_or_none(_parse_isolation_level), "Write read-committed, repeatable-read or none."),
     "max_lag_s": _TextForm(_parse_seconds, "Write none for no limit."),
     "budget": _TextForm(_parse_budget, "Write usd=100, with commas between several, or none."),
     "after": _TextForm(_or_none(full_id), "Write JOB-000001, just 1, or none."),
