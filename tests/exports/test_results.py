@@ -200,27 +200,27 @@ def test_a_float_keeps_every_digit_in_a_workbook(service):
     assert [row[1] for row in read(service.client, job, "xlsx")[1:]] == numbers
 
 
-def test_keys_that_have_the_same_text_get_a_column_each(local, tmp_path):
-    (path := tmp_path / "years.py").write_text(
+def run_returning(local, folder, expression, records):
+    """Run a job whose requests return the expression, for values that JSON could not carry to it."""
+    (path := folder / "returns.py").write_text(
         "from batchwright import RequestJob\n"
-        "class Years(RequestJob):\n"
+        "class Returns(RequestJob):\n"
         "    def process(self, ctx, request):\n"
-        "        return [{2024: 1.5}, {2024: 2, '2024': 'b'}][request.input]\n"
+        f"        return {expression}\n"
     )
     service = local(jobs=[str(path)])
-    header, *rows = read(service.client, service.run("Years", records=[0, 1]), "parquet")
+    return service, service.run("Returns", records=records)
+
+
+def test_keys_that_have_the_same_text_get_a_column_each(local, tmp_path):
+    service, job = run_returning(local, tmp_path, "[{2024: 1.5}, {2024: 2, '2024': 'b'}][request.input]", [0, 1])
+    header, *rows = read(service.client, job, "parquet")
     assert (header[1:3], [row[1:3] for row in rows]) == (["2024", "2024 (int)"], [[None, 1.5], ["b", 2]])
 
 
 def test_keys_within_a_cell_that_have_the_same_text_are_both_written(local, tmp_path):
-    (path := tmp_path / "nested.py").write_text(
-        "from batchwright import RequestJob\n"
-        "class Nested(RequestJob):\n"
-        "    def process(self, ctx, request):\n"
-        "        return {'years': {2024: 'a', '2024': 'b'}}\n"
-    )
-    service = local(jobs=[str(path)])
-    job, expected = service.run("Nested", records=[0]), {"2024 (int)": "a", "2024": "b"}
+    service, job = run_returning(local, tmp_path, "{'years': {2024: 'a', '2024': 'b'}}", [0])
+    expected = {"2024 (int)": "a", "2024": "b"}
     assert read(service.client, job, "jsonl")[1][1] == expected
     for format in ("csv", "xlsx", "parquet"):
         assert json.loads(read(service.client, job, format)[1][1]) == expected

@@ -83,8 +83,8 @@ class Session:
 
     def note_no_rows(self) -> None:
         """Note that the last statement found no row, so that a FOR UPDATE in it is not taken for a lock."""
-        last = self.statements[-1]
-        self.statements[-1] = last._replace(names=last.names - {"for"})
+        if "for" in (last := self.statements[-1]).names:
+            self.statements[-1] = last._replace(names=last.names - {"for"})
 
     def borrow(self) -> AbstractContextManager[Connection]:
         return self.pool.borrow(self._job, is_holding=self._is_holding())

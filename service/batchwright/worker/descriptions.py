@@ -7,9 +7,7 @@ import msgspec
 
 from batchwright.authoring.jobs import AllowsCallouts, Job, Stateful, defines
 from batchwright.protocol.messages import Described, Setup
-from batchwright.protocol.submission import (
-    JobClass,
-)
+from batchwright.protocol.submission import JobClass
 from batchwright.worker.code import Registry
 from batchwright.worker.submissions import with_default_options
 

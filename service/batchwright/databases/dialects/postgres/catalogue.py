@@ -57,6 +57,9 @@ SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible
 _NAMESAKES = """
 SELECT count(*) > 1 FROM pg_class WHERE lower(relname) = lower($1) AND relkind IN ('r', 'p', 'v', 'm', 'f')
 """
+# These are expressions over pg_proc and pg_constraint. A function with an SQL body has no text in prosrc.
+FUNCTION_SOURCE = "CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END"
+CASCADES = "confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')"
 WRITING_FUNCTIONS = """
 SELECT DISTINCT lower(proname) FROM pg_proc JOIN pg_language ON pg_language.oid = prolang
 WHERE provolatile = 'v' AND pg_proc.oid >= 16384 AND lanname NOT IN ('c', 'internal')

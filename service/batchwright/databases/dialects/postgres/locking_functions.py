@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from batchwright.databases.dialect import Connection
+from batchwright.databases.dialects.postgres.catalogue import CASCADES, FUNCTION_SOURCE
 
 # Python and PostgreSQL both read these patterns, in text that is in lower case.
 ROW_LOCK = r"\Wfor\s+(no\s+key\s+update|update|key\s+share|share)(\W|$)"
@@ -14,20 +15,16 @@ ANY_LOCK = rf"{ROW_LOCK}|{_TABLE_LOCK}|pg_(try_)?advisory_(xact_)?lock"
 QUERY = r"\b(select|perform)\b[^;]*\bfrom\b|\bdelete\s+from\b|\bmerge\s+into\b|\bupdate\s[^;]*\bset\b"
 _REMARK = re.compile(r"--[^\n]*|/\*.*?\*/|\braise\s+\w*\s*'[^']*'", re.DOTALL)
 _WORD = re.compile(r'"([^"]+)"|(\w+)')
-_FUNCTIONS = """
-SELECT lower(proname) AS name, lower(CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END) AS source
-FROM pg_proc WHERE oid >= 16384
-"""
+_FUNCTIONS = f"SELECT lower(proname) AS name, lower({FUNCTION_SOURCE}) AS source FROM pg_proc WHERE oid >= 16384"
 _ONE_THAT_MATCHES = f"SELECT name FROM ({_FUNCTIONS}) AS functions WHERE source ~ $1 LIMIT 1"
 # Each row has a table or a view, and something that a write to it may set off. None of this waits for a table's lock.
-_LINKS = """
+_LINKS = f"""
 SELECT DISTINCT lower(relname), lower(target) FROM pg_class JOIN (
     SELECT tgrelid, tgfoid::regproc::text FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D'
     UNION ALL SELECT adrelid, refobjid::regproc::text FROM pg_attrdef
         JOIN pg_depend ON (classid, objid, refclassid) = ('pg_attrdef'::regclass, pg_attrdef.oid, 'pg_proc'::regclass)
     UNION ALL SELECT inhparent, inhrelid::regclass::text FROM pg_inherits
-    UNION ALL SELECT confrelid, conrelid::regclass::text FROM pg_constraint
-        WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')
+    UNION ALL SELECT confrelid, conrelid::regclass::text FROM pg_constraint WHERE {CASCADES}
     UNION ALL SELECT ev_class, refobjid::regclass::text FROM pg_rewrite
         JOIN pg_depend ON (classid, objid, refclassid) = ('pg_rewrite'::regclass, pg_rewrite.oid, 'pg_class'::regclass)
 ) AS links (table_id, target) ON pg_class.oid = table_id WHERE pg_class.oid >= 16384

@@ -34,8 +34,7 @@ JOIN pg_attribute ON attrelid = {0} AND attnum = number)
 """
 _FOREIGN_KEYS = f"""
 SELECT DISTINCT {_ROOT.format("conrelid")}, {_NAMES.format("conrelid", "conkey")}, {_ROOT.format("confrelid")},
-    {_NAMES.format("confrelid", "confkey")}, confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd'),
-    condeferrable
+    {_NAMES.format("confrelid", "confkey")}, {catalogue.CASCADES}, condeferrable
 FROM pg_constraint WHERE contype = 'f'
 """
 _TRIGGERS = f"""
@@ -43,8 +42,8 @@ SELECT DISTINCT root.oid::text, root.relname, prosrc, lanname IN ('c', 'internal
 FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid JOIN pg_language ON pg_language.oid = prolang
 JOIN pg_class AS root ON root.oid::text = {_ROOT.format("tgrelid")} WHERE NOT tgisinternal AND tgenabled <> 'D'
 """
-_SOURCES = """
-SELECT CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END FROM pg_proc
+_SOURCES = f"""
+SELECT {catalogue.FUNCTION_SOURCE} FROM pg_proc
 WHERE lower(proname) = $1 AND provolatile = 'v' AND prorettype <> 'trigger'::regtype
 """
 _CALL = re.compile(r'(\w+)"?\s*\(')
