@@ -5,9 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from batchwright import AllowsCallouts, RequestJob
+from batchwright import AllowsCallouts, Queueable, RequestJob
 from batchwright.testing import run
 from tests.support import paying
+from tests.support.chunks import run_over
 from tests.support.services import command
 
 
@@ -77,3 +78,30 @@ def test_the_command_line_takes_a_budget_and_the_ledger_verifies_without_the_val
     assert "0.02 usd" in command(*start, "usd=0.02", cwd=tmp_path).stdout
     assert (command(*start, "usd=1", cwd=tmp_path).returncode, counts(web)) == (0, {1: 1, 2: 1, 3: 1})
     assert command("verify", cwd=tmp_path).returncode == 0
+
+
+class Later(Queueable):
+    def execute(self, ctx):
+        pass
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda ctx: ctx.db.execute("UPDATE item SET done = 1"),
+        lambda ctx: ctx.db.update("item", [{"id": 1, "done": 1}], key="id"),
+        lambda ctx: ctx.count("tokens"),
+        lambda ctx: ctx.email("a@example.com", "Paid", ""),
+        lambda ctx: ctx.enqueue(Later()),
+    ],
+    ids=["execute", "update", "count", "email", "enqueue"],
+)
+def test_what_a_rerun_would_lose_within_once_stops_the_job_at_its_first_call(sqlite, effect):
+    calls = []
+
+    def act(ctx, records):
+        ctx.once("pay", lambda: (calls.append(records[0]), effect(ctx)))
+
+    job = run_over(sqlite.with_items(1), range(3), act, RequestJob, AllowsCallouts).job
+    assert (job.status, job.pending, calls, sqlite.value("SELECT done FROM item")) == ("Failed", 3, [0], 0)
+    assert "after ctx.once" in job.extended_status

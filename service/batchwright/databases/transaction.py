@@ -47,6 +47,9 @@ class Host(Protocol):
 
     def progress(self) -> None: ...
 
+    def check_outside_once(self, action: str) -> None:
+        """Stop the job if the caller is within the function of a `ctx.once`, which a rerun would skip."""
+
     def is_known_to_write(self, pool: Pool) -> bool: ...
 
     def declare_writes(self, pool: Pool) -> None:
@@ -142,6 +145,7 @@ class Transaction:
 
     def open_to_write(self, session: Session, statement: Parsed | None = None) -> Connection:
         """Make the session the transaction's one writer, count a write, and return the connection."""
+        self.host.check_outside_once("write to a database")
         if self.writer is not session:
             self._become_writer(session)
         self.host.charge(writes=1)

@@ -30,6 +30,11 @@ class CallLog:
     def __bool__(self) -> bool:
         return bool(self._requests_by_call)
 
+    @property
+    def is_remembering(self) -> bool:
+        """Whether the caller is within the function of a `ctx.once`."""
+        return _remembering.get() is not None
+
     def requests(self) -> set[int]:
         return set().union(*list(self._requests_by_call.values()))
 

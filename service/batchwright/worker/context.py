@@ -163,6 +163,7 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
     def count(self, name: str, n: Amount = 1) -> None:
         unit = self._active_unit()
         unit.scope.note_counter(name)
+        unit.check_outside_once("add to a counter")
         unit.effects.count(name, n)
 
     def submit(self, job: Job, **options: Any) -> None:
@@ -184,6 +185,7 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
             raise UsageError(
                 "ctx.email needs a mail server: add an [smtp] table with `host` and `from` to the settings."
             )
+        unit.check_outside_once("queue an email")
         unit.charge(emails=1)
         unit.effects.email(to, subject, body)
 
@@ -229,4 +231,5 @@ class JobContext(msgspec.Struct, dict=True, eq=False):
         except Refusal as refusal:
             raise UsageError(truncate(refusal.detail)) from None
         unit.scope.check_chained(new.spec.options)
+        unit.check_outside_once("submit or enqueue a job")
         unit.effects.add(new)

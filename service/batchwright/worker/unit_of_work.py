@@ -12,7 +12,7 @@ from batchwright.authoring.errors import Conflict, UsageError
 from batchwright.authoring.jobs import Job
 from batchwright.callouts.try_later import SAFE_METHODS
 from batchwright.databases.changes import IsConverted, StaleRow
-from batchwright.databases.errors import Interruption, RestartTransaction
+from batchwright.databases.errors import Fatal, Interruption, RestartTransaction
 from batchwright.databases.orm import hooks
 from batchwright.databases.pool import Pool
 from batchwright.databases.records import Layout, read_rows_in
@@ -35,6 +35,10 @@ from batchwright_events.types import Change, DryRunTotals, Failure
 
 class CallsOut(Interruption):
     """Job code is about to make its first call to another service, and must run again in a mode that holds no lock."""
+
+
+class EffectWithinOnce(Fatal):
+    """The function of a `ctx.once` does something that a rollback would lose. Every request would pay and meet this."""
 
 
 class ReadAgain(BaseException):
@@ -185,6 +189,14 @@ class UnitOfWork:
 
     def progress(self) -> None:
         self.scope.environment.link.progress()
+
+    def check_outside_once(self, action: str) -> None:
+        if self.calls.is_remembering:
+            with self.transaction.using():
+                raise EffectWithinOnce(
+                    f"The function of ctx.once may not {action}. If its request ran again, that would be rolled back "
+                    "and the function would not be called. Return what you need, and do it after ctx.once."
+                )
 
     def is_known_to_write(self, pool: Pool) -> bool:
         return pool.name in self.scope.writes
